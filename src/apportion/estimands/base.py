@@ -1,0 +1,79 @@
+"""What every estimand supplies, and so what a user's own must."""
+
+import dataclasses
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from apportion.errors import BudgetError
+from apportion.game import BATCH_CELLS, Flags, Floats, Ints, Label, coalitions_at
+
+
+class Estimand(ABC):
+    """A linear summary of a game. Subclass it, set `name`, and define `coefficients`."""
+
+    name: ClassVar[str]
+    # Whether the players' values add up to v(all) - v(empty).
+    efficient: ClassVar[bool] = False
+    # The most players in a term: 1, or 2 where every pair follows the single players.
+    order: ClassVar[int] = 1
+
+    @abstractmethod
+    def coefficients(self, coalitions: Flags) -> Floats:
+        """The weight (k, terms) of each coalition's payoff in each term."""
+
+    def parameters(self) -> dict[str, Any]:
+        """JSON data for the manifest: by default, the fields of a dataclass."""
+        return dataclasses.asdict(self) if dataclasses.is_dataclass(self) else {}
+
+    def bind(self, players: Sequence[Label]) -> Self:
+        """This estimand with the players that it names replaced by their positions."""
+        return self
+
+    def term_count(self, n: int) -> int:
+        return n if self.order == 1 else n * (n + 1) // 2
+
+    def of_table(self, payoffs: Floats) -> Floats:
+        """Values (terms, m) of m games, from payoffs (2^n, m) with player i as bit i."""
+        n = len(payoffs).bit_length() - 1
+        values = np.zeros((self.term_count(n), payoffs.shape[1]))
+        # Far from zero, the payoffs' level would drown their differences in rounding error.
+        level, level_weight = payoffs[0], np.zeros(len(values))
+        step = max(1, BATCH_CELLS // 16 // max(1, len(values)))
+        for start in range(0, len(payoffs), step):
+            indices = np.arange(start, min(start + step, len(payoffs)))
+            weights = self.coefficients(coalitions_at(indices, n))
+            values += weights.T @ (payoffs[start : start + step] - level)
+            level_weight += weights.sum(0)
+        return values + np.outer(level_weight.round(9), level)
+
+    def of_products(self, present: Floats, absent: Floats) -> Floats:
+        """Values (m, terms) of the m games v(S) = prod(present[j] if j in S else absent[j])."""
+        raise BudgetError(
+            f"The estimand {self.name!r} does not define of_products, which sampling needs. "
+            'Define it, or pass budget="all".'
+        )
+
+
+class RandomOrder(Estimand):
+    """The mean marginal contribution of a player, as all join in a random order."""
+
+    efficient = True
+
+    @abstractmethod
+    def orders(self, rng: np.random.Generator, count: int, n: int) -> Ints:
+        """Orders (count, n) from this estimand's distribution, first arrival first."""
+
+    def opposite(self, orders: Ints) -> Ints:
+        """Equally likely orders that swap every two players who may be swapped."""
+        return orders[:, ::-1]
+
+
+def products_of_others(factors: Floats) -> Floats:
+    """For each entry of the last axis, the product of the others. Zeros are safe."""
+    others = np.ones_like(factors)
+    np.cumprod(factors[..., :-1], axis=-1, out=others[..., 1:])
+    others[..., :-1] *= np.cumprod(factors[..., :0:-1], axis=-1)[..., ::-1]
+    return others

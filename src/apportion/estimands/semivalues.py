@@ -1,0 +1,188 @@
+"""Semivalues and their pairwise interaction indices.
+
+Let each player be present with chance t. A semivalue is a player's mean marginal contribution,
+averaged over a distribution of t; an interaction index does the same for a pair's second
+difference. That mean is a polynomial in t, so a short quadrature rule stands for the distribution,
+and the rule is all that an estimator needs to know.
+"""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from functools import cache
+from math import isfinite
+from numbers import Real
+
+import numpy as np
+from scipy.special import gammaln, roots_jacobi, xlog1py, xlogy
+
+from apportion.errors import InputError
+from apportion.estimands.base import Estimand, RandomOrder, products_of_others
+from apportion.game import Flags, Floats, Ints
+
+
+class Diagonal(Estimand):
+    """An estimand that integrates derivatives of the multilinear extension along (t, ..., t)."""
+
+    @abstractmethod
+    def rule(self, n: int) -> tuple[Floats, Floats]:
+        """Chances t, and weights that add up to 1, exact for polynomials of degree below n."""
+
+    def checked_rule(self, n: int) -> tuple[Floats, Floats]:
+        chances, weights = (np.asarray(part, dtype=np.float64) for part in self.rule(max(n, 1)))
+        aligned = chances.ndim == 1 and chances.shape == weights.shape
+        if not (aligned and ((chances >= 0) & (chances <= 1)).all() and _is_one(weights.sum())):
+            raise InputError(
+                f"The rule of {self.name!r} gave chances {chances} and weights {weights}. It must "
+                "give two equally long arrays: chances in [0, 1], and weights that add up to 1."
+            )
+        return chances, weights
+
+    def size_chances(self, others: int) -> Floats:
+        """The chance that exactly k of `others` players are present, for k = 0..others."""
+        return self._by_size(others, _log_choose(others))
+
+    def size_weights(self, others: int) -> Floats:
+        """The chance of any one coalition of k of `others` players, for k = 0..others."""
+        return self._by_size(others, np.zeros(others + 1))
+
+    def _by_size(self, others: int, log_factor: Floats) -> Floats:
+        sizes = np.arange(others + 1)
+        total = np.zeros(others + 1)
+        for t, weight in zip(*self.checked_rule(others + 1), strict=True):
+            total += weight * np.exp(log_factor + xlogy(sizes, t) + xlog1py(others - sizes, -t))
+        return total
+
+    def coefficients(self, coalitions: Flags) -> Floats:
+        n = coalitions.shape[1]
+        sizes = coalitions.sum(1, keepdims=True)
+        weights = np.pad(self.size_weights(n - 1), 1)
+        singles = np.where(coalitions, weights[sizes], -weights[sizes + 1])
+        if self.order == 1 or n < 2:
+            return singles
+        first, second = np.triu_indices(n, 1)
+        inside = coalitions[:, first].astype(np.intp) + coalitions[:, second]
+        weights = np.pad(self.size_weights(n - 2), 2)[sizes - inside + 2]
+        return np.hstack([singles, np.where(inside == 1, -weights, weights)])
+
+    def of_products(self, present: Floats, absent: Floats) -> Floats:
+        n = present.shape[1]
+        gap = present - absent
+        values = np.zeros((len(present), self.term_count(n)))
+        for t, weight in zip(*self.checked_rule(n), strict=True):
+            factors = absent + t * gap
+            values[:, :n] += weight * gap * products_of_others(factors)
+            start, before = n, np.full((len(present), 1), weight)
+            for i in range(n - 1 if self.order == 2 else 0):
+                later = gap[:, i + 1 :] * products_of_others(factors[:, i + 1 :])
+                values[:, start : start + n - 1 - i] += before * gap[:, [i]] * later
+                start, before = start + n - 1 - i, before * factors[:, [i]]
+        return values
+
+
+class Semivalue(Diagonal):
+    """Subclass it, set `name`, and define `rule`: every route then takes the new estimand."""
+
+
+@dataclass(frozen=True)
+class Shapley(Semivalue, RandomOrder):
+    """Every coalition size counts equally. The values add up to v(all) - v(empty)."""
+
+    name = "shapley"
+
+    def rule(self, n: int) -> tuple[Floats, Floats]:
+        return _beta_rule(n, 1.0, 1.0)
+
+    def orders(self, rng: np.random.Generator, count: int, n: int) -> Ints:
+        return rng.random((count, n)).argsort(1)
+
+
+@dataclass(frozen=True)
+class Banzhaf(Semivalue):
+    """Each other player is present with chance `p`. The values need not add up."""
+
+    name = "banzhaf"
+    p: float = 0.5
+
+    def __post_init__(self) -> None:
+        _check_chance(self.p)
+
+    def rule(self, n: int) -> tuple[Floats, Floats]:
+        return np.array([float(self.p)]), np.ones(1)
+
+
+@dataclass(frozen=True)
+class BetaShapley(Semivalue):
+    """Kwon and Zou's family: a large `alpha` favours small coalitions, and (1, 1) is Shapley."""
+
+    name = "beta-shapley"
+    alpha: float
+    beta: float
+
+    def __post_init__(self) -> None:
+        if not all(isinstance(x, Real) and isfinite(x) and x > 0 for x in (self.alpha, self.beta)):
+            raise InputError(
+                f"alpha and beta must be positive numbers, not {self.alpha!r} and {self.beta!r}."
+            )
+
+    def rule(self, n: int) -> tuple[Floats, Floats]:
+        return _beta_rule(n, float(self.alpha), float(self.beta))
+
+
+@dataclass(frozen=True)
+class LeaveOneOut(Semivalue):
+    """What the full coalition loses without the player."""
+
+    name = "leave-one-out"
+
+    def rule(self, n: int) -> tuple[Floats, Floats]:
+        return np.ones(1), np.ones(1)
+
+
+@dataclass(frozen=True)
+class ShapleyInteractions(Diagonal):
+    """Each player's Shapley value, then each pair's Shapley interaction index."""
+
+    name = "shapley-interactions"
+    order = 2
+    efficient = True
+
+    def rule(self, n: int) -> tuple[Floats, Floats]:
+        return Shapley().rule(n)
+
+
+@dataclass(frozen=True)
+class BanzhafInteractions(Diagonal):
+    """Each player's Banzhaf value, then each pair's Banzhaf interaction index."""
+
+    name = "banzhaf-interactions"
+    order = 2
+    p: float = 0.5
+
+    def __post_init__(self) -> None:
+        _check_chance(self.p)
+
+    def rule(self, n: int) -> tuple[Floats, Floats]:
+        return Banzhaf(self.p).rule(n)
+
+
+@cache
+def _beta_rule(n: int, alpha: float, beta: float) -> tuple[Floats, Floats]:
+    """The Gauss rule for the density t^(beta - 1) (1 - t)^(alpha - 1)."""
+    roots, weights = roots_jacobi((n + 1) // 2, alpha - 1, beta - 1)
+    chances, weights = (roots + 1) / 2, weights / weights.sum()
+    chances.flags.writeable = weights.flags.writeable = False
+    return chances, weights
+
+
+def _log_choose(n: int) -> Floats:
+    log_factorials = gammaln(np.arange(n + 1) + 1.0)
+    return log_factorials[-1] - log_factorials - log_factorials[::-1]
+
+
+def _is_one(total: float) -> bool:
+    return abs(total - 1) < 1e-9
+
+
+def _check_chance(p: float) -> None:
+    if not (isinstance(p, Real) and 0 <= p <= 1):
+        raise InputError(f"p is a chance, so it must be between 0 and 1, not {p!r}.")

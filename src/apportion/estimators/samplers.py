@@ -1,0 +1,19 @@
+"""The samplers of plain games, by name."""
+
+from pkgutil import resolve_name
+
+from apportion.estimands import Estimand
+from apportion.estimators.base import Sampler
+
+# Loaded when used, so that an exact route never pays for their imports.
+SAMPLERS = {
+    "surrogate": "apportion.estimators.surrogate:Surrogate",
+    "permutation": "apportion.estimators.permutation:Permutation",
+    "regression": "apportion.estimators.regression:Regression",
+    "complementary": "apportion.estimators.complementary:Complementary",
+    "stratified": "apportion.estimators.stratified:Stratified",
+}
+
+
+def make_sampler(name: str, n: int, estimand: Estimand, seed: int) -> Sampler:
+    return resolve_name(SAMPLERS[name])(n, estimand, seed)

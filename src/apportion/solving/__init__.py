@@ -1,0 +1,1 @@
+"""Game + estimand + estimator -> Explanation, and the archive that keeps them."""

@@ -1,0 +1,64 @@
+"""What a result keeps so that it can be reanalysed without its model."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Protocol
+
+from apportion.errors import BudgetError
+from apportion.estimands import Estimand
+from apportion.estimators.base import Solution
+from apportion.estimators.journal import Entry, Journal
+from apportion.estimators.ledger import stored_evaluations
+from apportion.estimators.plain import fit_evaluations, from_all_coalitions
+from apportion.estimators.samplers import SAMPLERS, make_sampler
+from apportion.solving.manifest import Manifest
+
+
+class Evidence(Protocol):
+    """Evaluations or a parsed model. `loading` rebuilds each kind from a journal of its entries."""
+
+    kind: ClassVar[str]
+
+    def solve(self, estimand: Estimand, estimator: str | None, manifest: Manifest) -> Solution:
+        """The values of a bound estimand; by the manifest's estimator if none is named."""
+
+    def entries(self) -> list[Entry]: ...
+
+
+@dataclass(frozen=True)
+class Journaled:
+    """Evidence that consists of a run's evaluations."""
+
+    journal: Journal
+
+    def entries(self) -> list[Entry]:
+        if not self.journal.complete:
+            raise BudgetError(
+                "This run's evaluations were too many to keep in memory. Run it with archive=path, "
+                "which keeps them all, and work from ap.load(path)."
+            )
+        return self.journal.entries()
+
+
+class PlainEvidence(Journaled):
+    kind: ClassVar[str] = "plain"
+
+    def solve(self, estimand: Estimand, estimator: str | None, manifest: Manifest) -> Solution:
+        self.entries()
+        return refit(self.journal, 0, estimand, estimator, manifest)
+
+
+def refit(
+    journal: Journal, row: int, estimand: Estimand, estimator: str | None, manifest: Manifest
+) -> Solution:
+    """One row's values from the coalitions that `journal` holds."""
+    n = len(manifest.players)
+    seen = stored_evaluations(journal, n, row)
+    name = "surrogate" if estimator == "auto" else estimator or manifest.estimator
+    if len(seen) == 2**n and name in (*SAMPLERS, "enumeration"):
+        return from_all_coalitions(seen, estimand)
+    if name not in SAMPLERS:
+        raise BudgetError(
+            f"The {name!r} route cannot work from {len(seen):,} of the 2^{n} coalitions. "
+            f"Choose one of {', '.join(SAMPLERS)}, or run again with estimator={name!r}."
+        )
+    return fit_evaluations(seen, make_sampler(name, n, estimand, manifest.seed))

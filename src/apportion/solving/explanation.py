@@ -1,0 +1,149 @@
+"""The result: values, the question that they answer, and the evidence behind them."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import combinations
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from apportion.estimands import Estimand
+from apportion.estimators.base import Solution
+from apportion.game import Floats, Label
+from apportion.solving.evidence import Evidence
+from apportion.solving.manifest import Manifest, Question, describe_estimand, library_versions
+from apportion.solving.method import Location, as_estimand, check_estimator, check_result_size
+from apportion.solving.printing import as_text
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Explanation:
+    """Immutable. Tables add a first axis of rows, and several outputs add a last axis."""
+
+    values: Floats
+    stderr: Floats
+    base_value: Floats
+    prediction: Floats
+    exact: bool
+    converged: bool
+    manifest: Manifest
+    evidence: Evidence = field(kw_only=True)
+
+    def __post_init__(self) -> None:
+        for array in (self.values, self.stderr, self.base_value, self.prediction):
+            if isinstance(array, np.ndarray):
+                array.flags.writeable = False
+
+    @classmethod
+    def of(
+        cls,
+        solution: Solution,
+        question: Question,
+        estimand: Estimand,
+        evidence: Evidence,
+        **manifest_fields: Any,
+    ) -> Self:
+        """Label a solution. `estimand` is as the user gave it, not bound."""
+        manifest = Manifest.model_validate(
+            dict(question)
+            | {"versions": library_versions()}
+            | manifest_fields
+            | _method_fields(solution, estimand)
+        )
+        return cls(**_numbers(solution, manifest), manifest=manifest, evidence=evidence)
+
+    @property
+    def players(self) -> tuple[Label, ...]:
+        return self.manifest.players
+
+    @property
+    def outputs(self) -> tuple[Label, ...]:
+        return self.manifest.outputs
+
+    @property
+    def unread(self) -> tuple[Label, ...]:
+        """The players that the model does not take."""
+        return self.manifest.unread
+
+    @cached_property
+    def terms(self) -> tuple[tuple[Label, ...], ...]:
+        singles = tuple((player,) for player in self.players)
+        if self.as_cube(self.values).shape[1] == len(singles):
+            return singles
+        return singles + tuple(combinations(self.players, 2))
+
+    def as_cube(self, array: Floats) -> Floats:
+        """`values` or `stderr` as (rows, terms, outputs), whichever axes this result has."""
+        rows = len(array) if self.manifest.kind == "table" else 1
+        return array.reshape(rows, -1, max(1, len(self.outputs)))
+
+    def reanalyze(
+        self, *, estimand: str | Estimand | None = None, estimator: str | None = None
+    ) -> Self:
+        """Another estimand or estimator from the same evidence, with no call to the model."""
+        manifest = self.manifest
+        wanted = manifest.rebuild_estimand() if estimand is None else as_estimand(estimand)
+        if estimator is not None:
+            check_estimator(estimator)
+        check_result_size(wanted, len(self.players), np.size(self.prediction))
+        solution = self.evidence.solve(wanted.bind(self.players), estimator, manifest)
+        changes = _method_fields(solution, wanted) | {"tolerance": None}
+        manifest = Manifest.model_validate(dict(manifest) | changes)
+        return replace(self, **_numbers(solution, manifest), manifest=manifest)
+
+    def save(self, path: Location) -> None:
+        """Write an archive that `ap.load` opens: the manifest, the evidence and the values."""
+        from apportion.solving.archive import save
+
+        save(self, path)
+
+    def to_frame(self) -> "pd.DataFrame":
+        """One line per row, term and output. `attrs["question"]` states the question."""
+        import pandas as pd
+
+        values = self.as_cube(self.values)
+        row, term, output = np.indices(values.shape).reshape(3, -1)
+        columns: dict[str, Any] = {"row": row} if self.manifest.kind == "table" else {}
+        columns["player"] = np.array([names[0] for names in self.terms], dtype=object)[term]
+        if len(self.terms) > len(self.players):
+            partners = [names[1] if len(names) == 2 else None for names in self.terms]
+            columns["partner"] = np.array(partners, dtype=object)[term]
+        if self.outputs:
+            columns["output"] = np.array(self.outputs, dtype=object)[output]
+        frame = pd.DataFrame(columns | {"value": values.ravel(), "stderr": self.stderr.ravel()})
+        frame.attrs["question"] = self.manifest.statement()
+        return frame
+
+    def __repr__(self) -> str:
+        return as_text(self)
+
+
+def _method_fields(solution: Solution, estimand: Estimand) -> dict[str, Any]:
+    return describe_estimand(estimand) | {
+        "estimator": solution.estimator,
+        "evaluations": solution.evaluations,
+        "method_notes": solution.notes,
+    }
+
+
+def _numbers(solution: Solution, manifest: Manifest) -> dict[str, Any]:
+    """The solution without the axes that this kind of result lacks."""
+    axes = (
+        slice(None) if manifest.kind == "table" else 0,
+        ...,
+        slice(None) if len(manifest.outputs) > 1 else 0,
+    )
+    stderr = (
+        np.broadcast_to(0.0, solution.values.shape) if solution.stderr is None else solution.stderr
+    )
+    return {
+        "values": solution.values[axes],
+        "stderr": stderr[axes],
+        "base_value": solution.base_value[axes][()],
+        "prediction": solution.prediction[axes][()],
+        "exact": solution.stderr is None,
+        "converged": solution.converged,
+    }

@@ -1,0 +1,133 @@
+"""The record of which game was played, and of what was estimated how."""
+
+import hashlib
+import json
+import platform
+import sys
+from typing import Annotated, Any, NoReturn
+
+import numpy as np
+from pydantic import AfterValidator, BaseModel, ConfigDict
+
+from apportion.errors import InputError
+from apportion.estimands import BY_NAME, Estimand
+from apportion.game import Label
+
+_LIBRARIES = (
+    *("apportion", "numpy", "scipy", "numba", "pandas", "polars", "sklearn"),
+    *("xgboost", "lightgbm", "catboost", "torch", "transformers"),
+)
+
+
+class FrozenDict(dict[str, Any]):
+    def _refuse(self, *arguments: object, **options: object) -> NoReturn:
+        raise TypeError("A manifest cannot be changed.")
+
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
+
+    def __reduce__(self) -> tuple[type, tuple[dict[str, Any]]]:
+        return FrozenDict, (dict(self),)
+
+
+def _as_json(data: dict[str, Any]) -> FrozenDict:
+    """`data` as it will read back from an archive."""
+
+    def plain(value: object) -> object:
+        if isinstance(value, np.generic | np.ndarray):
+            return value.tolist()
+        raise InputError(f"{value!r} cannot go in a manifest. Use numbers, text, lists and dicts.")
+
+    return json.loads(json.dumps(data, default=plain), object_hook=FrozenDict)
+
+
+Record = Annotated[dict[str, Any], AfterValidator(_as_json)]
+
+
+class Question(BaseModel):
+    """A game. An archive is resumed only by a run with an equal question."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", protected_namespaces=())
+
+    kind: str = "game"  # "game", "table" or "prompt"
+    players: tuple[Label, ...]
+    absence: str | None = None
+    absence_parameters: Record = FrozenDict()
+    scale: str | None = None
+    scale_parameters: Record = FrozenDict()
+    background: str | None = None  # in words
+    background_fingerprint: str | None = None
+    model: str | None = None
+    model_fingerprint: str | None = None
+    input_fingerprint: str | None = None
+    details: Record = FrozenDict()  # whatever else sets this kind of game
+
+
+class Manifest(Question):
+    """A game, the estimand, and how the values were found."""
+
+    estimand: str
+    estimand_parameters: Record = FrozenDict()
+    estimator: str
+    evaluations: int
+    budget: int | None = None
+    tolerance: float | None = None
+    seed: int = 0
+    outputs: tuple[Label, ...] = ()  # empty where a game has a single, unnamed output
+    unread: tuple[Label, ...] = ()
+    game_notes: tuple[str, ...] = ()
+    method_notes: tuple[str, ...] = ()
+    versions: Record = FrozenDict()
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return self.game_notes + self.method_notes
+
+    @property
+    def question(self) -> Question:
+        return Question(**{name: getattr(self, name) for name in Question.model_fields})
+
+    def rebuild_estimand(self) -> Estimand:
+        if self.estimand not in BY_NAME:
+            raise InputError(f"{self.estimand!r} is your own estimand: pass it as estimand=.")
+        return BY_NAME[self.estimand](**self.estimand_parameters)
+
+    def statement(self) -> str:
+        """The question and the route, on one line."""
+        parts = [f"{_titled(self.estimand)}{_bracketed(self.estimand_parameters)}"]
+        if self.absence:
+            parts.append(f"absence: {self.absence}{_bracketed(self.absence_parameters)}")
+        if self.scale:
+            parts.append(f"scale: {self.scale}{_bracketed(self.scale_parameters)}")
+        if self.kind == "table":
+            parts.append(f"background: {self.background or 'none'}")
+        return " | ".join([*parts, f"route: {self.estimator}"])
+
+
+def describe_estimand(estimand: Estimand) -> dict[str, Any]:
+    return {"estimand": estimand.name, "estimand_parameters": estimand.parameters()}
+
+
+def library_versions() -> dict[str, str]:
+    loaded = {name: getattr(sys.modules.get(name), "__version__", None) for name in _LIBRARIES}
+    return {"python": platform.python_version()} | {k: str(v) for k, v in loaded.items() if v}
+
+
+def fingerprint(*parts: np.ndarray | str) -> str:
+    digest = hashlib.sha256()
+    for part in parts:
+        if isinstance(part, str):
+            digest.update(f"{len(part)}:{part}".encode(errors="backslashreplace"))
+        else:
+            digest.update(f"{part.dtype}{part.shape}".encode())
+            digest.update(np.ascontiguousarray(part).data)
+    return digest.hexdigest()[:32]
+
+
+def _titled(estimand: str) -> str:
+    words = estimand.replace("-shapley", " Shapley").replace("-interactions", " interactions")
+    return words[:1].upper() + words[1:] + ("" if words.endswith("interactions") else " values")
+
+
+def _bracketed(parameters: dict[str, Any]) -> str:
+    text = ", ".join(f"{name}={value}" for name, value in parameters.items())
+    return f" ({text if len(text) <= 80 else text[:77] + '...'})" if text else ""

@@ -1,0 +1,136 @@
+"""Solving a plain game: which estimator runs, and with what budget."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from numbers import Integral
+from typing import NamedTuple
+
+from numpy.typing import ArrayLike
+
+from apportion.errors import BudgetError, InputError, listing
+from apportion.estimands import Estimand
+from apportion.estimators.base import Solution, Stopping
+from apportion.estimators.journal import Journal
+from apportion.estimators.ledger import Ledger
+from apportion.estimators.plain import check_enumerable, enumerate_game, sample_game
+from apportion.estimators.progress import progress
+from apportion.estimators.samplers import SAMPLERS, make_sampler
+from apportion.game import Flags, FunctionGame, Game, Label, as_label
+from apportion.solving.archive import recording
+from apportion.solving.evidence import PlainEvidence
+from apportion.solving.explanation import Explanation
+from apportion.solving.manifest import Question
+from apportion.solving.method import Budget, Location, Method, as_estimand, check_result_size
+
+MOST_PLAYERS = 1_000_000
+# Most coalitions of a sampled game.
+MOST_SAMPLED = 10_000_000
+# With a tolerance alone, sampling ends at this many times the default budget.
+TOLERANCE_CAP = 16
+
+
+def solve(
+    game: Callable[[Flags], ArrayLike],
+    players: int | Iterable[object],
+    *,
+    estimand: str | Estimand = "shapley",
+    estimator: str = "auto",
+    budget: Budget = None,
+    tolerance: float | None = None,
+    seed: int = 0,
+    archive: Location | None = None,
+) -> Explanation:
+    """Divide the payoff of a cooperative game among its players.
+
+    `game` maps a boolean array (k, n) of coalitions to payoffs (k,) or (k, outputs). `players` is
+    their count or their names. With neither `budget` nor `tolerance`, up to 12 players are
+    enumerated, and larger games are sampled.
+    """
+    if not callable(game):
+        raise InputError(f"game must be a function of a batch of coalitions, not {game!r}.")
+    method = Method(as_estimand(estimand), estimator, budget, tolerance, seed, archive)
+    question = Question(players=_as_players(players))
+    n = len(question.players)
+    plan = plan_game(question.players, method, default_budget=max(4096, 8 * n))
+    with recording(archive, question) as run:
+        solution = plan.run(FunctionGame(game, n), run.journal)
+        count = solution.prediction.shape[1]
+        outputs = tuple(range(count)) if count > 1 else ()
+        evidence = PlainEvidence(run.journal)
+        result = Explanation.of(
+            solution, question, method.estimand, evidence, outputs=outputs, **plan.manifest_fields()
+        )
+        run.finish(result)
+    return result
+
+
+class Plan(NamedTuple):
+    """A method with every choice made."""
+
+    estimand: Estimand  # bound to the players
+    estimator: str
+    stopping: Stopping
+    seed: int
+
+    def run(self, game: Game, journal: Journal) -> Solution:
+        with progress(self.stopping.budget, "coalitions") as bar:
+            return self.run_row(game, journal, 0, bar.update)
+
+    def run_row(
+        self, game: Game, journal: Journal, row: int, on_paid: Callable[[int], object]
+    ) -> Solution:
+        ledger = Ledger(game, journal, row)
+        ledger.on_paid = on_paid
+        if self.estimator == "enumeration":
+            return enumerate_game(ledger, self.estimand)
+        sampler = make_sampler(self.estimator, game.n, self.estimand, self.seed)
+        return sample_game(ledger, sampler, self.stopping)
+
+    def manifest_fields(self) -> dict[str, object]:
+        stopping = self.stopping
+        return {"budget": stopping.budget, "tolerance": stopping.tolerance, "seed": self.seed}
+
+
+def plan_game(players: tuple[Label, ...], method: Method, default_budget: int) -> Plan:
+    """Choose the estimator and the budget, and refuse what cannot finish, before any call."""
+    n, name = len(players), method.estimator
+    check_result_size(method.estimand, n)
+    estimand = method.estimand.bind(players)
+    if name not in ("auto", "enumeration", *SAMPLERS):
+        raise InputError(
+            f"The {name!r} route is for tables. Choose from 'auto', 'enumeration', "
+            f"{listing(SAMPLERS)}."
+        )
+    limit = method.coalition_limit(n)
+    if name == "enumeration" and limit is not None and limit < 2**n:
+        raise BudgetError(
+            f"Enumerating {n} players takes 2^{n} evaluations, more than the budget of {limit:,}. "
+            'Pass budget="all", or estimator="auto" to sample.'
+        )
+    if limit is None:
+        limit = default_budget * (TOLERANCE_CAP if method.tolerance else 1)
+    # A tolerance asks to stop early, which is worth a sampler unless the game is tiny.
+    affordable = 2**n <= (min(limit, 64) if method.tolerance else limit)
+    if name == "enumeration" or (name == "auto" and affordable):
+        check_enumerable(n)
+        return Plan(estimand, "enumeration", Stopping(2**n), int(method.seed))
+    if min(limit, 2**n) > MOST_SAMPLED:
+        raise BudgetError(
+            f"A sampled game takes at most {MOST_SAMPLED:,} evaluations. Pass a smaller budget."
+        )
+    stopping = Stopping(min(limit, 2**n), method.tolerance and float(method.tolerance))
+    return Plan(estimand, "surrogate" if name == "auto" else name, stopping, int(method.seed))
+
+
+def _as_players(players: int | Iterable[object]) -> tuple[Label, ...]:
+    if isinstance(players, Integral) and 0 < int(players) <= MOST_PLAYERS:
+        return tuple(range(int(players)))
+    names = tuple(map(as_label, players)) if isinstance(players, Iterable) else ()
+    if isinstance(players, str) or not 0 < len(names) <= MOST_PLAYERS:
+        raise InputError(
+            f"players must be a count from 1 to {MOST_PLAYERS:,} or a list of names, "
+            f"not {players!r}."
+        )
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"The players {listing(repeated)} repeat. Give each a name of its own.")
+    return names
