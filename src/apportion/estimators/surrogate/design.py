@@ -1,0 +1,77 @@
+"""Which coalitions to evaluate: random candidates, and the ones among them that teach most."""
+
+import numpy as np
+from scipy.linalg import blas
+
+from apportion.estimands import RandomOrder
+from apportion.estimators.base import Evaluations
+from apportion.estimators.surrogate.posterior import Posterior
+from apportion.estimators.surrogate.reader import Reader
+from apportion.game import Flags, Ints
+
+# The share of candidates that ignore the estimand, so that no coalition is out of reach.
+EXPLORING = 0.06
+
+
+def random_coalitions(reader: Reader, rng: np.random.Generator, count: int) -> Flags:
+    """Coalitions (count, n), each about as likely as the estimand's weight on it is large."""
+    n, estimand = reader.n, reader.estimand
+    sizes = rng.integers(0, n + 1, count)
+    if reader.diagonal is not None:
+        chances = np.abs(reader.diagonal.size_chances(n - 1))
+        sizes = rng.choice(n, count, p=chances / chances.sum()) + rng.integers(0, 2, count)
+    orders = rng.permuted(np.broadcast_to(np.arange(n), (count, n)), axis=1)
+    exploring = rng.random(count) < EXPLORING
+    sizes[exploring] = rng.binomial(n, 0.5, exploring.sum())
+    if reader.diagonal is None and isinstance(estimand, RandomOrder):
+        orders[~exploring] = estimand.orders(rng, int((~exploring).sum()), n)
+    coalitions = np.empty((count, n), dtype=bool)
+    np.put_along_axis(coalitions, orders, np.arange(n) < sizes[:, None], axis=1)
+    return coalitions
+
+
+def new_pairs(seen: Evaluations, coalitions: Flags) -> Flags:
+    """One coalition for each distinct pair of complements that has not been evaluated."""
+    standard = coalitions ^ coalitions[:, :1]
+    return coalitions[seen.unseen(standard)]
+
+
+def with_complements(coalitions: Flags) -> Flags:
+    return np.stack([coalitions, ~coalitions], axis=1).reshape(-1, coalitions.shape[1])
+
+
+def most_telling(posteriors: list[Posterior], candidates: Flags, count: int) -> Ints:
+    """Pick candidates in turn, each the one that most cuts the total variance of the values."""
+    count = min(count, len(candidates))
+    parts = [_Outlook(posterior, candidates, count) for posterior in posteriors]
+    picks = np.empty(count, dtype=np.intp)
+    for turn in range(count):
+        gains = sum((part.gains() for part in parts), np.zeros(len(candidates)))
+        gains[picks[:turn]] = -1.0
+        picks[turn] = gains.argmax()
+        for part in parts:
+            part.observe(picks[turn], turn)
+    return picks
+
+
+class _Outlook:
+    """The candidates' covariances as they will be once the picks so far are evaluated."""
+
+    def __init__(self, posterior: Posterior, candidates: Flags, count: int) -> None:
+        self.covariance, with_values = posterior.prospects(candidates)
+        self.with_values = np.asfortranarray(with_values)
+        self.variances = self.covariance.diagonal().copy()
+        self.floor = 1e-10 * np.abs(self.variances).max() + 1e-300
+        self.explained = np.empty((count, len(candidates)))
+
+    def gains(self) -> np.ndarray:
+        squares = np.einsum("ij,ij->i", self.with_values, self.with_values)
+        return squares / (np.abs(self.variances) + self.floor)
+
+    def observe(self, pick: int, turn: int) -> None:
+        scale = (abs(self.variances[pick]) + self.floor) ** -0.5
+        earlier = self.explained[:turn]
+        column = self.explained[turn] = scale * (self.covariance[pick] - earlier[:, pick] @ earlier)
+        self.variances -= column**2
+        row = self.with_values[pick].copy()
+        self.with_values = blas.dger(-scale, column, row, a=self.with_values, overwrite_a=True)

@@ -1,0 +1,161 @@
+"""The kinds of random game that a surrogate adds up. Each is purely odd or purely even."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from apportion.estimators.surrogate.parts import ODD, as_signs
+from apportion.estimators.surrogate.reader import Reader, Wave
+from apportion.game import Flags, Floats
+
+# How many Walsh functions stand for a kernel when its error bars are worked out.
+PROBES = 384
+# Past the first, these draw the higher orders, which hold little of the prior but most of the error.
+PROBE_STRETCHES = (1.0, 2.0, 4.0)
+
+
+class Kernel(Protocol):
+    def covariance(self, left: Floats, right: Floats) -> Floats:
+        """(k, l) between the payoffs of two arrays of signs."""
+
+    def with_values(self, signs: Floats) -> Floats:
+        """(k, terms) between the payoffs and the estimand's values."""
+
+    def probes(self, rng: np.random.Generator) -> "Features":
+        """Features whose covariance is this one, at least on average."""
+
+
+@dataclass(frozen=True)
+class Features:
+    """A few known games, each with a standard normal weight."""
+
+    at: Callable[[Floats], Floats]  # signs (k, n) -> (k, features)
+    read: Callable[[], Floats]
+
+    @cached_property
+    def values(self) -> Floats:
+        """(features, terms)"""
+        return self.read()
+
+    def covariance(self, left: Floats, right: Floats) -> Floats:
+        features = self.at(left)
+        return features @ (features if right is left else self.at(right)).T
+
+    def with_values(self, signs: Floats) -> Floats:
+        return self.at(signs) @ self.values
+
+    def probes(self, rng: np.random.Generator) -> "Features":
+        return self
+
+
+def walsh(
+    reader: Reader, subsets: Flags, scales: Floats, parity: int, envelope: Wave | None = None
+) -> Features:
+    """For each subset, one part of: the product of its signs, its scale, and the envelope."""
+    members = subsets.T.astype(np.float32)
+    mirror = parity * (1 - 2 * (subsets.sum(1) & 1))
+
+    def at(signs: Floats) -> Floats:
+        absent = ((signs < 0).astype(np.float32) @ members).astype(np.int32)
+        plain = np.where(absent & 1, -scales, scales)
+        if envelope is None:
+            return plain * (mirror > 0)
+        return plain * (envelope.at(signs)[:, None] + np.outer(envelope.at(-signs), mirror)) / 2
+
+    def read() -> Floats:
+        present = np.ones((2, reader.n))
+        absent = present * [[1.0], [-1.0]]
+        return scales[:, None] * reader.products(subsets, present, absent, parity, envelope)
+
+    return Features(at, read)
+
+
+def curves(reader: Reader, wave: Wave, parity: int) -> Features:
+    """One part of each of the wave's terms."""
+    exponents = np.outer(wave.rates, wave.direction)
+
+    def at(signs: Floats) -> Floats:
+        rising = np.exp(np.outer(signs @ wave.direction, wave.rates))
+        return (wave.heights * (rising + parity / rising) / 2).real
+
+    def read() -> Floats:
+        both = reader.exponentials(exponents) + parity * reader.exponentials(-exponents)
+        return (wave.heights[:, None] * both / 2).real
+
+    return Features(at, read)
+
+
+class Smooth(NamedTuple):
+    """One part of exp(reach * sum_j relevance_j s_j t_j), times an even envelope at s and at t.
+
+    It holds interactions of every order, the higher ones more the larger the reach.
+    """
+
+    reader: Reader
+    parity: int
+    reach: float
+    envelope: Wave | None
+    relevance: Floats  # (n,) adding up to 1
+
+    @property
+    def height(self) -> float:
+        """The factor that gives the interactions a variance of 1."""
+        reach = self.reach
+        return 1 / (np.sinh(reach) - reach if self.parity == ODD else np.cosh(reach) - 1)
+
+    def covariance(self, left: Floats, right: Floats) -> Floats:
+        shape = (left * (self.reach * self.relevance)) @ right.T
+        (np.sinh if self.parity == ODD else np.cosh)(shape, out=shape)
+        shape *= self.height * self.swell(left)[:, None]
+        if self.envelope is not None:
+            shape *= self.swell(right)
+        return shape
+
+    def swell(self, signs: Floats) -> Floats:
+        return np.ones(len(signs)) if self.envelope is None else self.envelope.at(signs)
+
+    def with_values(self, signs: Floats) -> Floats:
+        present = np.exp(np.outer([-self.reach, self.reach], self.relevance))
+        values = self.reader.products(signs > 0, present, present[::-1], self.parity, self.envelope)
+        return self.height * self.swell(signs)[:, None] * values
+
+    def probes(self, rng: np.random.Generator) -> Features:
+        # The kernel is prod_j cosh(x_j) (1 + tanh(x_j) s_j t_j): a mixture of Walsh functions.
+        exponents = self.reach * self.relevance
+        odds = np.tanh(np.outer(PROBE_STRETCHES, exponents))
+        chances = np.repeat(odds / (1 + odds), 4 * PROBES // len(odds), axis=0)
+        subsets = rng.random(chances.shape) < chances
+        orders = subsets.sum(1)
+        # The constant and the linear terms are left out: the fit leaves them nearly free.
+        useful = np.flatnonzero((orders > 1) & ((orders & 1) == (self.parity == ODD)))
+        kept = rng.permutation(useful)[:PROBES]
+        log_chances = subsets[kept] @ np.log(odds).T - np.log1p(odds).sum(1)
+        importance = 1 / np.exp(log_chances - log_chances[:, :1]).mean(1)
+        mass = self.height * np.exp(self.reach) * len(useful) / len(chances) / max(len(kept), 1)
+        scales = np.sqrt(mass * importance)
+        return walsh(self.reader, subsets[kept], scales, self.parity, self.envelope)
+
+
+class Rough(NamedTuple):
+    """Payoffs that say nothing of each other. They are part of the game, so they are read out."""
+
+    reader: Reader
+    parity: int
+
+    def covariance(self, left: Floats, right: Floats) -> Floats:
+        agreement = left.astype(np.float32) @ right.astype(np.float32).T
+        shape = (agreement == self.reader.n).astype(np.float64)
+        shape[agreement == -self.reader.n] = self.parity
+        return shape
+
+    def with_values(self, signs: Floats) -> Floats:
+        weights = self.reader.estimand.coefficients
+        return weights(signs > 0) + self.parity * weights(signs < 0)
+
+    def probes(self, rng: np.random.Generator) -> Features:
+        subsets = rng.random((PROBES // 2, self.reader.n)) < 0.5
+        subsets[:, 0] ^= as_signs(subsets.sum(1) & 1 == 0) != self.parity
+        return walsh(self.reader, subsets, np.full(len(subsets), len(subsets) ** -0.5), self.parity)

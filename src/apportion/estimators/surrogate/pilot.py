@@ -1,0 +1,88 @@
+"""Quick fits that set the scales of a surrogate's prior: a linear one, and a link around it."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import cho_factor, cho_solve
+
+from apportion.estimators.surrogate.parts import EVEN, ODD, Part, as_signs
+from apportion.estimators.surrogate.reader import Wave
+from apportion.game import Floats
+
+# A link is a Fourier series over a score in [-1, 1]. Its period leaves room to turn round outside.
+LINK_FREQUENCIES = np.arange(1, 9) * np.pi / 2
+LINK_SPREADS = np.arange(1, 9) ** -2.0
+LINK_STEPS = 5
+
+
+class Linear(NamedTuple):
+    slopes: Floats  # (n, outputs) per unit of sign
+    variances: Floats  # (n, outputs)
+    level: Floats  # (outputs,)
+    misfit: Floats  # (outputs,) the residuals' standard deviation
+    determined: bool  # whether the coalitions fix every slope
+
+
+def fit_linear(parts: list[Part]) -> Linear:
+    """Least squares, refined until an additive game leaves only rounding error."""
+    signs, payoffs = as_signs(parts[0].coalitions), parts[0].payoffs
+    n = signs.shape[1]
+    paired = len(parts) == 2
+    design = signs if paired else np.column_stack([signs, np.ones(len(signs))])
+    ridge = 1e-13 * design.size
+    factor = cho_factor(design.T @ design + ridge * np.eye(design.shape[1]))
+    fitted = np.zeros((design.shape[1], payoffs.shape[1]))
+    for _ in range(4):
+        fitted += cho_solve(factor, design.T @ (payoffs - design @ fitted))
+    noise = ((payoffs - design @ fitted) ** 2).sum(0) / max(1, len(design) - design.shape[1])
+    even = parts[1].payoffs.var(0) if paired else 0.0
+    looseness = cho_solve(factor, np.eye(design.shape[1])).diagonal()[:n]
+    # Few spare rows say little about the odd part's noise, so the even part has a say.
+    variances = np.outer(looseness, noise + even / (1 + len(design) - min(n, len(design))))
+    variances = np.minimum(variances, (payoffs**2).mean(0))
+    level = parts[1].payoffs.mean(0) if paired else fitted[n]
+    return Linear(
+        fitted[:n], variances, level, np.sqrt(noise + even), looseness.max() < 1e-3 / ridge
+    )
+
+
+def fit_link(parts: list[Part], start: Floats, spreads: Floats) -> Wave:
+    """A function of one linear score that fits the parts' only output, by Gauss-Newton steps.
+
+    The score's weights begin at `start`, and stay within about `spreads` of it.
+    """
+    signs = as_signs(parts[0].coalitions)
+    count = len(LINK_FREQUENCIES)
+    reach = np.abs(signs @ start).max()
+    start, spreads = start / reach, spreads / reach
+    direction = start
+    noises = [part.payoffs.var() + 1e-6 * reach**2 for part in parts]
+    link = Wave(direction, 1j * LINK_FREQUENCIES, np.zeros(count, dtype=complex))
+    scales = np.concatenate([[10 * reach], np.tile(reach * LINK_SPREADS, 2), spreads])
+    for step in range(LINK_STEPS + 1):
+        angles = np.outer(signs @ direction, LINK_FREQUENCIES)
+        slope = derivative(link._replace(direction=direction))
+        # The last step leaves the score alone, so that the link matches it.
+        ahead, behind = (slope.at(side) * (step < LINK_STEPS) for side in (signs, -signs))
+        systems = []
+        for part in parts:
+            odd, even = ODD in part.parities, EVEN in part.parities
+            tangent = signs * ((odd * (ahead + behind) + even * (ahead - behind)) / 2)[:, None]
+            columns = [np.full(len(signs), even), even * np.cos(angles), odd * np.sin(angles)]
+            design = np.column_stack([*columns, tangent]) * scales
+            systems.append((design, part.payoffs[:, 0] + tangent @ (direction - start)))
+        normal = np.eye(len(scales))
+        normal += sum(x.T @ x / noise for (x, _), noise in zip(systems, noises, strict=True))
+        moments = sum(x.T @ y / noise for (x, y), noise in zip(systems, noises, strict=True))
+        solution = np.linalg.solve(normal, moments)
+        spare = max(0.2, 1 - signs.shape[1] / len(signs) / len(parts))
+        noises = [((y - x @ solution) ** 2).mean() / spare + 1e-8 * reach**2 for x, y in systems]
+        cosines, sines, shift = np.split((solution * scales)[1:], [count, 2 * count])
+        link = Wave(direction, link.rates, cosines - 1j * sines)
+        if 0 < step < LINK_STEPS:
+            direction = start + shift
+    return link
+
+
+def derivative(wave: Wave) -> Wave:
+    return wave._replace(heights=wave.heights * wave.rates)

@@ -1,0 +1,69 @@
+"""A Gaussian process conditioned on one part of a game."""
+
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import cho_solve, lapack, solve_triangular
+
+from apportion.estimators.surrogate.parts import Part, as_signs
+from apportion.estimators.surrogate.prior import Prior, kernels_of
+from apportion.estimators.surrogate.tuning import cholesky
+from apportion.game import BATCH_CELLS, Flags, Floats
+
+
+class Posterior:
+    def __init__(self, prior: Prior, part: Part) -> None:
+        self.prior, self.part = kernels_of(prior, part.parities), part
+        self.signs = as_signs(part.coalitions)
+        self.factor = cholesky(self._covariance(self.signs, self.signs))
+
+    @cached_property
+    def duals(self) -> Floats:
+        """(k, outputs) the weight of each observation's covariance in the mean."""
+        return cho_solve((self.factor, True), self.part.payoffs, check_finite=False)
+
+    def predict(self, coalitions: Flags) -> Floats:
+        """(k, outputs)"""
+        step = max(1, BATCH_CELLS // 4 // len(self.signs))
+        blocks = (coalitions[start : start + step] for start in range(0, len(coalitions), step))
+        return np.vstack([self._covariance(as_signs(b), self.signs) @ self.duals for b in blocks])
+
+    def estimate(self, rng: np.random.Generator) -> tuple[Floats, Floats]:
+        """The values and their variances, each (terms, outputs)."""
+        # The values are linear in the payoffs, so the error on any game of the prior can be read.
+        weights = cho_solve((self.factor, True), self._with_values(self.signs), check_finite=False)
+        variances = np.zeros(weights.shape[1])
+        for ingredient in self.prior:
+            probes = ingredient.kernel.probes(rng)
+            errors = probes.values - probes.at(self.signs).T @ weights
+            variances += ingredient.weight * (errors**2).sum(0)
+        return weights.T @ self.part.payoffs, np.outer(variances, self._surprise())
+
+    def prospects(self, candidates: Flags) -> tuple[Floats, Floats]:
+        """The covariance (k, k) of the candidates' payoffs, and that (k, terms) with the values."""
+        signs = as_signs(candidates)
+        known = self._whiten(self._covariance(signs, self.signs).T)
+        with_values = self._with_values(np.vstack([signs, self.signs]))
+        with_values = with_values[: len(signs)] - known.T @ self._whiten(with_values[len(signs) :])
+        return self._covariance(signs, signs) - known.T @ known, with_values
+
+    def _surprise(self) -> Floats:
+        """(outputs,) the mean square of the leave-one-out residuals, over what the prior expects."""
+        root = lapack.dtrtri(self.factor, lower=True)[0]
+        precision = np.einsum("ij,ij->j", root, root)
+        return (self.duals**2 / precision[:, None]).mean(0)
+
+    def _whiten(self, columns: Floats) -> Floats:
+        return solve_triangular(self.factor, columns, lower=True, check_finite=False)
+
+    def _covariance(self, left: Floats, right: Floats) -> Floats:
+        total = np.zeros((len(left), len(right)))
+        for ingredient in self.prior:
+            term = ingredient.kernel.covariance(left, right)
+            term *= ingredient.weight
+            total += term
+        return total
+
+    def _with_values(self, signs: Floats) -> Floats:
+        first, *others = (x.weight * x.kernel.with_values(signs) for x in self.prior)
+        return sum(others, first)

@@ -1,0 +1,86 @@
+"""What a surrogate expects of a game before its weights are tuned."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from apportion.estimators.surrogate.kernels import Kernel, Rough, Smooth, curves, walsh
+from apportion.estimators.surrogate.parts import EVEN, ODD, Part, as_signs
+from apportion.estimators.surrogate.pilot import LINK_SPREADS, derivative, fit_link
+from apportion.estimators.surrogate.reader import Reader, Wave
+from apportion.game import Floats
+
+LINK_ROWS = 2048
+
+
+class Ingredient(NamedTuple):
+    """A kernel and its weight, in units of the variance that a linear fit leaves."""
+
+    kernel: Kernel
+    parity: int
+    weight: float
+    family: str | None = None  # shared with its twin of the other parity; None fixes the weight
+
+
+Prior = list[Ingredient]
+
+
+def kernels_of(prior: Prior, parities: tuple[int, ...]) -> Prior:
+    return [ingredient for ingredient in prior if ingredient.parity in parities]
+
+
+def relevance_from(strengths: Floats) -> Floats:
+    """Each player's expected share in the interactions, given its mean square slope."""
+    shares = (strengths + 0.002 * strengths.mean()) ** 0.5
+    return shares / shares.sum()
+
+
+def basic_prior(reader: Reader, strengths: Floats) -> Prior:
+    """Linear terms with mean squares `strengths`, effects of size, and interactions."""
+    n = reader.n
+    players, relevance = np.eye(n, dtype=bool), relevance_from(strengths)
+    by_size = np.full(n, 1 / n)
+    rates = np.array([1.5, 4.0, 10.0, 25.0])
+    sizes = Wave(by_size, rates, 2 * np.exp(-rates))
+    c = 3.0
+    rim = Wave(by_size, np.array([c, -c]), np.full(2, 0.5 / np.cosh(c) ** 0.5))
+    tilt = Wave(by_size, np.array([2.0]), np.array([0.5]))
+    constant = walsh(reader, np.zeros((1, n), dtype=bool), np.ones(1), EVEN)
+    linear = walsh(reader, players, np.sqrt(strengths + 0.05 * strengths.mean() + 1 / n), ODD)
+    prior = [Ingredient(constant, EVEN, 100.0), Ingredient(linear, ODD, 2.0)]
+    for parity in (ODD, EVEN):
+        kernels: dict[str, tuple[Kernel, float]] = {
+            "size": (curves(reader, sizes, parity), 0.3),
+            "slopes by size": (walsh(reader, players, relevance**0.5, parity, tilt), 0.1),
+            "low orders": (Smooth(reader, parity, 1.0, None, relevance), 0.3),
+            "high orders": (Smooth(reader, parity, 4.0, None, relevance), 0.1),
+            "rim": (Smooth(reader, parity, 3.0, rim, relevance), 0.05),
+            "rough": (Rough(reader, parity), 0.003),
+        }
+        share = 0.3 if parity == ODD else 1.0
+        prior += [Ingredient(k, parity, share * w, name) for name, (k, w) in kernels.items()]
+    return prior
+
+
+def link_prior(reader: Reader, parts: list[Part], slopes: Floats, variances: Floats) -> Prior:
+    """Functions of a learnt score, and the first-order effects of an error in its weights."""
+    leading = np.linalg.svd(slopes, full_matrices=False)[2][0]
+    start = slopes @ leading
+    if reader.diagonal is None or not np.abs(start).max() > 1e-6:
+        return []
+    spreads = np.sqrt(variances @ leading**2 + 0.1 * start**2 + 0.01 * np.mean(start**2))
+    thinned = [part.thinned(max(LINK_ROWS, 3 * reader.n)) for part in parts]
+    single = [part._replace(payoffs=part.payoffs @ leading[:, None]) for part in thinned]
+    link = fit_link(single, start, spreads)
+    slope = derivative(link)
+    steepness = np.sqrt(np.mean(slope.at(as_signs(thinned[0].coalitions)) ** 2)) + 1e-12
+    slope = slope._replace(heights=slope.heights / steepness)
+    players, scales = np.eye(reader.n, dtype=bool), spreads / np.linalg.norm(spreads)
+    prior = []
+    for parity, phase in ((ODD, -1j), (EVEN, 1.0)):
+        bends = curves(reader, link._replace(heights=phase * LINK_SPREADS), parity)
+        prior += [
+            Ingredient(bends, parity, 3.0, "link"),
+            Ingredient(walsh(reader, players, scales, parity, slope), parity, 0.3, "score"),
+        ]
+    return prior
