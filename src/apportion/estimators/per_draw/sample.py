@@ -1,0 +1,104 @@
+"""The growing sample of one shard, and the totals of the rows over their shards."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from apportion.estimands import Estimand
+from apportion.estimators.base import Solution
+from apportion.estimators.per_draw.bits import pack, subkeys
+from apportion.estimators.per_draw.enumerated import enumerate_pairs
+from apportion.estimators.per_draw.replicates import Design, Replicates, starts_of
+from apportion.estimators.per_draw.shard import Rows, Shard
+from apportion.estimators.per_draw.store import Payer, Store, batch_length
+from apportion.estimators.per_draw.tally import Tally
+from apportion.game import BATCH_CELLS, Flags, Floats, Ints
+
+NAME = "per-draw"
+
+
+class Sample:
+    def __init__(self, shard: Shard, estimand: Estimand, design: Design, seed: int, pay: Payer):
+        self.shard, self.rows, self.design = shard, Rows(shard.row), design
+        self._estimand = estimand
+        self.sizes = shard.live.sum(1)
+        count, outputs = shard.empty.shape
+        self.enumerated = np.zeros(count, dtype=bool)
+        self._streams = subkeys(subkeys(shard.seed, np.full(count, seed)), np.zeros(count, int))
+
+        self.store = Store(count, outputs, pay)
+        pairs, starts, full = np.arange(count), np.arange(count + 1), pack(shard.live)
+        for coalitions, payoffs in ((full, shard.full), (np.zeros_like(full), shard.empty)):
+            self.store.remember(pairs, starts, coalitions, payoffs)
+
+        sizes, kinds = np.unique(self.sizes, return_inverse=True)
+        groups = np.array([design.group_variances(size) for size in sizes.tolist()])[kinds]
+        live = _live_terms(shard.live, estimand.order)
+        self.tally = Tally(self.rows, shard.weight, live, groups, outputs)
+
+    def grow(self, counts: Ints, enumerated: Flags) -> None:
+        """Enumerate the pairs so marked, and bring the others to these counts of replicates."""
+        shard, tally = self.shard, self.tally
+        if len(pairs := np.flatnonzero(enumerated & ~tally.exact)):
+            values = enumerate_pairs(self._estimand, self.store, pairs, shard.live[pairs])
+            tally.settle(pairs, values)
+            self.enumerated[pairs] = True
+        for pairs, replicates in self.requests(np.where(tally.exact, 0, counts - tally.count)):
+            layout = self.design.lay_out(replicates)
+            payoffs = self.store.payoffs(pairs, layout.starts, layout.coalitions)
+            tally.add(pairs, self.design.read(layout, payoffs))
+        tally.exact |= self.design.exact
+
+    def requests(self, more: Ints) -> Iterator[tuple[Ints, Replicates]]:
+        """`more` replicates of each pair, in batches of bounded size."""
+        shard, length = self.shard, batch_length(self.shard.live.shape[1])
+        pairs = np.repeat(np.arange(len(more)), more)
+        numbers = np.arange(len(pairs)) + (self.tally.count - starts_of(more)[:-1])[pairs]
+        least_cost = 1 + length * self.tally.mean[0].size // BATCH_CELLS
+        batch = starts_of(np.maximum(self.design.cost(self.sizes), least_cost)[pairs]) // length
+        cuts = np.flatnonzero(np.diff(batch[:-1])) + 1
+        for at, number in zip(np.split(pairs, cuts), np.split(numbers, cuts), strict=True):
+            if len(at):
+                names = self._streams[at], shard.place[at], shard.draws[at]
+                yield at, Replicates(shard.live[at], *names, number)
+
+
+class Totals:
+    """Sums over the shards that are done, by row."""
+
+    def __init__(self, rows: int, terms: int, outputs: int) -> None:
+        self.values, self.variances = np.zeros((2, rows, terms, outputs))
+        self.weight, self.spread, self._used = np.zeros((3, rows))
+        self.exact = np.ones(rows, dtype=bool)
+        self._ends = np.zeros((2, rows, outputs))
+
+    def with_sample(self, sample: Sample) -> tuple[Floats, Floats, Floats, Floats]:
+        """The values, variances, weights and spreads of the sample's rows, were it added now."""
+        rows = sample.rows
+        return (
+            self.values[rows.ids] + sample.tally.values(),
+            self.variances[rows.ids] + sample.tally.variances(),
+            self.weight[rows.ids] + rows.total(sample.shard.weight),
+            np.maximum(self.spread[rows.ids], rows.most(sample.store.spread)),
+        )
+
+    def add(self, sample: Sample) -> None:
+        rows, shard, ids = sample.rows, sample.shard, sample.rows.ids
+        sums = self.with_sample(sample)
+        self.values[ids], self.variances[ids], self.weight[ids], self.spread[ids] = sums
+        self.exact[ids] &= ~rows.most(~sample.tally.exact)
+        self._used[ids] += rows.total(np.maximum(sample.store.used, 2)) / shard.draws[rows.first]
+        for total, payoffs in zip(self._ends, (shard.empty, shard.full), strict=True):
+            total[ids] += rows.total(shard.weight[:, None] * payoffs)
+
+    def solution(self, converged: bool = True) -> Solution:
+        stderr = None if self.exact.all() else np.sqrt(self.variances)
+        used = int(np.ceil(self._used.max().round(6)))
+        return Solution(NAME, self.values, stderr, self._ends[0], self._ends[1], used, converged)
+
+
+def _live_terms(live: Flags, order: int) -> Flags:
+    if order == 1:
+        return live
+    first, second = np.triu_indices(live.shape[1], 1)
+    return np.ascontiguousarray(np.hstack([live, live[:, first] & live[:, second]]))

@@ -1,0 +1,119 @@
+"""How many replicates each pair gets.
+
+Each row has one level of effort, and each pair's count grows with it by Neyman's rule: in
+proportion to weight x sqrt(variance / cost). Counts never fall as the level rises, so a larger
+budget or a tighter tolerance extends a sample. Spending counts a replicate at its full cost,
+though coalitions that repeat are free.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from apportion.compiled import inner, kernel
+from apportion.estimators.per_draw.shard import Rows, evenly_spread
+from apportion.estimators.per_draw.tally import variance_of_mean
+from apportion.estimators.plain import MOST_ENUMERATED
+from apportion.game import Floats, Ints
+
+# Pairs with this many live players are enumerated from the start, where the budget allows.
+FEW_PLAYERS = 4
+# A tolerance is first tested at this many repeats of a row.
+LEAST_REPEATS = 20
+# Enumerating removes all of a pair's error, which is worth this multiple of its sample's cost.
+_ENUMERATION_WORTH = 1.5
+_NEVER = 1 << 40
+
+
+class Prices(NamedTuple):
+    """By pair."""
+
+    replicate: Ints
+    table: Ints  # the cost of enumerating
+    last: Ints  # the count at which the pair is enumerated instead
+
+    @classmethod
+    def of(cls, live: Ints, replicate: Ints, budget: int) -> "Prices":
+        small = live <= MOST_ENUMERATED
+        table = np.where(small, np.maximum((1 << small * live) - 2, 0), _NEVER)
+        last = np.ceil(table / (_ENUMERATION_WORTH * np.maximum(replicate, 1))).astype(np.intp)
+        last = np.maximum(np.where(live <= FEW_PLAYERS, 1, last), 1 + (table + 2 > budget))
+        return cls(replicate, table, np.where(small, last, _NEVER))
+
+
+class Schedule:
+    def __init__(
+        self,
+        rows: Rows,
+        prices: Prices,
+        place: Ints,
+        weight: Floats,
+        roughness: Floats,
+        groups: Floats,
+        budget: int,
+    ) -> None:
+        self._bounds = np.append(rows.first, len(place))
+        self._allowances = (float(budget) - 2) * rows.sizes
+        variance = weight**2 * roughness
+        pace = np.sqrt(variance / np.maximum(prices.replicate, 1))
+        pace /= rows.repeat(np.maximum(rows.most(pace), np.finfo(float).tiny))
+        self._pairs = (*prices, np.maximum(pace, 1e-6), evenly_spread(place), variance, groups)
+        self._levels = np.zeros(len(rows.ids))
+        self.counts = np.ones(len(place), dtype=np.intp)
+        self.spent = np.zeros(len(rows.ids), dtype=bool)  # the row can get no more
+
+    def advance(self, chosen: Ints, variance_shares: Floats) -> None:
+        """Raise the chosen rows' counts until about these shares of their variances are left.
+
+        A share of 1 asks for the minimum sample, and one of 0 for all that the budget allows.
+        """
+        state = self._levels, self.counts, self.spent
+        _advance(chosen, variance_shares, self._bounds, self._allowances, self._pairs, *state)
+
+
+@inner
+def _tried(level: float, start: int, end: int, pairs: tuple, counts: Ints) -> tuple:
+    """Set the counts of one row; return their cost, variance and number of repeats."""
+    replicate, table, last, pace, offset, variance, groups = pairs
+    cost, left, repeats = 0.0, 0.0, 0
+    for pair in range(start, end):
+        due = level * pace[pair]
+        # Pairs that are not due a second replicate still get a chance of one, to measure variance.
+        count = counts[pair] = int(min(1 + max(due - 1, due / 4) + offset[pair], last[pair]))
+        repeats += count - 1
+        if count == last[pair]:
+            cost += table[pair]
+        else:
+            cost += count * replicate[pair]
+            left += variance[pair] * variance_of_mean(groups, pair, count)
+    return cost, left, repeats
+
+
+@kernel
+def _advance(
+    chosen: Ints,
+    shares: Floats,
+    bounds: Ints,
+    allowances: Floats,
+    pairs: tuple,
+    levels: Floats,
+    counts: Ints,
+    spent: np.ndarray,
+) -> None:
+    for at, row in enumerate(chosen):
+        start, end = bounds[row], bounds[row + 1]
+        goal = shares[at] * _tried(levels[row], start, end, pairs, counts)[1]
+        # Double the level until it is enough or too dear, then bisect.
+        low, high, level = levels[row], np.inf, max(2 * levels[row], 1.0)
+        for _ in range(80):
+            cost, left, repeats = _tried(level, start, end, pairs, counts)
+            dear = cost > allowances[row]
+            if dear or left == 0 or (left <= goal and repeats >= LEAST_REPEATS):
+                high, spent[row] = level, dear
+            else:
+                low = level
+            if high - low <= (1e-6 if spent[row] else 1e-3) * level:
+                break
+            level = 2 * level if high == np.inf else (low + high) / 2
+        levels[row] = low if spent[row] or high == np.inf else high
+        spent[row] |= _tried(levels[row], start, end, pairs, counts)[1] == 0

@@ -1,0 +1,51 @@
+"""The pairs that are sampled together: those of a few rows, or some of one row's many."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from apportion.estimators.per_draw.bits import Words
+from apportion.game import Flags, Floats, Ints
+
+
+class Shard(NamedTuple):
+    """Pairs, sorted by row."""
+
+    row: Ints
+    place: Ints  # the pair's name within its row: its place in a fixed shuffle of them
+    draws: Ints  # how many pairs its row has, in all shards
+    seed: Words  # the game's key of its row
+    weight: Floats
+    live: Flags  # (pairs, n)
+    empty: Floats  # (pairs, outputs)
+    full: Floats  # (pairs, outputs)
+
+
+class Rows:
+    """The runs of equal rows among sorted pairs."""
+
+    def __init__(self, row: Ints) -> None:
+        self.ids, self.first, self.sizes = np.unique(row, return_index=True, return_counts=True)
+
+    def total(self, by_pair: np.ndarray) -> np.ndarray:
+        return np.add.reduceat(by_pair, self.first, axis=0)
+
+    def most(self, by_pair: np.ndarray) -> np.ndarray:
+        return np.maximum.reduceat(by_pair, self.first, axis=0)
+
+    def repeat(self, by_row: np.ndarray) -> np.ndarray:
+        return np.repeat(by_row, self.sizes, axis=0)
+
+
+def evenly_spread(numbers: Ints) -> Floats:
+    """Points in [0, 1), of which any run of successive ones is close to evenly spaced."""
+    return numbers * (np.sqrt(5) - 1) / 2 % 1
+
+
+def shuffled_places(row: Ints) -> Ints:
+    """Places such that any range of them is a fair sample of even a sorted background."""
+    rows = Rows(row)
+    within = np.arange(len(row)) - rows.repeat(rows.first)
+    places = np.empty_like(within)
+    places[np.lexsort((evenly_spread(within), row))] = within
+    return places

@@ -1,0 +1,140 @@
+"""Designs that flip the live players one by one, so that each payoff serves two differences."""
+
+import numpy as np
+
+from apportion.compiled import kernel
+from apportion.estimands import RandomOrder
+from apportion.estimators.per_draw.balanced import balanced_group
+from apportion.estimators.per_draw.bits import (
+    Words,
+    copy_flipped,
+    flip,
+    holds,
+    list_live,
+    subkey,
+    subkeys,
+    uniform,
+)
+from apportion.estimators.per_draw.replicates import Design, Layout, Replicates, starts_of
+from apportion.game import Flags, Floats, Ints
+
+# Orders are drawn from an estimand in runs of about this many cells.
+_RUN_CELLS = 1 << 12
+
+
+class Walks(Design):
+    """Two walks from a coalition to its complement. `players` (replicates, 2, n) are the steps."""
+
+    # The chance that a live player is in the first coalition.
+    start_chance = 0.0
+
+    def cost(self, live: Ints) -> Ints:
+        return 2 * np.maximum(live - 1, 0)
+
+    def orders(self, replicates: Replicates) -> Ints:
+        """The live players in the order of each walk; what follows them is not read."""
+        live, keys = replicates.live, replicates.pair_keys
+        sizes, orders = live.sum(1), np.empty((len(live), 2, live.shape[1]), dtype=np.intp)
+        for size in np.unique(sizes).tolist():
+            chosen = np.flatnonzero(sizes == size)
+            _order(live, keys, replicates.number, chosen, self.places(size), orders)
+        return orders
+
+    def places(self, live: int) -> Ints:
+        """Rearrangements (members, live) of a random ordering, which successive replicates take."""
+        return np.arange(live)[None]
+
+    def lay_out(self, replicates: Replicates) -> Layout:
+        orders, starts = self.orders(replicates), starts_of(2 * replicates.live.sum(1) + 2)
+        keys = subkeys(~replicates.pair_keys, replicates.number)
+        return Layout(_walk(orders, starts, keys, self.start_chance), starts, orders)
+
+    def read(self, layout: Layout, payoffs: Floats) -> Floats:
+        return _gains(*layout, payoffs)
+
+
+class BalancedOrderings(Walks):
+    """For Shapley values: an ordering and its reverse, balanced against the earlier ones."""
+
+    def places(self, live: int) -> Ints:
+        return balanced_group(live).places
+
+    def group_variances(self, live: int) -> Floats:
+        return balanced_group(live).variances
+
+
+class DrawnOrderings(Walks):
+    """For any random-order value: one of its own orders, and the opposite one."""
+
+    def __init__(self, estimand: RandomOrder) -> None:
+        self._estimand = estimand
+
+    def orders(self, replicates: Replicates) -> Ints:
+        live = replicates.live
+        n = live.shape[1]
+        length = max(1, _RUN_CELLS // n)
+        run, line = np.divmod(replicates.number * replicates.draws + replicates.place, length)
+        keys, run = np.unique(subkeys(replicates.stream, run), return_inverse=True)
+        orders = np.empty(live.shape, dtype=np.intp)
+        for index, key in enumerate(keys):
+            chosen = run == index
+            drawn = self._estimand.orders(np.random.default_rng(key), length, n)
+            orders[chosen] = drawn[line[chosen]]
+        both = np.stack([orders, self._estimand.opposite(orders)], axis=1)
+        dead = ~np.take_along_axis(live[:, None], both, axis=2)
+        return np.take_along_axis(both, dead.argsort(2, kind="stable"), axis=2)
+
+
+class Loops(Walks):
+    """For Banzhaf values: the walks start at a uniform coalition, so each step is taken at one."""
+
+    start_chance = 0.5
+
+    def cost(self, live: Ints) -> Ints:
+        return 2 * live
+
+
+@kernel
+def _order(
+    live: Flags, keys: Words, numbers: Ints, chosen: Ints, places: Ints, orders: Ints
+) -> None:
+    members, k = places.shape
+    players = np.empty(live.shape[1], dtype=np.intp)
+    for at in chosen:
+        list_live(live, at, players)
+        key = subkey(keys[at], numbers[at] // members)
+        for last in range(k - 1, -1, -1):
+            pick = int(uniform(key, last) * (last + 1))
+            place = places[numbers[at] % members, last]
+            orders[at, 0, place] = orders[at, 1, k - 1 - place] = players[pick]
+            players[pick] = players[last]
+
+
+@kernel
+def _walk(orders: Ints, starts: Ints, keys: Words, start_chance: float) -> Words:
+    words = np.zeros((starts[-1], (orders.shape[2] + 63) // 64), dtype=np.uint64)
+    for at in range(len(orders)):
+        k = (starts[at + 1] - starts[at]) // 2 - 1
+        for half in range(2):
+            first = starts[at] + half * (k + 1)
+            for step in range(k if start_chance else 0):
+                if uniform(keys[at], orders[at, half, step]) < start_chance:
+                    flip(words, first, orders[at, half, step])
+            for step in range(k):
+                copy_flipped(words, first + step, first + step + 1, orders[at, half, step])
+    return words
+
+
+@kernel
+def _gains(words: Words, starts: Ints, orders: Ints, payoffs: Floats) -> Floats:
+    gains = np.zeros((len(orders), 2, orders.shape[2], payoffs.shape[1]))
+    for at in range(len(orders)):
+        k = (starts[at + 1] - starts[at]) // 2 - 1
+        for half in range(2):
+            for step in range(k):
+                before, player = starts[at] + half * (k + 1) + step, orders[at, half, step]
+                sign = -1.0 if holds(words, before, player) else 1.0
+                for output in range(payoffs.shape[1]):
+                    gain = payoffs[before + 1, output] - payoffs[before, output]
+                    gains[at, half, player, output] = sign * gain
+    return gains

@@ -1,0 +1,54 @@
+"""A small averaged game: a function of rows whose absent columns come from a background row."""
+
+import zlib
+
+import numpy as np
+
+from apportion.game import Pairs
+from brute_force import coalitions
+
+
+class MixedRows:
+    def __init__(self, function, inputs, background, weights=None):
+        self.function, self.inputs, self.background = function, inputs, background
+        (self.rows, self.n), self.draws = inputs.shape, len(background)
+        weights = np.ones(self.draws) if weights is None else np.asarray(weights)
+        self.weights = weights / weights.sum()
+        self.active = np.ones(self.n, dtype=bool)
+        self.calls = []  # (rows, draws, coalitions) of each batch
+
+    def seeds(self, rows):
+        return np.array([zlib.crc32(self.inputs[row].tobytes()) for row in rows], dtype=np.uint64)
+
+    def pairs(self, rows):
+        row, draw = np.repeat(rows, self.draws), np.tile(np.arange(self.draws), len(rows))
+        return Pairs(row, draw, self.weights[draw], self.inputs[row] != self.background[draw])
+
+    def ends(self, pairs):
+        return self._pay(self.background[pairs.draw]), self._pay(self.inputs[pairs.row])
+
+    def evaluate(self, pairs, which, present):
+        row, draw = pairs.row[which], pairs.draw[which]
+        payoffs = self._pay(np.where(present, self.inputs[row], self.background[draw]))
+        self.calls.append((row, draw, present))
+        return payoffs
+
+    def evaluated(self):
+        """A line (row, draw, coalition) for each payoff asked for."""
+        lines = [np.column_stack(call) for call in self.calls]
+        return np.vstack([np.empty((0, self.n + 2), dtype=int), *lines])
+
+    def truth(self, definition):
+        """Values (rows, terms, outputs), from `definition` of each row's full table."""
+        present = coalitions(self.n)
+        tables = [
+            sum(
+                weight * self._pay(np.where(present, row, other))
+                for weight, other in zip(self.weights, self.background, strict=True)
+            )
+            for row in self.inputs
+        ]
+        return np.moveaxis(definition(np.stack(tables, axis=1)), 1, 0)
+
+    def _pay(self, batch):
+        return np.asarray(self.function(batch), dtype=float).reshape(len(batch), -1)
