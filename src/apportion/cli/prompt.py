@@ -1,0 +1,157 @@
+"""`apportion prompt`: which parts of a prompt caused an answer."""
+
+import json
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from apportion.errors import InputError
+
+if TYPE_CHECKING:
+    from apportion.prompts.result import PromptExplanation
+
+
+def prompt(
+    model: Annotated[str, Argument(help="A Hugging Face name or folder.")],
+    text: Annotated[str | None, Argument(help="The prompt, unless --file gives it.")] = None,
+    file: Annotated[
+        Path | None,
+        Option("--file", "-f", help="A .json conversation, or a UTF-8 text file; - for stdin."),
+    ] = None,
+    response: Annotated[
+        str | None, Option(help="The answer or class to explain. Default: the model's own.")
+    ] = None,
+    players: Annotated[
+        str, Option(help="tokens, words, sentences, paragraphs or messages.")
+    ] = "sentences",
+    role: Annotated[
+        list[str] | None, Option(help="Only messages of this role hold players. Repeatable.")
+    ] = None,
+    absence: Annotated[
+        str, Option(help="delete, placeholder, mask, filler or attention.")
+    ] = "delete",
+    value: Annotated[
+        str | None,
+        Option(
+            help="logprob (default), divergence, tfidf, embedding, bertscore, entailment or "
+            "confidence; for a classifier also probability, log-odds or logit."
+        ),
+    ] = None,
+    foil: Annotated[str | None, Option(help="Explain the response against this other one.")] = None,
+    max_new_tokens: Annotated[
+        int | None, Option(help="The longest answer to generate. Default: 64.")
+    ] = None,
+    estimand: Annotated[str, Option(help="shapley, banzhaf, leave-one-out, ...")] = "shapley",
+    estimator: Annotated[str, Option(help="auto, enumeration, surrogate, ...")] = "auto",
+    budget: Annotated[str | None, Option(help="Most coalitions: a number, or all.")] = None,
+    tolerance: Annotated[float | None, Option(help="Stop at this relative error.")] = None,
+    seed: Annotated[int, Option(help="Seeds the sampling.")] = 0,
+    archive: Annotated[
+        Path | None, Option(help="Keep every evaluation here; running again resumes.")
+    ] = None,
+    revision: Annotated[str | None, Option(help="The model's hub revision.")] = None,
+    device: Annotated[str | None, Option(help="Default: cuda if present, else cpu.")] = None,
+    dtype: Annotated[str | None, Option(help="float32, bfloat16 or float16.")] = None,
+    as_json: Annotated[bool, Option("--json", help="Print the result as JSON.")] = False,
+) -> None:
+    """Show which parts of a prompt caused a language model's answer.
+
+    Examples:
+
+    apportion prompt google/flan-t5-small "Ann has a cat. Bo has a dog. Who has a dog?"
+
+    apportion prompt HuggingFaceTB/SmolLM2-135M-Instruct -f chat.json --role user --json
+
+    apportion prompt distilbert/distilgpt2 "Rome is in" --players words --response " Italy"
+    """
+    from rich.console import Console
+
+    from apportion.prompts.conversation import Conversation
+    from apportion.prompts.explain import explain_prompt
+    from apportion.prompts.extras import require
+    from apportion.prompts.terminal import coloured
+    from apportion.prompts.values import Contrast, as_value
+
+    if (text is None) == (file is None):
+        raise InputError("Give the prompt once: either as a text or with --file.")
+    if text and text.lower().endswith(".json") and text.split() == [text]:
+        raise InputError(f"{text!r} would be the prompt itself. To read it, write --file {text}.")
+    if foil is not None and value not in (None, "contrast"):
+        raise InputError(f"--foil sets the value to a contrast. Drop it, or drop --value {value}.")
+    if foil is None and value == "contrast":
+        raise InputError("A contrast needs another answer. Give it with --foil.")
+    # Whatever can be refused is read before the model, which may take long to load.
+    given, options = (text, {}) if file is None else read_prompt(file)
+    conversation = Conversation.of(given or "")
+    chosen = Contrast(foil) if foil is not None else None if value is None else as_value(value)
+    limit: Any = int(budget) if budget and budget.isdecimal() else budget
+    if not sys.stderr.isatty():
+        require("transformers").logging.disable_progress_bar()
+    local = require("apportion.prompts.local").LocalModel(
+        model, revision=revision, device=device, dtype=dtype, template_options=options
+    )
+    result = explain_prompt(
+        local,
+        conversation.as_prompt(),
+        response=response,
+        players=players,
+        roles=role or None,
+        absence=absence,
+        value=chosen,
+        max_new_tokens=max_new_tokens,
+        estimand=estimand,
+        estimator=estimator,
+        budget=limit,
+        tolerance=tolerance,
+        seed=seed,
+        archive=archive,
+    )
+    if as_json:
+        print(json.dumps(_as_data(result), indent=2))
+    else:
+        Console().print(coloured(result), soft_wrap=True)
+        print(f"\n{result}")
+
+
+def read_prompt(file: Path) -> tuple[Any, dict[str, Any]]:
+    """A prompt and the options of its template, from a file or from standard input.
+
+    A `.json` file holds a list of messages, or a chat request with "messages" and maybe "tools".
+    So does standard input if it starts like one. Anything else is the prompt's text.
+    """
+    piped = str(file) == "-"
+    try:
+        data = sys.stdin.buffer.read() if piped else file.expanduser().read_bytes()
+        starts_as_json = piped and b"".join(data[:200].split()).startswith((b"[{", b'{"'))
+        if file.suffix.lower() != ".json" and not starts_as_json:
+            return data.decode("utf-8-sig"), {}
+        content = json.loads(data)
+    except OSError as error:
+        raise InputError(f"Could not read {str(file)!r}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{str(file)!r} is not UTF-8. Save it as UTF-8: {error}") from error
+    except json.JSONDecodeError as error:
+        raise InputError(f"{str(file)!r} is not valid JSON. Correct it: {error}") from error
+    if isinstance(content, dict) and "messages" in content:
+        if "system" in content:
+            raise InputError(f'{str(file)!r} has a "system" key. Make its text the first message.')
+        return content["messages"], {"tools": content["tools"]} if content.get("tools") else {}
+    return content, {}
+
+
+def _as_data(result: "PromptExplanation") -> dict[str, Any]:
+    return {
+        "question": result.manifest.statement(),
+        "response": result.response,
+        "base_value": result.base_value.tolist(),
+        "prediction": result.prediction.tolist(),
+        "exact": result.exact,
+        "converged": result.converged,
+        "values": result.to_frame()
+        .astype(object)
+        .where(lambda f: f.notna(), None)
+        .to_dict("records"),
+        "manifest": result.manifest.model_dump(),
+    }

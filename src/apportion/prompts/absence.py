@@ -1,0 +1,134 @@
+"""What stands in a prompt where a player is absent. Each rule defines a different game."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, ClassVar
+
+from apportion.errors import InputError, choose
+from apportion.prompts.backend import Backend
+from apportion.prompts.conversation import Conversation, Span, Variant
+from apportion.prompts.players import SPANS
+
+
+@dataclass(frozen=True)
+class Absence(ABC):
+    name: ClassVar[str]
+
+    @abstractmethod
+    def apply(self, conversation: Conversation, absent: Sequence[Span], unit: str) -> Variant:
+        """The prompt without the `absent` spans, which are in reading order."""
+
+    def parameters(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+class Delete(Absence):
+    """A chosen span loses exactly its characters. A unit also takes one of the gaps beside it."""
+
+    name = "delete"
+
+    def apply(self, conversation: Conversation, absent: Sequence[Span], unit: str) -> Variant:
+        if unit == SPANS:
+            return Variant(conversation.edited((span, "") for span in absent))
+        runs = _runs(conversation, absent)
+        return Variant(conversation.edited(_closed_up(conversation, run, unit) for run in runs))
+
+
+@dataclass(frozen=True)
+class Placeholder(Absence):
+    """Each absent player becomes one fixed text."""
+
+    name = "placeholder"
+    text: str = "[...]"
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.text, str) or not self.text:
+            raise InputError(f'A {self.name} needs a text, such as "_", not {self.text!r}.')
+
+    def apply(self, conversation: Conversation, absent: Sequence[Span], unit: str) -> Variant:
+        edits = []
+        for span in absent:
+            text = conversation.text_of(span)
+            edits.append((span, text.replace(text.strip() or text, self._stand_in(text), 1)))
+        return Variant(conversation.edited(edits))
+
+    def _stand_in(self, text: str) -> str:
+        return self.text
+
+
+class MaskToken(Placeholder):
+    """Each absent player becomes the tokenizer's mask token."""
+
+    name = "mask"
+
+
+@dataclass(frozen=True)
+class Filler(Placeholder):
+    """Each word of an absent player becomes a neutral one, so the prompt keeps about its length."""
+
+    name = "filler"
+    text: str = "_"
+
+    def _stand_in(self, text: str) -> str:
+        lines = text.strip().split("\n")
+        return "\n".join(" ".join(self.text for _ in line.split()) for line in lines) or self.text
+
+
+class AttentionMask(Absence):
+    """No token attends to an absent player's tokens. The others keep their positions."""
+
+    name = "attention"
+
+    def apply(self, conversation: Conversation, absent: Sequence[Span], unit: str) -> Variant:
+        return Variant(conversation, tuple(absent))
+
+
+def as_absence(absence: str | Absence, backend: Backend, **parameters: Any) -> Absence:
+    rules: dict[str, Callable[..., Absence]] = {
+        "delete": Delete,
+        "placeholder": Placeholder,
+        "mask": lambda text=None: MaskToken(text or backend.mask_token()),
+        "filler": Filler,
+        "attention": AttentionMask,
+    }
+    if not isinstance(absence, Absence):
+        absence = choose("absence", absence, rules)(**parameters)
+    if isinstance(absence, AttentionMask) and "attention" not in backend.abilities:
+        raise InputError(
+            'absence="attention" needs a local model that takes an attention mask and positions. '
+            'Use "delete", "placeholder" or "filler".'
+        )
+    return absence
+
+
+def _runs(conversation: Conversation, spans: Sequence[Span]) -> list[list[Span]]:
+    """The spans, grouped where only white space lies between them."""
+    runs: list[list[Span]] = []
+    for span in spans:
+        last = runs[-1][-1] if runs else None
+        text = conversation.texts[span.message]
+        if last and last.message == span.message and not text[last.end : span.start].strip():
+            runs[-1].append(span)
+        else:
+            runs.append([span])
+    return runs
+
+
+def _closed_up(conversation: Conversation, run: list[Span], unit: str) -> tuple[Span, str]:
+    """The edit that removes a run, and keeps the strongest of the gaps in and around it."""
+    text = conversation.texts[run[0].message]
+    start, end = run[0].start, run[-1].end
+    while start and text[start - 1].isspace():
+        start -= 1
+    while end < len(text) and text[end].isspace():
+        end += 1
+    lefts, rights = [start, *(span.end for span in run)], [*(span.start for span in run), end]
+    gaps = [text[left:right] for left, right in zip(lefts, rights, strict=True)]
+    # Of equal gaps the last wins, since it holds the indentation of what follows.
+    gap = max(reversed(gaps), key=lambda gap: (gap.count("\n"), bool(gap)))
+    if start == 0 and end == len(text):
+        gap = ""
+    elif (start == 0 or end == len(text)) and (unit == "paragraphs" or "\n" not in gap):
+        gap = gaps[0] if start == 0 else gaps[-1]
+    return Span(run[0].message, start, end), gap

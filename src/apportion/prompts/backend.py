@@ -1,0 +1,107 @@
+"""What a prompt game asks of a model. A backend offers the subset that its `abilities` name.
+
+Its observer takes a batch of variants and yields records in any order and grouping, as soon as it
+has them. A record is a dict of JSON data; it is archived, and every payoff is computed from it.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from apportion.errors import InputError
+from apportion.prompts.conversation import Conversation, Span, Variant
+
+Record: TypeAlias = dict[str, Any]
+# Pairs of a variant's position in the batch and its record.
+Observations: TypeAlias = Iterator[list[tuple[int, Record]]]
+Observer: TypeAlias = Callable[[Sequence[Variant]], Observations]
+
+
+class Answer(NamedTuple):
+    """The response that is explained. A classifier's is a label: one token of its classes."""
+
+    text: str = ""
+    tokens: Sequence[int] = ()
+    offsets: Sequence[Sequence[int]] = ()  # (start, end) of each token in the text
+    outputs: Sequence[str | int] = ()  # the names of the numbers in a record's "output"
+    cut: bool = False  # the limit on new tokens ended it
+
+
+class Request(NamedTuple):
+    """What to record of each variant, and under which fields."""
+
+    ability: str  # one of those that `Backend` lists
+    foil: str | None = None  # also score this response, under "foil:" + foil
+    divergence: str | None = None  # also record "kl" or "js" from the full prompt's distributions
+
+
+class Task(NamedTuple):
+    """What stays the same for every coalition."""
+
+    conversation: Conversation
+    answer: Answer
+    max_new_tokens: int
+
+
+class Identity(NamedTuple):
+    """What a manifest says about a model."""
+
+    name: str
+    fingerprint: str | None
+    details: dict[str, Any]
+    revision: str | None = None
+    notes: tuple[str, ...] = ()
+
+
+class Backend(ABC):
+    """The abilities, and the fields that each one records:
+
+    score      "logprobs": of each token of the answer
+    generate   "text": the model's own answer
+    confide    "text_logprobs": of each token of that answer
+    classify   "log-odds": of each class
+    output     "output": the model's raw numbers
+    attention  nothing: the backend honours `Variant.hidden`
+    """
+
+    @property
+    @abstractmethod
+    def abilities(self) -> frozenset[str]: ...
+
+    @property
+    @abstractmethod
+    def default_value(self) -> str: ...
+
+    @abstractmethod
+    def identity(self, conversation: Conversation) -> Identity: ...
+
+    @abstractmethod
+    def answer(
+        self, conversation: Conversation, response: str | None, max_new_tokens: int
+    ) -> Answer:
+        """`response` prepared for scoring or, if it is None, the model's own."""
+
+    @abstractmethod
+    def observer(self, request: Request, task: Task) -> Observer:
+        """Serves one game, and may keep what it computed from one batch to the next."""
+
+    def rounding(self) -> float:
+        """How far a payoff may move, for its size, when it is computed in another batch."""
+        return 0.0
+
+    def unread(self, conversation: Conversation, spans: Sequence[Span]) -> list[int]:
+        """Which of the spans never reach the model."""
+        return []
+
+    def token_offsets(self, text: str) -> list[tuple[int, int]]:
+        raise InputError('players="tokens" needs a model with a tokenizer. Use "words".')
+
+    def mask_token(self) -> str:
+        raise InputError(
+            'absence="mask" needs a tokenizer with a mask token. Use "placeholder", or name the '
+            "token, as in ap.Placeholder('<unk>')."
+        )
+
+
+def foil_field(foil: str) -> str:
+    return f"foil:{foil}"

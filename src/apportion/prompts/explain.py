@@ -1,0 +1,82 @@
+"""The front door for prompts."""
+
+from collections.abc import Iterable
+from numbers import Integral
+
+from apportion.errors import InputError
+from apportion.estimands import Estimand
+from apportion.prompts.absence import Absence, as_absence
+from apportion.prompts.backend import Backend
+from apportion.prompts.conversation import Conversation, Prompt
+from apportion.prompts.function import FunctionModel
+from apportion.prompts.game import DEFAULT_NEW_TOKENS, Rules
+from apportion.prompts.models import Model, as_backend
+from apportion.prompts.players import PlayerChoice, find_players
+from apportion.prompts.result import PromptExplanation
+from apportion.prompts.run import play
+from apportion.prompts.values import Value, ValueChoice, as_value, check_supported
+from apportion.solving.method import Budget, Location, Method, as_estimand
+
+
+def explain_prompt(
+    model: Model,
+    prompt: Prompt,
+    *,
+    response: str | None = None,
+    players: PlayerChoice = "sentences",
+    roles: str | Iterable[str] | None = None,
+    absence: str | Absence = "delete",
+    value: ValueChoice | None = None,
+    max_new_tokens: int | None = None,
+    estimand: str | Estimand = "shapley",
+    estimator: str = "auto",
+    budget: Budget = None,
+    tolerance: float | None = None,
+    seed: int = 0,
+    archive: Location | None = None,
+) -> PromptExplanation:
+    """Divide a model's response among the parts of its prompt.
+
+    model: a Hugging Face name or folder, a `LocalModel`, or a function of a list of prompts.
+    prompt: a string, or OpenAI-style messages.
+    response: the text or class label to explain; by default the model's own, greedy one.
+    players: "tokens", "words", "sentences", "paragraphs", "messages", or a list or dict of spans,
+        each (message index, start, end) or a piece of the prompt.
+    roles: only messages of these roles hold players.
+    absence: "delete", "placeholder", "mask", "filler" or "attention".
+    value: what a coalition is paid. By default "logprob"; for a function, its "output" if that is
+        numbers and "tfidf" if it is text.
+    max_new_tokens: the longest answer that the model may write; by default 64.
+
+    With neither `budget` nor `tolerance`, up to 8 players are enumerated. More are sampled, with
+    256 coalitions or 4 per player, whichever is more.
+    """
+    method = Method(as_estimand(estimand), estimator, budget, tolerance, seed, archive)
+    conversation = Conversation.of(prompt)
+    if response is not None and not (isinstance(response, str) and response):
+        raise InputError(f"response must be a text or a class label, or None, not {response!r}.")
+    chosen = None if value is None else as_value(value)
+    backend = as_backend(model, conversation)
+    found = find_players(conversation, players, roles, backend)
+    chosen = chosen or as_value(backend.default_value)
+    check_supported(chosen, backend)
+    if response is not None and not chosen.reads_response:
+        raise InputError(f"The value {chosen.name!r} reads no response. Drop one of the two.")
+    limit = _new_token_limit(max_new_tokens, backend, chosen, response)
+    rules = Rules(backend, conversation, found, as_absence(absence, backend), chosen, limit)
+    return play(PromptExplanation, rules, method, response)
+
+
+def _new_token_limit(
+    limit: int | None, backend: Backend, value: Value, response: str | None
+) -> int:
+    """Zero where apportion asks for no generation."""
+    writes = "generate" in backend.abilities and not isinstance(backend, FunctionModel)
+    writes &= response is None or value.request.ability != "score"
+    if limit is None:
+        return DEFAULT_NEW_TOKENS * writes
+    if not writes:
+        raise InputError("max_new_tokens has no effect: this call generates no tokens. Drop it.")
+    if not isinstance(limit, Integral) or limit < 1:
+        raise InputError(f"max_new_tokens must be a positive integer, not {limit!r}.")
+    return int(limit)

@@ -1,0 +1,15 @@
+"""Importing the libraries of the `text` extra when they are first needed."""
+
+from importlib import import_module
+from typing import Any
+
+from apportion.errors import ModelError
+
+
+def require(module: str) -> Any:
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        raise ModelError(
+            f"This needs the {error.name!r} library. Install it with: pip install 'apportion[text]'"
+        ) from error

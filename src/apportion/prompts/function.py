@@ -1,0 +1,112 @@
+"""A user's function of a batch of prompts, which returns a text or numbers for each."""
+
+import asyncio
+import inspect
+import json
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from typing import Any
+from weakref import finalize
+
+import numpy as np
+
+from apportion.errors import InputError, ModelError
+from apportion.game import as_payoffs
+from apportion.prompts.backend import (
+    Answer,
+    Backend,
+    Identity,
+    Observations,
+    Observer,
+    Record,
+    Request,
+    Task,
+)
+from apportion.prompts.conversation import Conversation, Variant
+
+# Small, because each batch is archived only when the whole of it has returned.
+BATCH = 32
+
+
+class FunctionModel(Backend):
+    """Its reply to the full prompt shows which kind of function it is, and is asked for once."""
+
+    def __init__(self, function: Callable[[list[Any]], Any], conversation: Conversation) -> None:
+        self._function, self._full = function, Variant(conversation)
+
+    @property
+    def abilities(self) -> frozenset[str]:
+        return frozenset({"generate" if self._writes else "output"})
+
+    @property
+    def default_value(self) -> str:
+        return "tfidf" if self._writes else "output"
+
+    def identity(self, conversation: Conversation) -> Identity:
+        name = getattr(self._function, "__qualname__", type(self._function).__qualname__)
+        return Identity(name, None, {})
+
+    def answer(
+        self, conversation: Conversation, response: str | None, max_new_tokens: int
+    ) -> Answer:
+        if self._writes:
+            return Answer(self._full_record["text"] if response is None else response)
+        if response is not None:
+            raise InputError("The function returns numbers, so it has no response. Drop response.")
+        return Answer(outputs=list(range(len(self._full_record["output"]))))
+
+    def observer(self, request: Request, task: Task) -> Observer:
+        return self._observe
+
+    def _observe(self, variants: Sequence[Variant]) -> Observations:
+        if self._full in variants:
+            yield [(variants.index(self._full), self._full_record)]
+        others = [place for place, variant in enumerate(variants) if variant != self._full]
+        for start in range(0, len(others), BATCH):
+            places = others[start : start + BATCH]
+            records = self._call([variants[place] for place in places])
+            if _form(records[0]) != _form(self._full_record):
+                raise ModelError(
+                    f"The function returned {_form(records[0])} per prompt, but "
+                    f"{_form(self._full_record)} for the full prompt. Make it return one form."
+                )
+            yield list(zip(places, records, strict=True))
+
+    @property
+    def _writes(self) -> bool:
+        return "text" in self._full_record
+
+    @cached_property
+    def _full_record(self) -> Record:
+        return self._call([self._full])[0]
+
+    @cached_property
+    def _loop(self) -> asyncio.AbstractEventLoop:
+        """One loop for all calls, since an asynchronous client stays bound to its first."""
+        loop = asyncio.new_event_loop()
+        finalize(self, loop.close)
+        return loop
+
+    def _call(self, variants: Sequence[Variant]) -> list[Record]:
+        # Fresh copies: the function may append to the messages that it is given.
+        replies = self._function([json.loads(v.conversation.as_json) for v in variants])
+        if inspect.isawaitable(replies):
+            # In a thread of its own, as a notebook already runs a loop in this one.
+            with ThreadPoolExecutor(1) as thread:
+                replies = thread.submit(self._loop.run_until_complete, replies).result()
+        items = list(replies) if isinstance(replies, list | tuple | np.ndarray) else [replies]
+        if not any(isinstance(item, str) for item in items):
+            numbers = as_payoffs(replies, len(variants), "function")
+            return [{"output": row} for row in numbers.reshape(len(variants), -1).tolist()]
+        all_text = all(isinstance(item, str) for item in items)
+        if isinstance(replies, str) or len(items) != len(variants) or not all_text:
+            raise ModelError(
+                f"The function returned {replies!r:.80} for a batch of {len(variants)}. It must "
+                "take a list of prompts, and return a list with one text for each."
+            )
+        return [{"text": str(item)} for item in items]
+
+
+def _form(record: Record) -> str:
+    return "a text" if "text" in record else f"{len(record['output'])} number(s)"

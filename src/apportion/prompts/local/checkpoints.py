@@ -1,0 +1,78 @@
+"""Loading a model by name, and telling one model from another."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from huggingface_hub import try_to_load_from_cache
+from huggingface_hub.errors import HFValidationError
+
+from apportion.errors import ModelError
+from apportion.solving.manifest import fingerprint
+
+
+def load(name: str, revision: str | None, device: str | None, dtype: str | None) -> tuple[Any, Any]:
+    """A model and its tokenizer: on CUDA if there is one, and in float32 on a CPU."""
+    try:
+        place = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+        config = transformers.AutoConfig.from_pretrained(
+            name, revision=revision, trust_remote_code=False
+        )
+        model = _auto_class(config).from_pretrained(
+            name,
+            revision=revision,
+            dtype=dtype or ("float32" if place.type == "cpu" else "auto"),
+            trust_remote_code=False,
+        )
+        return model.to(place), load_tokenizer(name, revision)
+    # torch asserts when it was built without the device, and looks a dtype up as an attribute.
+    except (OSError, ValueError, RuntimeError, AssertionError, AttributeError) as error:
+        raise ModelError(
+            f"Could not load {name!r}. Check the Hugging Face name or folder, the device and the "
+            f"dtype: {error}"
+        ) from error
+
+
+def load_tokenizer(name: str, revision: str | None) -> Any:
+    return transformers.AutoTokenizer.from_pretrained(
+        name, revision=revision, trust_remote_code=False
+    )
+
+
+def commit_of(name: str, revision: str | None, loaded_here: bool) -> str | None:
+    """The hub commit that a model came from, where the download cache shows it."""
+    try:
+        config = try_to_load_from_cache(name, "config.json", revision=revision)
+    except HFValidationError:  # a folder, or a model that has no name
+        return revision
+    if not isinstance(config, str):
+        return revision
+    snapshot = Path(config).parent
+    # A model object does not say which revision it is, unless only one was ever downloaded.
+    certain = loaded_here or revision or len(list(snapshot.parent.iterdir())) == 1
+    return snapshot.name if certain else None
+
+
+def weights_fingerprint(model: Any) -> str:
+    """A hash of some numbers from every tensor: quick, and changed by any real training."""
+    tensors = [tensor.detach() for tensor in model.parameters() if not tensor.is_meta]
+    samples = [
+        t.reshape(-1)[:: t.numel() // 16 + 1].to(model.device, torch.float32) for t in tensors
+    ]
+    return fingerprint(type(model).__name__, str(model.dtype), torch.cat(samples).cpu().numpy())
+
+
+def _auto_class(config: Any) -> Any:
+    architecture = (config.architectures or [""])[0]
+    if architecture.endswith("ForSequenceClassification"):
+        return transformers.AutoModelForSequenceClassification
+    if config.is_encoder_decoder:
+        return transformers.AutoModelForSeq2SeqLM
+    # For any other head, transformers would make up the missing weights at random.
+    if architecture.endswith(("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")):
+        return transformers.AutoModelForCausalLM
+    raise ModelError(
+        f"{config.name_or_path!r} is a {architecture or 'model without a named head'}. Name a "
+        "causal or sequence-to-sequence language model, or a text classifier."
+    )

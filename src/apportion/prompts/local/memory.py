@@ -1,0 +1,73 @@
+"""How many tokens go through the model at once."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, TypeVar
+
+import psutil
+import torch
+
+from apportion.errors import ModelError
+
+T = TypeVar("T")
+
+
+class Room:
+    """A number of tokens that starts from the free memory, and halves whenever that runs out."""
+
+    def __init__(self, model: Any, on_cpu: int, on_gpu: int) -> None:
+        config = model.config.get_text_config()
+        width, layers = (
+            getattr(config, "hidden_size", 1024),
+            getattr(config, "num_hidden_layers", 1),
+        )
+        # Three copies of the logits, one layer's activations, and all keys and values.
+        token_bytes = 4 * (3 * config.vocab_size + (32 + 2 * layers) * width)
+        most = on_cpu if model.device.type == "cpu" else on_gpu
+        self.tokens = max(1, min(most, free_bytes(model.device) // 2 // token_bytes))
+
+    def attempt(self, work: Callable[[], T], tokens: int, divisible: bool) -> T | None:
+        """The result of `work` on that many tokens, or None if it must be tried with fewer."""
+        try:
+            with torch.inference_mode():
+                return work()
+        except (MemoryError, RuntimeError) as error:
+            exhausted = isinstance(error, MemoryError | torch.OutOfMemoryError)
+            if not (exhausted or "allocate memory" in str(error) or "out of memory" in str(error)):
+                raise
+            if not divisible:
+                raise ModelError(
+                    "Memory ran out even for the smallest batch. Free some, shorten the prompt, "
+                    "or use a smaller model. A run with an archive resumes where it stopped."
+                ) from error
+        # Outside the handler, whose traceback holds the failed pass's tensors.
+        torch.cuda.empty_cache()
+        self.tokens = max(1, tokens // 2)
+        return None
+
+    def batches(
+        self,
+        lengths: Sequence[int],
+        work: Callable[[list[int]], T],
+        may_pad: Callable[[int], bool],
+    ) -> Iterator[tuple[list[int], T]]:
+        """Run `work` on batches of positions, longest first.
+
+        Sequences of unequal length share a batch only if `may_pad` accepts the longer length.
+        """
+        order = sorted(range(len(lengths)), key=lambda place: -lengths[place])
+        while order:
+            longest = lengths[order[0]]
+            least = 0.75 * longest if may_pad(longest) else longest
+            batch = [i for i in order[: max(1, self.tokens // longest)] if lengths[i] >= least]
+            result = self.attempt(partial(work, batch), len(batch) * longest, len(batch) > 1)
+            if result is not None:
+                order = order[len(batch) :]
+                yield batch, result
+
+
+def free_bytes(device: Any) -> int:
+    if device.type != "cuda":
+        return psutil.virtual_memory().available
+    idle = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return torch.cuda.mem_get_info(device)[0] + idle

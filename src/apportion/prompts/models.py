@@ -1,0 +1,26 @@
+"""Recognising what the user passed as a model."""
+
+from collections.abc import Callable
+from os import PathLike
+from typing import Any, TypeAlias
+
+from apportion.errors import InputError
+from apportion.prompts.backend import Backend
+from apportion.prompts.conversation import Conversation
+from apportion.prompts.extras import require
+from apportion.prompts.function import FunctionModel
+
+Model: TypeAlias = str | PathLike[str] | Backend | Callable[[list[Any]], Any]
+
+
+def as_backend(model: Model, conversation: Conversation) -> Backend:
+    if isinstance(model, Backend):
+        return model
+    if isinstance(model, str | PathLike):
+        return require("apportion.prompts.local").LocalModel(model)
+    if hasattr(model, "save_pretrained") or not callable(model):
+        raise InputError(
+            "model must be a Hugging Face name or folder, ap.LocalModel(model, tokenizer), or a "
+            f"function of a list of prompts, not a {type(model).__name__}."
+        )
+    return FunctionModel(model, conversation)

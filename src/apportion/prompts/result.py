@@ -1,0 +1,213 @@
+"""The explanation of a prompt, and the follow-up questions that it can answer."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from apportion.errors import BudgetError, InputError
+from apportion.estimands import Estimand
+from apportion.estimators.journal import Journal
+from apportion.estimators.ledger import Ledger, as_entry, stored_evaluations
+from apportion.game import Flags, Floats
+from apportion.prompts.absence import as_absence
+from apportion.prompts.backend import Answer, Task
+from apportion.prompts.conversation import Conversation, Span
+from apportion.prompts.faithfulness import Faithfulness, measure
+from apportion.prompts.game import (
+    DEFAULT_NEW_TOKENS,
+    PromptGame,
+    Rules,
+    answer_entry,
+    describe_value,
+    output_labels,
+    payoffs_of,
+    stored_answer,
+)
+from apportion.prompts.models import Model, as_backend
+from apportion.prompts.players import Players, Splitter, split_into_players
+from apportion.prompts.run import play
+from apportion.prompts.values import BY_NAME, Value, ValueChoice, as_value, check_supported
+from apportion.solving.evidence import PlainEvidence
+from apportion.solving.explanation import Explanation
+from apportion.solving.manifest import Manifest
+from apportion.solving.method import Budget, Location, Method, as_estimand
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class PromptExplanation(Explanation):
+    """Each player is a span of the conversation. `manifest.scale` names the value function."""
+
+    @cached_property
+    def conversation(self) -> Conversation:
+        return Conversation.of(self.manifest.details["prompt"])
+
+    @cached_property
+    def spans(self) -> tuple[Span, ...]:
+        """The (message, start, end) of each player."""
+        return tuple(Span(*span) for span in self.manifest.details["spans"])
+
+    @property
+    def response(self) -> str:
+        """The text or the class that is explained."""
+        return self._answer.text
+
+    @property
+    def records(self) -> list[dict[str, Any]]:
+        """Each evaluated "coalition" with its "payoff", and the model's scores or "text" for it."""
+        seen = stored_evaluations(self._journal(), len(self.players))
+        rows = zip(seen.coalitions.tolist(), seen.payoffs.tolist(), seen.records, strict=True)
+        return [
+            {"coalition": coalition, "payoff": payoff if payoff[1:] else payoff[0], **record}
+            for coalition, payoff, record in rows
+        ]
+
+    def reanalyze(
+        self,
+        *,
+        estimand: str | Estimand | None = None,
+        estimator: str | None = None,
+        value: ValueChoice | None = None,
+    ) -> Self:
+        """Another estimand, estimator or value function, with no call to the model."""
+        source = self if value is None else self._rescored(as_value(value))
+        return Explanation.reanalyze(source, estimand=estimand, estimator=estimator)
+
+    def for_span(self, span: str | tuple[int, int]) -> Self:
+        """The explanation of a piece of the response, given as text or as (start, end)."""
+        return self._for_tokens(span=span)
+
+    def by_token(self) -> Self:
+        """The explanation with one output for each token of the response."""
+        return self._for_tokens(per_token=True, mean=False)
+
+    def refine(
+        self,
+        model: Model,
+        *,
+        top: int = 3,
+        players: str | Splitter = "sentences",
+        value: ValueChoice | None = None,
+        estimand: str | Estimand = "shapley",
+        estimator: str = "auto",
+        budget: Budget = None,
+        tolerance: float | None = None,
+        seed: int = 0,
+        archive: Location | None = None,
+    ) -> Self:
+        """Split the `top` players of largest absolute value, and explain the same response again.
+
+        This is another game, in which all other text is always present. `value` defaults to this
+        result's, and is needed where that is your own function.
+        """
+        method = Method(as_estimand(estimand), estimator, budget, tolerance, seed, archive)
+        if not isinstance(top, int) or top < 1:
+            raise InputError(f"top must be a positive integer, not {top!r}.")
+        rules = self._rules(model, value)
+        sizes = np.abs(self.as_cube(self.values)[0, : len(self.players)]).sum(1)
+        regions = sorted(self.spans[i] for i in np.argsort(-sizes, kind="stable")[:top])
+        finer = split_into_players(self.conversation, players, regions, rules.backend)
+        note = (
+            f"Refined: the {finer.unit} of the top {len(regions)} of {len(self.players)} "
+            f"{rules.players.unit}, with all other text always present. These are values of that "
+            "smaller game, and need not add up to the coarse values."
+        )
+        response, rules = self.response or None, replace(rules, players=finer)
+        return play(type(self), rules, method, response, self._answer, (note,))
+
+    def faithfulness(
+        self,
+        model: Model | None = None,
+        *,
+        value: ValueChoice | None = None,
+        steps: int = 10,
+        orders: int = 8,
+        seed: int = 0,
+    ) -> Faithfulness:
+        """Deletion and insertion curves of this ranking, against `orders` random ones.
+
+        That takes at most 2 * steps * (orders + 1) coalitions, and no model where the result holds
+        them all. `value` repeats the result's own function, if it has one.
+        """
+        if self.values.shape != (len(self.players),):
+            raise InputError(
+                f"Faithfulness needs one value per player, not the shape {self.values.shape}."
+                " Reanalyze with a single output and an estimand without interactions."
+            )
+        if value is not None and model is None:
+            raise InputError("value is used only with a model. Pass the model too, or drop value.")
+
+        def pay(coalitions: Flags) -> Floats:
+            journal = self._journal()
+            if model is not None:
+                game = PromptGame(self._rules(model, value), self._answer, journal)
+                return Ledger(game, journal).pay(coalitions)[:, 0]
+            seen = stored_evaluations(journal, len(self.players))
+            if (found := seen.find(coalitions)).min() < 0:
+                raise BudgetError("The curves need coalitions not yet evaluated. Pass the model.")
+            return seen.payoffs[found, 0]
+
+        return measure(self.values, pay, steps, orders, seed)
+
+    def to_frame(self) -> "pd.DataFrame":
+        """One line per term and output, with the place and the role of its first player."""
+        frame, messages = super().to_frame(), self.conversation.messages
+        places = dict(zip(self.players, self.spans, strict=True))
+        frame[list(Span._fields)] = np.array([places[player] for player in frame["player"]])
+        frame["role"] = [messages[number]["role"] for number in frame["message"]]
+        return frame
+
+    @cached_property
+    def _answer(self) -> Answer:
+        return stored_answer(self._journal()) or Answer()
+
+    def _journal(self) -> Journal:
+        """A copy, so that a follow-up never changes this result's evidence."""
+        return Journal(self.evidence.entries())
+
+    def _rescored(self, value: Value) -> Self:
+        """This result with other evidence. Its numbers are stale until it is reanalysed."""
+        seen, answer = stored_evaluations(self._journal(), len(self.players)), self._answer
+        if missing := [field for field in value.fields if field not in seen.records[0]]:
+            raise BudgetError(
+                f"The value {value.name!r} needs {missing[0]!r} for each coalition, and this run "
+                f"kept {list(seen.records[0])}. Call explain_prompt with that value."
+            )
+        task = Task(self.conversation, answer, self.manifest.details["max_new_tokens"])
+        payoffs = payoffs_of(value, seen.records, task)
+        journal = Journal([answer_entry(answer), as_entry(seen.coalitions, payoffs, seen.records)])
+        outputs = {"outputs": output_labels(value, answer, payoffs.shape[1])}
+        manifest = Manifest.model_validate(dict(self.manifest) | describe_value(value) | outputs)
+        return replace(self, manifest=manifest, evidence=PlainEvidence(journal))
+
+    def _for_tokens(self, **options: Any) -> Self:
+        name = self.manifest.scale
+        if name not in ("logprob", "divergence"):
+            raise InputError(
+                f"The value {name!r} is not a sum over the response's tokens. Use "
+                'value="logprob" or "divergence".'
+            )
+        return self.reanalyze(value=as_value(name, **self.manifest.scale_parameters | options))
+
+    def _rules(self, model: Model, value: ValueChoice | None) -> Rules:
+        """The rules of this result's game, once `model` is known to be the same."""
+        manifest, details = self.manifest, self.manifest.details
+        if value is None and manifest.scale not in BY_NAME:
+            raise InputError("This result was scored by your own function: pass it as value=.")
+        if value is None:
+            value = as_value(str(manifest.scale), **manifest.scale_parameters)
+        backend, value = as_backend(model, self.conversation), as_value(value)
+        identity = backend.identity(self.conversation)
+        if identity.fingerprint != manifest.model_fingerprint:
+            raise InputError(
+                f"This result explains {manifest.model!r}, and {identity.name!r} differs from that "
+                "in weights, precision or template. Pass the same model."
+            )
+        check_supported(value, backend)
+        players = Players(details["unit"], self.spans, tuple(map(str, self.players)))
+        absence = as_absence(str(manifest.absence), backend, **manifest.absence_parameters)
+        limit = details["max_new_tokens"] or DEFAULT_NEW_TOKENS
+        return Rules(backend, self.conversation, players, absence, value, limit)

@@ -1,0 +1,90 @@
+"""Playing a prompt game: its question, its archive and its result."""
+
+from pathlib import Path
+from typing import Any, TypeVar
+
+from apportion.prompts.backend import Answer, Identity
+from apportion.prompts.game import (
+    PromptGame,
+    Rules,
+    answer_entry,
+    describe_value,
+    output_labels,
+    stored_answer,
+)
+from apportion.solving.archive import recording
+from apportion.solving.evidence import PlainEvidence
+from apportion.solving.explanation import Explanation
+from apportion.solving.manifest import Question, fingerprint, library_versions
+from apportion.solving.method import Method
+from apportion.solving.plain import plan_game
+
+Result = TypeVar("Result", bound=Explanation)
+
+
+def play(
+    kind: type[Result],
+    rules: Rules,
+    method: Method,
+    response: str | None,
+    answer: Answer | None = None,
+    notes: tuple[str, ...] = (),
+) -> Result:
+    """Explain `answer`; by default the archive's, or else the backend's for `response`."""
+    backend, conversation, labels = rules.backend, rules.conversation, rules.players.labels
+    plan = plan_game(labels, method, default_budget=max(256, 4 * len(labels)))
+    identity = backend.identity(conversation)
+    question = _question(rules, identity, response)
+    revision = {"model_revision": identity.revision} if identity.revision else {}
+    unread = tuple(labels[i] for i in backend.unread(conversation, rules.players.spans))
+
+    def settled(known: Answer | None) -> Answer:
+        found = known or backend.answer(conversation, response, rules.max_new_tokens)
+        rules.value.outputs(found)  # refuses a span that the answer lacks
+        return found
+
+    # A call that is refused must not leave an archive which its corrected form cannot use.
+    if method.archive is None or not Path(method.archive).expanduser().exists():
+        answer = settled(answer)
+    with recording(method.archive, question) as run:
+        stored = stored_answer(run.journal)
+        answer = settled(stored or answer)
+        if stored is None:
+            run.journal.add(answer_entry(answer))
+        solution = plan.run(PromptGame(rules, answer, run.journal), run.journal)
+        if answer.cut:
+            notes += (f"The response was cut at max_new_tokens={rules.max_new_tokens}.",)
+        result = kind.of(
+            solution,
+            question,
+            method.estimand,
+            PlainEvidence(run.journal),
+            outputs=output_labels(rules.value, answer, solution.prediction.shape[1]),
+            unread=unread,
+            versions=library_versions() | revision,
+            game_notes=identity.notes + notes,
+            **plan.manifest_fields(),
+        )
+        run.finish(result)
+    return result
+
+
+def _question(rules: Rules, identity: Identity, response: str | None) -> Question:
+    details: dict[str, Any] = {
+        "prompt": rules.conversation.as_prompt(),
+        "response": response,
+        "unit": rules.players.unit,
+        "spans": rules.players.spans,
+        "max_new_tokens": rules.max_new_tokens,
+    }
+    return Question(
+        kind="prompt",
+        players=rules.players.labels,
+        absence=rules.absence.name,
+        absence_parameters=rules.absence.parameters(),
+        **describe_value(rules.value),
+        model=identity.name,
+        model_fingerprint=identity.fingerprint,
+        input_fingerprint=fingerprint(rules.conversation.as_json),
+        details=details | identity.details,
+    )

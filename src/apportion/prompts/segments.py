@@ -1,0 +1,94 @@
+"""Cutting a text into paragraphs, sentences, words or tokens, as (start, end) offsets."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import TypeAlias
+from unicodedata import east_asian_width
+
+from apportion.prompts.extras import require
+
+Bounds: TypeAlias = list[tuple[int, int]]
+
+_BLANK_LINE = re.compile(r"\n[^\S\n]*\n|\u2029")
+_LINE_START = re.compile(r"\n[^\S\n]*(?=\S)")
+
+
+def whole(text: str) -> Bounds:
+    return _cut(text, [])
+
+
+def paragraphs(text: str) -> Bounds:
+    return _cut(text, (blank.end() for blank in _BLANK_LINE.finditer(text)))
+
+
+@dataclass(frozen=True)
+class Sentences:
+    """Sentences, by the abbreviations of a language such as "en" or "de".
+
+    A line break also ends a sentence, unless the next line goes on in lower case.
+    """
+
+    language: str = "en"
+
+    def __call__(self, text: str) -> Bounds:
+        segmenter = require("sentencex")
+        lines = [m.end() for m in _LINE_START.finditer(text) if not text[m.end()].islower()]
+        cuts = []
+        for start, end in _cut(text, [*lines, *(start for start, _ in paragraphs(text))]):
+            found = segmenter.get_sentence_boundaries(self.language, text[start:end])
+            cuts += [start + sentence["start_index"] for sentence in found]
+        return _cut(text, cuts)
+
+
+def words(text: str) -> Bounds:
+    """Words with their punctuation. Scripts that use no spaces are split by ICU's dictionaries."""
+    cuts = []
+    for run in re.finditer(r"\S+", text):
+        cuts.append(position := run.start())
+        previous, has_word = "", False
+        for piece in _pieces(run.group()):
+            # ASCII punctuation joins: "well-known" and an address are one word each.
+            joined = previous.isascii() and east_asian_width(piece[0]) != "W"
+            if has_word and _is_word(piece) and not joined:
+                cuts.append(position)
+            previous, has_word = piece, has_word or _is_word(piece)
+            position += len(piece)
+    return _cut(text, cuts)
+
+
+def terms(text: str) -> list[str]:
+    """The words of a text without case or punctuation."""
+    return [piece for piece in _pieces(text.casefold()) if _is_word(piece)]
+
+
+def tokens(text: str, offsets: Iterable[tuple[int, int]]) -> Bounds:
+    """Tokens from a tokenizer's offsets. Those that share a character count as one."""
+    merged: Bounds = []
+    for start, end in offsets:
+        if merged and start < merged[-1][1]:
+            merged[-1] = merged[-1][0], max(end, merged[-1][1])
+        elif start < end:
+            merged.append((start, end))
+    return [_trimmed(text, *bounds) or bounds for bounds in merged]
+
+
+def _pieces(text: str) -> Iterator[str]:
+    return iter(require("icu4py.breakers").WordBreaker(text, "en"))
+
+
+def _is_word(piece: str) -> bool:
+    return any(map(str.isalnum, piece))
+
+
+def _cut(text: str, cuts: Iterable[int]) -> Bounds:
+    """The stretches between the cuts, without the white space around them."""
+    stretches = pairwise(sorted({0, *cuts, len(text)}))
+    return [bounds for start, end in stretches if (bounds := _trimmed(text, start, end))]
+
+
+def _trimmed(text: str, start: int, end: int) -> tuple[int, int] | None:
+    piece = text[start:end]
+    start, end = end - len(piece.lstrip()), start + len(piece.rstrip())
+    return (start, end) if start < end else None

@@ -1,0 +1,65 @@
+"""Value functions: what a coalition is paid, given what the model made of its prompt."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeAlias
+
+from apportion.errors import InputError, choose, listing
+from apportion.prompts.backend import Backend
+from apportion.prompts.values.base import Value
+from apportion.prompts.values.generated import (
+    BertScore,
+    Confidence,
+    Embedding,
+    Entailment,
+    Judge,
+    TfIdf,
+)
+from apportion.prompts.values.scored import ClassScore, Contrast, Divergence, LogProb, Output
+
+ValueChoice: TypeAlias = str | Value | Callable[[str, str], Any]
+
+BY_NAME: dict[str, Callable[..., Value]] = {
+    "logprob": LogProb,
+    "contrast": Contrast,
+    "divergence": Divergence,
+    **{scale: partial(ClassScore, scale) for scale in ("probability", "log-odds", "logit")},
+    "output": Output,
+    "tfidf": TfIdf,
+    "embedding": Embedding,
+    "bertscore": BertScore,
+    "entailment": Entailment,
+    "confidence": Confidence,
+}
+
+__all__ = [
+    "BY_NAME",
+    "BertScore",
+    "ClassScore",
+    "Contrast",
+    "Divergence",
+    "Embedding",
+    "Entailment",
+    "LogProb",
+    "Value",
+    "ValueChoice",
+    "as_value",
+    "check_supported",
+]
+
+
+def as_value(value: ValueChoice, **parameters: Any) -> Value:
+    if isinstance(value, Value):
+        return value
+    if isinstance(value, type):
+        raise InputError(f"value must be an instance: write {value.__name__}(...).")
+    return Judge(value) if callable(value) else choose("value", value, BY_NAME)(**parameters)
+
+
+def check_supported(value: Value, backend: Backend) -> None:
+    if value.request.ability not in backend.abilities:
+        values = (make("foil") if make is Contrast else make() for make in BY_NAME.values())
+        working = [other.name for other in values if other.request.ability in backend.abilities]
+        raise InputError(
+            f"This model cannot give the value {value.name!r}. Choose from {listing(working, 20)}."
+        )

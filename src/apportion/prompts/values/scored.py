@@ -1,0 +1,163 @@
+"""Values of a fixed response or class, each from one pass of the model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import expit
+
+from apportion.errors import InputError, choose
+from apportion.game import Floats, Label
+from apportion.prompts.backend import Answer, Record, Request, Task, foil_field
+from apportion.prompts.players import find_once
+from apportion.prompts.values.base import Value
+
+
+@dataclass(frozen=True, kw_only=True)
+class TokenWise(Value):
+    """A sum over the response's tokens, or over those that overlap `span`.
+
+    `span` is a piece of the response, or its (start, end) characters. `mean` divides by the number
+    of tokens, and `per_token` makes each of them an output.
+    """
+
+    span: str | tuple[int, int] | None = None
+    mean: bool = False
+    per_token: bool = False
+
+    def __post_init__(self) -> None:
+        if self.mean and self.per_token:
+            raise InputError("mean averages over tokens, and per_token keeps them apart. Drop one.")
+
+    def payoffs(self, records: Sequence[Record], task: Task) -> Floats:
+        scores = _table(records, self.fields[0])[:, self._tokens(task.answer)]
+        return scores if self.per_token else scores.mean(1) if self.mean else scores.sum(1)
+
+    def outputs(self, answer: Answer) -> Sequence[Label]:
+        tokens = self._tokens(answer)
+        return [answer.text[slice(*answer.offsets[i])] for i in tokens] if self.per_token else ()
+
+    def _tokens(self, answer: Answer) -> list[int]:
+        span, length = self.span, len(answer.text)
+        if span is None:
+            return list(range(len(answer.tokens)))
+        if isinstance(span, str):
+            span = find_once(span, [answer.text], "response")[1:]
+        if np.shape(span) != (2,) or not 0 <= span[0] < span[1] <= length:
+            raise InputError(
+                f"span must be a piece of the response, or (start, end) with 0 <= start < end <= "
+                f"{length}, not {span!r}."
+            )
+        found = [i for i, (a, b) in enumerate(answer.offsets) if a < span[1] and span[0] < b]
+        if not found:
+            raise InputError(f"No token of the response overlaps {self.span!r}. Widen the span.")
+        return found
+
+
+class LogProb(TokenWise):
+    """The log-probability of the response, in nats."""
+
+    name = "logprob"
+    request = Request("score")
+    fields = ("logprobs",)
+
+
+@dataclass(frozen=True)
+class Divergence(TokenWise):
+    """Minus the divergence, "kl" or "js", of next-token distributions from the full prompt's."""
+
+    name = "divergence"
+    kind: str = "kl"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        choose("divergence", self.kind, dict.fromkeys(("kl", "js")))
+
+    @property
+    def request(self) -> Request:
+        return Request("score", divergence=self.kind)
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        return (self.kind,)
+
+    def payoffs(self, records: Sequence[Record], task: Task) -> Floats:
+        return -super().payoffs(records, task)
+
+
+@dataclass(frozen=True)
+class Contrast(Value):
+    """The log-probability of the response minus that of a foil: why this answer and not that."""
+
+    name = "contrast"
+    foil: str = ""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.foil, str) or not self.foil:
+            raise InputError(
+                f"A contrast needs a foil, not {self.foil!r}. Pass ap.Contrast('another answer')."
+            )
+
+    @property
+    def request(self) -> Request:
+        return Request("score", foil=self.foil)
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        return "logprobs", foil_field(self.foil)
+
+    def payoffs(self, records: Sequence[Record], task: Task) -> Floats:
+        response, foil = (_table(records, field).sum(1) for field in self.fields)
+        return response - foil
+
+
+@dataclass(frozen=True)
+class ClassScore(Value):
+    """A classifier's "probability", "log-odds" or "logit" of the response, or of every class."""
+
+    request = Request("classify")
+    fields = ("log-odds", "output")
+    scale: str = "probability"
+    every_class: bool = False
+
+    def __post_init__(self) -> None:
+        choose("class score", self.scale, dict.fromkeys(("probability", "log-odds", "logit")))
+
+    @property
+    def name(self) -> str:
+        return self.scale
+
+    @property
+    def reads_response(self) -> bool:
+        return not self.every_class
+
+    def payoffs(self, records: Sequence[Record], task: Task) -> Floats:
+        scores = _table(records, "output" if self.scale == "logit" else "log-odds")
+        scores = scores if self.every_class else scores[:, task.answer.tokens[0]]
+        return expit(scores) if self.scale == "probability" else scores
+
+    def outputs(self, answer: Answer) -> Sequence[Label]:
+        return answer.outputs if self.every_class else ()
+
+    def parameters(self) -> dict[str, Any]:
+        return {"every_class": True} if self.every_class else {}
+
+
+class Output(Value):
+    """The numbers that a function or a model's head returns, as they are."""
+
+    name = "output"
+    request = Request("output")
+    reads_response = False
+    fields = ("output",)
+
+    def payoffs(self, records: Sequence[Record], task: Task) -> Floats:
+        return _table(records, "output")
+
+    def outputs(self, answer: Answer) -> Sequence[Label]:
+        return answer.outputs if len(answer.outputs) > 1 else ()
+
+
+def _table(records: Sequence[Record], field: str) -> Floats:
+    return np.array([record[field] for record in records], dtype=np.float64)

@@ -1,0 +1,88 @@
+"""`apportion prompt`, on a small model in a folder."""
+
+import json
+
+import pytest
+from typer import Typer
+from typer.testing import CliRunner
+
+import apportion as ap
+from apportion.cli.prompt import prompt, read_prompt
+from apportion.prompts.terminal import coloured
+
+TALK = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Café? Yes."}]
+
+
+@pytest.fixture(scope="module")
+def run(tiny, tmp_path_factory):
+    local, folder, app = tiny(), tmp_path_factory.mktemp("model"), Typer()
+    local.model.save_pretrained(folder)
+    local.tokenizer.save_pretrained(folder)
+    app.command()(prompt)
+
+    def invoke(*arguments, **options):
+        line = [str(folder), *map(str, arguments)]
+        return CliRunner().invoke(app, line, catch_exceptions=False, **options).stdout
+
+    return invoke
+
+
+def test_json_output_equals_the_library(run, tiny):
+    options = "--response", "No", "--role", "user", "--budget", "all", "--json"
+    data = json.loads(run("--file", "-", *options, input=json.dumps({"messages": TALK})))
+    result = ap.explain_prompt(tiny(), TALK, response="No", roles="user")
+    assert [row["value"] for row in data["values"]] == pytest.approx(result.values)
+    assert [(row["message"], row["start"], row["end"]) for row in data["values"]] == list(
+        result.spans
+    )
+
+
+def test_the_prompt_is_printed_as_text(run):
+    output = run("[bold]Hi[/bold] \x1b[2J :smile:", "--response", "[red]x", "--foil", "y")
+    assert "[bold]Hi[/bold] \\x1b[2J :smile:" in output and "response: [red]x" in output
+    assert "\x1b" not in output and "scale: contrast" in output
+
+
+def test_colours_follow_the_signs():
+    def model(prompts):
+        return [("good" in prompt) - ("bad" in prompt) for prompt in prompts]
+
+    page = coloured(ap.explain_prompt(model, "good so bad", players="words"))
+    tints = {page.plain[span.start : span.end]: span.style for span in page.spans}
+    assert tints["good"] == tints["raises"] != tints["so"] != tints["bad"] == tints["lowers"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_conversation_as_editors_save_it(tmp_path, encoding):
+    file = tmp_path / "TALK.JSON"
+    file.write_text(json.dumps(TALK, ensure_ascii=False, indent=2), encoding, newline="\r\n")
+    assert read_prompt(file) == (TALK, {})
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.json", b'[{"role": "user",}]', "line 1 column"),
+        ("a.json", b'{"role": "user"}', "list of messages"),
+        ("a.txt", b"caf\xe9", "not UTF-8"),
+    ],
+)
+def test_unreadable_files(run, tmp_path, name, content, message):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(ap.InputError, match=message):
+        run("--file", tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([], "Give the prompt once"),
+        (["chat.json"], "--file chat.json"),
+        (["Hi", "--value", "contrast"], "--foil"),
+        (["Hi", "--value", "tfidf", "--foil", "x"], "Drop it"),
+        (["Hi", "--budget", "lots"], "budget must be"),
+    ],
+)
+def test_arguments_that_make_no_sense(run, arguments, message):
+    with pytest.raises(ap.InputError, match=message):
+        run(*arguments)
