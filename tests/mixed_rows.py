@@ -3,9 +3,9 @@
 import zlib
 
 import numpy as np
+from brute_force import coalitions
 
 from apportion.game import Pairs
-from brute_force import coalitions
 
 
 class MixedRows:

@@ -9,14 +9,15 @@ from apportion.errors import BudgetError
 from apportion.estimands import Estimand
 from apportion.estimators.base import Solution, Stopping
 from apportion.estimators.journal import Journal
-from apportion.estimators.per_draw.bits import Words, unpack
-from apportion.estimators.per_draw.designs import choose_design, least_budget
 from apportion.estimators.per_draw.records import Earlier, payoffs_entry, run_entry, shard_entry
 from apportion.estimators.per_draw.sample import Sample, Totals
 from apportion.estimators.per_draw.schedule import Prices, Schedule
-from apportion.estimators.per_draw.shard import Rows, Shard, shuffled_places
+from apportion.estimators.per_draw.shard import Shard, shuffled_places
 from apportion.estimators.per_draw.store import Payer, batch_length
 from apportion.estimators.progress import progress
+from apportion.estimators.replicates.bits import Words, unpack
+from apportion.estimators.replicates.choice import choose_design, least_budget
+from apportion.estimators.replicates.tally import Rows
 from apportion.game import BATCH_CELLS, AveragedGame, Floats, Ints, Pairs
 
 # The most pairs of one row in a shard, and the most payoffs that a shard may come to hold.

@@ -12,10 +12,10 @@ import numpy as np
 
 from apportion.estimators.journal import Entry, Journal
 from apportion.estimators.ledger import confirm_same_payoffs
-from apportion.estimators.per_draw.bits import Words, as_octets, from_octets, pack, unpack
-from apportion.estimators.per_draw.replicates import starts_of
 from apportion.estimators.per_draw.sample import Sample
 from apportion.estimators.per_draw.shard import Shard, shuffled_places
+from apportion.estimators.replicates.base import starts_of
+from apportion.estimators.replicates.bits import Words, as_octets, from_octets, pack, unpack
 from apportion.game import AveragedGame, Flags, Floats, Ints
 
 PAYOFFS, SHARD, RUN = "draw-payoffs", "draw-shard", "draw-run"

@@ -6,12 +6,12 @@ import numpy as np
 
 from apportion.estimands import Estimand
 from apportion.estimators.base import Solution
-from apportion.estimators.per_draw.bits import pack, subkeys
 from apportion.estimators.per_draw.enumerated import enumerate_pairs
-from apportion.estimators.per_draw.replicates import Design, Replicates, starts_of
-from apportion.estimators.per_draw.shard import Rows, Shard
+from apportion.estimators.per_draw.shard import Shard
 from apportion.estimators.per_draw.store import Payer, Store, batch_length
-from apportion.estimators.per_draw.tally import Tally
+from apportion.estimators.replicates.base import Design, Replicates, starts_of
+from apportion.estimators.replicates.bits import pack, subkeys
+from apportion.estimators.replicates.tally import Rows, Tally
 from apportion.game import BATCH_CELLS, Flags, Floats, Ints
 
 NAME = "per-draw"

@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from apportion.compiled import inner, kernel
-from apportion.estimators.per_draw.shard import Rows, evenly_spread
-from apportion.estimators.per_draw.tally import variance_of_mean
+from apportion.estimators.per_draw.shard import evenly_spread
 from apportion.estimators.plain import MOST_ENUMERATED
+from apportion.estimators.replicates.tally import Rows, variance_of_mean
 from apportion.game import Floats, Ints
 
 # Pairs with this many live players are enumerated from the start, where the budget allows.

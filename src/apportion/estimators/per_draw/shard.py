@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from apportion.estimators.per_draw.bits import Words
+from apportion.estimators.replicates.bits import Words
+from apportion.estimators.replicates.tally import Rows
 from apportion.game import Flags, Floats, Ints
 
 
@@ -19,22 +20,6 @@ class Shard(NamedTuple):
     live: Flags  # (pairs, n)
     empty: Floats  # (pairs, outputs)
     full: Floats  # (pairs, outputs)
-
-
-class Rows:
-    """The runs of equal rows among sorted pairs."""
-
-    def __init__(self, row: Ints) -> None:
-        self.ids, self.first, self.sizes = np.unique(row, return_index=True, return_counts=True)
-
-    def total(self, by_pair: np.ndarray) -> np.ndarray:
-        return np.add.reduceat(by_pair, self.first, axis=0)
-
-    def most(self, by_pair: np.ndarray) -> np.ndarray:
-        return np.maximum.reduceat(by_pair, self.first, axis=0)
-
-    def repeat(self, by_row: np.ndarray) -> np.ndarray:
-        return np.repeat(by_row, self.sizes, axis=0)
 
 
 def evenly_spread(numbers: Ints) -> Floats:

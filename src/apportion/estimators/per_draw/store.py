@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from apportion.compiled import kernel
-from apportion.estimators.per_draw.bits import Words, scramble, subkey
+from apportion.estimators.replicates.bits import Words, scramble, subkey
 from apportion.game import BATCH_CELLS, Flags, Floats, Ints
 
 # Takes the pair (k,) of each coalition (k, words), and returns payoffs (k, outputs).

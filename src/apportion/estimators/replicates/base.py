@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from apportion.estimators.per_draw.balanced import GROUP
-from apportion.estimators.per_draw.bits import Words, subkeys
+from apportion.estimators.replicates.balanced import GROUP
+from apportion.estimators.replicates.bits import Words, subkeys
 from apportion.game import Flags, Floats, Ints
 
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from apportion.compiled import inner, kernel
-from apportion.estimators.per_draw.bits import uniform
+from apportion.estimators.replicates.bits import uniform
 from apportion.game import Floats, Ints
 
 GROUP = 8

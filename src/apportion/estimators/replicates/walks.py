@@ -1,11 +1,14 @@
 """Designs that flip the live players one by one, so that each payoff serves two differences."""
 
+from functools import cache
+
 import numpy as np
 
 from apportion.compiled import kernel
-from apportion.estimands import RandomOrder
-from apportion.estimators.per_draw.balanced import balanced_group
-from apportion.estimators.per_draw.bits import (
+from apportion.estimands import RandomOrder, Semivalue
+from apportion.estimators.replicates.balanced import balanced_group
+from apportion.estimators.replicates.base import Design, Layout, Replicates, starts_of
+from apportion.estimators.replicates.bits import (
     Words,
     copy_flipped,
     flip,
@@ -15,9 +18,10 @@ from apportion.estimators.per_draw.bits import (
     subkeys,
     uniform,
 )
-from apportion.estimators.per_draw.replicates import Design, Layout, Replicates, starts_of
 from apportion.game import Flags, Floats, Ints
 
+# Reweighted orderings must be worth this many plain ones to give an honest error bar.
+LEAST_EFFECTIVE = 20
 # Orders are drawn from an estimand in runs of about this many cells.
 _RUN_CELLS = 1 << 12
 
@@ -61,6 +65,29 @@ class BalancedOrderings(Walks):
 
     def group_variances(self, live: int) -> Floats:
         return balanced_group(live).variances
+
+
+class Reweighted(BalancedOrderings):
+    """A player is equally likely at each step of an ordering; a semivalue weighs the steps."""
+
+    def __init__(self, estimand: Semivalue) -> None:
+        self._weights = cache(lambda k: k * estimand.size_chances(k - 1) if k else np.ones(1))
+
+    def efficiency(self, live: Ints) -> Floats:
+        return np.array([1 / np.mean(self._weights(k) ** 2) for k in live.tolist()])
+
+    def group_variances(self, live: int) -> Floats:
+        # The groups are balanced for triples, not for steps.
+        return Design.group_variances(self, live)
+
+    def read(self, layout: Layout, payoffs: Floats) -> Floats:
+        gains, sizes = super().read(layout, payoffs), np.diff(layout.starts) // 2 - 1
+        for k in np.unique(sizes).tolist():
+            chosen = np.flatnonzero(sizes == k)[:, None]
+            for half in range(2):
+                players = layout.players[chosen[:, 0], half, :k]
+                gains[chosen, half, players] *= self._weights(k)[:, None]
+        return gains
 
 
 class DrawnOrderings(Walks):

@@ -5,7 +5,8 @@ import numpy as np
 from apportion.compiled import kernel
 from apportion.errors import InputError
 from apportion.estimands import Diagonal
-from apportion.estimators.per_draw.bits import (
+from apportion.estimators.replicates.base import Design, Layout, Replicates, starts_of
+from apportion.estimators.replicates.bits import (
     Words,
     copy_flipped,
     flip,
@@ -14,7 +15,6 @@ from apportion.estimators.per_draw.bits import (
     subkeys,
     uniform,
 )
-from apportion.estimators.per_draw.replicates import Design, Layout, Replicates, starts_of
 from apportion.game import Flags, Floats, Ints
 
 

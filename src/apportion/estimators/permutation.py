@@ -1,0 +1,58 @@
+"""The mean marginal contribution along random orderings, each with its opposite. Unbiased.
+
+Semivalues that are not means over orderings take their contributions at coalitions drawn from
+their own distribution.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from apportion.errors import BudgetError
+from apportion.estimands import Estimand, Semivalue
+from apportion.estimators.base import Estimate, Evaluations, Sampler
+from apportion.estimators.marginals import Marginals
+from apportion.estimators.replicates.base import Design
+from apportion.estimators.replicates.choice import choose_design, price
+from apportion.estimators.replicates.tally import Rows, Tally
+from apportion.estimators.replicates.walks import LEAST_EFFECTIVE, Reweighted
+from apportion.game import Flags
+
+
+class Permutation(Sampler):
+    name = "permutation"
+
+    def __init__(self, n: int, estimand: Estimand, seed: int) -> None:
+        super().__init__(n, estimand, seed)
+        self._design = choose_design(estimand, n, n, budget=2**n)
+
+    @property
+    def least_budget(self) -> int:
+        return price(self._design, self.n)
+
+    def batches(self, seen: Evaluations) -> Iterator[Flags]:
+        return Marginals(self._design, self.n, self.seed).batches(seen)
+
+    def fit(self, seen: Evaluations) -> Estimate:
+        tally = self._tally(self._design, seen)
+        if not tally.count[0] and isinstance(self.estimand, Semivalue):
+            reweighted = Reweighted(self.estimand)
+            other = self._tally(reweighted, seen)
+            if other.count[0] * reweighted.efficiency(np.array([self.n]))[0] >= LEAST_EFFECTIVE:
+                tally = other
+        if not tally.count[0]:
+            raise BudgetError(
+                f"These {len(seen):,} evaluations hold too few whole orderings for the permutation "
+                f'estimator of {self.estimand.name}. Reanalyse with estimator="surrogate", or run '
+                'again with this estimand and estimator="permutation".'
+            )
+        return Estimate(tally.values()[0], np.sqrt(tally.variances()[0]))
+
+    def _tally(self, design: Design, seen: Evaluations) -> Tally:
+        live = np.ones((1, self.estimand.term_count(self.n)), dtype=bool)
+        groups, outputs = design.group_variances(self.n)[None], seen.payoffs.shape[1]
+        tally = Tally(Rows(np.zeros(1, dtype=np.intp)), np.ones(1), live, groups, outputs)
+        for halves in Marginals(design, self.n, self.seed).estimates(seen):
+            tally.add(np.zeros(len(halves), dtype=np.intp), halves)
+            tally.exact |= design.exact
+        return tally

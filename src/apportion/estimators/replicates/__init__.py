@@ -1,0 +1,1 @@
+"""Designs that sample marginal contributions in independent replicates, and their error bars."""

@@ -1,0 +1,204 @@
+"""Running means of each pair's replicates, and the error of their weighted sum.
+
+Pairs differ from each other without any error, so variance is read from repeats within a pair.
+A pair with one replicate borrows that of its row's repeated pairs, in proportion to its roughness:
+how far its antithetic halves disagree, which is how much its players interact.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from apportion.compiled import inner, kernel
+from apportion.estimators.replicates.balanced import GROUP
+from apportion.estimators.variance import doubt, ratio, widening
+from apportion.game import Flags, Floats, Ints
+
+# A row's pattern of disagreement over the terms weighs as much as this many repeated pairs.
+_PATTERN_WEIGHT = 12.0
+
+
+class Rows:
+    """The runs of equal rows among sorted pairs."""
+
+    def __init__(self, row: Ints) -> None:
+        self.ids, self.first, self.sizes = np.unique(row, return_index=True, return_counts=True)
+
+    def total(self, by_pair: np.ndarray) -> np.ndarray:
+        return np.add.reduceat(by_pair, self.first, axis=0)
+
+    def most(self, by_pair: np.ndarray) -> np.ndarray:
+        return np.maximum.reduceat(by_pair, self.first, axis=0)
+
+    def repeat(self, by_row: np.ndarray) -> np.ndarray:
+        return np.repeat(by_row, self.sizes, axis=0)
+
+
+class Tally:
+    def __init__(self, rows: Rows, weight: Floats, live: Flags, groups: Floats, outputs: int):
+        """`live` (pairs, terms) marks the terms that can differ from zero."""
+        self._rows, self._weight, self._live = rows, weight, live
+        self.groups = groups  # (pairs, GROUP + 1), as in Design.group_variances
+        self.count = np.zeros(len(live), dtype=np.intp)
+        self.exact = np.zeros(len(live), dtype=bool)
+        self.mean = np.zeros((*live.shape, outputs))
+        self._squares = np.zeros_like(self.mean)  # summed deviations of the replicates
+        self._gaps = np.zeros_like(self.mean)  # summed squared disagreement of the halves
+        self._last_mean = np.zeros_like(self.mean)  # the mean at the end of the last whole group
+        self._between = np.zeros((len(live), outputs))  # summed deviations of the groups' means
+
+    def add(self, pairs: Ints, halves: Floats) -> None:
+        flat = (_flat(array) for array in (self.mean, self._squares, self._gaps, self._last_mean))
+        _add(pairs, halves.reshape(len(pairs), 2, -1), self.count, self._between, *flat)
+
+    def settle(self, pairs: Ints, values: Floats) -> None:
+        self.mean[pairs], self.exact[pairs] = values, True
+
+    def values(self) -> Floats:
+        """(rows, terms, outputs)"""
+        return self._rows.total(self._weight[:, None, None] * self.mean)
+
+    def roughness(self) -> Floats:
+        """(pairs,) a guess at each sampled pair's variance, about 1 on average within a row."""
+        rows, sampled = self._rows, ~self.exact
+        gaps = sampled * _flat(self._gaps).sum(1) / np.maximum(self.count, 1)
+        usual = rows.repeat(rows.total(gaps) / np.maximum(rows.total(sampled), 1))
+        # The gap is a noisy sign, so it is damped, and a pair without one may still be rough.
+        return 0.1 + np.divide(gaps, usual, out=np.ones_like(gaps), where=usual > 0) ** 0.7
+
+    def variances(self) -> Floats:
+        """(rows, terms, outputs), widened so that normal intervals hold with few repeats."""
+        repeats = self._rows.total(np.where(self.exact, 0, self.count - 1))
+        bounds = np.append(self._rows.first, len(self.count))
+        pairs = self._weight, self.roughness(), self.count, self.exact, self.groups, self._live
+        sums = _Sums(*_summed(bounds, *pairs, self.mean, self._squares, self._gaps, self._between))
+        return _variances(sums, repeats[:, None, None])
+
+
+class _Sums(NamedTuple):
+    """Sums (rows, terms, outputs) over the sampled pairs in which a term is live."""
+
+    samples: Floats
+    # Per unit of roughness, over all samples.
+    gaps: Floats
+    sizes: Floats
+    # Per unit of roughness, over the repeated pairs.
+    lenders: Floats
+    lent: Floats
+    # Parts of the variance of the row's value: what repeats have measured; the gaps and the
+    # roughness that stand in for the rest; and the roughness behind all of it.
+    measured: Floats
+    open_gaps: Floats
+    open_roughness: Floats
+    exposure: Floats
+
+
+def _variances(sums: _Sums, repeats: Ints) -> Floats:
+    def overall(by_term: Floats) -> Floats:
+        return by_term.sum(1, keepdims=True)
+
+    gaps, sizes = ratio(sums.gaps, sums.samples), ratio(sums.sizes, sums.samples)
+    # Interactions can hide from the halves, so the size of a term is part of its pattern.
+    hidden = np.where(overall(gaps) > 0, 0.1 * ratio(overall(gaps), overall(sizes)), 1)
+    pattern = gaps + hidden * sizes
+    level = ratio(overall(sums.lent), overall(sums.lenders * pattern))
+    rate = (sums.lent + _PATTERN_WEIGHT * level * pattern) / (sums.lenders + _PATTERN_WEIGHT)
+    # A rare interaction shows in the gaps of a few pairs, which an average would dilute.
+    guess = np.maximum(rate * sums.open_roughness, level * sums.open_gaps)
+    variances = sums.measured + guess
+    # What never showed in m samples may still have a chance of about 3 / m.
+    unseen = ratio(3 * ratio(overall(variances), overall(sums.exposure)), sums.samples)
+    magnitude = sizes + ratio(overall(gaps + sizes), overall(sums.samples > 0))
+    measured = (variances + sums.exposure * unseen) * widening(repeats)
+    return measured + sums.exposure * doubt(repeats) * magnitude
+
+
+def _flat(array: Floats) -> Floats:
+    return array.reshape(len(array), -1)
+
+
+@inner
+def variance_of_mean(groups: Floats, pair: int, count: int) -> float:
+    """For `count` replicates of variance 1."""
+    return (count // GROUP * groups[pair, GROUP] + groups[pair, count % GROUP]) / count**2
+
+
+@kernel
+def _add(
+    pairs: Ints,
+    halves: Floats,
+    count: Ints,
+    between: Floats,
+    mean: Floats,
+    squares: Floats,
+    gaps: Floats,
+    last_mean: Floats,
+) -> None:
+    for at, pair in enumerate(pairs):
+        count[pair] += 1
+        step = 1 / count[pair]
+        for cell in range(mean.shape[1]):
+            one, other = halves[at, 0, cell], halves[at, 1, cell]
+            change = (one + other) / 2 - mean[pair, cell]
+            mean[pair, cell] += step * change
+            squares[pair, cell] += (1 - step) * change**2
+            gaps[pair, cell] += (one - other) ** 2 / 4
+        if count[pair] % GROUP == 0:
+            whole = count[pair] // GROUP
+            for cell in range(mean.shape[1]):
+                move = mean[pair, cell] - last_mean[pair, cell]
+                between[pair, cell % between.shape[1]] += whole * (whole - 1) * move**2
+                last_mean[pair, cell] = mean[pair, cell]
+
+
+@kernel
+def _summed(
+    bounds: Ints,
+    weight: Floats,
+    roughness: Floats,
+    count: Ints,
+    exact: Flags,
+    groups: Floats,
+    live: Flags,
+    mean: Floats,
+    squares: Floats,
+    gaps: Floats,
+    between: Floats,
+) -> Floats:
+    """The fields of `_Sums`, in order."""
+    sums = np.zeros((9, len(bounds) - 1, *mean.shape[1:]))
+    for row in range(len(bounds) - 1):
+        for pair in range(bounds[row], bounds[row + 1]):
+            if exact[pair]:
+                continue
+            m, rough = count[pair], roughness[pair]
+            shrink = variance_of_mean(groups, pair, m)
+            # Pairs with few repeats are most like those with none.
+            likeness, unbias = (1 / (m - 1), 1 / (m * (1 - shrink))) if m > 1 else (0.0, 0.0)
+            for output in range(mean.shape[2]):
+                share = weight[pair] ** 2 * shrink
+                scatter = unbias * squares[pair, :, output].sum() if m >= 2 * GROUP else 0.0
+                if scatter > 0:
+                    # Whole groups are independent, so they show how much really cancels in one.
+                    expected = scatter * variance_of_mean(groups, pair, GROUP)
+                    share *= (between[pair, output] / expected + 0.5) / (m // GROUP - 0.5)
+                # The guess counts as one repeat, which steadies a variance measured from a few.
+                guessed = share / m
+                for term in range(mean.shape[1]):
+                    if not live[pair, term]:
+                        continue
+                    variance, gap = unbias * squares[pair, term, output], gaps[pair, term, output]
+                    parts = (
+                        float(m),
+                        gap / rough,
+                        m * mean[pair, term, output] ** 2 / rough,
+                        likeness,
+                        likeness * variance / rough,
+                        (share - guessed) * variance,
+                        guessed * gap / m,
+                        guessed * rough,
+                        share * rough,
+                    )
+                    for field in range(9):
+                        sums[field, row, term, output] += parts[field]
+    return sums

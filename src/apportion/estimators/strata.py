@@ -1,0 +1,98 @@
+"""Complementary pairs of coalitions, drawn without replacement within each size.
+
+The seed fixes one random sequence of pairs for each size, and a design takes the beginning of each.
+Whatever its allocation, the sample is then uniform within sizes, so the regression and the
+complementary sampler can tell, and fit, each other's evaluations.
+"""
+
+from math import comb
+from typing import NamedTuple
+
+import numpy as np
+
+from apportion.errors import BudgetError
+from apportion.estimators.base import Evaluations, Sampler
+from apportion.game import BATCH_CELLS, Flags, Floats, Ints
+
+_COUNTLESS = 1 << 60
+
+
+class Stratum(NamedTuple):
+    size: int
+    coalitions: Flags  # (k, n) the smaller of each pair
+    contrasts: Floats  # (k, outputs) v(S) - v(complement of S)
+    unseen: float  # the share of the stratum's pairs that the sample lacks
+
+
+class Strata:
+    """Stratum i holds the pairs whose smaller coalition has `sizes[i]` players."""
+
+    def __init__(self, n: int, seed: int) -> None:
+        self.n, self.sizes = n, np.arange(1, n // 2 + 1)
+        # A stratum stands for two sizes, unless they are the same.
+        self.sides = np.where(2 * self.sizes == n, 1, 2)
+        self.capacities = np.full(len(self.sizes), _COUNTLESS)
+        for index, size in enumerate(self.sizes.tolist()):
+            if (pairs := comb(n, size) * int(self.sides[index]) // 2) >= 2 * _COUNTLESS:
+                break
+            self.capacities[index] = pairs
+        self._generators = [np.random.default_rng([seed, size]) for size in self.sizes]
+        self._drawn: list[dict[bytes, None]] = [{} for _ in self.sizes]
+
+    def allot(self, counts: Ints, shares: Floats, more: int) -> Ints:
+        """The strata of the next pairs, in an order that keeps `counts` in step with `shares`."""
+        numbers = counts[:, None] + np.arange(more)
+        due = (numbers + 0.5) / np.maximum(shares, 1e-100)[:, None]
+        strata, _ = np.nonzero(available := numbers < self.capacities[:, None])
+        return strata[due[available].argsort(kind="stable")[:more]]
+
+    def batch_size(self, counts: Ints) -> int:
+        """An eighth more pairs, so that a tolerance is tested often."""
+        return max(1, min(8 + int(counts.sum()) // 8, BATCH_CELLS // (2 * self.n)))
+
+    def tally(self, strata: Ints) -> Ints:
+        return np.bincount(strata, minlength=len(self.sizes))
+
+    def batch(self, counts: Ints, strata: Ints) -> Flags:
+        """The next pair of each of `strata`, after `counts` earlier ones; partners are adjacent."""
+        smaller, ends = np.empty((len(strata), self.n), dtype=bool), counts + self.tally(strata)
+        for index in np.unique(strata):
+            smaller[strata == index] = self._sequence(index, counts[index], ends[index])
+        return np.stack([smaller, ~smaller], axis=1).reshape(-1, self.n)
+
+    def held(self, seen: Evaluations) -> list[Stratum]:
+        """The beginning of each sequence, as far as `seen` holds it."""
+        sizes, strata = np.bincount(seen.coalitions.sum(1), minlength=self.n + 1), []
+        for index, size in enumerate(self.sizes.tolist()):
+            smaller = self._sequence(index, 0, min(sizes[size], self.capacities[index]))
+            inside, outside = seen.find(smaller), seen.find(~smaller)
+            count = int(np.cumprod((inside >= 0) & (outside >= 0)).sum())
+            contrasts = seen.payoffs[inside[:count]] - seen.payoffs[outside[:count]]
+            unseen = 1 - count / self.capacities[index]
+            strata.append(Stratum(size, smaller[:count], contrasts, unseen))
+        return strata
+
+    def required(self, seen: Evaluations, least: Ints, sampler: Sampler) -> list[Stratum]:
+        """As `held`, provided that each stratum has its `least` count."""
+        strata = self.held(seen)
+        for stratum, count in zip(strata, least, strict=True):
+            if len(stratum.contrasts) < count:
+                raise BudgetError(
+                    f"The {sampler.name} estimator of {sampler.estimand.name} needs {count} random "
+                    f"coalitions of size {stratum.size} with their complements, and these "
+                    f"evaluations hold {len(stratum.contrasts)}. Reanalyse with "
+                    f'estimator="surrogate", or run again with estimator="{sampler.name}".'
+                )
+        return strata
+
+    def _sequence(self, index: int, start: int, stop: int) -> Flags:
+        drawn, n = self._drawn[index], self.n
+        while len(drawn) < stop:
+            template = np.arange(n) < self.sizes[index]
+            more = np.tile(template, (8 + len(drawn) // 2, 1))
+            more = self._generators[index].permuted(more, axis=1)
+            if self.sides[index] == 1:
+                more ^= more[:, :1]
+            drawn.update(dict.fromkeys(map(bytes, np.packbits(more, axis=1))))
+        packed = np.frombuffer(b"".join(list(drawn)[start:stop]), dtype=np.uint8)
+        return np.unpackbits(packed.reshape(-1, (n + 7) // 8), axis=1, count=n).view(np.bool_)
