@@ -36,7 +36,7 @@ class Strata:
             if (pairs := comb(n, size) * int(self.sides[index]) // 2) >= 2 * _COUNTLESS:
                 break
             self.capacities[index] = pairs
-        self._generators = [np.random.default_rng([seed, size]) for size in self.sizes]
+        self._generators = [np.random.default_rng([seed, size]) for size in self.sizes.tolist()]
         self._drawn: list[dict[bytes, None]] = [{} for _ in self.sizes]
 
     def allot(self, counts: Ints, shares: Floats, more: int) -> Ints:

@@ -60,11 +60,11 @@ class Stratified(Sampler):
         found = _Summary(*map(np.array, zip(*summaries, strict=True)))
         # Contributions at opposite coalitions that err the same way count as one.
         echo = 1 + np.maximum(ratio(found.echo.sum(0), found.noise.sum(0)), found.noise.sum(0) == 0)
-        # A player's few contributions can agree by chance, which the others' spread guards against.
-        unseen = 3 * found.exposure * found.spread.mean(0) / found.count
-        variances = (found.variance + unseen) * echo * widening(found.count)
+        # A player who has been calm may still jump as the others do, about once in its sample.
+        floor = found.exposure * ratio(found.fourth.sum(0), found.spread.sum(0)) / found.worth
+        variances = np.hypot(found.variance, floor) * echo * widening(found.worth)
         magnitude = found.value**2 + (found.value**2).mean(0)
-        variances += 2 * found.exposure * doubt(found.count / 2 - 1) * magnitude
+        variances += 2 * found.exposure * doubt(found.worth / 2 - 1) * magnitude
         return Estimate(found.value, np.sqrt(variances), (NOTE,))
 
     def _check_reusable(self, seen: Evaluations, sizes: list[Ints]) -> None:
@@ -100,8 +100,9 @@ class _Summary(NamedTuple):
     value: Floats
     variance: Floats
     spread: Floats  # the variance of one contribution
+    fourth: Floats  # its fourth moment
     exposure: Floats  # what a unit of spread adds to the variance
-    count: Floats  # the number of equally weighted contributions that are worth as much
+    worth: Floats  # the number of equally weighted contributions that say as much
     noise: Floats  # weighted squares of the deviations within sizes
     echo: Floats  # their products with the opposite deviations
 
@@ -155,4 +156,5 @@ def _summary(player: _Contributions, chances: Floats, capacities: Floats) -> _Su
     errors = each * deviations
     noise, echo = (errors**2).sum(0), (errors * errors[opposite])[opposite >= 0].sum(0)
     exposure = np.array([sampling.sum() + drift])
-    return _Summary(value, sampling @ within + drift * spread, spread, exposure, count, noise, echo)
+    variance, fourth = sampling @ within + drift * spread, (each * (gains - value) ** 4).sum(0)
+    return _Summary(value, variance, spread, fourth, exposure, count, noise, echo)

@@ -74,7 +74,7 @@ def _shards(game: AveragedGame, journal: Journal, room: int) -> Iterator[tuple[S
         part = place * -(-draws // min(room, _SHARD_PAIRS)) // draws
         for index in range(part.max() + 1):
             chosen = np.flatnonzero(part == index)
-            shard = Shard(*(array[chosen] for array in whole))
+            shard = Shard._make(array[chosen] for array in whole)
             shard.live[shard.weight == 0] = False
             yield shard, partial(_pay, game, journal, pairs, chosen, shard)
 

@@ -23,7 +23,7 @@ def enumerate_pairs(estimand: Estimand, store: Store, pairs: Ints, live: Flags) 
             starts = np.arange(len(chosen) + 1) << k
             tables = store.payoffs(pairs[chosen], starts, _subsets(players, n))
             found = _of_tables(estimand, players, n, tables.reshape(len(chosen), 1 << k, -1))
-            values[chosen[:, None], _terms_of(players, n, estimand.order)] = found
+            values[chosen[:, None], [estimand.terms_among(own, n) for own in players]] = found
     return values
 
 
@@ -58,13 +58,6 @@ def _restricted(estimand: Estimand, players: Ints, n: int) -> Callable[[Flags], 
         return estimand.of_products(present, absent)[:, players]
 
     return of_indicators
-
-
-def _terms_of(players: Ints, n: int, order: int) -> Ints:
-    if order == 1:
-        return players
-    a, b = (players[:, index] for index in np.triu_indices(players.shape[1], 1))
-    return np.hstack([players, n + a * (2 * n - a - 1) // 2 + b - a - 1])
 
 
 @kernel

@@ -53,7 +53,7 @@ class Schedule:
         budget: int,
     ) -> None:
         self._bounds = np.append(rows.first, len(place))
-        self._allowances = (float(budget) - 2) * rows.sizes
+        self._allowances = (budget - 2) * rows.sizes.astype(np.float64)
         variance = weight**2 * roughness
         pace = np.sqrt(variance / np.maximum(prices.replicate, 1))
         pace /= rows.repeat(np.maximum(rows.most(pace), np.finfo(float).tiny))

@@ -31,7 +31,7 @@ class Replicates(NamedTuple):
 class Layout(NamedTuple):
     coalitions: Words  # those of replicate i are starts[i] to starts[i + 1]; they may repeat
     starts: Ints
-    players: Ints  # the live players of each replicate, arranged as its design needs them
+    players: np.ndarray  # the live players of each replicate, arranged as its design needs them
 
 
 class Design(ABC):

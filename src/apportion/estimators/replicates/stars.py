@@ -46,7 +46,7 @@ class Stars(Design):
         starts = starts_of(self.cost(live.sum(1)) + 2)
         shape = self._halves, self._order
         words = _stars(live, keys, starts, self._chances, self._quantiles, *shape)
-        return Layout(words, starts, live.astype(np.intp))
+        return Layout(words, starts, live)
 
     def read(self, layout: Layout, payoffs: Floats) -> Floats:
         words, starts, live = layout
@@ -95,7 +95,13 @@ def _stars(
 
 @kernel
 def _differences(
-    words: Words, starts: Ints, live: Ints, payoffs: Floats, halves: int, order: int, values: Floats
+    words: Words,
+    starts: Ints,
+    live: Flags,
+    payoffs: Floats,
+    halves: int,
+    order: int,
+    values: Floats,
 ) -> None:
     n = live.shape[1]
     players = np.empty(n, dtype=np.intp)

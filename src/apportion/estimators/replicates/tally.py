@@ -44,12 +44,13 @@ class Tally:
         self.mean = np.zeros((*live.shape, outputs))
         self._squares = np.zeros_like(self.mean)  # summed deviations of the replicates
         self._gaps = np.zeros_like(self.mean)  # summed squared disagreement of the halves
+        self._fourths = np.zeros((len(live), outputs))  # the deviations' squares, squared
         self._last_mean = np.zeros_like(self.mean)  # the mean at the end of the last whole group
         self._between = np.zeros((len(live), outputs))  # summed deviations of the groups' means
 
     def add(self, pairs: Ints, halves: Floats) -> None:
-        flat = (_flat(array) for array in (self.mean, self._squares, self._gaps, self._last_mean))
-        _add(pairs, halves.reshape(len(pairs), 2, -1), self.count, self._between, *flat)
+        by_term = self.mean, self._squares, self._gaps, self._last_mean
+        _add(pairs, halves, self.count, self._fourths, self._between, *by_term)
 
     def settle(self, pairs: Ints, values: Floats) -> None:
         self.mean[pairs], self.exact[pairs] = values, True
@@ -61,7 +62,7 @@ class Tally:
     def roughness(self) -> Floats:
         """(pairs,) a guess at each sampled pair's variance, about 1 on average within a row."""
         rows, sampled = self._rows, ~self.exact
-        gaps = sampled * _flat(self._gaps).sum(1) / np.maximum(self.count, 1)
+        gaps = sampled * self._gaps.sum((1, 2)) / np.maximum(self.count, 1)
         usual = rows.repeat(rows.total(gaps) / np.maximum(rows.total(sampled), 1))
         # The gap is a noisy sign, so it is damped, and a pair without one may still be rough.
         return 0.1 + np.divide(gaps, usual, out=np.ones_like(gaps), where=usual > 0) ** 0.7
@@ -72,7 +73,10 @@ class Tally:
         bounds = np.append(self._rows.first, len(self.count))
         pairs = self._weight, self.roughness(), self.count, self.exact, self.groups, self._live
         sums = _Sums(*_summed(bounds, *pairs, self.mean, self._squares, self._gaps, self._between))
-        return _variances(sums, repeats[:, None, None])
+        sampled = ~self.exact[:, None]
+        squares = self._rows.total(sampled * self._squares.sum(1))
+        jump = ratio(self._rows.total(sampled * self._fourths), squares)
+        return _variances(sums, repeats[:, None, None], jump[:, None])
 
 
 class _Sums(NamedTuple):
@@ -93,8 +97,10 @@ class _Sums(NamedTuple):
     exposure: Floats
 
 
-def _variances(sums: _Sums, repeats: Ints) -> Floats:
-    def overall(by_term: Floats) -> Floats:
+def _variances(sums: _Sums, repeats: Ints, jump: Floats) -> Floats:
+    """`jump` is the square of a deviation of the size that makes up most of the variance."""
+
+    def overall(by_term: np.ndarray) -> Floats:
         return by_term.sum(1, keepdims=True)
 
     gaps, sizes = ratio(sums.gaps, sums.samples), ratio(sums.sizes, sums.samples)
@@ -106,15 +112,11 @@ def _variances(sums: _Sums, repeats: Ints) -> Floats:
     # A rare interaction shows in the gaps of a few pairs, which an average would dilute.
     guess = np.maximum(rate * sums.open_roughness, level * sums.open_gaps)
     variances = sums.measured + guess
-    # What never showed in m samples may still have a chance of about 3 / m.
-    unseen = ratio(3 * ratio(overall(variances), overall(sums.exposure)), sums.samples)
-    magnitude = sizes + ratio(overall(gaps + sizes), overall(sums.samples > 0))
-    measured = (variances + sums.exposure * unseen) * widening(repeats)
+    # A term that has been calm may still jump, about once in as many samples as it has had.
+    floor = ratio(sums.exposure * jump, sums.samples)
+    magnitude = sizes + ratio(overall(gaps) + overall(sizes), overall(sums.samples > 0))
+    measured = np.hypot(variances, floor) * widening(repeats)
     return measured + sums.exposure * doubt(repeats) * magnitude
-
-
-def _flat(array: Floats) -> Floats:
-    return array.reshape(len(array), -1)
 
 
 @inner
@@ -128,6 +130,7 @@ def _add(
     pairs: Ints,
     halves: Floats,
     count: Ints,
+    fourths: Floats,
     between: Floats,
     mean: Floats,
     squares: Floats,
@@ -137,18 +140,20 @@ def _add(
     for at, pair in enumerate(pairs):
         count[pair] += 1
         step = 1 / count[pair]
-        for cell in range(mean.shape[1]):
-            one, other = halves[at, 0, cell], halves[at, 1, cell]
-            change = (one + other) / 2 - mean[pair, cell]
-            mean[pair, cell] += step * change
-            squares[pair, cell] += (1 - step) * change**2
-            gaps[pair, cell] += (one - other) ** 2 / 4
-        if count[pair] % GROUP == 0:
-            whole = count[pair] // GROUP
-            for cell in range(mean.shape[1]):
-                move = mean[pair, cell] - last_mean[pair, cell]
-                between[pair, cell % between.shape[1]] += whole * (whole - 1) * move**2
-                last_mean[pair, cell] = mean[pair, cell]
+        whole, rest = divmod(count[pair], GROUP)
+        for output in range(mean.shape[2]):
+            for term in range(mean.shape[1]):
+                one, other = halves[at, 0, term, output], halves[at, 1, term, output]
+                cell = pair, term, output
+                change = (one + other) / 2 - mean[cell]
+                square = (1 - step) * change**2
+                mean[cell] += step * change
+                squares[cell] += square
+                fourths[pair, output] += square**2
+                gaps[cell] += (one - other) ** 2 / 4
+                if rest == 0:
+                    move, last_mean[cell] = mean[cell] - last_mean[cell], mean[cell]
+                    between[pair, output] += whole * (whole - 1) * move**2
 
 
 @kernel
