@@ -6,14 +6,14 @@ import torch
 from brute_force import semivalue
 
 import apportion as ap
+from apportion.prompts import Divergence
 from apportion.prompts.local import memory, packed
 from apportion.prompts.local.encoding import Tokens
 from apportion.prompts.local.padded import Job
-from apportion.prompts.values import Divergence
 
 PIECES = ["Red fox. ", "Red hen runs. ", "Owl. ", "A blue jay. "]
 TEXT = "Story: " + "".join(PIECES) + "Who?"
-LONG_ROPE = {"rope_type": "longrope", "rope_theta": 1e4, "original_max_position_embeddings": 29}
+LONG_ROPE = {"rope_type": "longrope", "rope_theta": 1e4, "original_max_position_embeddings": 19}
 LONG_ROPE |= {"short_factor": [1.0] * 4, "long_factor": [4.0] * 4, "factor": 2.0}
 FAMILIES = {
     "llama": ("llama", {}, True),
@@ -26,7 +26,7 @@ FAMILIES = {
     "narrow window": ("mistral", {"sliding_window": 24}, False),
     "long rope": (
         "phi3",
-        {"rope_parameters": LONG_ROPE, "original_max_position_embeddings": 29},
+        {"rope_parameters": LONG_ROPE, "original_max_position_embeddings": 19},
         False,
     ),
     "alibi": ("bloom", {}, False),

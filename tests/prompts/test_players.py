@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 import apportion as ap
-from apportion.prompts.absence import Filler, Placeholder
-from apportion.prompts.segments import Sentences
+from apportion.prompts import Filler, Placeholder, Sentences
 
 ODD = "  Family 👩‍👩‍👧  here!\r\n\r\n\tTabs\u00a0too . End "
 TALK = [

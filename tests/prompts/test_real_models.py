@@ -6,7 +6,7 @@ import torch
 from brute_force import semivalue
 
 import apportion as ap
-from apportion.prompts.values import ClassScore, Contrast
+from apportion.prompts import ClassScore, Contrast
 
 FACTS = ["Ann has a cat. ", "Bo has a dog. ", "It rains. "]
 QUESTION = "Who has a dog?"

@@ -8,7 +8,7 @@ from brute_force import banzhaf_weight, semivalue
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 import apportion as ap
-from apportion.prompts.values import Entailment, LogProb
+from apportion.prompts import Entailment, LogProb
 
 WORDS = ["cats", "purr", "dogs", "bark"]
 TEXT = " ".join(WORDS)

@@ -68,11 +68,12 @@ def prompt(
     """
     from rich.console import Console
 
+    from apportion.prompts import Contrast
     from apportion.prompts.conversation import Conversation
     from apportion.prompts.explain import explain_prompt
     from apportion.prompts.extras import require
     from apportion.prompts.terminal import coloured
-    from apportion.prompts.values import Contrast, as_value
+    from apportion.prompts.values import as_value
 
     if (text is None) == (file is None):
         raise InputError("Give the prompt once: either as a text or with --file.")

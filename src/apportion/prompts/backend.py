@@ -99,7 +99,7 @@ class Backend(ABC):
     def mask_token(self) -> str:
         raise InputError(
             'absence="mask" needs a tokenizer with a mask token. Use "placeholder", or name the '
-            "token, as in ap.Placeholder('<unk>')."
+            "token, as in apportion.prompts.Placeholder('<unk>')."
         )
 
 

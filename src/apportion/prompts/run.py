@@ -59,6 +59,7 @@ def play(
             question,
             method.estimand,
             PlainEvidence(run.journal),
+            subject=None,
             outputs=output_labels(rules.value, answer, solution.prediction.shape[1]),
             unread=unread,
             versions=library_versions() | revision,

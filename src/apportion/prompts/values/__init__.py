@@ -32,21 +32,6 @@ BY_NAME: dict[str, Callable[..., Value]] = {
     "confidence": Confidence,
 }
 
-__all__ = [
-    "BY_NAME",
-    "BertScore",
-    "ClassScore",
-    "Contrast",
-    "Divergence",
-    "Embedding",
-    "Entailment",
-    "LogProb",
-    "Value",
-    "ValueChoice",
-    "as_value",
-    "check_supported",
-]
-
 
 def as_value(value: ValueChoice, **parameters: Any) -> Value:
     if isinstance(value, Value):

@@ -96,7 +96,8 @@ class Contrast(Value):
     def __post_init__(self) -> None:
         if not isinstance(self.foil, str) or not self.foil:
             raise InputError(
-                f"A contrast needs a foil, not {self.foil!r}. Pass ap.Contrast('another answer')."
+                f"A contrast needs a foil, not {self.foil!r}. Pass "
+                "apportion.prompts.Contrast('another answer')."
             )
 
     @property
