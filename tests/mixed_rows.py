@@ -3,8 +3,12 @@
 import zlib
 
 import numpy as np
-from brute_force import coalitions
+from brute_force import coalitions, rough_game
 
+from apportion.estimands import Shapley
+from apportion.estimators.base import Stopping
+from apportion.estimators.journal import Journal
+from apportion.estimators.per_draw import sample_draws
 from apportion.game import Pairs
 
 
@@ -52,3 +56,19 @@ class MixedRows:
 
     def _pay(self, batch):
         return np.asarray(self.function(batch), dtype=float).reshape(len(batch), -1)
+
+
+def rough_rows(n, rows=3, draws=20, ties=0.3):
+    """Two outputs with interactions of every order; `ties` of the cells are 0, so often idle."""
+    rng = np.random.default_rng(n)
+    table = rng.normal(size=(rows + draws, n)) * (rng.random((rows + draws, n)) > ties)
+
+    def function(X):
+        return np.column_stack([np.tanh(X.sum(1) / 2) + X[:, 0], rough_game(X > 0.2)])
+
+    return MixedRows(function, table[:rows], table[rows:], rng.uniform(1, 3, draws))
+
+
+def run(game, estimand=None, budget=100, tolerance=None, seed=0, journal=None):
+    stopping = Stopping(budget, tolerance)
+    return sample_draws(game, estimand or Shapley(), stopping, seed, journal or Journal())

@@ -79,7 +79,8 @@ class Complementary(Sampler):
         exposures = self._reach * [stratum.unseen for stratum in strata]
         parts = exposures[:, None] / freedoms * self._noise(residuals)
         pooled = parts.sum(0)
-        effective = ratio(pooled**2, (parts**2 / freedoms).sum(0))
+        # The additive part's factor takes one degree of freedom, and the pooling adds none.
+        effective = np.maximum(ratio(pooled**2, (parts**2 / freedoms).sum(0)) - 3, 0)
         # A player's own squares miss the coalitions that it was never drawn into.
         return Estimate(values, np.sqrt(np.maximum(pooled, own) * widening(effective)))
 

@@ -12,7 +12,7 @@ from apportion.errors import BudgetError
 from apportion.estimands import Estimand, Semivalue
 from apportion.estimators.base import Estimate, Evaluations, Sampler
 from apportion.estimators.marginals import Marginals
-from apportion.estimators.replicates.base import Design
+from apportion.estimators.replicates.base import INDEPENDENT, Design
 from apportion.estimators.replicates.choice import choose_design, price
 from apportion.estimators.replicates.tally import Rows, Tally
 from apportion.estimators.replicates.walks import LEAST_EFFECTIVE, Reweighted
@@ -50,7 +50,8 @@ class Permutation(Sampler):
 
     def _tally(self, design: Design, seen: Evaluations) -> Tally:
         live = np.ones((1, self.estimand.term_count(self.n)), dtype=bool)
-        groups, outputs = design.group_variances(self.n)[None], seen.payoffs.shape[1]
+        # One game may be all high interactions, so only cancellation that is measured counts.
+        groups, outputs = INDEPENDENT[None], seen.payoffs.shape[1]
         tally = Tally(Rows(np.zeros(1, dtype=np.intp)), np.ones(1), live, groups, outputs)
         for halves in Marginals(design, self.n, self.seed).estimates(seen):
             tally.add(np.zeros(len(halves), dtype=np.intp), halves)

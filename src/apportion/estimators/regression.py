@@ -12,7 +12,7 @@ from apportion.errors import InputError
 from apportion.estimands import Banzhaf, Estimand, Shapley
 from apportion.estimators.base import Estimate, Evaluations, Sampler
 from apportion.estimators.strata import Strata
-from apportion.estimators.variance import widening
+from apportion.estimators.variance import ratio, widening
 from apportion.game import Flags, Floats
 
 
@@ -47,7 +47,14 @@ class Regression(Sampler):
             counts = counts + strata.tally(chosen)
 
     def fit(self, seen: Evaluations) -> Estimate:
-        strata = self._strata.required(seen, self._least, self)
+        least = self._least
+        if self.estimand.efficient:
+            # The smallest sizes weigh most, and a few pairs of them hide their error.
+            fair = min(self.n, len(seen) // (4 * self.n))
+            least = np.maximum(
+                least, np.minimum(fair, self._strata.capacities) * (self._strata.sizes < 3)
+            )
+        strata = self._strata.required(seen, least, self)
         counts = np.array([len(stratum.contrasts) for stratum in strata])
         # A contrast v(S) - v(complement) of an additive game is the sum of its values, signed.
         signs = 2.0 * np.concatenate([stratum.coalitions for stratum in strata]) - 1
@@ -82,8 +89,11 @@ def _least_squares(
     squares, freedom = (targets - design @ values) ** 2, len(design) - known.sum()
     # A fit absorbs the share `leverage` of each error; the mean error stands in for that share.
     errors = squares + leverage * squares.sum(0) / max(freedom, 1)
-    variances = np.square(influence, out=influence).T @ (unseen[:, None] * errors)
+    errors = unseen[:, None] * np.maximum(errors, squares / np.maximum(1 - leverage, 0.05))
+    variances = np.square(influence, out=influence).T @ errors
+    # A variance that rests on a few heavily weighted pairs has few degrees of freedom.
+    effective = ratio(variances**2, np.square(influence, out=influence).T @ errors**2)
     # Players whom the sample cannot tell apart may differ by as much as the values are large.
     unknown = np.maximum((axes[:, ~known] ** 2).sum(1) - centred / n - 1e-9, 0)
     variances += np.outer(unknown, (values**2).sum(0))
-    return values, variances * widening(freedom - 2)
+    return values, variances * widening(np.minimum(3 * effective, freedom - 2))

@@ -60,6 +60,8 @@ class Stratified(Sampler):
         found = _Summary(*map(np.array, zip(*summaries, strict=True)))
         # Contributions at opposite coalitions that err the same way count as one.
         echo = 1 + np.maximum(ratio(found.echo.sum(0), found.noise.sum(0)), found.noise.sum(0) == 0)
+        # A design makes one contribution per coalition. Any more come in clusters of near ones.
+        echo *= np.clip(sum(len(player.sizes) for player in players) / len(seen), 1, 1.6)
         # A player who has been calm may still jump as the others do, about once in its sample.
         floor = found.exposure * ratio(found.fourth.sum(0), found.spread.sum(0)) / found.worth
         variances = np.hypot(found.variance, floor) * echo * widening(found.worth)

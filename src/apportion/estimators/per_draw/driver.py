@@ -99,13 +99,12 @@ def _pay(
 
 def _fill(sample: Sample, totals: Totals, stopping: Stopping) -> None:
     """Grow the sample until each of its rows is precise enough, exact or out of budget."""
-    shard, tally = sample.shard, sample.tally
+    tally = sample.tally
     prices = Prices.of(sample.sizes, sample.design.cost(sample.sizes), stopping.budget)
     sample.grow(np.ones_like(tally.count), prices.last == 1)
     if tally.exact.all():
         return
-    shares = shard.weight, tally.roughness(), tally.groups
-    schedule = Schedule(sample.rows, prices, shard.place, *shares, stopping.budget)
+    schedule = Schedule(sample, prices, stopping.budget)
     rows = np.arange(len(sample.rows.ids))
     aims = np.full(len(rows), 1.0 if stopping.tolerance else 0.0)
     while len(rows):

@@ -30,6 +30,7 @@ class Sample:
         pairs, starts, full = np.arange(count), np.arange(count + 1), pack(shard.live)
         for coalitions, payoffs in ((full, shard.full), (np.zeros_like(full), shard.empty)):
             self.store.remember(pairs, starts, coalitions, payoffs)
+            self.store.payoffs(pairs, starts, coalitions)  # both ends count, asked for or not
 
         sizes, kinds = np.unique(self.sizes, return_inverse=True)
         groups = np.array([design.group_variances(size) for size in sizes.tolist()])[kinds]

@@ -11,9 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from apportion.compiled import inner, kernel
+from apportion.estimators.per_draw.sample import Sample
 from apportion.estimators.per_draw.shard import evenly_spread
 from apportion.estimators.plain import MOST_ENUMERATED
-from apportion.estimators.replicates.tally import Rows, variance_of_mean
+from apportion.estimators.replicates.tally import variance_of_mean
 from apportion.game import Floats, Ints
 
 # Pairs with this many live players are enumerated from the start, where the budget allows.
@@ -42,19 +43,12 @@ class Prices(NamedTuple):
 
 
 class Schedule:
-    def __init__(
-        self,
-        rows: Rows,
-        prices: Prices,
-        place: Ints,
-        weight: Floats,
-        roughness: Floats,
-        groups: Floats,
-        budget: int,
-    ) -> None:
+    def __init__(self, sample: Sample, prices: Prices, budget: int) -> None:
+        """`sample` has one replicate of each pair."""
+        rows, place, groups = sample.rows, sample.shard.place, sample.tally.groups
         self._bounds = np.append(rows.first, len(place))
         self._allowances = (budget - 2) * rows.sizes.astype(np.float64)
-        variance = weight**2 * roughness
+        variance = sample.shard.weight**2 * _expected_variances(sample)
         pace = np.sqrt(variance / np.maximum(prices.replicate, 1))
         pace /= rows.repeat(np.maximum(rows.most(pace), np.finfo(float).tiny))
         self._pairs = (*prices, np.maximum(pace, 1e-6), evenly_spread(place), variance, groups)
@@ -69,6 +63,18 @@ class Schedule:
         """
         state = self._levels, self.counts, self.spent
         _advance(chosen, variance_shares, self._bounds, self._allowances, self._pairs, *state)
+
+
+def _expected_variances(sample: Sample) -> Floats:
+    """Each pair's roughness, drawn towards the mean of its row's pairs of as many live players.
+
+    A pair whose first replicate sets its count has a slight bias. Unlike noise, that does not
+    shrink over many draws, so the more draws there are, the less say that replicate has.
+    """
+    shard, roughness = sample.shard, sample.tally.roughness()
+    _, kind = np.unique(shard.row * (shard.live.shape[1] + 1) + sample.sizes, return_inverse=True)
+    usual = (np.bincount(kind, roughness) / np.bincount(kind))[kind]
+    return usual * (roughness / usual) ** np.minimum(0.5, np.sqrt(12 / shard.draws))
 
 
 @inner

@@ -21,7 +21,7 @@ GROUP = 8
 MOST_SEARCHED = 24
 # Interactions of five and more players cancel less well, so error bars count on only this share
 # of what cancels for triples.
-TRUSTED_SHARE = 0.8
+TRUSTED_SHARE = 0.7
 _SWEEPS = 8
 
 

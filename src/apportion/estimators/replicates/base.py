@@ -13,6 +13,9 @@ from apportion.estimators.replicates.balanced import GROUP
 from apportion.estimators.replicates.bits import Words, subkeys
 from apportion.game import Flags, Floats, Ints
 
+# The variances of sums of 0 to GROUP replicates of which nothing cancels.
+INDEPENDENT = np.arange(GROUP + 1.0)
+
 
 class Replicates(NamedTuple):
     """Requests for replicates. The same request always gives the same coalitions."""
@@ -51,7 +54,7 @@ class Design(ABC):
 
     def group_variances(self, live: int) -> Floats:
         """The variance of the sum of 0 to GROUP successive replicates, where one has variance 1."""
-        return np.arange(GROUP + 1.0)
+        return INDEPENDENT
 
 
 def starts_of(lengths: Ints) -> Ints:

@@ -46,7 +46,7 @@ class Tally:
         self._gaps = np.zeros_like(self.mean)  # summed squared disagreement of the halves
         self._fourths = np.zeros((len(live), outputs))  # the deviations' squares, squared
         self._last_mean = np.zeros_like(self.mean)  # the mean at the end of the last whole group
-        self._between = np.zeros((len(live), outputs))  # summed deviations of the groups' means
+        self._between = np.zeros_like(self.mean)  # summed deviations of the groups' means
 
     def add(self, pairs: Ints, halves: Floats) -> None:
         by_term = self.mean, self._squares, self._gaps, self._last_mean
@@ -153,7 +153,7 @@ def _add(
                 gaps[cell] += (one - other) ** 2 / 4
                 if rest == 0:
                     move, last_mean[cell] = mean[cell] - last_mean[cell], mean[cell]
-                    between[pair, output] += whole * (whole - 1) * move**2
+                    between[cell] += whole * (whole - 1) * move**2
 
 
 @kernel
@@ -180,23 +180,22 @@ def _summed(
             shrink = variance_of_mean(groups, pair, m)
             # Pairs with few repeats are most like those with none.
             likeness, unbias = (1 / (m - 1), 1 / (m * (1 - shrink))) if m > 1 else (0.0, 0.0)
+            whole, of_group = m // GROUP, variance_of_mean(groups, pair, GROUP)
             for output in range(mean.shape[2]):
-                share = weight[pair] ** 2 * shrink
-                scatter = unbias * squares[pair, :, output].sum() if m >= 2 * GROUP else 0.0
-                if scatter > 0:
-                    # Whole groups are independent, so they show how much really cancels in one.
-                    expected = scatter * variance_of_mean(groups, pair, GROUP)
-                    share *= (between[pair, output] / expected + 0.5) / (m // GROUP - 0.5)
-                # The guess counts as one repeat, which steadies a variance measured from a few.
-                guessed = share / m
                 for term in range(mean.shape[1]):
                     if not live[pair, term]:
                         continue
-                    variance, gap = unbias * squares[pair, term, output], gaps[pair, term, output]
+                    cell, share = (pair, term, output), weight[pair] ** 2 * shrink
+                    variance, gap = unbias * squares[cell], gaps[cell]
+                    if whole > 1 and variance > 0:
+                        # Whole groups are independent, so they show how much really cancels in one.
+                        share *= (between[cell] / (variance * of_group) + 3) / (whole + 2)
+                    # The guess counts as one repeat, which steadies a variance measured from a few.
+                    guessed = share / m
                     parts = (
                         float(m),
                         gap / rough,
-                        m * mean[pair, term, output] ** 2 / rough,
+                        m * mean[cell] ** 2 / rough,
                         likeness,
                         likeness * variance / rough,
                         (share - guessed) * variance,

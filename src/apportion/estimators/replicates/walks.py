@@ -7,7 +7,7 @@ import numpy as np
 from apportion.compiled import kernel
 from apportion.estimands import RandomOrder, Semivalue
 from apportion.estimators.replicates.balanced import balanced_group
-from apportion.estimators.replicates.base import Design, Layout, Replicates, starts_of
+from apportion.estimators.replicates.base import INDEPENDENT, Design, Layout, Replicates, starts_of
 from apportion.estimators.replicates.bits import (
     Words,
     copy_flipped,
@@ -78,7 +78,7 @@ class Reweighted(BalancedOrderings):
 
     def group_variances(self, live: int) -> Floats:
         # The groups are balanced for triples, not for steps.
-        return Design.group_variances(self, live)
+        return INDEPENDENT
 
     def read(self, layout: Layout, payoffs: Floats) -> Floats:
         gains, sizes = super().read(layout, payoffs), np.diff(layout.starts) // 2 - 1
