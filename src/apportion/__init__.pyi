@@ -20,5 +20,12 @@ from .solving.explanation import Explanation as Explanation
 from .solving.manifest import Manifest as Manifest
 from .solving.method import Share as Share
 from .solving.plain import solve as solve
+from .tables.absence import Absence as Absence
+from .tables.absence import Local as Local
+from .tables.data.background import Background as Background
+from .tables.explainer import Explainer as Explainer
+from .tables.explainer import explain as explain
+from .tables.result import TableExplanation as TableExplanation
+from .tables.scales import Decision as Decision
 
 __version__: str

@@ -35,6 +35,13 @@ class Estimand(ABC):
     def term_count(self, n: int) -> int:
         return n if self.order == 1 else n * (n + 1) // 2
 
+    def terms_among(self, players: Ints, n: int) -> Ints:
+        """Where the terms of some `players`, in rising order, stand among the terms of all n."""
+        if self.order == 1:
+            return players
+        first, second = (players[side] for side in np.triu_indices(len(players), 1))
+        return np.concatenate([players, n + first * (2 * n - first - 3) // 2 + second - 1])
+
     def of_table(self, payoffs: Floats) -> Floats:
         """Values (terms, m) of m games, from payoffs (2^n, m) with player i as bit i."""
         n = len(payoffs).bit_length() - 1

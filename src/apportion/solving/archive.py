@@ -38,6 +38,8 @@ CREATE TABLE entries (
     sha256 TEXT NOT NULL
 )
 """
+# These belong to the latest result, and are replaced with it.
+_RESULT_TOPICS = ("result", "subject")
 _NUMBERS = ("values", "base_value", "prediction", "stderr")
 
 
@@ -70,7 +72,7 @@ def recording(path: Location | None, question: Question) -> Iterator[Recording]:
         yield Recording(Journal())
         return
     with _explained(path), closing(_open_for_writing(path, question)) as database:
-        earlier = [entry for entry in _entries(database, path) if entry.topic != "result"]
+        earlier = [entry for entry in _entries(database, path) if entry.topic not in _RESULT_TOPICS]
         _confirm_question(earlier[0], question, path)
         journal = Journal(earlier[1:], lambda entry: _insert(database, entry))
         try:
@@ -111,10 +113,11 @@ def read(path: Location) -> Contents:
             "again, with the same archive, to finish it."
         )
     record, arrays = results[-1].header, results[-1].arrays
-    numbers = {"stderr": np.broadcast_to(0.0, arrays["values"].shape)} | arrays
+    numbers: dict[str, Any] = {"stderr": np.broadcast_to(0.0, arrays["values"].shape)} | arrays
     numbers = {name: array[()] for name, array in numbers.items()}
     flags = {"exact": record["exact"], "converged": record["converged"]}
-    journal = Journal(entry for entry in entries[1:] if entry.topic != "result")
+    numbers["subject"] = next((entry for entry in entries if entry.topic == "subject"), None)
+    journal = Journal(entry for entry in entries[1:] if entry.topic not in _RESULT_TOPICS)
     return Contents(Manifest(**record["manifest"]), numbers | flags, record["evidence"], journal)
 
 
@@ -164,7 +167,7 @@ def _save_over(
     stored = _entries(database, path)
     _confirm_question(stored[0], result.manifest.question, path)
     ours = {_as_line(entry)[-1] for entry in entries}
-    if any(_as_line(e)[-1] not in ours for e in stored[1:] if e.topic != "result"):
+    if any(_as_line(e)[-1] not in ours for e in stored[1:] if e.topic not in _RESULT_TOPICS):
         raise ArchiveError(
             f"{str(path)!r} holds evaluations that this result lacks. It is unchanged; name "
             "another file, or delete it first."
@@ -181,10 +184,11 @@ def _store(database: sqlite3.Connection, result: "Explanation", entries: list[En
     }
     names = _NUMBERS[:-1] if result.exact else _NUMBERS
     arrays = {name: np.asarray(getattr(result, name)) for name in names}
+    subject = [result.subject] if result.subject else []
     database.execute("BEGIN")
-    database.execute("DELETE FROM entries WHERE topic = 'result'")
+    database.execute("DELETE FROM entries WHERE topic IN (?, ?)", _RESULT_TOPICS)
     stored = {digest for (digest,) in database.execute("SELECT sha256 FROM entries")}
-    lines = map(_as_line, [*entries, Entry("result", 0, arrays, [record])])
+    lines = map(_as_line, [*entries, *subject, Entry("result", 0, arrays, [record])])
     database.executemany(_INSERT, (line for line in lines if line[-1] not in stored))
     database.execute("COMMIT")
 

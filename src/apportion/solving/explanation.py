@@ -9,6 +9,7 @@ import numpy as np
 
 from apportion.estimands import Estimand
 from apportion.estimators.base import Solution
+from apportion.estimators.journal import Entry
 from apportion.game import Floats, Label
 from apportion.solving.evidence import Evidence
 from apportion.solving.manifest import Manifest, Question, describe_estimand, library_versions
@@ -31,6 +32,8 @@ class Explanation:
     converged: bool
     manifest: Manifest
     evidence: Evidence = field(kw_only=True)
+    # What was explained, for labels and plots. It is saved with the values.
+    subject: Entry | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         for array in (self.values, self.stderr, self.base_value, self.prediction):
@@ -44,6 +47,7 @@ class Explanation:
         question: Question,
         estimand: Estimand,
         evidence: Evidence,
+        subject: Entry | None = None,
         **manifest_fields: Any,
     ) -> Self:
         """Label a solution. `estimand` is as the user gave it, not bound."""
@@ -53,7 +57,8 @@ class Explanation:
             | manifest_fields
             | _method_fields(solution, estimand)
         )
-        return cls(**_numbers(solution, manifest), manifest=manifest, evidence=evidence)
+        numbers = _numbers(solution, manifest)
+        return cls(**numbers, manifest=manifest, evidence=evidence, subject=subject)
 
     @property
     def players(self) -> tuple[Label, ...]:
@@ -102,18 +107,26 @@ class Explanation:
 
     def to_frame(self) -> "pd.DataFrame":
         """One line per row, term and output. `attrs["question"]` states the question."""
+        numbers = {"value": self.values, "stderr": self.stderr}
+        if self.manifest.kind == "table":
+            numbers = {name: self.as_cube(array) for name, array in numbers.items()}
+        return self.labelled(numbers)
+
+    def labelled(self, numbers: dict[str, Floats]) -> "pd.DataFrame":
+        """Arrays over terms and outputs, or (rows, terms, outputs), as the columns of a frame."""
         import pandas as pd
 
-        values = self.as_cube(self.values)
-        row, term, output = np.indices(values.shape).reshape(3, -1)
-        columns: dict[str, Any] = {"row": row} if self.manifest.kind == "table" else {}
+        first = next(iter(numbers.values()))
+        shape = first.reshape(-1, len(self.terms), max(1, len(self.outputs))).shape
+        row, term, output = np.indices(shape).reshape(3, -1)
+        columns: dict[str, Any] = {"row": row} if first.ndim == 3 else {}
         columns["player"] = np.array([names[0] for names in self.terms], dtype=object)[term]
         if len(self.terms) > len(self.players):
             partners = [names[1] if len(names) == 2 else None for names in self.terms]
             columns["partner"] = np.array(partners, dtype=object)[term]
         if self.outputs:
             columns["output"] = np.array(self.outputs, dtype=object)[output]
-        frame = pd.DataFrame(columns | {"value": values.ravel(), "stderr": self.stderr.ravel()})
+        frame = pd.DataFrame(columns | {name: array.ravel() for name, array in numbers.items()})
         frame.attrs["question"] = self.manifest.statement()
         return frame
 

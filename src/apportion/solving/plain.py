@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable
 from numbers import Integral
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from numpy.typing import ArrayLike
 
@@ -86,7 +86,7 @@ class Plan(NamedTuple):
         sampler = make_sampler(self.estimator, game.n, self.estimand, self.seed)
         return sample_game(ledger, sampler, self.stopping)
 
-    def manifest_fields(self) -> dict[str, object]:
+    def manifest_fields(self) -> dict[str, Any]:
         stopping = self.stopping
         return {"budget": stopping.budget, "tolerance": stopping.tolerance, "seed": self.seed}
 
@@ -103,10 +103,7 @@ def plan_game(players: tuple[Label, ...], method: Method, default_budget: int) -
         )
     limit = method.coalition_limit(n)
     if name == "enumeration" and limit is not None and limit < 2**n:
-        raise BudgetError(
-            f"Enumerating {n} players takes 2^{n} evaluations, more than the budget of {limit:,}. "
-            'Pass budget="all", or estimator="auto" to sample.'
-        )
+        raise too_small_to_enumerate(n, limit)
     if limit is None:
         limit = default_budget * (TOLERANCE_CAP if method.tolerance else 1)
     # A tolerance asks to stop early, which is worth a sampler unless the game is tiny.
@@ -120,6 +117,13 @@ def plan_game(players: tuple[Label, ...], method: Method, default_budget: int) -
         )
     stopping = Stopping(min(limit, 2**n), method.tolerance and float(method.tolerance))
     return Plan(estimand, "surrogate" if name == "auto" else name, stopping, int(method.seed))
+
+
+def too_small_to_enumerate(n: int, budget: int) -> BudgetError:
+    return BudgetError(
+        f"Enumerating {n} players takes 2^{n} evaluations, more than the budget of {budget:,}. "
+        'Pass budget="all", or estimator="auto" to sample.'
+    )
 
 
 def _as_players(players: int | Iterable[object]) -> tuple[Label, ...]:

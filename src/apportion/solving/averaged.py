@@ -1,0 +1,85 @@
+"""Solving an averaged game: which estimator runs, and with what budget."""
+
+from typing import ClassVar
+
+from apportion.errors import BudgetError
+from apportion.estimands import Diagonal, Estimand
+from apportion.estimators.averaged import TABLES, RowGame, enumerate_rows, joined, refit_tables
+from apportion.estimators.base import Solution, Stopping
+from apportion.estimators.journal import Journal
+from apportion.estimators.ledger import TOPIC
+from apportion.estimators.per_draw import refit_draws, sample_draws
+from apportion.estimators.plain import check_enumerable
+from apportion.estimators.progress import progress
+from apportion.estimators.samplers import SAMPLERS
+from apportion.game import AveragedGame, Label
+from apportion.solving.evidence import Journaled, refit
+from apportion.solving.manifest import Manifest
+from apportion.solving.method import Method
+from apportion.solving.plain import Plan, plan_game, too_small_to_enumerate
+
+# With no budget or tolerance, a row is enumerated if that takes at most this many payoffs,
+CHEAP_PAYOFFS = 1 << 18
+# and is otherwise sampled to this tolerance.
+DEFAULT_TOLERANCE = 0.02
+# A game this small costs less to enumerate than the least sample does.
+FEW_PLAYERS = 5
+
+
+def plan_averaged(game: AveragedGame, players: tuple[Label, ...], method: Method) -> Plan:
+    """Choose the estimator and the budget, and refuse what cannot finish."""
+    name, tolerance = method.estimator, method.tolerance
+    if name in SAMPLERS:
+        return plan_game(players, method, default_budget=max(512, 8 * game.n))
+    estimand, limit = method.estimand.bind(players), method.coalition_limit(game.n)
+    n = int(game.active.sum()) if isinstance(estimand, Diagonal) else game.n
+    if limit is None:
+        affordable = n <= FEW_PLAYERS or (not tolerance and game.draws * 2**n <= CHEAP_PAYOFFS)
+    else:
+        affordable = 2**n <= limit and (n <= FEW_PLAYERS or not tolerance)
+    if name == "enumeration" and limit is not None and limit < 2**n:
+        raise too_small_to_enumerate(n, limit)
+    if name == "enumeration" or (name == "auto" and affordable):
+        check_enumerable(n)
+        return Plan(estimand, "enumeration", Stopping(2**n), int(method.seed))
+    if limit is None:
+        # Few draws need many orders each, so the cap counts payoffs too.
+        limit = max(256 * (estimand.term_count(n) + 1), 4 * CHEAP_PAYOFFS // game.draws)
+        tolerance = tolerance or DEFAULT_TOLERANCE
+    return Plan(
+        estimand,
+        "per-draw",
+        Stopping(min(limit, 2**game.n, 2**40), tolerance and float(tolerance)),
+        int(method.seed),
+    )
+
+
+def run_averaged(plan: Plan, game: AveragedGame, journal: Journal) -> Solution:
+    if plan.estimator == "enumeration":
+        return enumerate_rows(game, plan.estimand, journal)
+    if plan.estimator == "per-draw":
+        return sample_draws(game, plan.estimand, plan.stopping, plan.seed, journal)
+    with progress(game.rows * plan.stopping.budget, "coalitions") as bar:
+        rows = range(game.rows)
+        return joined([plan.run_row(RowGame(game, row), journal, row, bar.update) for row in rows])
+
+
+class AveragedEvidence(Journaled):
+    kind: ClassVar[str] = "averaged"
+
+    def solve(self, estimand: Estimand, estimator: str | None, manifest: Manifest) -> Solution:
+        self.entries()
+        journal, made_by = self.journal, manifest.estimator
+        name = made_by if estimator in (None, "auto") else estimator
+        # A sampler that saw every coalition of each row is labelled as enumeration.
+        if made_by in SAMPLERS or (made_by == "enumeration" and not journal.rows(TABLES)):
+            rows = journal.rows(TOPIC)
+            return joined([refit(journal, row, estimand, name, manifest) for row in rows])
+        if made_by == "enumeration" and name not in ("tree", "linear"):
+            return refit_tables(journal, estimand)
+        if name == made_by == "per-draw":
+            return refit_draws(journal, len(manifest.players), estimand, manifest.seed)
+        raise BudgetError(
+            f"The {name!r} route cannot work from the evaluations of {made_by!r}. "
+            f"Run again with estimator={name!r}."
+        )

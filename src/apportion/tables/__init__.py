@@ -1,0 +1,1 @@
+"""Games over tables: a model, its rows, an absence rule, a background and a scale."""

@@ -1,0 +1,167 @@
+"""What an absent column means.
+
+Most rules come down to reference rows: v(S) is the weighted mean, over a row's references, of the
+model on the row's columns in S and the reference's other columns. The exact routes play any such
+game.
+"""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, is_dataclass
+from functools import partial
+from numbers import Integral
+from typing import Any, ClassVar, NamedTuple, Protocol, runtime_checkable
+
+import numpy as np
+
+from apportion.errors import InputError, choose
+from apportion.game import Flags, Floats, Ints
+from apportion.tables.data.background import Background
+from apportion.tables.data.table import Table
+from apportion.tables.neighbours import nearest
+
+
+class Matches(NamedTuple):
+    """Rows paired with references, sorted by row."""
+
+    row: Ints
+    reference: Ints
+    weight: Floats  # adding up to 1 within a row
+
+
+@dataclass(frozen=True, eq=False)
+class References:
+    matrix: Floats  # (references, columns), coded like the rows
+    weights: Floats
+    per_row: int
+    # Each row's own references, where rows do not share them all.
+    choose_for: Callable[[Floats], tuple[Ints, Ints, Floats]] | None = None
+
+    def match(self, rows: Floats) -> Matches:
+        if self.choose_for:
+            return Matches(*self.choose_for(rows))
+        row, reference = np.indices((len(rows), len(self.weights))).reshape(2, -1)
+        return Matches(row, reference, self.weights[reference])
+
+
+@runtime_checkable
+class Absence(Protocol):
+    """A user's own rule. The fields of a dataclass go in the manifest."""
+
+    name: str
+
+    def replacements(self, row: Any, present: Flags, background: Any) -> Any:
+        """The rows that the absent columns are taken from: a table, or an `ap.Background`.
+
+        `row` is a table of one row, `present` has a flag for each of its columns, and `background`
+        is the background table in the same form, or None. The payoff is the mean over the rows
+        returned, with the present columns set to `row`'s.
+        """
+
+
+class Rule:
+    """A built-in rule."""
+
+    name: ClassVar[str]
+    needs_background: ClassVar[bool] = True
+
+    def references(self, rows: Table, background: Background | None) -> References | None:
+        """None where the game has no reference rows."""
+        return None
+
+
+class Interventional(Rule):
+    name = "interventional"
+
+    def references(self, rows: Table, background: Background | None) -> References:
+        assert background is not None
+        return _shared(background.table.matrix, background.weights)
+
+
+class Mean(Rule):
+    name = "mean"
+
+    def references(self, rows: Table, background: Background | None) -> References:
+        assert background is not None
+        table, typical = background.table, []
+        for column, values in zip(table.columns, table.matrix.T, strict=True):
+            known = ~np.isnan(values) & (background.weights > 0)
+            values, weights = values[known], background.weights[known]
+            if not known.any():
+                typical.append(np.nan)
+            elif column.is_category:
+                typical.append(int(np.bincount(values.astype(np.intp), weights).argmax()))
+            else:
+                # A constant column keeps its value exactly, and so stays on its side of a split.
+                mean = np.clip(np.average(values, weights=weights), values.min(), values.max())
+                typical.append(column.stored(np.array([mean]))[0])
+        return _shared(np.array([typical], dtype=np.float64), np.ones(1))
+
+
+class Missing(Rule):
+    name = "missing"
+    needs_background = False
+
+    def references(self, rows: Table, background: Background | None) -> References:
+        return _shared(np.full((1, len(rows.columns)), np.nan), np.ones(1))
+
+
+class Path(Rule):
+    name = "path"
+    needs_background = False
+
+
+@dataclass(frozen=True)
+class Local(Rule):
+    """Absent columns come from the row's `k` nearest background rows, by Gower distance.
+
+    Rows that tie with the k-th are kept.
+    """
+
+    name = "local"
+    k: int
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.k, Integral) or self.k < 1:
+            raise InputError(f"Local takes a number of neighbours from 1 up, not {self.k!r}.")
+
+    def references(self, rows: Table, background: Background | None) -> References:
+        assert background is not None
+        shared = _shared(background.table.matrix, background.weights)
+        if self.k > len(shared.weights):
+            raise InputError(
+                f"Local({self.k}) needs at least {self.k} background rows, but there are "
+                f"{len(shared.weights)}. Lower k, or pass more rows."
+            )
+        categories = np.array([column.is_category for column in background.table.columns])
+        choose_for = partial(nearest, shared.matrix, shared.weights, categories, int(self.k))
+        return References(shared.matrix, shared.weights, int(self.k), choose_for)
+
+
+RULES: dict[str, type[Rule]] = {rule.name: rule for rule in (Interventional, Mean, Missing, Path)}
+
+
+def as_absence(absence: str | Rule | Absence) -> Rule | Absence:
+    if isinstance(absence, Rule):
+        return absence
+    if absence == "local":
+        raise InputError("The local game needs a number of neighbours: pass ap.Local(k).")
+    if isinstance(absence, str):
+        return choose("absence", absence, RULES)()
+    if isinstance(absence, type) or not isinstance(absence, Absence):
+        raise InputError(
+            f"{absence!r} is no absence rule. Pass a name, ap.Local(k), or an object with a `name` "
+            "and a method `replacements(row, present, background)`."
+        )
+    if absence.name in (*RULES, Local.name):
+        raise InputError(f"The name {absence.name!r} is a built-in rule's. Give yours another.")
+    return absence
+
+
+def absence_parameters(absence: Rule | Absence) -> dict[str, Any]:
+    return asdict(absence) if is_dataclass(absence) else {}
+
+
+def _shared(matrix: Floats, weights: Floats) -> References:
+    if not weights.all():
+        matrix, weights = matrix[weights > 0], weights[weights > 0]
+    return References(matrix, weights, len(weights))

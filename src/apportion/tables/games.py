@@ -1,0 +1,173 @@
+"""A table's games, in the form that estimators take."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from apportion.compiled import kernel
+from apportion.errors import InputError
+from apportion.game import Flags, Floats, Ints, Pairs
+from apportion.tables.absence import Absence, References
+from apportion.tables.data.background import Background, as_background
+from apportion.tables.data.table import Table
+from apportion.tables.layout import Layout
+from apportion.tables.scorer import Scorer, batch_rows
+
+
+class TableGame:
+    """What all games over a table share. A subclass says where absent columns come from."""
+
+    draws = 1
+
+    def __init__(self, rows: Table, layout: Layout, scorer: Scorer, scores: Floats) -> None:
+        """`scores` are the scorer's on the rows themselves."""
+        self.table, self.layout, self.scorer, self.scores = rows, layout, scorer, scores
+        self.n, self.rows = len(layout.players), len(rows)
+
+    def seeds(self, rows: Ints) -> NDArray[np.uint64]:
+        """A hash of each row's content, so that its result is the same in any batch."""
+        words = self.table.holding(self.table.matrix[rows]).content().view(np.uint64)
+        mixed = (words ^ (words >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
+        odd = np.arange(1, 2 * words.shape[1], 2, dtype=np.uint64)
+        return ((mixed ^ (mixed >> np.uint64(29))) * odd).sum(1, dtype=np.uint64)
+
+
+class Mixable(NamedTuple):
+    """The rows and their references in some coding, and the scores of any mixture of them."""
+
+    ours: Floats
+    theirs: Floats
+    owners: Ints  # the player of each of their columns
+    read: Flags  # of each of their columns
+    our_scores: Floats
+    score: Callable[[Floats], Floats]
+
+
+def through_model(
+    rows: Table, layout: Layout, scorer: Scorer, scores: Floats, references: References
+) -> Mixable:
+    inputs, taken = rows.select(layout.taken), layout.taken
+    theirs = rows.holding(references.matrix).select(taken).matrix
+
+    def score(matrix: Floats) -> Floats:
+        return scorer.scores(inputs.holding(matrix))
+
+    return Mixable(inputs.matrix, theirs, layout.owner[taken], layout.read[taken], scores, score)
+
+
+class ReferenceGame(TableGame):
+    """Each draw is a reference row."""
+
+    def __init__(
+        self, rows: Table, layout: Layout, scorer: Scorer, references: References, tables: Mixable
+    ) -> None:
+        super().__init__(rows, layout, scorer, tables.our_scores)
+        self.references, self.draws, self.active = references, references.per_row, layout.active
+        self._tables = tables
+
+    @cached_property
+    def _reference_scores(self) -> Floats:
+        return self._tables.score(self._tables.theirs)
+
+    def pairs(self, rows: Ints) -> Pairs:
+        row, draw, weight = self.references.match(self.table.matrix[rows])
+        ours, theirs, owners, read, *_ = self._tables
+        bits = ours.view(np.int64), theirs.view(np.int64)
+        live = _differing(*bits, rows[row], draw, np.where(read, owners, -1), self.n)
+        return Pairs(rows[row], draw, weight, live)
+
+    def ends(self, pairs: Pairs) -> tuple[Floats, Floats]:
+        empty = self.scorer.payoffs(self._reference_scores[pairs.draw], pairs.row)
+        return empty, self.scorer.payoffs(self.scores[pairs.row], pairs.row)
+
+    def evaluate(self, pairs: Pairs, which: Ints, coalitions: Flags) -> Floats:
+        ours, theirs, owners, *_, score = self._tables
+        row, draw = pairs.row[which], pairs.draw[which]
+        scores = np.empty((len(row), self.scores.shape[1]))
+        step = batch_rows(max(1, len(owners)))
+        for start in range(0, len(row), step):
+            batch = slice(start, start + step)
+            scores[batch] = score(
+                _mix(ours, theirs, row[batch], draw[batch], coalitions[batch], owners)
+            )
+        return self.scorer.payoffs(scores, row)
+
+
+class CustomGame(TableGame):
+    """A user's rule names the replacements of each coalition, so a row has a single draw."""
+
+    def __init__(
+        self,
+        rows: Table,
+        layout: Layout,
+        scorer: Scorer,
+        scores: Floats,
+        absence: Absence,
+        background: Background | None,
+    ) -> None:
+        super().__init__(rows, layout, scorer, scores)
+        self.active = np.ones(self.n, dtype=bool)  # the rule may look at unread columns
+        self._absence = absence
+        self._background = background and background.table.native()
+        self._empty: dict[int, Floats] = {}
+
+    def pairs(self, rows: Ints) -> Pairs:
+        live = np.ones((len(rows), self.n), dtype=bool)
+        return Pairs(rows, np.zeros_like(rows), np.ones(len(rows)), live)
+
+    def ends(self, pairs: Pairs) -> tuple[Floats, Floats]:
+        for row in set(pairs.row.tolist()) - self._empty.keys():
+            self._empty[row] = self._payoff(row, np.zeros(self.n, dtype=bool))
+        empty = np.array([self._empty[row] for row in pairs.row.tolist()])
+        return empty, self.scorer.payoffs(self.scores[pairs.row], pairs.row)
+
+    def evaluate(self, pairs: Pairs, which: Ints, coalitions: Flags) -> Floats:
+        payoffs = list(map(self._payoff, pairs.row[which].tolist(), coalitions))
+        return np.array(payoffs).reshape(len(which), -1)
+
+    def _payoff(self, row: int, coalition: Flags) -> Floats:
+        ours, present = self.table.holding(self.table.matrix[[row]]), coalition[self.layout.owner]
+        returned = self._absence.replacements(ours.native(), present.copy(), self._background)
+        replacements = as_background(returned)
+        theirs = self._aligned(replacements.table).conformed_to(ours)
+        ours = ours.coded_like(theirs)
+        mixed = ours.holding(np.where(present, ours.matrix, theirs.matrix))
+        scores = self.scorer.scores(mixed.select(self.layout.taken))
+        return replacements.weights @ self.scorer.payoffs(scores, np.full(len(scores), row))
+
+    def _aligned(self, table: Table) -> Table:
+        names = self.table.names
+        named = table.container.named and self.table.container.named
+        if len(table.names) != len(names) or (named and set(table.names) != set(names)):
+            raise InputError(
+                f"The rule {self._absence.name!r} returned the columns {table.names}. It must "
+                f"return those of the row, {names}."
+            )
+        return table.select([table.names.index(name) for name in names]) if named else table
+
+
+@kernel
+def _differing(ours: Ints, theirs: Ints, row: Ints, draw: Ints, owners: Ints, n: int) -> Flags:
+    """The players on which each pair differs, comparing bits so that NaN equals NaN."""
+    live = np.zeros((len(row), n), dtype=np.bool_)
+    for pair in range(len(row)):
+        for column, player in enumerate(owners):
+            if player >= 0:
+                live[pair, player] |= ours[row[pair], column] != theirs[draw[pair], column]
+    return live
+
+
+@kernel
+def _mix(
+    ours: Floats, theirs: Floats, row: Ints, draw: Ints, coalitions: Flags, owners: Ints
+) -> Floats:
+    mixed = np.empty((len(row), len(owners)))
+    for i in range(len(row)):
+        x, z, present, out = ours[row[i]], theirs[draw[i]], coalitions[i], mixed[i]
+        for column in range(len(owners)):
+            kept, replaced = x[column], z[column]
+            out[column] = kept if present[np.uintp(owners[column])] else replaced
+    return mixed

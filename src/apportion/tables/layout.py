@@ -1,0 +1,124 @@
+"""Which columns the model reads, which player owns each, and where the background has them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from apportion.errors import InputError, listing
+from apportion.estimands.orders import as_blocks, place_blocks
+from apportion.game import Flags, Ints, Label, as_label
+from apportion.tables.data.table import Table
+from apportion.tables.models.base import Model
+
+Groups = Mapping[Any, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    columns: tuple[Label, ...]
+    players: tuple[Label, ...]
+    owner: Ints  # (columns,) the player of each column
+    inputs: Ints  # the column behind each of the model's inputs; -1 for an unused one left out
+    read: Flags  # (columns,) whether the column can reach the model's output
+    groups: dict[str, list[Label]]
+
+    @property
+    def taken(self) -> list[int]:
+        """The columns that are passed to the model, in its order."""
+        return self.inputs[self.inputs >= 0].tolist()
+
+    @property
+    def active(self) -> Flags:
+        return np.bincount(self.owner[self.read], minlength=len(self.players)) > 0
+
+    @property
+    def unread(self) -> tuple[Label, ...]:
+        return tuple(self.players[player] for player in np.flatnonzero(~self.active))
+
+
+def lay_out(model: Model, rows: Table, background: Table | None, groups: Groups | None) -> Layout:
+    width, unused = len(rows.columns), model.unused_inputs()
+    columns = rows.names
+    if rows.container.named and model.features is not None:
+        inputs = _inputs_by_name(model, columns, unused)
+    elif model.width not in (None, width):
+        raise InputError(
+            f"The model takes {model.width} columns, but the rows have {width}. Without names on "
+            "both, columns match by position: pass exactly the model's columns."
+        )
+    else:
+        inputs = np.arange(width)
+        if not rows.container.named:
+            named = background.names if background and background.container.named else None
+            columns = model.features or (named if named and len(named) == width else columns)
+    read = np.zeros(width, dtype=bool)
+    read[np.delete(inputs, list(unused))] = True
+    members = _members(columns, groups)
+    described = {str(name): [columns[i] for i in group] for name, group in members.items()}
+    return Layout(columns, *_players(columns, members), inputs, read, described)
+
+
+def background_columns(background: Table, rows: Table, layout: Layout, model: Model) -> list[int]:
+    """The position in the background of each column of the rows."""
+    width = len(layout.columns)
+    if background.container.named and (rows.container.named or model.features is not None):
+        positions = {model.spelled(name): i for i, name in enumerate(background.names)}
+        if missing := [name for name in layout.columns if model.spelled(name) not in positions]:
+            raise InputError(f"The background lacks the columns {listing(missing)}. Add them.")
+        if model.features is None and len(positions) > width:
+            extra = [name for name in background.names if name not in set(layout.columns)]
+            raise InputError(
+                f"The rows lack the background's columns {listing(extra)}. Give both the same ones."
+            )
+        return [positions[model.spelled(name)] for name in layout.columns]
+    if len(background.columns) != width:
+        raise InputError(
+            f"The rows have {width} columns and the background has {len(background.columns)}. "
+            "Give both the same ones."
+        )
+    if layout.taken != sorted(layout.taken):
+        raise InputError(
+            "The background has no column names, and the rows' columns are not in the model's "
+            "order, so it is unclear which is which. Pass the background as a DataFrame."
+        )
+    return list(range(width))
+
+
+def _inputs_by_name(model: Model, columns: tuple[Label, ...], unused: set[int]) -> Ints:
+    exact = {str(name): position for position, name in enumerate(columns)}
+    positions = {model.spelled(name): position for position, name in enumerate(columns)} | exact
+    inputs = np.array([positions.get(name, -1) for name in model.features or ()])
+    missing = [
+        name for i, name in enumerate(model.features or ()) if inputs[i] < 0 and i not in unused
+    ]
+    if missing:
+        raise InputError(
+            f"The rows lack the model's columns {listing(missing)}; they have {listing(columns)}. "
+            "Add or rename them."
+        )
+    return inputs
+
+
+def _members(columns: tuple[Label, ...], groups: Groups | None) -> dict[Label, list[int]]:
+    if groups is None:
+        return {}
+    if not isinstance(groups, Mapping):
+        raise InputError(f'groups must be a dict such as {{"name": ["a", "b"]}}, not {groups!r}.')
+    members, _ = place_blocks(as_blocks(groups.values()), columns, "column")
+    return dict(zip(map(as_label, groups), members, strict=True))
+
+
+def _players(
+    columns: tuple[Label, ...], members: dict[Label, list[int]]
+) -> tuple[tuple[Label, ...], Ints]:
+    """Each group stands where its first column stood."""
+    owners = {column: name for name, group in members.items() for column in group}
+    if clashes := [name for i, name in enumerate(columns) if name in members and i not in owners]:
+        raise InputError(f"The group {clashes[0]!r} is named like a column outside it. Rename it.")
+    positions: dict[Label, int] = {}
+    owner = [
+        positions.setdefault(owners.get(i, name), len(positions)) for i, name in enumerate(columns)
+    ]
+    return tuple(positions), np.array(owner)

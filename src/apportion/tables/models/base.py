@@ -1,0 +1,141 @@
+"""What the rest of the package knows of a model, and the models that are known no further."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from apportion.errors import ApportionError, InputError, ModelError
+from apportion.game import Floats, Ints, as_payoffs
+from apportion.tables.data.table import Table
+from apportion.tables.trees.forest import Forest
+
+SINGLE, DOUBLE = float(np.finfo(np.float32).eps), 1e-13
+
+
+class Unreadable(ApportionError):
+    """Why a model of a known kind takes no exact route, as a clause that follows "because"."""
+
+
+@dataclass(frozen=True, eq=False)
+class Parsed:
+    """A raw score as an offset plus trees, or plus linear terms, over encoded features."""
+
+    terms: list[Forest] | Floats  # a forest per output, or coefficients (features, outputs)
+    offsets: Floats  # (outputs,)
+    encode: Callable[[Any], Floats]  # a table as the model takes it -> (rows, features)
+    sources: Sequence[frozenset[int]]  # the model's inputs that each feature depends on
+    precision: float  # the relative error of one of the model's additions
+
+
+class Model:
+    """A function of a batch of rows, with up to three methods: raw, prediction and probability."""
+
+    features: tuple[str, ...] | None = None
+    width: int | None = None
+    classes: tuple[Any, ...] | None = None
+    raw_name = "prediction"
+    # Whether a table of plain numbers may be passed as an array, which some libraries take faster.
+    takes_arrays = False
+
+    def __init__(self, subject: Any) -> None:
+        self.subject, self.name = subject, qualified_name(subject)
+
+    def gives(self, method: str) -> bool:
+        return True
+
+    def compute(self, method: str, table: Any) -> Any:
+        """The model's own result on a table in the user's container."""
+        raise NotImplementedError
+
+    def parse(self) -> Parsed | None:
+        """None for a kind of model that has no exact route."""
+        return None
+
+    def unused_inputs(self) -> set[int]:
+        """Inputs that the model accepts and then drops."""
+        return set()
+
+    def spelled(self, column: object) -> str:
+        """A column's name as the model stores it."""
+        return str(column)
+
+    def native(self, table: Table) -> Any:
+        plain = self.takes_arrays and table.container.named
+        return (
+            table.matrix
+            if plain and all(c.levels is None for c in table.columns)
+            else table.native()
+        )
+
+    def call(self, method: str, table: Table) -> Floats:
+        """A checked result (rows, outputs). Probabilities have a column for each class."""
+        output = self.guarded(self.compute, method, self.native(table))
+        result = as_payoffs(output, len(table), "model").reshape(len(table), -1)
+        if method != "probability":
+            return result
+        if result.min() < 0 or result.max() > 1 + 1e-6:
+            raise ModelError(
+                f"{self.name} returned values from {result.min():.3g} to {result.max():.3g}, which "
+                'are not probabilities, so it lacks this scale. Use scale="raw".'
+            )
+        return np.hstack([1 - result, result]) if self.classes and result.shape[1] == 1 else result
+
+    def guarded(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            return function(*arguments)
+        except ApportionError:
+            raise
+        except Exception as error:
+            raise ModelError(
+                f"{self.name} failed on a batch of rows, with {type(error).__name__}: {error}\n"
+                "It must accept the rows, their replacements, and any mixture of their columns."
+            ) from error
+
+
+class FunctionModel(Model):
+    def compute(self, method: str, table: Any) -> Any:
+        return self.subject(table)
+
+
+class TorchModel(Model):
+    def native(self, table: Table) -> Any:
+        return table.numbers()
+
+    def compute(self, method: str, table: Any) -> Any:
+        import torch
+
+        like = next(self.subject.parameters(), torch.empty(0))
+        # Dropout and batch statistics would make the payoffs random. The modes are put back.
+        training = [module for module in self.subject.modules() if module.training]
+        try:
+            for module in training:
+                module.training = False
+            with torch.no_grad():
+                batch = torch.tensor(table, dtype=like.dtype, device=like.device)
+                return self.subject(batch).cpu().double().numpy()
+        finally:
+            for module in training:
+                module.training = True
+
+
+def qualified_name(subject: Any) -> str:
+    """The name of a function, of a bound method, or of an object's class."""
+    if hasattr(subject, "__self__") and hasattr(subject, "__name__"):
+        return f"{type(subject.__self__).__name__}.{subject.__name__}"
+    return getattr(subject, "__name__", type(subject).__name__)
+
+
+def not_fitted(subject: Any) -> InputError:
+    return InputError(f"The {qualified_name(subject)} is not fitted. Call its fit method first.")
+
+
+def own_sources(inputs: Ints) -> list[frozenset[int]]:
+    """The sources of features that are each one of the model's inputs."""
+    return [frozenset([position]) for position in inputs.tolist()]
+
+
+def predicted_class(labels: Any, classes: tuple[Any, ...]) -> Floats:
+    """A classifier's predictions as a column of ones and zeros for each class."""
+    return (np.asarray(labels).reshape(-1, 1) == np.array(classes)).astype(np.float64)

@@ -1,0 +1,99 @@
+"""Which original columns each output of a fitted transformer depends on.
+
+Only transformers that are known to work column by column are traced as such. Every output of any
+other depends on all its inputs, which is still exact where it was given one column or one group.
+"""
+
+from typing import Any
+
+import numpy as np
+
+Sources = list[frozenset[int]]
+
+_ONE_TO_ONE = (
+    *("StandardScaler", "MinMaxScaler", "MaxAbsScaler", "RobustScaler", "Binarizer"),
+    *("PowerTransformer", "QuantileTransformer", "OrdinalEncoder"),
+)
+
+
+def is_sklearn(estimator: Any, *kinds: str) -> bool:
+    """Whether it is an instance of one of scikit-learn's classes, without importing them."""
+    return any(
+        base.__name__ in kinds and base.__module__.startswith("sklearn.")
+        for base in type(estimator).__mro__
+    )
+
+
+def transforms_of(steps: list[tuple[str, Any]]) -> list[Any]:
+    """The steps that act at prediction time."""
+    idle = (None, "passthrough")
+    return [step for _, step in steps if step not in idle and not hasattr(step, "fit_resample")]
+
+
+def trace(steps: list[Any], inputs: Sources, width: int | None) -> Sources | None:
+    """The sources of the `width` columns that `steps` make of `inputs`, if that can be told."""
+    everything = frozenset().union(*set(inputs))
+    sources: Sources | None = inputs
+    for step, following in zip(steps, [*steps[1:], None], strict=False):
+        count = width if following is None else getattr(following, "n_features_in_", None)
+        traced = None if sources is None else _through(step, sources)
+        if traced is None or count not in (None, len(traced)):
+            mixed = everything if sources is None else frozenset().union(*set(sources))
+            traced = None if count is None else [mixed] * count
+        sources = traced
+    return sources
+
+
+def _through(step: Any, inputs: Sources) -> Sources | None:
+    # A subclass that brings its own transform may do anything.
+    if not getattr(type(step).transform, "__module__", "").startswith("sklearn."):
+        return None
+    if is_sklearn(step, "Pipeline"):
+        return trace(transforms_of(step.steps), inputs, None)
+    if is_sklearn(step, "ColumnTransformer"):
+        return _through_columns(step, inputs)
+    if is_sklearn(step, "FeatureUnion"):
+        branches = (step for step in step.transformer_list if step[1] != "drop")
+        parts = [trace(transforms_of([branch]), inputs, None) for branch in branches]
+        return None if None in parts else [source for part in parts for source in part or ()]
+    if is_sklearn(step, "PolynomialFeatures"):
+        factors = ([inputs[i] for i in np.flatnonzero(powers)] for powers in step.powers_)
+        return [frozenset().union(*sources) for sources in factors]
+    positions = _input_positions(step, np.arange(len(inputs)))
+    return None if positions is None else [inputs[position] for position in positions]
+
+
+def _through_columns(step: Any, inputs: Sources) -> Sources | None:
+    outputs: Sources = []
+    for name, transformer, _ in step.transformers_:
+        span = step.output_indices_[name]
+        if width := span.stop - span.start:
+            taken = [inputs[position] for position in step._transformer_to_input_indices[name]]
+            outputs += trace(transforms_of([(name, transformer)]), taken, width) or []
+    return outputs
+
+
+def _input_positions(step: Any, inputs: np.ndarray) -> np.ndarray | None:
+    """The one input behind each output, for transformers that work column by column."""
+    if is_sklearn(step, *_ONE_TO_ONE):
+        return inputs
+    if is_sklearn(step, "FunctionTransformer"):
+        elementwise = isinstance(step.func, np.ufunc) and step.func.signature is None
+        return inputs if step.func is None or elementwise else None
+    if is_sklearn(step, "SelectorMixin"):
+        return inputs[step.get_support()]
+    if is_sklearn(step, "OneHotEncoder"):
+        return inputs.repeat(step._n_features_outs)
+    if is_sklearn(step, "KBinsDiscretizer"):
+        return inputs if step.encode == "ordinal" else inputs.repeat(step.n_bins_)
+    if is_sklearn(step, "SplineTransformer"):
+        return inputs.repeat(step.n_features_out_ // len(inputs))
+    if is_sklearn(step, "TargetEncoder"):
+        return inputs.repeat(len(step.encodings_) // len(inputs))
+    if is_sklearn(step, "MissingIndicator"):
+        return inputs[step.features_]
+    if is_sklearn(step, "SimpleImputer"):
+        # A column that was empty in training has no statistic, and may be dropped.
+        kept = inputs[[step.keep_empty_features or value == value for value in step.statistics_]]
+        return np.append(kept, step.indicator_.features_) if step.add_indicator else kept
+    return None

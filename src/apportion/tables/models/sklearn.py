@@ -1,0 +1,166 @@
+"""Estimators with scikit-learn's interface, and pipelines of them."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from apportion.game import Floats
+from apportion.tables.models.base import (
+    DOUBLE,
+    SINGLE,
+    Model,
+    Parsed,
+    Unreadable,
+    not_fitted,
+    own_sources,
+    predicted_class,
+)
+from apportion.tables.models.features import read_features
+from apportion.tables.models.lineage import Sources, is_sklearn, trace, transforms_of
+from apportion.tables.models.sklearn_trees import mean_path_length, read_trees, side_by_side
+
+
+def adapt_estimator(estimator: Any, adapt: Callable[[Any], Model]) -> Model:
+    library, kind = type(estimator).__module__.partition(".")[0], type(estimator).__name__
+    if library in ("sklearn", "imblearn") and kind == "Pipeline":
+        _confirm_fitted(estimator)
+        return PipelineModel(estimator, adapt(estimator.steps[-1][1]))
+    if library == "sklearn" and hasattr(estimator, "best_estimator_"):
+        return adapt(estimator.best_estimator_)
+    if library == "sklearn" and kind == "FrozenEstimator":
+        return adapt(estimator.estimator)
+    return Estimator(estimator)
+
+
+class Estimator(Model):
+    def __init__(self, subject: Any) -> None:
+        super().__init__(subject)
+        if type(subject).__module__.startswith("sklearn."):
+            _confirm_fitted(subject)
+        self.features, self.width = _inputs(subject)
+        classes = getattr(subject, "classes_", None)
+        if classes is not None and np.ndim(classes[0]) == 0:
+            self.classes = tuple(np.asarray(classes).tolist())
+        self.raw_name, self._raw = self._raw_score()
+
+    def _raw_score(self) -> tuple[str, str]:
+        """Its name, and how it is computed."""
+        subject = self.subject
+        link = type(
+            getattr(getattr(subject, "_loss", getattr(subject, "_base_loss", None)), "link", None)
+        )
+        if is_sklearn(subject, "IsolationForest"):
+            return "path-length", "path-length"
+        if link.__name__ == "LogLink":
+            return "log-prediction", "logarithm"
+        if hasattr(subject, "decision_function"):
+            logistic = is_sklearn(subject, "LogisticRegression", "LinearDiscriminantAnalysis")
+            if logistic or link.__name__ in ("LogitLink", "MultinomialLogit"):
+                return "log-odds" if len(self.classes or ()) == 2 else "logit", "decision_function"
+            return "decision-function", "decision_function"
+        if hasattr(subject, "predict_proba"):
+            return "probability", "probability"
+        return "prediction", "prediction"
+
+    def gives(self, method: str) -> bool:
+        needs = {"probability": "predict_proba", "prediction": "predict"}
+        return method == "raw" or hasattr(self.subject, needs[method])
+
+    def compute(self, method: str, table: Any) -> Any:
+        match self._raw if method == "raw" else method:
+            case "path-length":
+                return mean_path_length(self.subject, table)
+            case "logarithm":
+                return np.log(self.subject.predict(table))
+            case "decision_function":
+                return self.subject.decision_function(table)
+            case "probability":
+                return side_by_side(self.subject.predict_proba(table))
+        output = self.subject.predict(table)
+        return predicted_class(output, self.classes) if self.classes else output
+
+    def parse(self) -> Parsed | None:
+        return read_trees(self.subject) or self._read_linear()
+
+    def _read_linear(self) -> Parsed | None:
+        """Whatever has coefficients is tried; the check against its output is the judge."""
+        weights, offsets = (getattr(self.subject, name, None) for name in ("coef_", "intercept_"))
+        if weights is None or offsets is None or self._raw == "probability":
+            return None
+        weights = np.atleast_2d(weights.toarray() if hasattr(weights, "toarray") else weights)
+        if (
+            weights.ndim > 2
+            or weights.shape[1] != self.width
+            or np.size(offsets) not in (1, len(weights))
+        ):
+            return None
+        used = np.flatnonzero(weights.any(0))
+        offsets = np.broadcast_to(np.ravel(offsets), len(weights)).astype(np.float64)
+        precision = SINGLE if weights.dtype == np.float32 else DOUBLE
+        encode = partial(read_features, used=used)
+        return Parsed(
+            weights.T[used].astype(np.float64), offsets, encode, own_sources(used), precision
+        )
+
+
+class PipelineModel(Model):
+    """Transforms, then a model whose inputs are traced back to the original columns."""
+
+    def __init__(self, subject: Any, last: Model) -> None:
+        super().__init__(subject)
+        self.name = f"Pipeline of {last.name}"
+        self.last, self.steps = last, transforms_of(subject.steps[:-1])
+        self.classes, self.raw_name = last.classes, last.raw_name
+        self.features, self.width = (
+            _inputs(self.steps[0]) if self.steps else (last.features, last.width)
+        )
+
+    def gives(self, method: str) -> bool:
+        return self.last.gives(method)
+
+    def compute(self, method: str, table: Any) -> Any:
+        return self.last.compute(method, self._transform(table))
+
+    def unused_inputs(self) -> set[int]:
+        sources = self._sources()
+        return set() if sources is None else set(range(self.width or 0)).difference(*set(sources))
+
+    def parse(self) -> Parsed | None:
+        if (parsed := self.last.parse()) is None:
+            return None
+        if (sources := self._sources()) is None:
+            raise Unreadable("its first step does not say how many columns it takes")
+        traced = [frozenset().union(*(sources[i] for i in inputs)) for inputs in parsed.sources]
+        return replace(parsed, encode=partial(self._encode, parsed.encode), sources=traced)
+
+    def _sources(self) -> Sources | None:
+        if self.width is None:
+            return None
+        return trace(self.steps, own_sources(np.arange(self.width)), self.last.width)
+
+    def _transform(self, table: Any) -> Any:
+        for step in self.steps:
+            table = step.transform(table)
+        return table
+
+    def _encode(self, encode: Callable[[Any], Floats], table: Any) -> Floats:
+        return encode(self._transform(table))
+
+
+def _inputs(estimator: Any) -> tuple[tuple[str, ...] | None, int | None]:
+    names = getattr(estimator, "feature_names_in_", None)
+    features = None if names is None else tuple(map(str, names))
+    return features, len(features) if features else getattr(estimator, "n_features_in_", None)
+
+
+def _confirm_fitted(estimator: Any) -> None:
+    from sklearn.exceptions import NotFittedError
+    from sklearn.utils.validation import check_is_fitted
+
+    try:
+        check_is_fitted(estimator)
+    except NotFittedError as error:
+        raise not_fitted(estimator) from error

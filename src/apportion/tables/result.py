@@ -1,0 +1,90 @@
+"""The explanation of a table's rows."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from apportion.errors import InputError
+from apportion.estimators.journal import Entry
+from apportion.game import Floats
+from apportion.solving.explanation import Explanation
+from apportion.tables.data.columns import as_positions
+from apportion.tables.data.table import Table
+from apportion.tables.layout import Layout
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class TableExplanation(Explanation):
+    @property
+    def index(self) -> np.ndarray:
+        """The rows' labels: a pandas index, otherwise their positions."""
+        assert self.subject is not None
+        return self.subject.arrays["index"]
+
+    @property
+    def data(self) -> "pd.DataFrame":
+        """The rows that were explained, as numbers and as categories of text."""
+        import pandas as pd
+
+        assert self.subject is not None
+        header, columns = self.subject.header, {}
+        for name, levels, values in zip(
+            header["columns"], header["levels"], self.subject.arrays["matrix"].T, strict=True
+        ):
+            if levels is not None:
+                values = pd.Categorical(np.array([*levels, None])[as_positions(values)])
+            columns[name] = values
+        return pd.DataFrame(columns, index=self.index)
+
+    def to_frame(self) -> "pd.DataFrame":
+        frame = super().to_frame()
+        frame["row"] = self.index[frame["row"]]
+        return frame
+
+    def importance(self) -> "pd.DataFrame":
+        """Each term's mean absolute value over the rows, largest first.
+
+        `stderr` treats the rows as a sample of their population, and includes sampling error.
+        """
+        return self._summary(np.abs(self.as_cube(self.values)), "importance")
+
+    def sage(self) -> "pd.DataFrame":
+        """How much each term lowers the loss, on average over the rows, largest first."""
+        if self.manifest.scale != "loss":
+            raise InputError(
+                f"SAGE is a mean over the loss scale, but this result is on {self.manifest.scale}. "
+                'Explain with scale="loss" and y.'
+            )
+        return self._summary(-self.as_cube(self.values), "sage")
+
+    def _summary(self, values: Floats, name: str) -> "pd.DataFrame":
+        rows = len(values)
+        # The spread between rows already holds their sampling noise, unless rows are too few.
+        spread = values.var(0, ddof=1) if rows > 1 else np.full(values.shape[1:], np.nan)
+        stderr = np.sqrt(np.maximum(spread, (self.as_cube(self.stderr) ** 2).mean(0)) / rows)
+        frame = self.labelled({name: values.mean(0), "stderr": stderr})
+        return frame.sort_values(name, ascending=False, kind="stable", ignore_index=True)
+
+
+def subject_of(rows: Table, layout: Layout, original: Any) -> Entry:
+    """The explained rows in the form that is saved. Levels that they do not use are left out."""
+    index = getattr(original, "index", None) if rows.container.name == "pandas" else None
+    if index is None or original.ndim == 1:
+        labels = np.arange(len(rows))
+    else:
+        labels = np.asarray(index)
+        labels = np.array(list(map(str, labels))) if labels.dtype.hasobject else labels
+    matrix = rows.matrix
+    levels: list[list[str] | None] = []
+    for position, column in enumerate(rows.columns):
+        if column.levels is None:
+            levels.append(None)
+            continue
+        matrix = matrix.copy() if matrix is rows.matrix else matrix
+        known = ~np.isnan(matrix[:, position])
+        used, matrix[known, position] = np.unique(matrix[known, position], return_inverse=True)
+        levels.append([str(column.levels[int(code)]) for code in used])
+    header = {"columns": layout.columns, "levels": levels}
+    return Entry("subject", 0, {"matrix": matrix, "index": labels}, [header])

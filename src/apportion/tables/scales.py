@@ -1,0 +1,191 @@
+"""Which of a model's outputs is explained, and on which scale.
+
+A scale reads one of the model's methods, and turns its result into payoffs. It applies to every
+mixed row, inside the expectation.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from math import isfinite
+from numbers import Real
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from apportion.errors import InputError, ModelError, choose, listing
+from apportion.game import Floats, Label, as_label, as_payoffs
+from apportion.tables.data.table import Table
+from apportion.tables.models.base import Model, qualified_name
+
+# Probabilities are kept this far from 0 and 1 before a logarithm is taken.
+CLIP = 1e-7
+
+
+@dataclass(frozen=True)
+class Decision:
+    """1 where the probability (or else the prediction) is at least `threshold`, otherwise 0."""
+
+    threshold: float
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.threshold, Real) and isfinite(self.threshold)):
+            raise InputError(f"A Decision's threshold must be a number, not {self.threshold!r}.")
+
+
+ScaleOption: TypeAlias = str | Decision | Callable[[Floats], ArrayLike]
+
+
+@dataclass(frozen=True, eq=False)
+class Scale:
+    name: str
+    method: str  # of `Model`: "raw", "prediction" or "probability"
+    parameters: dict[str, Any] = field(default_factory=dict)
+    transform: Callable[[Floats], Floats] | None = None
+
+    @property
+    def is_raw(self) -> bool:
+        return self.method == "raw" and self.transform is None and self.name != "rank"
+
+
+@dataclass(frozen=True, eq=False)
+class Outputs:
+    """The chosen columns of a method's result."""
+
+    labels: tuple[Label, ...]
+    columns: list[int]
+    negated: bool = False  # the first of two classes, whose one score is the second's
+
+    @classmethod
+    def every(cls, width: int) -> "Outputs":
+        return cls(tuple(range(width)), list(range(width)))
+
+    def pick(self, scores: Floats) -> Floats:
+        return -scores[:, self.columns] if self.negated else scores[:, self.columns]
+
+
+def as_scale(scale: ScaleOption, model: Model) -> Scale:
+    score = "probability" if model.gives("probability") and model.classes else "prediction"
+    if isinstance(scale, Decision):
+        if score == "prediction" and model.classes:
+            score = "raw"
+        parameters = {
+            "threshold": scale.threshold,
+            "of": model.raw_name if score == "raw" else score,
+        }
+        return Scale("decision", score, parameters, partial(_at_least, scale.threshold))
+    if callable(scale):
+        parameters = {"function": qualified_name(scale), "of": model.raw_name}
+        return Scale("function", "raw", parameters, partial(_through, scale))
+    if scale in ("raw", model.raw_name):
+        return Scale(model.raw_name, "raw")
+    scales = {
+        "raw": Scale(model.raw_name, "raw"),
+        "prediction": Scale("prediction", "prediction"),
+        "probability": Scale("probability", "probability"),
+        "log-odds": Scale("log-odds", "probability", {"clip": CLIP}, _log_odds),
+        "loss": Scale("loss", "probability", {"loss": "log", "clip": CLIP})
+        if model.classes
+        else Scale("loss", "prediction", {"loss": "squared"}),
+        "rank": Scale("rank", "raw", {"of": model.raw_name}),
+    }
+    chosen = choose("scale", scale, scales)
+    if not model.gives(chosen.method):
+        raise InputError(
+            f"{model.name} gives no {chosen.method}, so it lacks the scale {scale!r}. "
+            f'Use scale="raw", its {model.raw_name}.'
+        )
+    return chosen
+
+
+def choose_outputs(model: Model, scale: Scale, width: int, target: object) -> Outputs:
+    """What `target` picks from the `width` columns that the scale's method returns."""
+    classes = model.classes
+    if scale.name == "loss" and classes:
+        if target is not None:
+            raise InputError("The log loss follows y, and so takes no target. Leave target out.")
+        return Outputs((), list(range(width)))
+    if classes and len(classes) == 2 and width <= 2:
+        chosen = 1 if target is None else _find(target, classes, "The target is")
+        return Outputs(
+            (as_label(classes[chosen]),), [chosen * (width - 1)], width == 1 and chosen == 0
+        )
+    labels = classes if classes and len(classes) == width else tuple(range(width))
+    if target is None:
+        return Outputs(tuple(map(as_label, labels)) if width > 1 else (), list(range(width)))
+    if width == 1:
+        raise InputError(f"The model has one output, so target={target!r} picks nothing. Omit it.")
+    chosen = _find(target, labels, "The target is")
+    return Outputs((as_label(labels[chosen]),), [chosen])
+
+
+def ranking(scores: Floats, weights: Floats) -> Callable[[Floats], Floats]:
+    """The percentile, 0 to 100, of a score among `scores` (rows, outputs). Ties count half."""
+    order = scores.argsort(0)
+    ordered = np.take_along_axis(scores, order, 0)
+    below = np.vstack([np.zeros(scores.shape[1]), weights[order].cumsum(0)])
+    # A model's last digit can depend on the batch, which must not break a tie.
+    slack = 1e-12 * np.abs(scores).max(0)
+
+    def percentile(batch: Floats) -> Floats:
+        ranks = np.empty_like(batch)
+        for o in range(batch.shape[1]):
+            first = ordered[:, o].searchsorted(batch[:, o] - slack[o], "left")
+            last = ordered[:, o].searchsorted(batch[:, o] + slack[o], "right")
+            ranks[:, o] = 50 * (below[first, o] + below[last, o])
+        return ranks
+
+    return percentile
+
+
+def as_truth(y: Any, model: Model, rows: int, outputs: Outputs) -> Floats:
+    """`y` as (rows, outputs) numbers, or as each row's class position."""
+    given = np.atleast_1d(np.asarray(y))
+    if len(given) != rows:
+        raise InputError(f"y has {len(given)} entries for {rows} rows. Give one per row.")
+    if model.classes:
+        if given.size != rows:
+            raise InputError(f"y must hold one class per row, but has shape {given.shape}.")
+        labels = given.ravel().tolist()
+        found = {label: _find(label, model.classes, "y holds") for label in set(labels)}
+        return np.array([[found[label]] for label in labels], dtype=np.float64)
+    truth = Table.read(given.reshape(rows, -1), "y").numbers()
+    if truth.shape[1] > max(outputs.columns):
+        truth = truth[:, outputs.columns]
+    if truth.shape[1] != len(outputs.columns) or not np.isfinite(truth).all():
+        raise InputError(f"y must hold {len(outputs.columns)} finite number(s) for each row.")
+    return truth
+
+
+def loss(scores: Floats, truth: Floats, model: Model) -> Floats:
+    if not model.classes:
+        return (scores - truth) ** 2
+    return -np.log(np.take_along_axis(scores, truth.astype(np.intp), 1).clip(CLIP))
+
+
+def _find(value: Any, labels: tuple[Any, ...], what: str) -> int:
+    """The position of a class or output. Equality lets 1, 1.0 and True name the same class."""
+    if np.ndim(value) == 0 and value in labels:
+        return labels.index(value)
+    raise InputError(f"{what} {value!r}, but the model's outputs are {listing(labels)}.")
+
+
+def _at_least(threshold: float, scores: Floats) -> Floats:
+    return (scores >= threshold).astype(np.float64)
+
+
+def _log_odds(probabilities: Floats) -> Floats:
+    clipped = probabilities.clip(CLIP, 1 - CLIP)
+    return np.log(clipped) - np.log1p(-clipped)
+
+
+def _through(function: Callable[[Floats], ArrayLike], scores: Floats) -> Floats:
+    argument = scores[:, 0] if scores.shape[1] == 1 else scores
+    payoffs = as_payoffs(function(argument), len(scores), "scale")
+    if payoffs.size != scores.size:
+        raise ModelError(
+            f"The scale turned shape {argument.shape} into {payoffs.shape}, but it must keep the "
+            "shape. To combine outputs, pass a function of the rows as the model."
+        )
+    return payoffs.reshape(scores.shape)

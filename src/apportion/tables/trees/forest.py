@@ -1,0 +1,185 @@
+"""One form for every library's trees: flat arrays in preorder, and how a row moves through them."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from apportion.compiled import inner, kernel
+from apportion.game import Flags, Floats, Ints
+from apportion.tables.trees.lanes import at, at_most, load, not_above, store, where
+
+# Rows move through a split this many at a time, as the bits of an integer.
+BLOCK = 32
+EVERY_ROW = (1 << BLOCK) - 1
+
+
+class Forest(NamedTuple):
+    """The trees of one output. A split's left child is the next node."""
+
+    roots: Ints  # (trees + 1,) ending with the number of nodes
+    right: Ints  # 0 at a leaf
+    feature: Ints
+    threshold: Floats  # a value up to this goes left
+    missing_left: Flags
+    set_start: Ints  # in `words`, the length of a set of categories that go left; 0 for none
+    words: np.ndarray  # each set's length, then its bits, 32 to a word
+    value: Floats  # of a leaf
+    share: Floats  # of its parent's training cover
+
+
+class Nodes:
+    """Trees as a library numbers them: one after another, each with its root first.
+
+    `left` is negative at a leaf, and children count from their tree's root. `sets` holds the words
+    of each categorical split, by node.
+    """
+
+    def __init__(
+        self,
+        sizes: Ints,
+        left: Ints,
+        right: Ints,
+        column: Ints,
+        threshold: np.ndarray,
+        missing_left: Flags,
+        cover: np.ndarray,
+        sets: Mapping[int, np.ndarray] | None = None,
+    ) -> None:
+        self._roots = np.asarray(sizes.cumsum() - sizes, dtype=np.intp)
+        self._children = np.array([left, right], dtype=np.intp)
+        self._cover = np.array(cover, dtype=np.float64)
+        column = np.where(left >= 0, column, -1)
+        # The columns that some split reads. A forest's features are positions in this.
+        self.used = np.flatnonzero(np.bincount(column + 1)[1:])
+        feature = np.zeros(self.used.max(initial=0) + 2, dtype=np.intp)
+        feature[self.used] = np.arange(len(self.used))
+        sets = sets or {}
+        words = [np.zeros(1), *(np.append(len(bits), bits) for bits in sets.values())]
+        set_start = np.zeros(len(left), dtype=np.intp)
+        set_start[list(sets)] = np.cumsum([len(part) for part in words])[:-1]
+        thresholds = np.array(threshold, np.float64)
+        self._splits: list[np.ndarray] = [feature[column], thresholds, missing_left, set_start]
+        self._words = np.concatenate(words).astype(np.uint32)
+
+    def forest(self, values: Floats, trees: Flags | None = None) -> Forest:
+        """Some or all of the trees, with `values` at their leaves."""
+        roots = self._roots if trees is None else self._roots[trees]
+        values = np.array(values, dtype=np.float64)
+        starts, source, right, value, share = _in_preorder(
+            roots, self._children, values, self._cover
+        )
+        feature, threshold, missing_left, set_start = (array[source] for array in self._splits)
+        return Forest(
+            starts, right, feature, threshold, missing_left, set_start, self._words, value, share
+        )
+
+
+def category_words(categories: Sequence[int]) -> np.ndarray:
+    flags = np.zeros((max(categories, default=0) // 32 + 1) * 32, dtype=bool)
+    flags[categories] = True
+    return np.packbits(flags, bitorder="little").view("<u4")
+
+
+def by_feature(matrix: Floats) -> Floats:
+    """Encoded rows as the kernels take them: (features, rows padded to whole blocks)."""
+    columns = np.zeros((matrix.shape[1], -(-len(matrix) // BLOCK) * BLOCK))
+    columns[:, : len(matrix)] = matrix.T
+    return columns
+
+
+@kernel
+def _in_preorder(
+    roots: Ints, children: Ints, values: Floats, cover: Floats
+) -> tuple[Ints, Ints, Ints, Floats, Floats]:
+    """Two leaves of zero merge into one, which leaves little of a classifier's other classes."""
+    size = len(values)
+    starts = np.zeros(len(roots) + 1, np.intp)
+    source, right = np.empty(size, np.intp), np.empty(size, np.intp)
+    value, share = np.empty(size), np.empty(size)
+    pending, count = np.empty(size, np.intp), 0
+    for tree, root in enumerate(roots):
+        node, fraction, top = root, 1.0, 0
+        while True:
+            source[count], right[count], share[count] = node, 0, fraction
+            side, is_split = 0, children[0, node] >= 0
+            value[count] = 0.0 if is_split else values[node]
+            if is_split:
+                pending[top] = count
+                top += 1
+            count += 1
+            if not is_split:
+                while top and right[pending[top - 1]]:
+                    top -= 1
+                    done = pending[top]
+                    if count == done + 3 and value[done + 1] == 0 and value[done + 2] == 0:
+                        count, right[done] = done + 1, 0
+                if top == 0:
+                    break
+                side, node, right[pending[top - 1]] = 1, source[pending[top - 1]], count
+            both = cover[root + children[0, node]] + cover[root + children[1, node]]
+            node = root + children[side, node]
+            fraction = cover[node] / both if both > 0 else 0.5
+        starts[tree + 1] = count
+    return starts, source[:count], right[:count].copy(), value[:count].copy(), share[:count].copy()
+
+
+@inner
+def goes_left(forest: Forest, node: int, x: float) -> bool:
+    if x != x:
+        return at(forest.missing_left, node)
+    start = at(forest.set_start, node)
+    if start == 0:
+        return x <= at(forest.threshold, node)
+    if not -1 < x < 32.0 * at(forest.words, start):
+        return False
+    return np.int64(at(forest.words, start + 1 + (int(x) >> 5))) >> (int(x) & 31) & 1 == 1
+
+
+@inner
+def block_goes_left(forest: Forest, node: int, columns: Floats, row: int) -> int:
+    """A bit for each row of the block that starts at `row`."""
+    offset = at(forest.feature, node) * columns.shape[1] + row
+    if at(forest.set_start, node):
+        bits = 0
+        for lane in range(BLOCK):
+            bits |= int(goes_left(forest, node, at(columns, offset + lane))) << lane
+        return bits
+    values, threshold = load(columns, offset, BLOCK), at(forest.threshold, node)
+    return (
+        not_above(values, threshold)
+        if at(forest.missing_left, node)
+        else at_most(values, threshold)
+    )
+
+
+@kernel
+def predict(forest: Forest, trees: Ints, columns: Floats, totals: Floats) -> None:
+    """Add the `trees`' predictions to `totals` (padded rows,)."""
+    pending = np.empty((2, largest_tree(forest)), np.intp)
+    for tree in trees:
+        for row in range(0, columns.shape[1], BLOCK):
+            total = load(totals, row, BLOCK)
+            node, here, top = forest.roots[tree], EVERY_ROW, 0
+            while True:
+                right = at(forest.right, node)
+                if right:
+                    left = here & block_goes_left(forest, node, columns, row)
+                    pending[0, top], pending[1, top] = right, here ^ left
+                    top += (left != 0) & (left != here)
+                    node, here = (node + 1, left) if left else (right, here)
+                    continue
+                total = where(here, total + at(forest.value, node), total)
+                if top == 0:
+                    break
+                top -= 1
+                node, here = pending[0, top], pending[1, top]
+            store(totals, row, total)
+
+
+@inner
+def largest_tree(forest: Forest) -> int:
+    largest = 1
+    for tree in range(len(forest.roots) - 1):
+        largest = max(largest, forest.roots[tree + 1] - forest.roots[tree])
+    return largest

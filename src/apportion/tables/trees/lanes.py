@@ -1,0 +1,168 @@
+"""Short vectors for kernels, held in registers, with one bit of an integer per lane.
+
+Numba vectorises only simple loops over memory. These few operations give LLVM the vectors directly,
+and it lowers them to whatever the processor has. Nothing here checks bounds.
+"""
+
+import operator
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic, models, overload, register_model
+
+
+class Lanes(types.Type):
+    def __init__(self, dtype: Any, count: int) -> None:
+        self.dtype, self.count = dtype, count
+        super().__init__(f"Lanes({dtype}, {count})")
+
+
+@register_model(Lanes)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Lanes) -> None:
+        element = manager.lookup(kind.dtype).get_value_type()
+        super().__init__(manager, kind, ir.VectorType(element, kind.count))
+
+
+def _as_vector(context: Any, builder: Any, value: Any, given: Any, kind: Lanes) -> Any:
+    """`value`, repeated in every lane if it is a scalar."""
+    if isinstance(given, Lanes):
+        return value
+    index = ir.IntType(32)
+    scalar = context.cast(builder, value, given, kind.dtype)
+    first = builder.insert_element(context.get_value_type(kind)(ir.Undefined), scalar, index(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(index, kind.count)(None))
+
+
+def _pointer(context: Any, builder: Any, signature: Any, arguments: Any, kind: Lanes) -> Any:
+    data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+    offset = context.cast(builder, arguments[1], signature.args[1], types.intp)
+    return builder.bitcast(builder.gep(data, [offset]), context.get_value_type(kind).as_pointer())
+
+
+def _as_bits(builder: Any, flags: Any) -> Any:
+    return builder.zext(builder.bitcast(flags, ir.IntType(flags.type.count)), ir.IntType(64))
+
+
+@intrinsic(prefer_literal=True)
+def load(typer: Any, array: Any, offset: Any, count: Any) -> Any:
+    """`count` elements of a contiguous array, from a flat offset."""
+    if not isinstance(count, types.IntegerLiteral):
+        return None
+    kind = Lanes(array.dtype, count.literal_value)
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(_pointer(context, builder, signature, arguments, kind), align=1)
+
+    return kind(array, offset, count), emit
+
+
+@intrinsic
+def store(typer: Any, array: Any, offset: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointer = _pointer(context, builder, signature, arguments, vector)
+        builder.store(arguments[2], pointer, align=1)
+
+    return types.void(array, offset, vector), emit
+
+
+@intrinsic(prefer_literal=True)
+def filled(typer: Any, value: Any, count: Any) -> Any:
+    """A float in each of `count` lanes."""
+    if not isinstance(count, types.IntegerLiteral):
+        return None
+    kind = Lanes(types.float64, count.literal_value)
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return _as_vector(context, builder, arguments[0], signature.args[0], kind)
+
+    return kind(value, count), emit
+
+
+@intrinsic
+def where(typer: Any, bits: Any, chosen: Any, other: Any) -> Any:
+    """`chosen` in the lanes whose bit is set, and `other` in the rest. One may be a scalar."""
+    kind = chosen if isinstance(chosen, Lanes) else other
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        wide = context.cast(builder, arguments[0], signature.args[0], types.uint64)
+        narrow = builder.trunc(wide, ir.IntType(kind.count))
+        flags = builder.bitcast(narrow, ir.VectorType(ir.IntType(1), kind.count))
+        sides = (
+            _as_vector(context, builder, arguments[i], signature.args[i], kind) for i in (1, 2)
+        )
+        return builder.select(flags, *sides)
+
+    return kind(bits, chosen, other), emit
+
+
+def _operation(result_is_bits: bool, build: Any) -> Any:
+    """An intrinsic of a vector and of another vector or a scalar."""
+
+    @intrinsic
+    def operation(typer: Any, vector: Any, other: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            second = _as_vector(context, builder, arguments[1], signature.args[1], vector)
+            result = build(builder, arguments[0], second)
+            return _as_bits(builder, result) if result_is_bits else result
+
+        return (types.int64 if result_is_bits else vector)(vector, other), emit
+
+    return operation
+
+
+# The lanes that are at most a number: without those that are NaN, and with them.
+at_most = _operation(True, lambda builder, a, b: builder.fcmp_ordered("<=", a, b))
+not_above = _operation(True, lambda builder, a, b: builder.fcmp_unordered("<=", a, b))
+# The lanes that share no bit with an integer.
+disjoint = _operation(
+    True, lambda builder, a, b: builder.icmp_unsigned("==", builder.and_(a, b), a.type(None))
+)
+
+
+def _define(symbol: Any, build: Any) -> None:
+    operation = _operation(False, build)
+
+    @overload(symbol, jit_options={"forceinline": True})
+    def implementation(a: Any, b: Any) -> Any:
+        def apply(a: Any, b: Any) -> Any:
+            return operation(a, b)
+
+        return apply if isinstance(a, Lanes) else None
+
+
+_define(operator.add, lambda builder, a, b: builder.fadd(a, b, flags=["contract"]))
+_define(operator.mul, lambda builder, a, b: builder.fmul(a, b, flags=["contract"]))
+_define(operator.or_, lambda builder, a, b: builder.or_(a, b))
+
+
+@intrinsic
+def count_bits(typer: Any, bits: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.ctpop(context.cast(builder, arguments[0], signature.args[0], types.uint64))
+
+    return types.int64(bits), emit
+
+
+@intrinsic
+def lowest_bit(typer: Any, bits: Any) -> Any:
+    """The position of the lowest set bit."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        wide = context.cast(builder, arguments[0], signature.args[0], types.uint64)
+        return builder.cttz(wide, ir.IntType(1)(0))
+
+    return types.int64(bits), emit
+
+
+@intrinsic
+def at(typer: Any, array: Any, offset: Any) -> Any:
+    """One element, by a flat offset that is known not to be negative."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        position = context.cast(builder, arguments[1], signature.args[1], types.intp)
+        return context.unpack_value(builder, array.dtype, builder.gep(data, [position]))
+
+    return array.dtype(array, offset), emit

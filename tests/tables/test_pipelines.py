@@ -1,0 +1,124 @@
+"""Pipelines are explained in their original columns."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse as sp
+from brute_force import semivalue
+from lightgbm import LGBMRegressor
+from sklearn import preprocessing as pre
+from sklearn.compose import make_column_selector, make_column_transformer
+from sklearn.decomposition import PCA
+from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegressor
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.feature_selection import SelectKBest, f_regression
+from sklearn.impute import KNNImputer, SimpleImputer
+from sklearn.linear_model import Ridge
+from sklearn.pipeline import make_pipeline, make_union
+from table_truth import mixed_table, truth
+from xgboost import XGBRegressor
+
+import apportion as ap
+
+X, Y = mixed_table(dtype=object, levels=20)
+TEXT, NUMBERS = ["shop", "plan"], ["x0", "visits", "x2"]
+LAST = {
+    "linear": lambda: Ridge(),
+    "tree": lambda: RandomForestRegressor(4, max_depth=6, random_state=0),
+}
+
+
+def by_type(text, *numbers, **options):
+    return make_column_transformer((text, TEXT), (make_pipeline(*numbers), NUMBERS), **options)
+
+
+def one_hot(**options):
+    return pre.OneHotEncoder(sparse_output=False, **options)
+
+
+COLUMN_BY_COLUMN = {
+    "one-hot": lambda: [by_type(one_hot(drop="first"), SimpleImputer(), pre.StandardScaler())],
+    "rare levels": lambda: [by_type(one_hot(max_categories=5), SimpleImputer(add_indicator=True))],
+    "sparse": lambda: [by_type(pre.OneHotEncoder(), SimpleImputer(), sparse_threshold=1)],
+    "frames": lambda: [
+        by_type(pre.OrdinalEncoder(), SimpleImputer()).set_output(transform="pandas"),
+        pre.MinMaxScaler(),
+    ],
+    "targets": lambda: [by_type(pre.TargetEncoder(), SimpleImputer(), pre.SplineTransformer())],
+    "bins": lambda: [
+        by_type(one_hot(), SimpleImputer(), pre.KBinsDiscretizer(3, strategy="uniform")),
+        SelectKBest(f_regression, k=12),
+    ],
+    "union": lambda: [
+        by_type(pre.OrdinalEncoder(), SimpleImputer()),
+        make_union(pre.RobustScaler(), pre.FunctionTransformer(np.tanh)),
+        "passthrough",
+    ],
+    "any step of one column": lambda: [
+        make_column_transformer(
+            (CountVectorizer(analyzer="char"), "shop"),
+            (pre.FunctionTransformer(lambda c: np.c_[c, c**2]), ["x0"]),
+            (SimpleImputer(), make_column_selector("x2")),
+            ("drop", ["plan"]),
+            remainder="passthrough",
+        )
+    ],
+}
+
+
+def assert_exact(model, route, table=X, **options):
+    result = ap.explain(
+        model.fit(table, Y), table[20:24], background=table[:10], groups=options.pop("groups", None)
+    )
+    assert result.manifest.estimator == route, result.manifest.notes
+    expected = truth(semivalue, model.predict, table[20:24], table[:10], **options)
+    np.testing.assert_allclose(result.values, expected, atol=5e-6)
+    return result
+
+
+@pytest.mark.parametrize("route", LAST)
+@pytest.mark.parametrize("name", COLUMN_BY_COLUMN)
+def test_steps_that_work_column_by_column_take_the_exact_route(name, route):
+    result = assert_exact(make_pipeline(*COLUMN_BY_COLUMN[name](), LAST[route]()), route)
+    assert result.players == tuple(X.columns)
+
+
+@pytest.mark.parametrize(
+    "last", [XGBRegressor(n_estimators=5), LGBMRegressor(n_estimators=5, verbose=-1)]
+)
+@pytest.mark.filterwarnings("ignore:X does not have valid feature names")
+def test_a_booster_behind_a_sparse_encoder(last):
+    model = make_pipeline(by_type(pre.OneHotEncoder(), "passthrough"), last)
+    assert_exact(model, "tree")
+    assert sp.issparse(model[0].transform(X))
+
+
+def test_a_booster_that_takes_encoded_categories():
+    last = HistGradientBoostingRegressor(max_iter=5, categorical_features=[1, 0])
+    assert_exact(make_pipeline(by_type(pre.OrdinalEncoder(), "passthrough"), last), "tree")
+
+
+@pytest.mark.parametrize(
+    "step", [PCA(2), pre.Normalizer(), pre.PolynomialFeatures(2), KNNImputer()], ids=repr
+)
+def test_steps_that_mix_columns_are_exact_only_within_a_group(step):
+    model = make_pipeline(by_type(one_hot(), SimpleImputer(), step), Ridge())
+    assert "combines the players" in str(assert_exact(model, "enumeration"))
+    assert_exact(model, "linear", groups={"numbers": NUMBERS}, owner=[0, 1, 0, 0, 2])
+
+
+def test_dropped_columns_are_unread_and_may_be_left_out():
+    model = make_pipeline(
+        make_column_transformer((one_hot(), ["shop"]), ("passthrough", ["x0"])), Ridge()
+    )
+    whole = assert_exact(model, "linear")
+    assert whole.unread == ("visits", "x2", "plan")
+    kept = X[["x0", "shop"]]
+    part = ap.explain(model, kept[20:24], background=kept[:10])
+    np.testing.assert_allclose(part.values, whole.values[:, :2])
+
+
+def test_none_and_nan_stay_different_categories():
+    table = pd.DataFrame({"a": pd.Series(["u", None, np.nan, "v"] * 100, dtype=object), "b": X.x0})
+    encoder = make_column_transformer((one_hot(), ["a"]), remainder="passthrough")
+    assert_exact(make_pipeline(encoder, Ridge()), "linear", table)
