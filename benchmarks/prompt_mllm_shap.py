@@ -1,6 +1,6 @@
 """Time to equal error against mllm-shap 0.8, end to end, with the words of a prompt as players.
 
-python benchmarks/prompt_mllm_shap.py [--players 12 24 40] [--per-player 8] [--seeds 3]
+python benchmarks/prompt_mllm_shap.py [--players 12 24 40] [--per-player 8] [--long-system]
 
 Both libraries write the greedy answer and explain its summed log-probability, deleting absent
 words, in float32 with the model already loaded. mllm-shap runs `tf_logprob` with `leverage` and
@@ -16,7 +16,7 @@ from mllm_shap import ConversationSnapshot, ExplainConfig, ExplainRunner, Messag
 from mllm_shap.backends.transformers.text import TransformersTextBackend
 from mllm_shap.plugins.context import PluginContext
 from mllm_shap.plugins.registry import PluginRegistry
-from prompt_cases import MODEL, timed
+from prompt_cases import MODEL, SYSTEMS, timed
 
 import apportion as ap
 
@@ -40,7 +40,7 @@ def their_config(estimator, budget, seed):
             "explanation": {
                 "estimator": estimator,
                 "value_fn": "tf_logprob",
-                "plugin_options": {"tf_logprob": {"reduce": "sum"}},
+                "plugin_options": {"tf_logprob": {"reduce": "sum"}, "tokens": {"roles": ["user"]}},
                 "budget": {"evaluations": budget},
                 "archive": {"path": ""},
                 "seed": seed,
@@ -49,19 +49,20 @@ def their_config(estimator, budget, seed):
     )
 
 
-def their_runs(text, estimator, budget, seeds):
+def snapshot(prompt):
+    messages = tuple(Message(role=Role(each["role"]), text=each["content"]) for each in prompt)
+    return ConversationSnapshot.from_turns((Turn(messages=messages),))
+
+
+def their_runs(prompt, estimator, budget, seeds):
     """(seconds, result) for each seed."""
-
-    def snapshot(content):
-        turn = Turn(messages=(Message(role=Role.USER, text=content),))
-        return ConversationSnapshot.from_turns((turn,))
-
+    warm_up = snapshot([{"role": "user", "content": "Say hello"}])
     for seed in range(seeds):
         config = their_config(estimator, budget, seed)
         backend = TransformersTextBackend(PluginContext(config=config, registry=PluginRegistry()))
         with ExplainRunner(config, backend=backend) as runner:
-            runner.explain_sync(snapshot("Say hello"))  # loads the model
-            seconds, output = timed(runner.explain_sync, snapshot(text))
+            runner.explain_sync(warm_up)  # loads the model
+            seconds, output = timed(runner.explain_sync, snapshot(prompt))
         yield seconds, output.result
 
 
@@ -73,18 +74,22 @@ def summary(runs, truth):
 
 
 def compare(local, n, options):
+    system = [{"role": "system", "content": SYSTEMS["long system prompt"]}] * options.long_system
+    prompt = [*system, {"role": "user", "content": PROMPTS[n]}]
+
     def ours(**method):
-        settings = {"players": "words", "max_new_tokens": NEW_TOKENS} | method
-        return ap.explain_prompt(local, PROMPTS[n], **settings)
+        settings = {"players": "words", "roles": "user", "max_new_tokens": NEW_TOKENS} | method
+        return ap.explain_prompt(local, prompt, **settings)
 
     truth = ours(budget=options.reference, estimator="regression", seed=10**6)
     noise = np.linalg.norm(truth.stderr) / np.linalg.norm(truth.values)
     print(
         f"{len(truth.players)} players; the truth has a relative error of {noise:.3f}", flush=True
     )
+    ours(budget=3 * n)  # loads the default estimator
     budget, ladder = options.per_player * n, {}
     for estimator in ("leverage", "proxy"):
-        runs = list(their_runs(PROMPTS[n], estimator, budget, options.seeds))
+        runs = list(their_runs(prompt, estimator, budget, options.seeds))
         ends = runs[0][1].base_value, runs[0][1].grand_value
         if not np.allclose(ends, [truth.base_value, truth.prediction], atol=2e-3):
             raise SystemExit(f"The two libraries play different games: {ends} against\n{truth}")
@@ -107,6 +112,7 @@ def main():
     parser.add_argument("--per-player", type=int, default=8, help="mllm-shap's coalitions")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--reference", type=int, default=4096, help="coalitions behind the truth")
+    parser.add_argument("--long-system", action="store_true", help="600 fixed tokens come first")
     options = parser.parse_args()
     local = ap.LocalModel(MODEL, dtype="float32")
     for n in options.players:

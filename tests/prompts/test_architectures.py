@@ -260,3 +260,25 @@ def test_a_half_precision_run_is_packed_and_resumes(tiny, tmp_path):
     np.testing.assert_array_equal(explain(local, archive=tmp_path / "run").values, first.values)
     with pytest.raises(ap.ArchiveError, match="model_fingerprint"):
         explain(tiny(), archive=tmp_path / "run")
+
+
+def test_half_precision_generations_are_not_written_twice(tiny, tmp_path):
+    local, passes = tiny(), []
+    local.model.to(torch.bfloat16)
+    options = {"value": "tfidf", "max_new_tokens": 3, "archive": tmp_path / "run"}
+    first = explain(local, **options)
+    local.model.register_forward_pre_hook(lambda *_: passes.append(1))
+    assert explain(local, **options).records == first.records and not passes
+
+
+def test_a_decoder_that_is_forced_to_begin_with_a_start_token(tiny, plain):
+    sizes = {"encoder_layers": 1, "decoder_layers": 1, "decoder_attention_heads": 4}
+    local = tiny("bart", head="Seq2SeqLM", pad_token_id=2, init_std=0.3, **sizes)
+    local.model.generation_config.forced_bos_token_id = 0
+    target = local.tokenizer.encode("Fox")
+    table = plain.distributions(local, plain.ids(local, TEXT), [0, *target])[1:]
+    assert explain(local).prediction == pytest.approx(
+        float(table[range(3), target].sum()), abs=2e-4
+    )
+    first = explain(local, response=None, max_new_tokens=1)
+    assert first.prediction == pytest.approx(float(table[0].max()), abs=2e-4)

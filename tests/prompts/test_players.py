@@ -30,6 +30,7 @@ def lengths(prompts):
             "Q: a 👩\nwrapped line. Two\n- item",
             ["Q: a 👩\nwrapped line.", "Two", "- item"],
         ),
+        ("sentences", "**Be brief.** <b>Go.</b>", ["**Be brief.**", "<b>Go.</b>"]),
         (Sentences("de"), "Am 3. Mai kam er. Gut.", ["Am 3. Mai kam er.", "Gut."]),
         (
             "words",

@@ -78,6 +78,7 @@ def test_the_default_response_is_the_greedy_answer(chat, plain):
     assert result.prediction == pytest.approx(
         plain.logprob(chat, messages, result.response), abs=5e-4
     )
+    assert f"response: {result.response!r}" in str(result)
     assert "cut at max_new_tokens=3" in str(result)
 
 

@@ -18,7 +18,7 @@ def prompt(
     text: Annotated[str | None, Argument(help="The prompt, unless --file gives it.")] = None,
     file: Annotated[
         Path | None,
-        Option("--file", "-f", help="A .json conversation, or a UTF-8 text file; - for stdin."),
+        Option("--file", "-f", help="A .json conversation (- for stdin), or a UTF-8 text."),
     ] = None,
     response: Annotated[
         str | None, Option(help="The answer or class to explain. Default: the model's own.")
@@ -77,7 +77,7 @@ def prompt(
 
     if (text is None) == (file is None):
         raise InputError("Give the prompt once: either as a text or with --file.")
-    if text and text.lower().endswith(".json") and text.split() == [text]:
+    if text and text.lower().endswith((".json", ".txt", ".md")) and text.split() == [text]:
         raise InputError(f"{text!r} would be the prompt itself. To read it, write --file {text}.")
     if foil is not None and value not in (None, "contrast"):
         raise InputError(f"--foil sets the value to a contrast. Drop it, or drop --value {value}.")
@@ -120,13 +120,12 @@ def read_prompt(file: Path) -> tuple[Any, dict[str, Any]]:
     """A prompt and the options of its template, from a file or from standard input.
 
     A `.json` file holds a list of messages, or a chat request with "messages" and maybe "tools".
-    So does standard input if it starts like one. Anything else is the prompt's text.
+    So does standard input. Any other file is the prompt's text.
     """
     piped = str(file) == "-"
     try:
         data = sys.stdin.buffer.read() if piped else file.expanduser().read_bytes()
-        starts_as_json = piped and b"".join(data[:200].split()).startswith((b"[{", b'{"'))
-        if file.suffix.lower() != ".json" and not starts_as_json:
+        if not piped and file.suffix.lower() != ".json":
             return data.decode("utf-8-sig"), {}
         content = json.loads(data)
     except OSError as error:

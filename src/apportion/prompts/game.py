@@ -21,6 +21,8 @@ ANSWER, UNSCORED = "answer", "unscored"
 # Most characters of prompts that are rendered at a time.
 CHUNK_CHARACTERS = 1 << 21
 DEFAULT_NEW_TOKENS = 64
+# Rounding above this, as in half precision, often flips a greedy token between batches.
+COARSE_ROUNDING = 1e-3
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,7 @@ class PromptGame:
                 key = fingerprint(variant.conversation.as_json, repr(variant.hidden))
                 places.setdefault(key, []).append(place)
                 variants[key] = variant
+                self._recall_text(key, coalitions[place])
             for keys in self._observe(variants):
                 positions = np.concatenate([places[key] for key in keys])
                 repeats = np.repeat(np.arange(len(keys)), [len(places[key]) for key in keys])
@@ -89,6 +92,13 @@ class PromptGame:
             # A judge that fails must not cost the generations that were paid for.
             self._journal.add(Entry(UNSCORED, 0, {}, [records]))
             raise
+
+    def _recall_text(self, key: str, coalition: Flags) -> None:
+        """Reuse an archive's generation if the model is too coarse to write it again."""
+        if self._rules.backend.rounding() > COARSE_ROUNDING and len(self._stored):
+            [found] = self._stored.find(coalition[None])
+            if found >= 0 and "text" in self._stored.records[found]:
+                self._records[key] = self._stored.records[found]
 
     def _as_stored(self, coalitions: Flags, payoffs: Floats) -> Floats:
         """Repeat an archive's payoffs where the fresh ones differ only by the model's rounding.

@@ -160,6 +160,11 @@ class PromptExplanation(Explanation):
         frame["role"] = [messages[number]["role"] for number in frame["message"]]
         return frame
 
+    def __repr__(self) -> str:
+        question, table = super().__repr__().split("\n", 1)
+        shown = self.response if len(self.response) <= 80 else self.response[:77] + "..."
+        return "\n".join([question, *[f"response: {shown!r}"] * bool(shown), table])
+
     @cached_property
     def _answer(self) -> Answer:
         return stored_answer(self._journal()) or Answer()

@@ -12,6 +12,7 @@ from apportion.prompts.extras import require
 Bounds: TypeAlias = list[tuple[int, int]]
 
 _BLANK_LINE = re.compile(r"\n[^\S\n]*\n|\u2029")
+_CLINGING = re.compile(r"(?<=[!-~])[!-~]+")
 _LINE_START = re.compile(r"\n[^\S\n]*(?=\S)")
 
 
@@ -38,8 +39,8 @@ class Sentences:
         cuts = []
         for start, end in _cut(text, [*lines, *(start for start, _ in paragraphs(text))]):
             found = segmenter.get_sentence_boundaries(self.language, text[start:end])
-            cuts += [start + sentence["start_index"] for sentence in found]
-        return _cut(text, cuts)
+            cuts += [start, *(start + sentence["start_index"] for sentence in found)]
+        return _cut(text, (_past_markup(text, cut) for cut in cuts))
 
 
 def words(text: str) -> Bounds:
@@ -72,6 +73,12 @@ def tokens(text: str, offsets: Iterable[tuple[int, int]]) -> Bounds:
         elif start < end:
             merged.append((start, end))
     return [_trimmed(text, *bounds) or bounds for bounds in merged]
+
+
+def _past_markup(text: str, cut: int) -> int:
+    """What clings to a full stop, as in "**Done.**" or "Done.</b>", stays with its sentence."""
+    clinging = _CLINGING.match(text, cut)
+    return clinging.end() if clinging else cut
 
 
 def _pieces(text: str) -> Iterator[str]:

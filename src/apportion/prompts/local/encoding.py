@@ -45,7 +45,7 @@ class Encoder:
             self.template = tokenizer.get_chat_template(tools=options.get("tools"))
 
     def template_fingerprint(self) -> str | None:
-        options = json.dumps(self._options, sort_keys=True, default=lambda tool: tool.__name__)
+        options = json.dumps(self._options, sort_keys=True, default=_name_of)
         return self.template and fingerprint(self.template, options)
 
     def render(self, conversation: Conversation) -> str:
@@ -179,3 +179,8 @@ class Encoder:
             f"The chat template rewrites message {message}, so its tokens cannot be found and "
             'masked. Use absence="delete" or "placeholder".'
         )
+
+
+def _name_of(option: object) -> str:
+    """A tool may be given as a function, whose text form holds its address."""
+    return getattr(option, "__name__", None) or str(option)
