@@ -1,13 +1,14 @@
 """Which coalitions to evaluate: random candidates, and the ones among them that teach most."""
 
 import numpy as np
-from scipy.linalg import blas
+from scipy.linalg import blas, qr
 
 from apportion.estimands import RandomOrder
 from apportion.estimators.base import Evaluations
+from apportion.estimators.surrogate.parts import as_signs
 from apportion.estimators.surrogate.posterior import Posterior
 from apportion.estimators.surrogate.reader import Reader
-from apportion.game import Flags, Ints
+from apportion.game import Flags, Floats, Ints
 
 # The share of candidates that ignore the estimand, so that no coalition is out of reach.
 EXPLORING = 0.06
@@ -34,6 +35,30 @@ def new_pairs(seen: Evaluations, coalitions: Flags) -> Flags:
     """One coalition for each distinct pair of complements that has not been evaluated."""
     standard = coalitions ^ coalitions[:, :1]
     return coalitions[seen.unseen(standard)]
+
+
+def candidates(reader: Reader, seen: Evaluations, rng: np.random.Generator, count: int) -> Flags:
+    """New pairs to choose `count` from."""
+    size = int(np.clip(6 * count, 300, 1200))
+    pool = [random_coalitions(reader, rng, size), np.eye(reader.n, dtype=bool)]
+    if reader.weighs_ends:
+        pool.append(rng.random((int(size * 0.3), reader.n)) < 2.5 / reader.n)
+    return new_pairs(seen, np.vstack(pool))
+
+
+def spanning_pairs(
+    reader: Reader, seen: Evaluations, rng: np.random.Generator, count: int
+) -> Flags:
+    """Pairs that are as near orthogonal to each other and to those seen as a random pool allows."""
+    pool = new_pairs(seen, random_coalitions(reader, rng, 2 * count + 400))
+    if not len(pool):
+        return pool
+    # The ends may depend on the n pairs: one spare equation is what shows a game to be additive.
+    earlier = new_pairs(Evaluations(reader.n), seen.coalitions[2:])
+    basis = np.linalg.qr(as_signs(earlier).T)[0]
+    fresh = as_signs(pool).T
+    fresh -= basis @ (basis.T @ fresh)
+    return pool[qr(fresh, mode="r", pivoting=True)[1][:count]]
 
 
 def with_complements(coalitions: Flags) -> Flags:
@@ -64,7 +89,7 @@ class _Outlook:
         self.floor = 1e-10 * np.abs(self.variances).max() + 1e-300
         self.explained = np.empty((count, len(candidates)))
 
-    def gains(self) -> np.ndarray:
+    def gains(self) -> Floats:
         squares = np.einsum("ij,ij->i", self.with_values, self.with_values)
         return squares / (np.abs(self.variances) + self.floor)
 

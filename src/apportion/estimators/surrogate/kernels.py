@@ -13,7 +13,7 @@ from apportion.game import Flags, Floats
 
 # How many Walsh functions stand for a kernel when its error bars are worked out.
 PROBES = 384
-# Past the first, these draw the higher orders, which hold little of the prior but most of the error.
+# Stretches draw the higher orders, which hold little of the prior but most of the error.
 PROBE_STRETCHES = (1.0, 2.0, 4.0)
 
 
@@ -51,16 +51,20 @@ class Features:
         return self
 
 
+def walsh_at(subsets: Flags, signs: Floats) -> Floats:
+    """(k, subsets) the product of each subset's signs."""
+    absent = (signs < 0).astype(np.float32) @ subsets.T.astype(np.float32)
+    return 1.0 - 2 * (absent.astype(np.int32) & 1)
+
+
 def walsh(
     reader: Reader, subsets: Flags, scales: Floats, parity: int, envelope: Wave | None = None
 ) -> Features:
     """For each subset, one part of: the product of its signs, its scale, and the envelope."""
-    members = subsets.T.astype(np.float32)
     mirror = parity * (1 - 2 * (subsets.sum(1) & 1))
 
     def at(signs: Floats) -> Floats:
-        absent = ((signs < 0).astype(np.float32) @ members).astype(np.int32)
-        plain = np.where(absent & 1, -scales, scales)
+        plain = walsh_at(subsets, signs) * scales
         if envelope is None:
             return plain * (mirror > 0)
         return plain * (envelope.at(signs)[:, None] + np.outer(envelope.at(-signs), mirror)) / 2

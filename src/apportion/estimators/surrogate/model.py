@@ -1,4 +1,4 @@
-"""A surrogate of one game: its payoffs on a standard scale, and a prior tuned to them."""
+"""Surrogates of one game: its payoffs on a standard scale, and priors tuned to them."""
 
 from typing import NamedTuple
 
@@ -8,34 +8,54 @@ from apportion.estimators.surrogate.parts import EVEN, Part
 from apportion.estimators.surrogate.pilot import Linear
 from apportion.estimators.surrogate.prior import Prior, basic_prior, link_prior
 from apportion.estimators.surrogate.reader import Reader
+from apportion.estimators.surrogate.sparse import with_sparse_terms
 from apportion.estimators.surrogate.tuning import tune
 from apportion.game import Floats
 
 # Interactions are measured against at least this share of the payoffs' range.
 LEAST_MISFIT = 1e-4
+# A link and sparse terms are learnt only from this many coalitions per player: fewer overfit.
+LEAST_FOR_LINK, LEAST_FOR_SPARSE = 3, 6
 
 
 class Effort(NamedTuple):
     rows: int  # the most observations that tuning sees
-    steps: int
+    steps: int  # of each tuning
+    pooled_rows: int  # with fewer observations than this, several tunings share the effort
+    rounds: int  # of the search for sparse terms
 
 
 class Model(NamedTuple):
-    prior: Prior
+    priors: list[Prior]  # equally plausible ones
     parts: list[Part]  # those that the values depend on, less the level, in units of `scale`
     scale: Floats  # (outputs,)
+    optimism: float  # the factor by which learning the prior has flattered its own residuals
 
 
-def fit_model(reader: Reader, parts: list[Part], linear: Linear, effort: Effort) -> Model:
+def fit_model(
+    reader: Reader, parts: list[Part], linear: Linear, effort: Effort, rng: np.random.Generator
+) -> Model:
     scale = np.maximum(linear.misfit, LEAST_MISFIT)
     parts = [
         part._replace(payoffs=(part.payoffs - linear.level * (EVEN in part.parities)) / scale)
         for part in parts
     ]
+    rows = len(parts[0].coalitions)
     slopes, variances = linear.slopes / scale, linear.variances / scale**2
-    prior = basic_prior(reader, (slopes**2 + variances).mean(1) + 1e-9)
-    if 1:
+    strengths = (slopes**2 + variances).mean(1) + 1e-9
+    prior = basic_prior(reader, strengths)
+    if rows >= LEAST_FOR_LINK * reader.n:
         prior += link_prior(reader, parts, slopes, variances)
-    prior = tune(prior, [part.thinned(effort.rows) for part in parts], effort.steps)
+    count = min(effort.pooled_rows // max(rows, 48, reader.terms // 2), 8)
+    priors = tune(prior, [part.thinned(effort.rows) for part in parts], effort.steps, count, rng)
+    freedom = 0.0
+    if (
+        effort.rounds
+        and len(parts) == 2
+        and len(priors) == 1
+        and rows >= LEAST_FOR_SPARSE * reader.n
+    ):
+        sparse, freedom = with_sparse_terms(reader, priors[0], parts, strengths, effort.rounds)
+        priors = [sparse]
     needed = [part for part in parts if set(part.parities) & set(reader.parities)]
-    return Model(prior, needed, scale)
+    return Model(priors, needed, scale, 1.15 + 10 / rows + 3 * freedom)

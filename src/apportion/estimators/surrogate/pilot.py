@@ -7,7 +7,7 @@ from scipy.linalg import cho_factor, cho_solve
 
 from apportion.estimators.surrogate.parts import EVEN, ODD, Part, as_signs
 from apportion.estimators.surrogate.reader import Wave
-from apportion.game import Floats
+from apportion.game import Flags, Floats
 
 # A link is a Fourier series over a score in [-1, 1]. Its period leaves room to turn round outside.
 LINK_FREQUENCIES = np.arange(1, 9) * np.pi / 2
@@ -21,6 +21,10 @@ class Linear(NamedTuple):
     level: Floats  # (outputs,)
     misfit: Floats  # (outputs,) the residuals' standard deviation
     determined: bool  # whether the coalitions fix every slope
+
+    def of(self, outputs: Flags) -> "Linear":
+        slopes, variances, level, misfit = (field[..., outputs] for field in self[:4])
+        return Linear(slopes, variances, level, misfit, self.determined)
 
 
 def fit_linear(parts: list[Part]) -> Linear:

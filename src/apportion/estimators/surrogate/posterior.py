@@ -10,10 +10,12 @@ from apportion.estimators.surrogate.prior import Prior, kernels_of
 from apportion.estimators.surrogate.tuning import cholesky
 from apportion.game import BATCH_CELLS, Flags, Floats
 
+PRIOR_ROWS = 4
+
 
 class Posterior:
-    def __init__(self, prior: Prior, part: Part) -> None:
-        self.prior, self.part = kernels_of(prior, part.parities), part
+    def __init__(self, prior: Prior, part: Part, optimism: float = 1.0) -> None:
+        self.prior, self.part, self.optimism = kernels_of(prior, part.parities), part, optimism
         self.signs = as_signs(part.coalitions)
         self.factor = cholesky(self._covariance(self.signs, self.signs))
 
@@ -48,10 +50,13 @@ class Posterior:
         return self._covariance(signs, signs) - known.T @ known, with_values
 
     def _surprise(self) -> Floats:
-        """(outputs,) the mean square of the leave-one-out residuals, over what the prior expects."""
+        """(outputs,) the leave-one-out residuals' mean square, over what the prior expects."""
         root = lapack.dtrtri(self.factor, lower=True)[0]
         precision = np.einsum("ij,ij->j", root, root)
-        return (self.duals**2 / precision[:, None]).mean(0)
+        squares = (self.duals**2 / precision[:, None]).mean(0)
+        # The first n residuals mostly repeat each other, and a few cannot overrule the prior.
+        spare = max(len(precision) - self.signs.shape[1], 0)
+        return self.optimism * (spare * squares + PRIOR_ROWS) / (spare + PRIOR_ROWS)
 
     def _whiten(self, columns: Floats) -> Floats:
         return solve_triangular(self.factor, columns, lower=True, check_finite=False)

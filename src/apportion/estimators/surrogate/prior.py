@@ -31,7 +31,7 @@ def kernels_of(prior: Prior, parities: tuple[int, ...]) -> Prior:
 
 def relevance_from(strengths: Floats) -> Floats:
     """Each player's expected share in the interactions, given its mean square slope."""
-    shares = (strengths + 0.002 * strengths.mean()) ** 0.5
+    shares = (strengths + 0.002 * strengths.mean()) ** 0.4
     return shares / shares.sum()
 
 
@@ -46,18 +46,18 @@ def basic_prior(reader: Reader, strengths: Floats) -> Prior:
     rim = Wave(by_size, np.array([c, -c]), np.full(2, 0.5 / np.cosh(c) ** 0.5))
     tilt = Wave(by_size, np.array([2.0]), np.array([0.5]))
     constant = walsh(reader, np.zeros((1, n), dtype=bool), np.ones(1), EVEN)
-    linear = walsh(reader, players, np.sqrt(strengths + 0.05 * strengths.mean() + 1 / n), ODD)
-    prior = [Ingredient(constant, EVEN, 100.0), Ingredient(linear, ODD, 2.0)]
+    linear = walsh(reader, players, np.sqrt(strengths + 0.5 * strengths.mean() + 1 / n), ODD)
+    prior = [Ingredient(constant, EVEN, 100.0), Ingredient(linear, ODD, 0.05, "linear")]
     for parity in (ODD, EVEN):
         kernels: dict[str, tuple[Kernel, float]] = {
-            "size": (curves(reader, sizes, parity), 0.3),
-            "slopes by size": (walsh(reader, players, relevance**0.5, parity, tilt), 0.1),
-            "low orders": (Smooth(reader, parity, 1.0, None, relevance), 0.3),
-            "high orders": (Smooth(reader, parity, 4.0, None, relevance), 0.1),
-            "rim": (Smooth(reader, parity, 3.0, rim, relevance), 0.05),
+            "size": (curves(reader, sizes, parity), 0.01),
+            "slopes by size": (walsh(reader, players, relevance**0.5, parity, tilt), 0.01),
+            "low orders": (Smooth(reader, parity, 1.0, None, relevance), 0.2),
+            "high orders": (Smooth(reader, parity, 3.5, None, relevance), 0.3),
+            "rim": (Smooth(reader, parity, 3.0, rim, relevance), 0.02),
             "rough": (Rough(reader, parity), 0.003),
         }
-        share = 0.3 if parity == ODD else 1.0
+        share = 0.6 if parity == ODD else 1.0
         prior += [Ingredient(k, parity, share * w, name) for name, (k, w) in kernels.items()]
     return prior
 

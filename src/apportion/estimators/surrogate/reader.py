@@ -34,12 +34,14 @@ class Reader:
         self.estimand, self.n, self.terms = estimand, n, estimand.term_count(n)
         self.parities: tuple[int, ...] = (ODD, EVEN)  # the parts that the values depend on
         self.diagonal = estimand if isinstance(estimand, Diagonal) else None
+        self.weighs_ends = True  # whether coalitions of one player, or all but one, count much
         if self.diagonal is None:
             return
         # Along the diagonal, no surrogate has detail much finer than 1 / sqrt(n).
         self._chances, self._weights = self.diagonal.checked_rule(min(n, int(12 * n**0.5)))
         self._pairs = np.triu_indices(n if estimand.order == 2 else 0, 1)
         sizes = self.diagonal.size_chances(n - 1)
+        self.weighs_ends = sizes[0] + sizes[-1] >= 1 / n
         if estimand.order == 1 and np.allclose(sizes, sizes[::-1], rtol=1e-7, atol=1e-14):
             self.parities = (ODD,)
 
@@ -57,6 +59,11 @@ class Reader:
         inside, outside = present * tilts[:, None], absent / tilts[:, None]
         mirrored = np.concatenate([inside, outside]), np.concatenate([outside, inside])
         return self._sums(kinds, *mirrored, np.concatenate([heights, parity * heights]) / 2)
+
+    def of_signs(self) -> Floats:
+        """Values (n, terms) of the games that pay one player's sign."""
+        present = np.ones((2, self.n))
+        return self.products(np.eye(self.n, dtype=bool), present, present * [[1], [-1]], ODD, None)
 
     def exponentials(self, exponents: Numbers) -> Numbers:
         """Values (k, terms) of the games exp(s . exponents[r]), complex only on the diagonal."""

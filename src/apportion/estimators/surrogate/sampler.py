@@ -4,21 +4,31 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from apportion.errors import BudgetError
+from apportion.errors import BudgetError, InputError
 from apportion.estimands import Estimand
 from apportion.estimators.base import Estimate, Evaluations, Sampler
-from apportion.estimators.surrogate import design
+from apportion.estimators.surrogate import design, votes
 from apportion.estimators.surrogate.model import Effort, fit_model
+from apportion.estimators.surrogate.overflow import estimate_part
 from apportion.estimators.surrogate.parts import Part, split
-from apportion.estimators.surrogate.pilot import fit_linear
+from apportion.estimators.surrogate.pilot import Linear, fit_linear
 from apportion.estimators.surrogate.posterior import Posterior
-from apportion.estimators.surrogate.prior import basic_prior
+from apportion.estimators.surrogate.power import vote_values
 from apportion.estimators.surrogate.reader import Reader
 from apportion.game import Flags, Floats
 
-MOST_PLANNED = 2048
-MOST_FITTED = 3584
-PLANNING, FITTING = Effort(256, 10), Effort(640, 25)
+# The fit holds matrices of players x players, and of fitted coalitions x terms.
+MOST_PLAYERS, MOST_CELLS = 4096, 1 << 25
+# Past these counts of pairs or of terms, planning costs more than it saves, and pairs are random.
+MOST_PLANNED, MOST_PLANNED_TERMS = 1024, 500
+MOST_FITTED = 3328
+PLANNING = Effort(rows=224, steps=10, pooled_rows=192, rounds=0)
+FITTING = Effort(rows=512, steps=20, pooled_rows=400, rounds=2)
+ADDITIVE = (
+    "Every payoff seen fits an additive game, so the error bars are at rounding level. An "
+    "interaction that shows only in coalitions not evaluated would be missed."
+)
+VOTE = "Every payoff seen fits a weighted vote, and the error bars assume that the game is one."
 
 
 class Surrogate(Sampler):
@@ -26,8 +36,14 @@ class Surrogate(Sampler):
 
     def __init__(self, n: int, estimand: Estimand, seed: int) -> None:
         super().__init__(n, estimand, seed)
+        if n > MOST_PLAYERS or n * estimand.term_count(n) > MOST_CELLS:
+            raise InputError(
+                f"The surrogate estimator cannot hold {estimand.name} for {n:,} players. Merge "
+                'players into groups, or name another estimator, such as "permutation".'
+            )
         self._reader = Reader(estimand, n)
-        self._constant = self._reader.exponentials(np.zeros((1, n)))[0]
+        # The values of the game that always pays 1. Reading them tests the estimand before any call.
+        self._of_constant = self._reader.exponentials(np.zeros((1, n)))[0].round(12)
 
     @property
     def least_budget(self) -> int:
@@ -35,51 +51,108 @@ class Surrogate(Sampler):
 
     def batches(self, seen: Evaluations) -> Iterator[Flags]:
         rng = np.random.default_rng([self.seed, 0])
+        # The opening ends with n pairs that fix the slopes, unless the game shows itself a vote.
+        for goal in (4, self.n // 4 + 6, self.n):
+            if (count := min(goal, self.n) + 1 - len(seen) // 2) > 0:
+                yield design.with_complements(self._opening(seen, rng, count))
+            while goal > 4 and (vote := votes.fit_vote(self._reader, seen)):
+                yield votes.close_calls(self._reader, vote, seen, rng, len(seen) // 6 + 2)
+            yield ~seen.coalitions
         while True:
             yield design.with_complements(self._next_pairs(seen, rng))
 
+    def _opening(self, seen: Evaluations, rng: np.random.Generator, count: int) -> Flags:
+        reader, sizes = self._reader, seen.coalitions.sum(1)
+        # Lone players say nothing of a vote, and beside other coalitions may leave a slope open.
+        only_lone = (np.minimum(sizes, self.n - sizes) <= 1).all()
+        if reader.weighs_ends and only_lone and (len(seen) == 2 or not votes.two_valued(seen)):
+            lone = design.new_pairs(seen, np.eye(self.n, dtype=bool))
+            return rng.permutation(lone)[:count]
+        return design.spanning_pairs(reader, seen, rng, count)
+
     def _next_pairs(self, seen: Evaluations, rng: np.random.Generator) -> Flags:
-        n, reader, pairs = self.n, self._reader, len(seen) // 2
-        count = n + 1 - pairs if pairs <= n else int(pairs * 0.5) + 1
-        if pairs >= MOST_PLANNED or reader.terms > 500:
+        reader, pairs = self._reader, len(seen) // 2
+        count = pairs // (4 if pairs < 64 else 2) + 1
+        if pairs >= MOST_PLANNED or reader.terms > MOST_PLANNED_TERMS:
             return design.new_pairs(seen, design.random_coalitions(reader, rng, count))
-        pool = design.random_coalitions(reader, rng, int(np.clip(6 * count, 400, 2000)))
-        pool = design.new_pairs(seen, np.vstack([np.eye(n, dtype=bool), pool]))
-        if len(pool) <= 1:
-            return pool
+        pool = design.candidates(reader, seen, rng, count)
         parts = split(seen, _standardised(seen.payoffs)[0])
-        if pairs <= n:
-            prior = basic_prior(reader, np.full(n, 100.0))
-            parts = [Part((p,), seen.coalitions[::2], seen.payoffs[::2]) for p in reader.parities]
-        else:
-            prior, parts, _ = fit_model(reader, parts, fit_linear(parts), PLANNING)
-        return pool[design.most_telling([Posterior(prior, part) for part in parts], pool, count)]
+        linear = fit_linear(parts)
+        if len(pool) <= count or _additive(linear, seen).all():
+            return pool[:count]
+        model = fit_model(reader, parts, linear, PLANNING, rng)
+        posteriors = [Posterior(prior, part) for prior in model.priors for part in model.parts]
+        return pool[design.most_telling(posteriors, pool, count)]
 
     def fit(self, seen: Evaluations) -> Estimate:
-        reader, rng = self._reader, np.random.default_rng([self.seed, 1])
+        rng = np.random.default_rng([self.seed, 1])
         payoffs, span = _standardised(seen.payoffs)
-        parts = split(seen, payoffs)
+        notes: tuple[str, ...]
+        if len(seen) >= self.least_budget and (vote := votes.fit_vote(self._reader, seen)):
+            values, variances = vote_values(self._reader, vote, rng)
+            margin = vote.margin / span
+            values, variances, notes = (
+                np.outer(values, margin),
+                np.outer(variances, margin**2),
+                (VOTE,),
+            )
+        else:
+            values, variances, notes = self._regress(seen, payoffs, rng)
+        if self.estimand.efficient:
+            # The surrogate passes through both ends, so this spreads little more than rounding.
+            shares = variances[: self.n] + 1e-40
+            values[: self.n] += (payoffs[1] - values[: self.n].sum(0)) * shares / shares.sum(0)
+        values = values * span + np.outer(self._of_constant, seen.payoffs[0])
+        return Estimate(values, np.sqrt(variances) * span, notes)
+
+    def _regress(
+        self, seen: Evaluations, payoffs: Floats, rng: np.random.Generator
+    ) -> tuple[Floats, Floats, tuple[str, ...]]:
+        reader, parts = self._reader, split(seen, payoffs)
         linear = fit_linear(parts)
         if len(seen) < self.least_budget or not linear.determined:
-            raise BudgetError("Too few evaluations. Raise the budget.")
-        values = linear.slopes * 2
-        values = np.vstack([values, np.zeros((reader.terms - self.n, len(span)))])
-        variances = np.zeros_like(values)
-        if linear.misfit.max() > 1e-12:
-            model = fit_model(reader, parts, linear, FITTING)
-            results = [
-                Posterior(model.prior, p.rows(slice(MOST_FITTED))).estimate(rng)
-                for p in model.parts
-            ]
-            values = sum(r[0] for r in results) * model.scale
-            variances = sum(r[1] for r in results) * model.scale**2
-        if self.estimand.efficient:
-            values[: self.n] += (payoffs[1] - values[: self.n].sum(0)) / self.n
-        return Estimate(values * span, np.sqrt(variances) * span)
+            raise BudgetError(
+                f"These {len(seen):,} evaluations do not tell each of {self.n} players from the "
+                f"others. Run the game again with a budget of {self.least_budget:,} or more."
+            )
+        values = reader.of_signs().T @ linear.slopes
+        variances = np.broadcast_to(_rounding(seen) ** 2, values.shape).copy()
+        rest = ~_additive(linear, seen)
+        if rest.any():
+            parts = [part._replace(payoffs=part.payoffs[:, rest]) for part in parts]
+            values[:, rest], variances[:, rest] = self._by_process(parts, linear.of(rest), rng)
+        values += np.outer(self._of_constant, linear.level)
+        return values, variances, () if rest.all() else (ADDITIVE,)
+
+    def _by_process(
+        self, parts: list[Part], linear: Linear, rng: np.random.Generator
+    ) -> tuple[Floats, Floats]:
+        reader = self._reader
+        most = max(min(MOST_FITTED, MOST_CELLS // reader.terms), 3 * self.n // 2)
+        model = fit_model(reader, parts, linear, FITTING, rng)
+        fits = np.zeros((len(model.priors), 2, reader.terms, len(model.scale)))
+        for fit, prior in zip(fits, model.priors, strict=True):
+            for part in model.parts:
+                posterior = Posterior(prior, part.rows(slice(most)), model.optimism)
+                fit += estimate_part(reader, posterior, part.rows(slice(most, None)), rng)
+        variances = fits[:, 1].mean(0) + fits[:, 0].var(0)
+        return fits[:, 0].mean(0) * model.scale, variances * model.scale**2
 
 
 def _standardised(payoffs: Floats) -> tuple[Floats, Floats]:
+    """Payoffs that start at 0 and stay within 1, and the unit (outputs,) that they are in."""
     shifted = payoffs - payoffs[0]
     span = np.abs(shifted).max(0)
     span[span == 0] = 1.0
     return shifted / span, span
+
+
+def _rounding(seen: Evaluations) -> Floats:
+    """(outputs,) how far rounding may have moved a standardised payoff."""
+    spread = np.ptp(seen.payoffs, axis=0)
+    size = np.abs(seen.payoffs).max(0) / np.where(spread > 0, spread, np.inf)
+    return 16 * np.finfo(float).eps * seen.n**0.5 * size
+
+
+def _additive(linear: Linear, seen: Evaluations) -> Flags:
+    return linear.misfit <= _rounding(seen)

@@ -11,18 +11,39 @@ from apportion.game import Floats
 
 # Standard deviations of the priors on logarithms: of a family's weight, of its two parities around
 # that, and of a player's relevance.
-FAMILY_SPREAD, PARITY_SPREAD, RELEVANCE_SPREAD = 2.5, 1.2, 0.7
+FAMILY_SPREAD, PARITY_SPREAD, RELEVANCE_SPREAD = 2.0, 0.8, 1.2
 # Added to a covariance's diagonal, relative to its mean, so that rounding leaves it definite.
 JITTER = 1e-11
 
 
-def tune(prior: Prior, parts: list[Part], steps: int) -> Prior:
-    objective = Evidence(prior, parts)
-    start = np.zeros(objective.size)
+def tune(
+    prior: Prior, parts: list[Part], steps: int, count: int, rng: np.random.Generator
+) -> list[Prior]:
+    """The most plausible prior or, for a `count` of 2 or more, about that many plausible ones.
+
+    Those are the optima under randomly shifted hyperpriors, which is near to a posterior sample.
+    """
+    evidence = Evidence(prior, parts)
+    shifts = 1.0 * rng.standard_normal((count // 2, evidence.size))
+    centres = np.vstack([shifts, -shifts]) if len(shifts) else np.zeros((1, evidence.size))
     options = {"maxfun": steps, "maxiter": steps, "ftol": 1e-5, "maxcor": 20}
-    bounds = np.column_stack([-8 / objective.units, 8 / objective.units])
-    best = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
-    weights, relevance = objective.unpack(best.x * objective.units)
+    bounds = np.column_stack([-8 / evidence.units, 8 / evidence.units])
+    priors = []
+    for centre in centres:
+        best = minimize(
+            evidence,
+            centre / evidence.units,
+            (centre,),
+            "L-BFGS-B",
+            True,
+            bounds=bounds,
+            options=options,
+        )
+        priors.append(_with(prior, *evidence.unpack(best.x * evidence.units)))
+    return priors
+
+
+def _with(prior: Prior, weights: Floats, relevance: Floats) -> Prior:
     tuned = []
     for ingredient, weight in zip(prior, weights, strict=True):
         kernel = ingredient.kernel
@@ -86,13 +107,13 @@ class Evidence:
         relevance = self.relevance * np.exp(RELEVANCE_SPREAD * for_players)
         return weights, relevance / relevance.sum()
 
-    def __call__(self, steps: Floats) -> tuple[float, Floats]:
+    def __call__(self, steps: Floats, centre: Floats) -> tuple[float, Floats]:
         point = steps * self.units
         weights, relevance = self.unpack(point)
         agreement = (self.signs * relevance) @ self.signs.T
         reaches = {kernel.reach for kernel in self.smooth.values()}
         shapes = {reach: _cosh_and_sinh(reach * agreement) for reach in reaches}
-        cost, by_weight = point @ point / 2, np.zeros(len(weights))
+        cost, by_weight = ((point - centre) ** 2).sum() / 2, np.zeros(len(weights))
         by_agreement = np.zeros_like(agreement)
         for part in self.parts:
             used = [i for i, x in enumerate(self.prior) if x.parity in part.parities]
@@ -116,7 +137,8 @@ class Evidence:
                     _accumulate(by_agreement, heights[i] * kernel.reach, rate)
         by_share = ((by_agreement @ self.signs) * self.signs).sum(0)
         by_player = RELEVANCE_SPREAD * relevance * (by_share - by_share @ relevance)
-        return cost, self.units * (point + np.concatenate([by_weight @ self.mixing, by_player]))
+        slope = point - centre + np.concatenate([by_weight @ self.mixing, by_player])
+        return cost, self.units * slope
 
 
 def _misfit(covariance: Floats, payoffs: Floats) -> tuple[float, Floats]:

@@ -1,0 +1,81 @@
+"""The values of a weighted vote whose weights are known only roughly."""
+
+import numpy as np
+
+from apportion.estimands import RandomOrder
+from apportion.estimators.surrogate.reader import Reader
+from apportion.estimators.surrogate.votes import Vote
+from apportion.game import Floats
+
+DRAWS = 32
+ORDERS = 4096
+LARGEST_WHOLE_WEIGHT = 200
+# Whole weights are believed where the log chance that some fit by accident is below this.
+COINCIDENCE = -10.0
+
+
+def vote_values(reader: Reader, vote: Vote, rng: np.random.Generator) -> tuple[Floats, Floats]:
+    """The mean and the variance (terms,) of the values of a game that pays 1 for passing."""
+    whole = _whole_weights(vote)
+    if whole is not None:
+        draws, blur = whole, 1 / 7  # no tally comes within 1 of the quota
+    else:
+        shifts = rng.standard_normal((DRAWS // 2, reader.n + 1)) @ vote.root.T
+        draws = vote.mean + np.vstack([shifts, -shifts])
+        draws /= np.linalg.norm(draws[:, :-1], axis=1, keepdims=True)
+        blur = max(0.25 * np.linalg.norm(draws.std(0)), 0.002 * reader.n**0.5)
+    if isinstance(reader.estimand, RandomOrder) and reader.diagonal is None:
+        repeated = np.resize(draws, (DRAWS, reader.n + 1))
+        halves = np.array([_by_orders(reader.estimand, draw, rng) for draw in repeated])
+        values, noise = halves.mean(1), halves.var(1).mean(0)
+        doubt = np.maximum(values.var(0) - noise, 0)
+        return values.mean(0), doubt + noise / DRAWS + 1 / (ORDERS * DRAWS) ** 2
+    sharp, blurred = np.array([_by_waves(reader, draw, blur) for draw in draws]).swapaxes(0, 1)
+    # Doubling the blur adds at least three times the error that the blur itself makes.
+    bias = (sharp - blurred).mean(0) / 3 * (whole is None)
+    return sharp.mean(0), sharp.var(0) * (1 + 4 / DRAWS) + bias**2 + 1e-22
+
+
+def _whole_weights(vote: Vote) -> Floats | None:
+    """Whole weights with each quota that fits, if the payoffs single out such weights."""
+    weights = vote.mean[:-1]
+    # The weights' common scale means nothing, so the volume is that with the largest held fixed.
+    largest = np.abs(weights).argmax()
+    ratios = weights / abs(weights[largest])
+    root = vote.root[:-1] - np.outer(weights / weights[largest], vote.root[largest])
+    root = np.delete(root, largest, axis=0) / weights[largest]
+    log_volume = np.linalg.slogdet(2 * np.pi * np.e * root @ root.T)[1] / 2
+    passed = vote.facts[:, -1] > 0
+    for top in range(1, LARGEST_WHOLE_WEIGHT + 1):
+        if log_volume + len(root) * np.log(top) > COINCIDENCE:
+            break
+        whole = np.round(top * ratios)
+        tallies = vote.facts[:, :-1] @ whole
+        # Tallies move in steps of 2, and these offsets put the quota midway between two of them.
+        offsets = np.arange(1 - tallies[passed].min(), tallies[~passed].min(), 2)
+        if 0 < len(offsets) < DRAWS:
+            return np.column_stack([np.tile(whole, (len(offsets), 1)), offsets])
+    return None
+
+
+def _by_waves(reader: Reader, weights: Floats, blur: float) -> Floats:
+    """Values (2, terms) of a vote whose tally has normal noise `blur`, and twice that.
+
+    Over the range of the tally, passing is a square wave, and each harmonic is a product game.
+    """
+    half_period = np.abs(weights).sum() + 8 * blur
+    harmonics = np.arange(1, 6 * half_period / (np.pi * blur) + 2, 2)
+    rates = harmonics * np.pi / half_period
+    values = reader.exponentials(1j * np.outer(rates, weights[:-1]))
+    damping = np.exp(-(np.outer([blur, 2 * blur], rates) ** 2) / 2)
+    return (damping * 2 / (np.pi * harmonics) * np.exp(1j * rates * weights[-1]) @ values).imag
+
+
+def _by_orders(estimand: RandomOrder, weights: Floats, rng: np.random.Generator) -> Floats:
+    """Two independent estimates (2, n) from random orders."""
+    orders = estimand.orders(rng, ORDERS, len(weights) - 1)
+    start = weights[-1] - weights[:-1].sum()
+    passed = 1.0 * (start + 2 * weights[orders].cumsum(1) > 0)
+    swings = np.diff(passed, prepend=float(start > 0))
+    halves = zip(orders.reshape(2, -1), swings.reshape(2, -1), strict=True)
+    return np.array([np.bincount(*half) for half in halves]) * 2 / ORDERS

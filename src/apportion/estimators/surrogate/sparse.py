@@ -1,0 +1,161 @@
+"""A few strong interactions, picked out of the smooth background.
+
+Trees and words interact in small sets, and a strong set nearly always has strong subsets. So the
+pairs found in the even part nominate triples for the odd part, and those nominate sets of four.
+Each nominee's variance has a heavy-tailed prior, whose shape is learnt from all nominees of its size.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import lapack
+from scipy.special import softmax
+
+from apportion.estimators.surrogate.kernels import Features, walsh, walsh_at
+from apportion.estimators.surrogate.parts import Part, as_signs
+from apportion.estimators.surrogate.prior import Ingredient, Prior, kernels_of
+from apportion.estimators.surrogate.reader import Reader
+from apportion.estimators.surrogate.tuning import cholesky
+from apportion.game import Flags, Floats
+
+# A nominee's variance is one of these multiples of what its subsets suggest.
+MULTIPLES = np.concatenate([[0.0], 4.0 ** np.arange(-2, 5)])
+MOST_PARENTS = 160
+# Of the odd and of the even part.
+MOST_ROWS = (1536, 1024)
+
+
+class Terms(NamedTuple):
+    subsets: Flags  # (k, n)
+    variances: Floats  # (k,) in the prior
+    strengths: Floats  # (k,) mean squares of their coefficients, given the payoffs
+
+    def take(self, which: np.ndarray) -> "Terms":
+        return Terms(*(field[which] for field in self))
+
+
+def with_sparse_terms(
+    reader: Reader, prior: Prior, parts: list[Part], strengths: Floats, rounds: int
+) -> tuple[Prior, float]:
+    """`prior` with sparse terms, and the share of the observations spent on choosing them."""
+    singles = Terms(np.eye(reader.n, dtype=bool), strengths, strengths)
+    odd, even = (_Search(prior, x.thinned(most)) for x, most in zip(parts, MOST_ROWS, strict=True))
+    for _ in range(rounds):
+        even.step(Terms(*map(np.concatenate, zip(singles, odd.terms, strict=True))))
+        odd.step(even.terms)
+    return odd.prior(reader) + even.prior(reader), max(odd.freedom, even.freedom)
+
+
+class _Search:
+    """The sparse terms of one part, and the weights of the kernels that they compete with."""
+
+    def __init__(self, prior: Prior, part: Part) -> None:
+        self.payoffs, self.signs = part.payoffs, as_signs(part.coalitions)
+        (self.parity,) = part.parities
+        own = kernels_of(prior, part.parities)
+        self.settled = [x for x in own if isinstance(x.kernel, Features)]
+        self.rivals = [x for x in own if not isinstance(x.kernel, Features)]
+        self.base = sum(
+            x.weight * x.kernel.covariance(self.signs, self.signs) for x in self.settled
+        )
+        self.grams = np.array([x.kernel.covariance(self.signs, self.signs) for x in self.rivals])
+        self.weights = np.array([x.weight for x in self.rivals])
+        n = self.signs.shape[1]
+        self.terms = Terms(np.empty((0, n), dtype=bool), np.empty(0), np.empty(0))
+        self.tags = np.random.default_rng(0).integers(0, 2**63, n, dtype=np.uint64)
+        self.freedom = 0.0
+
+    def prior(self, reader: Reader) -> Prior:
+        rivals = [x._replace(weight=w) for x, w in zip(self.rivals, self.weights, strict=True)]
+        terms = self._active()
+        if not len(terms.subsets):
+            return self.settled + rivals
+        sparse = walsh(reader, terms.subsets, np.sqrt(terms.variances), self.parity)
+        return [*self.settled, *rivals, Ingredient(sparse, self.parity, 1.0)]
+
+    def _active(self) -> Terms:
+        return self.terms.take(self.terms.variances > 0)
+
+    def step(self, parents: Terms) -> None:
+        active = self._active()
+        features = walsh_at(active.subsets, self.signs) * np.sqrt(active.variances)
+        covariance = self.base + np.tensordot(self.weights, self.grams, 1) + features @ features.T
+        root = lapack.dtrtri(cholesky(covariance), lower=True)[0]
+        precision = root.T @ root
+        duals = precision @ self.payoffs
+        subsets, variances, expected = self._nominees(parents, duals, precision.trace())
+        features = walsh_at(subsets, self.signs)
+        information = ((root @ features) ** 2).sum(0)
+        # What the payoffs say of each coefficient when its own prior is left out.
+        left = np.maximum(1 - variances * information, 1e-9)
+        information = information / left + 1e-300
+        scores = ((features.T @ duals) ** 2).mean(1) / left**2 / information
+        shrinkage, strengths, freedom = _shrink(scores, information, expected, subsets.sum(1))
+        self.freedom = freedom / len(self.signs)
+        d = 0.7
+        shrinkage = d * shrinkage + (1 - d) * (1 - left)
+        variances = (shrinkage > 0.01) * shrinkage / np.maximum(1 - shrinkage, 1e-9) / information
+        self.terms = Terms(subsets, variances, strengths)
+        # MacKay's update, held back by a few imagined observations.
+        wanted = np.array([np.vdot(duals, gram @ duals) for gram in self.grams]) / duals.shape[1]
+        granted = self.grams.reshape(len(self.grams), -1) @ precision.ravel()
+        h = 2.0
+        self.weights *= ((self.weights * wanted + h) / (self.weights * granted + h)) ** 1.5
+
+    def _keys(self, subsets: Flags) -> np.ndarray:
+        return subsets @ self.tags
+
+    def _nominees(
+        self, parents: Terms, duals: Floats, noise: float
+    ) -> tuple[Flags, Floats, Floats]:
+        """Subsets to weigh next, their present variances, and what their subsets suggest."""
+        active = self._active()
+        strongest = parents.subsets[np.argsort(-parents.strengths)[:MOST_PARENTS]]
+        which, player = np.nonzero(~strongest)
+        grown = strongest[which]
+        grown[np.arange(len(grown)), player] = True
+        leading = duals[:, :3].T[:, :, None]
+        pulls = ((leading * walsh_at(strongest, self.signs)).mT @ self.signs) ** 2
+        scores = pulls.mean(0)[which, player] / noise
+        subsets = np.vstack([active.subsets, grown])
+        keys, first = np.unique(self._keys(subsets), return_index=True)
+        subsets = subsets[first]
+        variances = np.concatenate([active.variances, np.zeros(len(grown))])[first]
+        scores = np.concatenate([np.zeros(len(active.subsets)), scores])[first]
+        # The geometric mean strength of the subsets with one player fewer.
+        known = self._keys(parents.subsets)
+        order = known.argsort()
+        row, member = np.nonzero(subsets)
+        sought = keys[row] - self.tags[member]
+        found = order[np.searchsorted(known, sought, sorter=order) % len(known)]
+        floor = 0.03 / noise
+        logs = np.log(floor + (known[found] == sought) * parents.strengths[found])
+        expected = np.exp(np.bincount(row, logs) / np.bincount(row))
+        striking = scores > 2 * np.log(len(scores)) + 2
+        rank = np.where(striking, np.inf, expected + 30.0 * variances)
+        kept = np.argsort(-rank, kind="stable")[: int(np.clip(1.5 * len(self.signs), 100, 1000))]
+        return subsets[kept], variances[kept], expected[kept]
+
+
+def _shrink(
+    scores: Floats, information: Floats, expected: Floats, orders: np.ndarray
+) -> tuple[Floats, Floats, float]:
+    """Each coefficient's share of its estimate that is believed, and its mean square."""
+    ratios = np.empty((len(scores), len(MULTIPLES)))
+    chances = np.empty_like(ratios)
+    for order in np.unique(orders):
+        rows = orders == order
+        signal = (expected * information)[rows] ** 1.0
+        # The middle multiple explains the scores' excess over noise, or a little if there is none.
+        unit = (max(np.sum(scores[rows] - 1), 0) + 0.3 * rows.sum()) / signal.sum()
+        ratios[rows] = ratio = np.outer(unit * signal, MULTIPLES)
+        likelihood = softmax((scores[rows, None] * ratio / (1 + ratio) - np.log1p(ratio)) / 2, 1)
+        usual = np.concatenate([[4.0], 0.4 ** np.arange(len(MULTIPLES) - 1)])
+        mixture = usual = usual / usual.sum()
+        for _ in range(20):
+            mixture = mixture * (likelihood.T @ (1 / (likelihood @ mixture))) + 10 * usual
+            mixture /= mixture.sum()
+        chances[rows] = likelihood * mixture / (likelihood @ mixture)[:, None]
+    shares = ratios / (1 + ratios)
+    share, square = (chances * shares).sum(1), (chances * shares**2).sum(1)
+    return share, (share + square * scores) / information, float((square - share**2) @ scores)
