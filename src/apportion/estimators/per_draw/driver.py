@@ -18,6 +18,7 @@ from apportion.estimators.progress import progress
 from apportion.estimators.replicates.bits import Words, unpack
 from apportion.estimators.replicates.choice import choose_design, least_budget
 from apportion.estimators.replicates.tally import Rows
+from apportion.estimators.variance import ratio
 from apportion.game import BATCH_CELLS, AveragedGame, Floats, Ints, Pairs
 
 # The most pairs of one row in a shard, and the most payoffs that a shard may come to hold.
@@ -56,8 +57,7 @@ def sample_draws(
             journal.add(shard_entry(sample, run))
             bar.update(shard.weight.sum())
     assert totals, "a game has at least one row"
-    facts = {"estimand": estimand.name, "parameters": estimand.parameters(), "rows": game.rows}
-    journal.add(run_entry(run, active=active, budget=budget, **facts))
+    journal.add(run_entry(run, estimand, game.rows, active, budget))
     met = stopping.met(totals.values, np.sqrt(totals.variances), totals.spread) | totals.exact
     return totals.solution(converged=not stopping.tolerance or bool(met.all()))
 
@@ -118,14 +118,15 @@ def _fill(sample: Sample, totals: Totals, stopping: Stopping) -> None:
 def _aims(sample: Sample, totals: Totals, stopping: Stopping) -> Floats:
     """For each row, the share of its variance to leave next: 1 if it is precise enough.
 
-    A row of several shards may have used, by now, the share of its allowed variance that these
-    pairs have of its weight.
+    A row's last shard tests the tolerance itself. An earlier one may use most of the share of the
+    allowed variance that it has of the row's weight, which leaves the last one a reserve.
     """
     values, variances, weight, spread = totals.with_sample(sample)
-    weight = np.maximum(weight, np.finfo(float).tiny)
-    size = np.linalg.norm(values, axis=(1, 2)) / weight
-    settled = totals.variances[sample.rows.ids].sum((1, 2))
-    steps = np.append(1.0, _STEPS)
-    errors = np.sqrt((settled + np.outer(steps, variances.sum((1, 2)) - settled)) / weight)
+    ids, steps = sample.rows.ids, np.append(1.0, _STEPS)
+    size = ratio(np.linalg.norm(values, axis=(1, 2)), weight)
+    settled = totals.variances[ids].sum((1, 2))
+    own = np.outer(steps, variances.sum((1, 2)) - settled)
+    scaled = ratio(own, 0.9 * (weight - totals.weight[ids]))
+    errors = np.sqrt(np.where(np.isclose(weight, 1), settled + own, scaled))
     met = stopping.met(size[:, None, None], errors[..., None, None], spread)
     return np.where(met.any(0), steps[met.argmax(0)], steps[-1])

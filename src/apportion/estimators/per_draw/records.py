@@ -4,12 +4,14 @@ Payoffs are filed under row, pair and coalition, not under the step that asked f
 run just starts again, and finds what has been paid for.
 """
 
+import json
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
+from apportion.estimands import Estimand
 from apportion.estimators.journal import Entry, Journal
 from apportion.estimators.ledger import confirm_same_payoffs
 from apportion.estimators.per_draw.sample import Sample
@@ -41,8 +43,15 @@ def shard_entry(sample: Sample, run: int) -> Entry:
     return Entry(SHARD, int(shard.row[0]), arrays, [{"run": run}])
 
 
-def run_entry(run: int, **facts: Any) -> Entry:
-    return Entry(RUN, 0, {}, [{"run": run, **facts}])
+def run_entry(run: int, estimand: Estimand, rows: int, active: int, budget: int) -> Entry:
+    facts = {"run": run, "rows": rows, "active": active, "budget": budget}
+    return Entry(RUN, 0, {}, [facts | described(estimand)])
+
+
+def described(estimand: Estimand) -> dict[str, Any]:
+    """The estimand as it will read back from an archive."""
+    parameters = json.dumps(estimand.parameters(), default=lambda array: array.tolist())
+    return {"estimand": estimand.name, "parameters": json.loads(parameters)}
 
 
 class Earlier:

@@ -1,6 +1,5 @@
 """Reanalysis: a finished run's replicates are laid out again, and read for another estimand."""
 
-import json
 from typing import Any, NoReturn
 
 import numpy as np
@@ -9,7 +8,7 @@ from apportion.errors import BudgetError
 from apportion.estimands import Estimand, Semivalue, Shapley
 from apportion.estimators.base import Solution
 from apportion.estimators.journal import Journal
-from apportion.estimators.per_draw.records import Earlier
+from apportion.estimators.per_draw.records import Earlier, described
 from apportion.estimators.per_draw.sample import Sample, Totals
 from apportion.estimators.replicates.base import Design
 from apportion.estimators.replicates.choice import choose_design
@@ -50,11 +49,7 @@ def refit_draws(journal: Journal, n: int, estimand: Estimand, seed: int) -> Solu
 
 def _design_for(estimand: Estimand, n: int, run: dict[str, Any]) -> Design | None:
     """A design that lays out the run's coalitions, and reads the estimand from them."""
-    ours, theirs = (
-        json.dumps(label, default=lambda array: array.tolist())
-        for label in ((estimand.name, estimand.parameters()), (run["estimand"], run["parameters"]))
-    )
-    if ours == theirs:
+    if described(estimand).items() <= run.items():
         return choose_design(estimand, n, run["active"], run["budget"])
     if run["estimand"] == Shapley.name and isinstance(estimand, Semivalue):
         return Reweighted(estimand)

@@ -26,13 +26,8 @@ def pack(coalitions: Flags) -> Words:
     return from_octets(np.packbits(coalitions, axis=1, bitorder="little"))
 
 
-@kernel
 def unpack(words: Words, n: int) -> Flags:
-    coalitions = np.empty((len(words), n), dtype=np.bool_)
-    for at in range(len(words)):
-        for player in range(n):
-            coalitions[at, player] = holds(words, at, player)
-    return coalitions
+    return np.unpackbits(words.view(np.uint8), axis=1, count=n, bitorder="little").view(np.bool_)
 
 
 @inner
