@@ -14,10 +14,13 @@ from apportion.game import Floats, Label
 from apportion.solving.evidence import Evidence
 from apportion.solving.manifest import Manifest, Question, describe_estimand, library_versions
 from apportion.solving.method import Location, as_estimand, check_estimator, check_result_size
-from apportion.solving.printing import as_text
+from apportion.solving.printing import as_text, precision
+from apportion.solving.to_shap import to_shap
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from apportion.plots.accessor import Plots
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -85,6 +88,24 @@ class Explanation:
         rows = len(array) if self.manifest.kind == "table" else 1
         return array.reshape(rows, -1, max(1, len(self.outputs)))
 
+    def as_pairs(self, array: Floats) -> Floats:
+        """The pairs in (..., terms) as symmetric matrices (..., players, players) of zero trace."""
+        n = len(self.players)
+        matrix = np.zeros((*array.shape[:-1], n, n))
+        matrix[..., *np.triu_indices(n, 1)] = array[..., n:]
+        return matrix + matrix.swapaxes(-1, -2)
+
+    def statement(self) -> str:
+        """The question, the route and the precision, on one line."""
+        return f"{self.manifest.statement()} | {precision(self)}"
+
+    @property
+    def plot(self) -> "Plots":
+        """The figures: `plot.bar()`, `plot.waterfall()`, `plot.beeswarm()` and others."""
+        from apportion.plots.accessor import Plots
+
+        return Plots(self)
+
     def reanalyze(
         self, *, estimand: str | Estimand | None = None, estimator: str | None = None
     ) -> Self:
@@ -111,6 +132,18 @@ class Explanation:
         if self.manifest.kind == "table":
             numbers = {name: self.as_cube(array) for name, array in numbers.items()}
         return self.labelled(numbers)
+
+    def to_html(self) -> str:
+        """What a notebook shows: the question, the largest values and a prompt's tinted text."""
+        from apportion.plots.html import result_html
+
+        return result_html(self)
+
+    _repr_html_ = to_html
+
+    def to_shap(self, *, relabel: bool = False) -> Any:
+        """A `shap.Explanation`. Estimands other than Shapley's need `relabel`, which names them."""
+        return to_shap(self, relabel)
 
     def labelled(self, numbers: dict[str, Floats]) -> "pd.DataFrame":
         """Arrays over terms and outputs, or (rows, terms, outputs), as the columns of a frame."""

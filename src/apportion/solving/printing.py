@@ -14,7 +14,7 @@ LONGEST_NAME = 48
 
 def as_text(result: "Explanation") -> str:
     manifest = result.manifest
-    lines = [f"{manifest.statement()} | {_precision(result)}", *_table(result)]
+    lines = [result.statement(), *_table(result)]
     if result.unread:
         shown = ", ".join(map(str, result.unread[:MOST_LINES]))
         lines.append(f"Not read by the model: {shown}{', ...' * (len(result.unread) > MOST_LINES)}")
@@ -40,7 +40,7 @@ def term_name(term: tuple[object, ...]) -> str:
     return name if len(name) <= LONGEST_NAME else name[: LONGEST_NAME - 3] + "..."
 
 
-def _precision(result: "Explanation") -> str:
+def precision(result: "Explanation") -> str:
     if result.exact:
         return "exact"
     sampled = f"sampled, {result.manifest.evaluations:,} evaluations"

@@ -1,13 +1,15 @@
 """The explanation of a table's rows."""
 
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from apportion.errors import InputError
 from apportion.estimators.journal import Entry
-from apportion.game import Floats
+from apportion.game import Floats, Label
 from apportion.solving.explanation import Explanation
+from apportion.solving.to_shap import to_shap
 from apportion.tables.data.columns import as_positions
 from apportion.tables.data.table import Table
 from apportion.tables.layout import Layout
@@ -26,6 +28,15 @@ class TableExplanation(Explanation):
     @property
     def data(self) -> "pd.DataFrame":
         """The rows that were explained, as numbers and as categories of text."""
+        return self._data.copy()
+
+    def column_of(self, player: Label) -> "pd.Series | None":
+        """A player's entry in each row; None for a group of several columns."""
+        columns = self.manifest.details["groups"].get(str(player), [player])
+        return self._data[columns[0]].copy() if len(columns) == 1 else None
+
+    @cached_property
+    def _data(self) -> "pd.DataFrame":
         import pandas as pd
 
         assert self.subject is not None
@@ -42,6 +53,17 @@ class TableExplanation(Explanation):
         frame = super().to_frame()
         frame["row"] = self.index[frame["row"]]
         return frame
+
+    def to_shap(self, *, relabel: bool = False) -> Any:
+        """A `shap.Explanation`. Its `data` holds categories as codes, and NaN for groups."""
+        data = np.full((len(self.index), len(self.players)), np.nan)
+        shown = data.astype(object)
+        for position, column in enumerate(map(self.column_of, self.players)):
+            if column is not None:
+                coded = column.dtype == "category"
+                data[:, position] = column.cat.codes.where(column.notna()) if coded else column
+                shown[:, position] = column
+        return to_shap(self, relabel, data=data, display_data=shown)
 
     def importance(self) -> "pd.DataFrame":
         """Each term's mean absolute value over the rows, largest first.

@@ -1,0 +1,1 @@
+"""Whether a conclusion survives another question: comparisons of explanations."""

@@ -1,0 +1,154 @@
+"""What all figures share: their axes, text that stays text, error bars and the caption."""
+
+import textwrap
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colorbar import Colorbar
+from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.image import AxesImage
+from numpy.typing import ArrayLike
+
+from apportion.game import Floats
+from apportion.plots.colours import GREY, INK, LOWERS, RAISES, RULE
+from apportion.plots.view import REACH
+from apportion.solving.printing import printable
+
+WIDTH = 7.5  # inches
+LONGEST_LABEL = 40
+# Without these, matplotlib reads a name such as "$5 to $10" as a formula.
+LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
+SIGNED = LinearSegmentedColormap.from_list("signed", [LOWERS, "#f7f7f7", RAISES])
+ERROR_BARS = f"Error bars: ±{REACH} standard errors."
+_CAPTION_SIZE = 7.5
+
+
+def prepared(ax: Axes | None, height: float) -> Axes:
+    """The user's axes, or those of a new figure with `height` inches for the data."""
+    if ax is None:
+        from matplotlib import pyplot
+
+        ax = pyplot.subplots(figsize=(WIDTH, height + 1.3), layout="constrained")[1]
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.tick_params(labelsize=9)
+    return ax
+
+
+def short(text: object, most: int = LONGEST_LABEL) -> str:
+    """Cut in the middle, since long names tend to differ at their ends."""
+    full = printable(str(text))
+    head = (most - 1) // 2
+    return full if len(full) <= most else f"{full[:head]}…{full[head + 1 - most :]}"
+
+
+def name_lines(ax: Axes, names: Sequence[str]) -> None:
+    """Label lines 0, 1, ... from the top down."""
+    ax.set_yticks(range(len(names)), [short(name) for name in names], **LITERAL)
+    ax.set_ylim(len(names) - 0.5, -0.5)
+    ax.tick_params(axis="y", length=0)
+    ax.spines["left"].set_visible(False)
+
+
+def name_columns(ax: Axes, names: Sequence[str]) -> None:
+    """Label columns 0, 1, ..., at a slant if they would run together."""
+    labels = [short(name, 24) for name in names]
+    slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+    crowded = len(labels) * max(map(len, labels)) > 50
+    ax.set_xticks(range(len(labels)), labels, **LITERAL, **(slant if crowded else {}))
+
+
+def name_axes(ax: Axes, x: str, y: str = "") -> None:
+    ax.set_xlabel(short(x, 70), fontsize=9, **LITERAL)
+    ax.set_ylabel(short(y, 50), fontsize=9, **LITERAL)
+
+
+def error_bars(ax: Axes, x: ArrayLike, y: ArrayLike, errors: Floats) -> None:
+    ax.errorbar(x, y, xerr=errors, fmt="none", ecolor=INK, elinewidth=0.9, capsize=2)
+
+
+def legend(ax: Axes, handles: Sequence[Artist], names: Iterable[object]) -> None:
+    """Above the axes, where it hides no data."""
+    labels = [short(name, 32) for name in names]
+    box = ax.legend(
+        handles,
+        labels,
+        loc="lower right",
+        bbox_to_anchor=(1, 1),
+        ncols=max(1, 64 // (max(map(len, labels)) + 7)),
+        frameon=False,
+        fontsize=8.5,
+        borderaxespad=0,
+    )
+    for text in box.get_texts():
+        text.set(**LITERAL)
+
+
+def colour_bar(ax: Axes, colours: ScalarMappable, name: str) -> Colorbar:
+    bar = ax.figure.colorbar(colours, cax=ax.inset_axes((1.02, 0, 0.025, 1)))
+    bar.set_label(short(name), fontsize=9, **LITERAL)
+    bar.ax.tick_params(labelsize=8)
+    bar.ax.spines[:].set_visible(False)
+    return bar
+
+
+def signed_grid(ax: Axes, values: Floats, unit: str) -> AxesImage:
+    """Cells coloured by value, with zero in the middle of the scale. NaN stays blank."""
+    limit = np.nanmax(np.abs(values)) or 1.0
+    image = ax.imshow(
+        values, cmap=SIGNED, vmin=-limit, vmax=limit, aspect="auto", interpolation="nearest"
+    )
+    colour_bar(ax, image, unit)
+    ax.spines["bottom"].set_visible(False)
+    return image
+
+
+def mark_unsettled(ax: Axes, values: Floats, stderr: Floats) -> list[str]:
+    """A grid's error bars: dot the cells whose sign is in doubt. Returns the caption's part."""
+    if not stderr.any():
+        return []
+    lines, columns = np.nonzero(np.abs(values) < REACH * stderr)
+    ax.scatter(columns, lines, s=min(6, 200 / values.shape[1]), color=INK, linewidths=0)
+    return [
+        f"Dots mark values within {REACH} standard errors of zero. "
+        f"The largest standard error is {stderr.max():.2g}."
+    ]
+
+
+def zero_line(ax: Axes) -> None:
+    ax.axvline(0, color=GREY, linewidth=0.8, zorder=0.9)
+    ax.grid(axis="x", color=RULE, linewidth=0.5)
+    ax.set_axisbelow(True)
+
+
+def room(ax: Axes) -> float:
+    """The width, in points, of the part of the figure that the axes and their labels have."""
+    cell = ax.get_subplotspec()
+    share = len(cell.colspan) / cell.get_gridspec().ncols if cell else ax.get_position().width
+    return 0.95 * share * ax.figure.bbox.width * 72 / ax.figure.dpi
+
+
+def caption(ax: Axes, questions: Iterable[str], notes: Iterable[str] = ()) -> Axes:
+    """Write the questions under the axes, one to a line, and then the notes."""
+    width = max(20, int(room(ax) / (0.54 * _CAPTION_SIZE)))
+    paragraphs = [*questions, " ".join(notes)]
+    lines = [line for text in paragraphs for line in textwrap.wrap(printable(text), width)]
+    # Anchored to the labels' extent, so that it follows them when the layout changes.
+    corner: Any = (ax.yaxis.get_tightbbox, ax.xaxis.get_tightbbox) if ax.axison else "axes fraction"
+    ax.annotate(
+        "\n".join(lines),
+        (0, 0),
+        xycoords=corner,
+        xytext=(0, -8),
+        textcoords="offset points",
+        va="top",
+        fontsize=_CAPTION_SIZE,
+        color="#555555",
+        annotation_clip=False,
+        gid="caption",
+        **LITERAL,
+    )
+    return ax

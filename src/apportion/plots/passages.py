@@ -1,0 +1,58 @@
+"""A conversation cut into pieces of text, each with its player's value, for figures and HTML."""
+
+from typing import TYPE_CHECKING, NamedTuple, cast
+
+import numpy as np
+
+from apportion.errors import InputError
+from apportion.plots.colours import tint
+from apportion.plots.view import View
+from apportion.solving.explanation import Explanation
+
+if TYPE_CHECKING:
+    from apportion.prompts.result import PromptExplanation
+
+
+class Piece(NamedTuple):
+    text: str
+    colour: str | None = None  # None for text that is no player
+    value: float = 0.0
+    stderr: float = 0.0
+
+
+class Passage(NamedTuple):
+    speaker: str
+    pieces: list[Piece]
+
+
+def as_prompt(result: Explanation) -> "PromptExplanation":
+    if result.manifest.kind != "prompt":
+        raise InputError(
+            f"This plot shows a prompt, and the result explains a {result.manifest.kind}. "
+            "Use plot.bar()."
+        )
+    return cast("PromptExplanation", result)
+
+
+def passages(view: View) -> list[Passage]:
+    """The messages, then the response."""
+    result, values = as_prompt(view.result), view.singles[0]
+    conversation, limit = result.conversation, np.abs(values).max() or 1.0
+    found = []
+    for number, text in enumerate(conversation.texts):
+        pieces, cursor = [], 0
+        for span, player in sorted(zip(result.spans, range(len(values)), strict=True)):
+            if span.message == number:
+                value, stderr = values[player], view.stderr[0, player]
+                pieces.append(Piece(text[cursor : span.start]))
+                pieces.append(Piece(text[span.start : span.end], tint(value / limit), value, stderr))
+                cursor = span.end
+        speaker = "prompt" if conversation.is_string else conversation.messages[number]["role"]
+        found.append(Passage(speaker, [p for p in [*pieces, Piece(text[cursor:])] if p.text]))
+    return found + [Passage("response", [Piece(result.response)])] * bool(result.response)
+
+
+def by_token(result: Explanation) -> "PromptExplanation":
+    """The explanation with an output for each piece of the response."""
+    prompt = as_prompt(result)
+    return prompt if len(prompt.outputs) > 1 else prompt.by_token()
