@@ -22,7 +22,12 @@ from .solving.method import Share as Share
 from .solving.plain import solve as solve
 from .tables.absence import Absence as Absence
 from .tables.absence import Local as Local
+from .tables.conditional.custom import ConditionalSampler as ConditionalSampler
+from .tables.conditional.report import compare_conditionals as compare_conditionals
+from .tables.conditional.rules import Causal as Causal
+from .tables.conditional.rules import Conditional as Conditional
 from .tables.data.background import Background as Background
+from .tables.data.background import Gaussian as Gaussian
 from .tables.explainer import Explainer as Explainer
 from .tables.explainer import explain as explain
 from .tables.result import TableExplanation as TableExplanation

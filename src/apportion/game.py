@@ -1,12 +1,13 @@
-"""The two protocols through which estimators see a game.
+"""The protocols through which estimators see a game.
 
 A `Game` pays each coalition. An `AveragedGame` holds one game per row, each a weighted mean over
-draws, and can be asked for a single draw's payoff. Neither says anything about models.
+draws, and can be asked for a single draw's payoff. A `RandomGame` holds one game per row too, but
+can only estimate its payoffs. None of them says anything about models.
 """
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -75,6 +76,41 @@ class AveragedGame(Protocol):
 
     def evaluate(self, pairs: Pairs, which: Ints, coalitions: Flags) -> Floats:
         """Payoffs (k, outputs) of `coalitions[i]` in pair `which[i]`; fastest if sorted by pair."""
+
+
+class Draws(NamedTuple):
+    """Names a set of random draws. Each part of it is unbiased, and other keys are independent."""
+
+    key: int
+    parts: int
+    points: int  # in each part: a power of two, from 2 up
+
+
+class Ends(NamedTuple):
+    """The payoffs (rows, outputs) of the empty and of the full coalition."""
+
+    empty: Floats
+    empty_stderr: Floats
+    full: Floats
+
+
+@runtime_checkable
+class RandomGame(Protocol):
+    @property
+    def n(self) -> int: ...
+
+    @property
+    def unit(self) -> int:
+        """How many draws one unit of budget buys."""
+
+    @property
+    def points(self) -> int:
+        """The draws that make it worth preparing a coalition for a row."""
+
+    def ends(self) -> Ends: ...
+
+    def evaluate(self, rows: Ints, coalitions: Flags, draws: Draws, part: Ints) -> Floats:
+        """Estimates (rows, k, outputs) of the payoffs, that of `coalitions[i]` from `part[i]`."""
 
 
 class FunctionGame:

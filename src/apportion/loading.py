@@ -16,6 +16,7 @@ _RESULTS = {
 _EVIDENCE = {
     "plain": "apportion.solving.evidence:PlainEvidence",
     "averaged": "apportion.solving.averaged:AveragedEvidence",
+    "drawn": "apportion.solving.drawn:DrawnEvidence",
     "linear": "apportion.tables.linear:LinearEvidence.from_journal",
     "tree": "apportion.tables.trees.evidence:TreeEvidence.from_journal",
 }

@@ -9,13 +9,14 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, is_dataclass
 from functools import partial
 from numbers import Integral
+from pkgutil import resolve_name
 from typing import Any, ClassVar, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
 from apportion.errors import InputError, choose
 from apportion.game import Flags, Floats, Ints
-from apportion.tables.data.background import Background
+from apportion.tables.data.background import Background, Gaussian
 from apportion.tables.data.table import Table
 from apportion.tables.neighbours import nearest
 
@@ -63,6 +64,12 @@ class Rule:
 
     name: ClassVar[str]
     needs_background: ClassVar[bool] = True
+    # Whether it draws from a model of the columns, as the rules in conditional/ do.
+    is_drawn: ClassVar[bool] = False
+
+    def parameters(self) -> dict[str, Any]:
+        """JSON data for the manifest."""
+        return _fields(self)
 
     def references(self, rows: Table, background: Background | None) -> References | None:
         """None where the game has no reference rows."""
@@ -82,6 +89,8 @@ class Mean(Rule):
 
     def references(self, rows: Table, background: Background | None) -> References:
         assert background is not None
+        if isinstance(background, Gaussian):
+            return _shared(background.mean[None], np.ones(1))
         table, typical = background.table, []
         for column, values in zip(table.columns, table.matrix.T, strict=True):
             known = ~np.isnan(values) & (background.weights > 0)
@@ -137,27 +146,40 @@ class Local(Rule):
         return References(shared.matrix, shared.weights, int(self.k), choose_for)
 
 
-RULES: dict[str, type[Rule]] = {rule.name: rule for rule in (Interventional, Mean, Missing, Path)}
+RULES: dict[str, Callable[[], Rule]] = {
+    **{rule.name: rule for rule in (Interventional, Mean, Missing, Path)},
+    # Loaded when used, since that module builds on this one.
+    "conditional": lambda: resolve_name("apportion.tables.conditional.rules:Conditional")(),
+}
+_WITH_PARAMETERS = {
+    Local.name: "The local game needs a number of neighbours: pass ap.Local(k).",
+    "causal": "The causal game needs the order of the causes: pass ap.Causal(order).",
+}
 
 
 def as_absence(absence: str | Rule | Absence) -> Rule | Absence:
     if isinstance(absence, Rule):
         return absence
-    if absence == "local":
-        raise InputError("The local game needs a number of neighbours: pass ap.Local(k).")
     if isinstance(absence, str):
+        if absence in _WITH_PARAMETERS:
+            raise InputError(_WITH_PARAMETERS[absence])
         return choose("absence", absence, RULES)()
     if isinstance(absence, type) or not isinstance(absence, Absence):
         raise InputError(
-            f"{absence!r} is no absence rule. Pass a name, ap.Local(k), or an object with a `name` "
-            "and a method `replacements(row, present, background)`."
+            f"{absence!r} is no absence rule. Pass a name, ap.Local(k), ap.Conditional(method), "
+            "ap.Causal(order), or an object with a `name` and a method "
+            "`replacements(row, present, background)`."
         )
-    if absence.name in (*RULES, Local.name):
+    if absence.name in (*RULES, *_WITH_PARAMETERS):
         raise InputError(f"The name {absence.name!r} is a built-in rule's. Give yours another.")
     return absence
 
 
 def absence_parameters(absence: Rule | Absence) -> dict[str, Any]:
+    return absence.parameters() if isinstance(absence, Rule) else _fields(absence)
+
+
+def _fields(absence: Rule | Absence) -> dict[str, Any]:
     return asdict(absence) if is_dataclass(absence) else {}
 
 

@@ -7,14 +7,15 @@ from typing import Any
 from apportion.errors import InputError
 from apportion.estimands import Estimand
 from apportion.solving.method import Budget, Location, Method, as_estimand
-from apportion.tables.absence import Absence, Local, Path, Rule, as_absence
+from apportion.tables.absence import Absence, Rule, as_absence
 from apportion.tables.data.background import as_background
 from apportion.tables.data.table import Table
 from apportion.tables.layout import Groups
 from apportion.tables.models import adapt
-from apportion.tables.prepared import Prepared, Setting
+from apportion.tables.prepared import Prepared
 from apportion.tables.result import TableExplanation
 from apportion.tables.scales import ScaleOption, as_scale
+from apportion.tables.setting import Setting
 
 # Rows that come in this many column orders or dtypes are all served without preparing again.
 MOST_LAYOUTS = 4
@@ -23,8 +24,8 @@ MOST_LAYOUTS = 4
 class Explainer:
     """`ap.explain`, prepared once for many calls: `Explainer(model, background=...)(rows)`.
 
-    The model is parsed and the background is summarised at the first call. An explainer can be
-    pickled, and called from several threads.
+    The model is parsed, and the background is summarised or modelled, at the first call. An
+    explainer can be pickled, and called from several threads.
     """
 
     def __init__(
@@ -32,7 +33,7 @@ class Explainer:
         model: Any,
         *,
         background: Any = None,
-        absence: str | Local | Absence = "interventional",
+        absence: str | Rule | Absence = "interventional",
         scale: ScaleOption = "raw",
         target: object = None,
         groups: Groups | None = None,
@@ -55,7 +56,6 @@ class Explainer:
             groups,
             method,
         )
-        _check_combination(self._setting)
         self.__setstate__(self.__getstate__())
 
     def __call__(self, rows: Any, *, y: Any = None) -> TableExplanation:
@@ -90,7 +90,7 @@ def explain(
     rows: Any,
     *,
     background: Any = None,
-    absence: str | Local | Absence = "interventional",
+    absence: str | Rule | Absence = "interventional",
     scale: ScaleOption = "raw",
     target: object = None,
     y: Any = None,
@@ -123,31 +123,3 @@ def explain(
         archive=archive,
     )
     return explainer(rows, y=y)
-
-
-def _check_combination(setting: Setting) -> None:
-    absence, scale = setting.absence, setting.scale
-    if isinstance(absence, Path):
-        if not scale.is_raw:
-            raise InputError(
-                f"The path game exists only on the raw scale, not on {scale.name}. "
-                'Pass scale="raw", or a background and another absence rule.'
-            )
-        if setting.method.estimator not in ("auto", "tree"):
-            raise InputError(
-                f"The path game exists only in parsed trees, so {setting.method.estimator!r} "
-                'cannot play it. Pass estimator="auto".'
-            )
-    built_in = isinstance(absence, Rule)
-    needed = scale.name == "rank" or (isinstance(absence, Rule) and absence.needs_background)
-    if needed and setting.background is None:
-        needs = "The rank scale" if scale.name == "rank" else f"The {absence.name} game"
-        raise InputError(
-            f"{needs} needs a background. Pass background=, a sample of the population to compare "
-            'with, such as the training rows. Only absence="path" and "missing" go without one.'
-        )
-    if built_in and not needed and setting.background is not None:
-        raise InputError(
-            f"The {absence.name} game takes no background. Leave it out, or pass "
-            'absence="interventional".'
-        )

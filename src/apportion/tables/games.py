@@ -34,6 +34,11 @@ class TableGame:
         odd = np.arange(1, 2 * words.shape[1], 2, dtype=np.uint64)
         return ((mixed ^ (mixed >> np.uint64(29))) * odd).sum(1, dtype=np.uint64)
 
+    def pairs(self, rows: Ints) -> Pairs:
+        """One draw for each row, in which every player is live."""
+        live = np.ones((len(rows), self.n), dtype=bool)
+        return Pairs(rows, np.zeros_like(rows), np.ones(len(rows)), live)
+
 
 class Mixable(NamedTuple):
     """The rows and their references in some coding, and the scores of any mixture of them."""
@@ -114,10 +119,6 @@ class CustomGame(TableGame):
         self._background = background and background.table.native()
         self._empty: dict[int, Floats] = {}
 
-    def pairs(self, rows: Ints) -> Pairs:
-        live = np.ones((len(rows), self.n), dtype=bool)
-        return Pairs(rows, np.zeros_like(rows), np.ones(len(rows)), live)
-
     def ends(self, pairs: Pairs) -> tuple[Floats, Floats]:
         for row in set(pairs.row.tolist()) - self._empty.keys():
             self._empty[row] = self._payoff(row, np.zeros(self.n, dtype=bool))
@@ -132,21 +133,24 @@ class CustomGame(TableGame):
         ours, present = self.table.holding(self.table.matrix[[row]]), coalition[self.layout.owner]
         returned = self._absence.replacements(ours.native(), present.copy(), self._background)
         replacements = as_background(returned)
-        theirs = self._aligned(replacements.table).conformed_to(ours)
+        who = f"The rule {self._absence.name!r}"
+        theirs = returned_like(replacements.table, ours, who).conformed_to(ours)
         ours = ours.coded_like(theirs)
         mixed = ours.holding(np.where(present, ours.matrix, theirs.matrix))
         scores = self.scorer.scores(mixed.select(self.layout.taken))
         return replacements.weights @ self.scorer.payoffs(scores, np.full(len(scores), row))
 
-    def _aligned(self, table: Table) -> Table:
-        names = self.table.names
-        named = table.container.named and self.table.container.named
-        if len(table.names) != len(names) or (named and set(table.names) != set(names)):
-            raise InputError(
-                f"The rule {self._absence.name!r} returned the columns {table.names}. It must "
-                f"return those of the row, {names}."
-            )
-        return table.select([table.names.index(name) for name in names]) if named else table
+
+def returned_like(returned: Table, given: Table, who: str) -> Table:
+    """A table that a user's code returned, in the column order of the one that it was given."""
+    names = given.names
+    named = returned.container.named and given.container.named
+    if len(returned.names) != len(names) or (named and set(returned.names) != set(names)):
+        raise InputError(
+            f"{who} returned the columns {returned.names}. It must return those of the row, "
+            f"{names}."
+        )
+    return returned.select([returned.names.index(name) for name in names]) if named else returned
 
 
 @kernel

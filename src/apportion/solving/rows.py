@@ -1,0 +1,27 @@
+"""Solving a game of many rows, whichever of the two protocols it follows."""
+
+from collections.abc import Callable
+
+from apportion.estimators.base import Solution
+from apportion.estimators.drawn import sample_replicates
+from apportion.estimators.journal import Journal
+from apportion.game import AveragedGame, Label, RandomGame
+from apportion.solving.averaged import AveragedEvidence, plan_averaged, run_averaged
+from apportion.solving.drawn import DrawnEvidence, plan_drawn
+from apportion.solving.evidence import Evidence
+from apportion.solving.method import Method
+from apportion.solving.plain import Plan
+
+
+def plan_rows(
+    game: AveragedGame | RandomGame, players: tuple[Label, ...], method: Method
+) -> tuple[Plan, Callable[[Journal], tuple[Solution, Evidence]]]:
+    """The plan, and the function that carries it out. A refusal comes before any archive opens."""
+    if isinstance(game, RandomGame):
+        plan, shape = plan_drawn(game, players, method)
+        return plan, lambda journal: (
+            sample_replicates(game, plan.estimand, shape, plan.stopping, plan.seed, journal),
+            DrawnEvidence(journal),
+        )
+    plan = plan_averaged(game, players, method)
+    return plan, lambda journal: (run_averaged(plan, game, journal), AveragedEvidence(journal))

@@ -1,0 +1,50 @@
+"""What a conditional model of the columns takes and gives."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple, Self
+
+from apportion.game import Flags, Floats, Ints
+from apportion.tables.data.table import Table
+
+
+class Training(NamedTuple):
+    """The background rows that a model of the columns is fitted to."""
+
+    table: Table
+    weights: Floats  # positive, adding up to 1
+    outcomes: Floats  # (rows, outputs) what the explained model says of each
+
+    @property
+    def size(self) -> float:
+        """How many equally weighted rows these are worth."""
+        return float(1 / (self.weights @ self.weights))
+
+    def take(self, rows: Ints) -> "Training":
+        table, weights = self.table.holding(self.table.matrix[rows]), self.weights[rows]
+        return Training(table, weights / weights.sum(), self.outcomes[rows])
+
+
+class Sampler(ABC):
+    """Turns standard normal noise into draws, so that coalitions can share their noise."""
+
+    width: int  # of the noise behind one draw
+    # The draws that make it worth conditioning on a coalition.
+    points = 2
+    # Whether draws are close to linear in the noise, so that matching its moments helps.
+    smooth = True
+    # Whether they are linear in it, so that zero noise gives the mean.
+    linear = False
+    # Whether a row's draws would depend on the rows drawn with it.
+    one_row_at_a_time = False
+
+    @abstractmethod
+    def draw(self, rows: Floats, known: Flags, noise: Floats) -> Floats:
+        """Draws (k, r, points, columns) given the `known` (k, columns) of `rows` (k, r, columns).
+
+        `noise` is (k, r, points, width), or (k, 1, points, width) where rows share it. The caller
+        does not read the known columns of the result.
+        """
+
+    def coded_as(self, rows: Table) -> Self:
+        """This sampler for rows that may have levels which the background lacks."""
+        return self

@@ -1,0 +1,52 @@
+"""What a reader of a conditional explanation should know about its columns and rows."""
+
+import numpy as np
+
+from apportion.errors import listing
+from apportion.game import Label
+from apportion.tables.data.table import Table
+
+# In fewer rows than this, an ordinary column can be all distinct.
+LEAST_IDENTIFIED_ROWS = 20
+# A number is far outside if it is this share of the background's range beyond it.
+FAR = 0.5
+
+
+class Cautions:
+    def __init__(self, background: Table, names: tuple[Label, ...]) -> None:
+        self._names, self._background = names, background
+        self._distinct = [np.unique(values[np.isfinite(values)]) for values in background.matrix.T]
+
+    def about(self, rows: Table) -> tuple[str, ...]:
+        identifiers, unseen, far = [], [], []
+        count = len(self._background)
+        for name, column, seen, values in zip(
+            self._names, rows.columns, self._distinct, rows.matrix.T, strict=True
+        ):
+            values = values[~np.isnan(values)]
+            countable = column.is_category or (seen == seen.round()).all()
+            if countable and count >= LEAST_IDENTIFIED_ROWS and len(seen) > 0.95 * count:
+                identifiers.append(name)
+            elif column.is_category:
+                unseen += [name] * (not np.isin(values, seen).all())
+            elif len(seen) and len(values):
+                margin = FAR * np.ptp(seen)
+                far += [name] * int(max(seen[0] - values.min(), values.max() - seen[-1]) > margin)
+        notes = (
+            (
+                identifiers,
+                "Nearly every background row has its own value of {}. If that is an identifier, "
+                "its credit comes from the order of the rows or from memorising them: drop it.",
+            ),
+            (
+                unseen,
+                "Some rows have a level of {} that the background lacks. The model receives it, "
+                "but the background cannot say what goes with it.",
+            ),
+            (
+                far,
+                "Some rows lie far outside the background in {}. What is drawn given such a "
+                "value is an extrapolation.",
+            ),
+        )
+        return tuple(text.format(listing(names)) for names, text in notes if names)

@@ -1,0 +1,86 @@
+"""Background rows, weighted by how near they are to the row in its known columns."""
+
+import numpy as np
+from scipy.special import ndtr
+
+from apportion.compiled import kernel
+from apportion.game import Flags, Floats, Ints
+from apportion.tables.conditional.base import Sampler, Training
+from apportion.tables.conditional.bins import Bins
+from apportion.tables.conditional.normal import Margin
+
+# Scott's rule is made for densities, and smooths a regression too much.
+SCOTT_SHARE = 0.6
+# The squared distance between two levels, or between a missing value and any other.
+MISMATCH = 2.0
+
+
+class EmpiricalSampler(Sampler):
+    """A Gaussian kernel over the numbers' normal scores, and over mismatches of categories."""
+
+    width, points, smooth = 1, 32, False
+
+    def __init__(self, training: Training) -> None:
+        # In the order of their outcomes, evenly spread draws give a steady mean.
+        training = training.take(training.outcomes[:, 0].argsort(kind="stable"))
+        self._matrix, self._weights = training.table.matrix, training.weights
+        self._size, self._bins = training.size, Bins(training.table)
+        self._margins = {
+            column: Margin(values[finite], self._weights[finite])
+            for column, values in enumerate(self._matrix.T)
+            if not self._bins.is_category[column] and (finite := np.isfinite(values)).any()
+        }
+        self._places = np.ascontiguousarray(self._placed(self._matrix).T)
+
+    def draw(self, rows: Floats, known: Flags, noise: Floats) -> Floats:
+        categories = self._bins.is_category
+        numbers = np.maximum((known & ~categories).sum(1), 1)
+        bandwidths = SCOTT_SHARE * self._size ** (-1 / (numbers + 4))
+        levels = np.broadcast_to(ndtr(noise[..., 0]), (*rows.shape[:2], noise.shape[2])).copy()
+        background = self._places, categories, self._weights
+        return self._matrix[_donors(self._placed(rows), known, bandwidths, levels, *background)]
+
+    def _placed(self, rows: Floats) -> Floats:
+        places = self._bins.of(rows).astype(np.float64)
+        for column, margin in self._margins.items():
+            values = rows[..., column]
+            places[..., column] = np.where(np.isnan(values), np.nan, margin.scores(values))
+        return places
+
+
+@kernel
+def _donors(
+    rows: Floats,
+    known: Flags,
+    bandwidths: Floats,
+    levels: Floats,
+    places: Floats,
+    categories: Flags,
+    weights: Floats,
+) -> Ints:
+    donors, totals = np.empty(levels.shape, dtype=np.intp), np.empty(len(weights))
+    for k in range(len(known)):
+        for r in range(rows.shape[1]):
+            totals[:] = 0
+            for column in np.flatnonzero(known[k]):
+                ours, theirs = rows[k, r, column], places[column]
+                if np.isnan(ours):
+                    for i in range(len(totals)):
+                        totals[i] += MISMATCH * (theirs[i] == theirs[i])
+                elif categories[column]:
+                    for i in range(len(totals)):
+                        totals[i] += MISMATCH * (theirs[i] != ours)
+                else:
+                    for i in range(len(totals)):
+                        square = (theirs[i] - ours) ** 2
+                        totals[i] += square if square == square else MISMATCH
+            # Measured from the nearest row, so that a far row's weights do not all vanish.
+            nearest, rate, total = totals.min(), 0.5 / bandwidths[k] ** 2, 0.0
+            for i in range(len(totals)):
+                exponent = rate * (totals[i] - nearest)
+                if exponent < 20:
+                    total += weights[i] * np.exp(-exponent)
+                totals[i] = total
+            for point in range(levels.shape[2]):
+                donors[k, r, point] = np.searchsorted(totals, levels[k, r, point] * total)
+    return donors

@@ -1,0 +1,108 @@
+"""A density forest: trees that split until the columns are independent within each leaf.
+
+Given some columns, a leaf's weight is its share of the background times, for each of them, the
+lift of the row's bin: how much commoner it is in the leaf than overall. A draw picks a leaf, then
+one of its rows, so the absent columns come together from a real row.
+"""
+
+import numpy as np
+from scipy.special import ndtr
+
+from apportion.compiled import in_threads, kernel
+from apportion.estimators.variance import ratio
+from apportion.game import Flags, Floats, Ints
+from apportion.tables.conditional.base import Sampler, Training
+from apportion.tables.conditional.bins import Bins
+from apportion.tables.conditional.growing import grow
+
+TREES, MOST_LEAVES, LEAST_LEAF_ROWS = 8, 512, 8
+# Leaves are summed in blocks, so that a draw need not run through them all.
+_BLOCK = 64
+
+
+class ForestSampler(Sampler):
+    width, points, smooth = 1, 8, False
+
+    def __init__(self, training: Training) -> None:
+        # Leaves and their rows stand in the order of their outcomes. Evenly spread draws then give
+        # a steady mean, and the same noise picks rows that are alike under every coalition.
+        training = training.take(training.outcomes[:, 0].argsort(kind="stable"))
+        self._matrix, self._bins = training.table.matrix, Bins(training.table)
+        weights, bins = training.weights, self._bins.of(self._matrix)
+        self._offsets = self._bins.sizes.cumsum() - self._bins.sizes
+        least = max(LEAST_LEAF_ROWS, len(bins) // MOST_LEAVES)
+
+        def tree(seed: int) -> tuple[Ints, Floats]:
+            rng = np.random.default_rng(seed)
+            leaf = grow(bins, self._bins.sizes, self._bins.is_category, least, rng)
+            columns = zip(bins.T, self._bins.sizes, strict=True)
+            return leaf, np.vstack([_lifts(leaf, *column, training) for column in columns])
+
+        leaves, lifts = zip(*in_threads(tree, range(TREES)), strict=True)
+        firsts = np.cumsum([0] + [lift.shape[1] for lift in lifts[:-1]])
+        leaf, row = (np.array(leaves) + firsts[:, None]).ravel(), np.tile(range(len(bins)), TREES)
+        shares = np.bincount(leaf, weights[row]).astype(np.float64)
+        order = (np.bincount(leaf, (weights * training.outcomes[:, 0])[row]) / shares).argsort()
+        self._shares, self._lifts = shares[order], np.ascontiguousarray(np.hstack(lifts)[:, order])
+        self._members = row[order.argsort()[leaf].argsort(kind="stable")]
+        self._totals = weights[self._members].cumsum()
+        self._starts = np.append(0, np.bincount(leaf)[order].cumsum())
+
+    def draw(self, rows: Floats, known: Flags, noise: Floats) -> Floats:
+        levels = np.broadcast_to(ndtr(noise[..., 0]), (*rows.shape[:2], noise.shape[2])).copy()
+        # Rows are usually the same for all coalitions, as a view that repeats them.
+        distinct = rows[:1] if rows.strides[0] == 0 else rows
+        lines = self._bins.of(distinct) + self._offsets
+        leaves = self._shares, self._lifts, self._starts, self._totals
+        return self._matrix[self._members[_picks(lines, known, levels, *leaves)]]
+
+
+def _lifts(leaf: Ints, bins: Ints, size: int, training: Training) -> Floats:
+    """One column's lifts (bins, leaves), shrunk to 1 by the share of them that chance explains."""
+    count = leaf.max() + 1
+    joint = np.bincount(bins * count + leaf, training.weights, size * count).reshape(size, count)
+    expected = np.outer(joint.sum(1), joint.sum(0))
+    excess = ratio(joint - expected, expected)
+    statistic = training.size * (expected * excess**2).sum()
+    freedom = (np.count_nonzero(joint.sum(1)) - 1) * (count - 1)
+    chance = freedom + 3 * np.sqrt(2 * freedom)
+    return 1 + excess * (1 - chance / statistic if statistic > chance > 0 else 0)
+
+
+@kernel
+def _picks(
+    lines: Ints,
+    known: Flags,
+    levels: Floats,
+    shares: Floats,
+    lifts: Floats,
+    starts: Ints,
+    totals: Floats,
+) -> Ints:
+    """For each level in (0, 1), the place among the leaves' members at that quantile."""
+    picks, weights = np.empty(levels.shape, dtype=np.intp), np.empty(len(shares))
+    blocks = np.zeros(-(-len(shares) // _BLOCK) + 1)
+    for k in range(len(known)):
+        columns = np.flatnonzero(known[k])
+        for r in range(levels.shape[1]):
+            for leaf in range(len(weights)):
+                weights[leaf] = shares[leaf]
+            for done, column in enumerate(columns):
+                lift = lifts[lines[k % len(lines), r, column]]
+                for leaf in range(len(weights)):
+                    weights[leaf] *= lift[leaf]
+                if done % 32 == 31:  # long products would leave the range of floats
+                    weights /= weights.max()
+            for block in range(len(blocks) - 1):
+                part = weights[block * _BLOCK : (block + 1) * _BLOCK]
+                blocks[block + 1] = blocks[block] + part.sum()
+            for point in range(levels.shape[2]):
+                rest = levels[k, r, point] * blocks[-1]
+                block = max(np.searchsorted(blocks, rest) - 1, 0)
+                leaf, rest = block * _BLOCK, rest - blocks[block]
+                while rest > weights[leaf] and leaf < len(weights) - 1:
+                    leaf, rest = leaf + 1, rest - weights[leaf]
+                first, last = starts[leaf], starts[leaf + 1] - 1
+                level = totals[last] - shares[leaf] * (1 - rest / weights[leaf])
+                picks[k, r, point] = first + np.searchsorted(totals[first:last], level)
+    return picks

@@ -1,0 +1,116 @@
+"""The games of a conditional model, in the forms that estimators take."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from apportion.compiled import kernel
+from apportion.game import BATCH_CELLS, Draws, Ends, Flags, Floats, Ints, Pairs
+from apportion.tables.conditional.base import Sampler
+from apportion.tables.data.noise import normal_draws
+from apportion.tables.data.table import Table
+from apportion.tables.games import TableGame
+from apportion.tables.layout import Layout
+from apportion.tables.scorer import Scorer, batch_rows
+
+# The payoffs of whole rows, given the explained row that each one is for.
+Pay = Callable[[Floats, Ints], Floats]
+
+
+def drawn_means(sampler: Sampler, rows: Floats, known: Flags, noise: Floats, pay: Pay) -> Floats:
+    """Mean payoffs (rows, k, outputs) over `noise` (k, points, width), which all rows share."""
+    (count, columns), points = rows.shape, noise.shape[1]
+    room = max(1, batch_rows(columns) // points)
+    row_step = 1 if sampler.one_row_at_a_time else min(count, room)
+    step = max(1, min(room // row_step, BATCH_CELLS // columns**2))
+    blocks = []
+    for first in range(0, count, row_step):
+        block, parts = rows[first : first + row_step], []
+        for start in range(0, len(known), step):
+            given = np.ascontiguousarray(known[start : start + step])
+            repeated = np.broadcast_to(block, (len(given), *block.shape))
+            drawn = sampler.draw(repeated, given, noise[start : start + step, None])
+            owners = np.arange(first, first + len(block)).repeat(points * len(given))
+            payoffs = pay(_merged(block, given, np.ascontiguousarray(drawn)), owners)
+            parts.append(payoffs.reshape(len(block), points, len(given), -1).mean(1))
+        blocks.append(np.concatenate(parts, axis=1))
+    return np.concatenate(blocks)
+
+
+class DrawnGame:
+    """Each payoff is a mean over a sampler's draws. Unread columns count, as they steer these."""
+
+    def __init__(
+        self, rows: Table, layout: Layout, sampler: Sampler, pay: Pay, ends: Ends, unit: int
+    ) -> None:
+        self._rows, self._owner, self._pay, self._ends = rows.matrix, layout.owner, pay, ends
+        self._sampler = sampler.coded_as(rows)
+        self.n, self.unit, self.points = len(layout.players), unit, sampler.points
+
+    def ends(self) -> Ends:
+        return self._ends
+
+    def evaluate(self, rows: Ints, coalitions: Flags, draws: Draws, part: Ints) -> Floats:
+        sampler = self._sampler
+        noise = normal_draws(draws, sampler.width, matched=sampler.smooth)
+        payoffs = np.empty((len(rows), len(coalitions), self._ends.full.shape[1]))
+        step = max(1, BATCH_CELLS // noise[0].size)
+        for start in range(0, len(coalitions), step):
+            batch = slice(start, start + step)
+            payoffs[:, batch] = drawn_means(
+                sampler,
+                self._rows[rows],
+                coalitions[batch][:, self._owner],
+                noise[part[batch]],
+                lambda matrix, owners: self._pay(matrix, rows[owners]),
+            )
+        return payoffs
+
+
+class FormulaGame(TableGame):
+    """A formula gives each payoff without draws, so this is an averaged game of a single draw."""
+
+    def __init__(
+        self,
+        rows: Table,
+        layout: Layout,
+        scorer: Scorer,
+        scores: Floats,
+        formula: Callable[[Ints, Flags], Floats],
+        empty: Floats,
+    ) -> None:
+        """`formula` maps rows' positions and their known columns to payoffs."""
+        super().__init__(rows, layout, scorer, scores)
+        self.active = np.ones(self.n, dtype=bool)
+        self._formula, self._empty = formula, empty
+        self._full = scorer.payoffs(scores, np.arange(len(rows)))
+
+    def ends(self, pairs: Pairs) -> tuple[Floats, Floats]:
+        return self._empty[pairs.row], self._full[pairs.row]
+
+    def evaluate(self, pairs: Pairs, which: Ints, coalitions: Flags) -> Floats:
+        row, owner = pairs.row[which], self.layout.owner
+        sizes = coalitions.sum(1)
+        payoffs = np.where(sizes[:, None] > 0, self._full[row], self._empty[row])
+        inner = np.flatnonzero((sizes > 0) & (sizes < self.n))
+        step = batch_rows(len(owner) ** 2)
+        for start in range(0, len(inner), step):
+            at = inner[start : start + step]
+            payoffs[at] = self._formula(row[at], coalitions[at][:, owner])
+        return payoffs
+
+
+@kernel
+def _merged(rows: Floats, known: Flags, drawn: Floats) -> Floats:
+    """Whole rows by (row, point, coalition): neighbours then take similar ways through a tree."""
+    k, count, points, columns = drawn.shape
+    merged = np.empty((count, points, k, columns))
+    for r in range(count):
+        for point in range(points):
+            for i in range(k):
+                ours, theirs, given = rows[r], drawn[i, r, point], known[i]
+                out = merged[r, point, i]
+                for column in range(columns):
+                    kept, replaced = ours[column], theirs[column]
+                    out[column] = kept if given[column] else replaced
+    return merged.reshape(-1, columns)

@@ -1,0 +1,178 @@
+"""Normal models of the columns: one Gaussian, a Gaussian copula and a mixture.
+
+A draw z of all columns becomes a conditional one by moving it along the regression on the known
+columns: z + (x - z)_S K_S. The same z serves every coalition, and the same K_S every row.
+"""
+
+from abc import abstractmethod
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from apportion.game import Flags, Floats
+from apportion.tables.conditional.base import Sampler, Training
+from apportion.tables.data.noise import square_root
+
+# Added to standardised variances, so that duplicate and constant columns can be conditioned on.
+RIDGE = 1e-10
+# With fewer rows than this for each column, correlations are shrunk towards zero.
+ROWS_PER_COLUMN = 5
+
+
+class Normal:
+    def __init__(self, mean: Floats, cov: Floats) -> None:
+        self.mean, self.root = mean, square_root(cov)
+        self.scale = np.sqrt(np.where(cov.diagonal() > 0, cov.diagonal(), 1))
+        self._correlation = cov / np.outer(self.scale, self.scale)
+
+    def completed(self, rows: Floats, known: Flags, noise: Floats) -> Floats:
+        packed = np.ascontiguousarray(np.packbits(known, axis=1))
+        keys = packed.view(f"V{packed.shape[1]}").ravel()
+        _, first, repeats = np.unique(keys, return_index=True, return_inverse=True)
+        distinct = known[first]
+        slopes = np.linalg.solve(self._among(distinct), distinct[:, :, None] * self._correlation)
+        slopes = (slopes * (self.scale / self.scale[:, None]))[repeats]
+        free = (noise @ self.root).reshape(len(known), -1, len(self.mean))
+        residuals = (free - free @ slopes).reshape(*noise.shape[:3], -1)
+        return (self.mean + (rows - self.mean) @ slopes)[:, :, None] + residuals
+
+    def log_density(self, rows: Floats, known: Flags) -> Floats:
+        """(k, r) of the known columns, up to a constant of each coalition."""
+        among, gaps = self._among(known), (rows - self.mean) / self.scale * known[:, None]
+        volume = np.linalg.slogdet(among)[1] / 2 + known @ np.log(self.scale)
+        return -((gaps @ np.linalg.inv(among)) * gaps).sum(2) / 2 - volume[:, None]
+
+    def _among(self, known: Flags) -> Floats:
+        """The known columns' correlations, padded with ones so that coalitions stack."""
+        among = self._correlation * (known[:, :, None] & known[:, None])
+        diagonal = np.arange(len(self.mean))
+        among[:, diagonal, diagonal] += np.where(known, RIDGE, 1)
+        return among
+
+
+def fit_normal(matrix: Floats, training: Training) -> Normal:
+    weights, size, width = training.weights, training.size, matrix.shape[1]
+    mean = np.clip(weights @ matrix, matrix.min(0), matrix.max(0))  # a constant stays exact
+    centred = matrix - mean
+    cov = (centred.T * weights) @ centred * (size / (size - 1) if size > 1.5 else 1)
+    if is_short(training):
+        # Schäfer and Strimmer's share: the correlations' sampling variance over their squares.
+        scaled = centred / np.sqrt(np.where(cov.diagonal() > 0, cov.diagonal(), 1))
+        off = ~np.eye(width, dtype=bool)
+        squares = ((scaled.T * weights) @ scaled)[off] ** 2
+        variances = (((scaled**2).T * weights) @ scaled**2)[off] - squares
+        share = variances.sum() / max(size - 1, 1) / max(squares.sum(), RIDGE)
+        cov[off] *= 1 - np.clip(share, 0.01, 1)
+    return Normal(mean, cov)
+
+
+def is_short(training: Training) -> bool:
+    return training.size < ROWS_PER_COLUMN * len(training.table.columns)
+
+
+class NumericSampler(Sampler):
+    """A model of finite numbers, to which a row's missing value says nothing."""
+
+    def draw(self, rows: Floats, known: Flags, noise: Floats) -> Floats:
+        finite = np.isfinite(rows)
+        if finite.all():
+            return self.draw_given(rows, known, noise)
+        k, r, width = rows.shape
+        own_noise = np.broadcast_to(noise, (k, r, *noise.shape[2:]))
+        drawn = np.empty((k, r, noise.shape[2], width))
+        for row in range(r):
+            filled, usable = np.where(finite[:, [row]], rows[:, [row]], 0), known & finite[:, row]
+            drawn[:, [row]] = self.draw_given(filled, usable, own_noise[:, [row]])
+        return drawn
+
+    @abstractmethod
+    def draw_given(self, rows: Floats, known: Flags, noise: Floats) -> Floats:
+        """`draw`, for finite rows."""
+
+
+class GaussianSampler(NumericSampler):
+    linear = True
+
+    def __init__(self, normal: Normal) -> None:
+        self._normal, self.width = normal, len(normal.mean)
+
+    def draw_given(self, rows: Floats, known: Flags, noise: Floats) -> Floats:
+        return self._normal.completed(rows, known, noise)
+
+
+class MarginalSampler(Sampler):
+    """Draws that ignore the row: the interventional game of a known population."""
+
+    linear = True
+
+    def __init__(self, normal: Normal) -> None:
+        self._normal, self.width = normal, len(normal.mean)
+
+    def draw(self, rows: Floats, known: Flags, noise: Floats) -> Floats:
+        drawn = self._normal.mean + noise @ self._normal.root
+        return np.broadcast_to(drawn, (*rows.shape[:2], *noise.shape[2:]))
+
+
+class Margin:
+    """One column's distribution, as a map to and from standard normal scores."""
+
+    def __init__(self, values: Floats, weights: Floats) -> None:
+        self._values, places = np.unique(values, return_inverse=True)
+        shares = np.bincount(places, weights / weights.sum())
+        edges = shares.cumsum()
+        self._scores = ndtri((edges - shares / 2).clip(1e-12, 1 - 1e-12))
+        self._cuts = ndtri(edges[:-1].clip(0, 1))
+
+    def scores(self, values: Floats) -> Floats:
+        """Values beyond the background's range count as its extremes."""
+        return np.interp(values, self._values, self._scores)
+
+    def values(self, scores: Floats) -> Floats:
+        return self._values[self._cuts.searchsorted(scores)]
+
+
+class CopulaSampler(NumericSampler):
+    """Normal in the ranks. It draws only values that each column has in the background."""
+
+    def __init__(self, training: Training) -> None:
+        matrix = training.table.matrix
+        self.width = matrix.shape[1]
+        self._margins = [Margin(values, training.weights) for values in matrix.T]
+        scores = self._scores(matrix)
+        # Ties narrow a column's scores, and the draws must still span its whole distribution.
+        self._centre = training.weights @ scores
+        spread = np.sqrt(training.weights @ (scores - self._centre) ** 2)
+        self._spread = np.where(spread > 1e-9, spread, np.inf)
+        self._normal = fit_normal((scores - self._centre) / self._spread, training)
+
+    def draw_given(self, rows: Floats, known: Flags, noise: Floats) -> Floats:
+        scores = (self._scores(rows) - self._centre) / self._spread
+        drawn = self._normal.completed(scores, known, noise)
+        for column, margin in enumerate(self._margins):
+            absent = ~known[:, column]
+            drawn[absent, :, :, column] = margin.values(drawn[absent, :, :, column])
+        return drawn
+
+    def _scores(self, rows: Floats) -> Floats:
+        return np.stack([m.scores(rows[..., j]) for j, m in enumerate(self._margins)], axis=-1)
+
+
+class MixtureSampler(NumericSampler):
+    points = 4
+
+    def __init__(self, shares: Floats, components: list[Normal]) -> None:
+        self._log_shares, self._components = np.log(shares), components
+        self.width = 1 + len(components[0].mean)
+
+    def draw_given(self, rows: Floats, known: Flags, noise: Floats) -> Floats:
+        logs = np.stack([c.log_density(rows, known) for c in self._components], axis=2)
+        logs += self._log_shares
+        totals = np.exp(logs - logs.max(2, keepdims=True)).cumsum(2)
+        # A draw and its mirror take the same component, so that they cancel within it.
+        level = (2 * ndtr(np.abs(noise[..., 0])) - 1) * totals[:, :, -1:]
+        picked = (totals[:, :, None, :-1] < level[..., None]).sum(3)
+        drawn = np.empty((*picked.shape, rows.shape[2]))
+        for index, component in enumerate(self._components):
+            own = component.completed(rows, known, noise[..., 1:])
+            np.copyto(drawn, own, where=(picked == index)[..., None])
+        return drawn

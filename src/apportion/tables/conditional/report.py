@@ -1,0 +1,50 @@
+"""The comparison of conditional methods, on request."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from apportion.errors import InputError
+from apportion.tables.conditional.methods import suited_methods
+from apportion.tables.conditional.population import Scored
+from apportion.tables.conditional.rules import MethodOption, check_method
+from apportion.tables.data.background import as_background
+from apportion.tables.layout import Groups, lay_out
+from apportion.tables.models import adapt
+from apportion.tables.scales import ScaleOption, as_scale
+from apportion.tables.setting import scorer_for
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def compare_conditionals(
+    model: Any,
+    background: Any,
+    *,
+    methods: Sequence[MethodOption] | None = None,
+    scale: ScaleOption = "raw",
+    target: object = None,
+    groups: Groups | None = None,
+) -> "pd.DataFrame":
+    """How well each method's v(S) predicts the model on held-out background rows.
+
+    `methods` defaults to those that suit the columns, as for `absence="conditional"`. Each gets a
+    line: its mean squared `error`, its `excess` over the best with that gap's `stderr`, and
+    whether it is `chosen`, as the first that ties with the best.
+    """
+    import pandas as pd
+
+    if methods is not None:
+        if isinstance(methods, str) or not methods or "auto" in methods:
+            raise InputError(
+                f'methods must list methods, such as ["copula", "forest"], not {methods!r}.'
+            )
+        for method in methods:
+            check_method(method)
+    adapted, population = adapt(model), as_background(background)
+    table = population.table
+    layout = lay_out(adapted, table, table, groups)
+    scorer, _ = scorer_for(adapted, as_scale(scale, adapted), target, layout, population, table)
+    scored = Scored(population, layout, scorer)
+    scores = scored.compare(methods or suited_methods(scored.training))
+    return pd.DataFrame(scores).set_index("method")

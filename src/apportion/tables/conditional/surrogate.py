@@ -1,0 +1,54 @@
+"""One regression of the model's outcome on rows with random players masked.
+
+Least squares makes it estimate the mean outcome given whatever is left, so it needs no draws.
+"""
+
+import numpy as np
+from sklearn.ensemble import HistGradientBoostingRegressor
+
+from apportion.game import Flags, Floats, Ints
+from apportion.tables.conditional.base import Training
+from apportion.tables.conditional.bins import Bins
+
+# Each row is masked this many times, or fewer where that would pass the total; always once.
+MASKS_PER_ROW, MASKED_ROWS = 16, 60_000
+
+
+def random_coalitions(rng: np.random.Generator, count: int, n: int) -> Flags:
+    """Coalitions of sizes 1 to n - 1, all sizes alike, as the Shapley value weighs them."""
+    sizes = rng.integers(1, max(n, 2), (count, 1))
+    return rng.random((count, n)).argsort(1) < sizes
+
+
+class Surrogate:
+    def __init__(self, training: Training, owner: Ints) -> None:
+        """`owner` is the player of each column."""
+        matrix = training.table.matrix
+        self._bins = Bins(training.table)
+        finite = np.where(np.isfinite(matrix), matrix, 0)
+        self._low, self._high = finite.min(0), finite.max(0)
+        masks = min(MASKS_PER_ROW, -(-MASKED_ROWS // len(matrix)))
+        row = np.tile(np.arange(len(matrix)), masks)
+        known = random_coalitions(np.random.default_rng(0), len(row), owner.max() + 1)[:, owner]
+        features = self._masked(matrix[row], known)
+        weights = training.weights[row] * len(matrix) if np.ptp(training.weights) else None
+        # A leaf must span several rows, and not just the masked copies of one.
+        settings = {"max_iter": 120, "min_samples_leaf": 10 * masks, "early_stopping": False}
+        self._regressions = [
+            HistGradientBoostingRegressor(
+                categorical_features=self._bins.is_category, random_state=0, **settings
+            ).fit(features, outcome[row], sample_weight=weights)
+            for outcome in training.outcomes.T
+        ]
+
+    def means(self, rows: Floats, known: Flags) -> Floats:
+        """The mean outcomes (k, outputs) given the `known` (k, columns) of each of `rows`."""
+        features = self._masked(rows, known)
+        return np.stack([regression.predict(features) for regression in self._regressions], axis=1)
+
+    def _masked(self, rows: Floats, known: Flags) -> Floats:
+        """NaN stands for an absent column, so a missing number goes below all others."""
+        below = self._low - 1 - (self._high - self._low)
+        numbers = np.where(np.isnan(rows), below, rows.clip(self._low, self._high))
+        values = np.where(self._bins.is_category, self._bins.of(rows), numbers)
+        return np.where(known, values, np.nan)
