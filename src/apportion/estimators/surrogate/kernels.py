@@ -63,11 +63,14 @@ def walsh(
     """For each subset, one part of: the product of its signs, its scale, and the envelope."""
     mirror = parity * (1 - 2 * (subsets.sum(1) & 1))
 
+    one_each = np.array_equal(subsets, np.eye(reader.n, dtype=bool))
+
     def at(signs: Floats) -> Floats:
-        plain = walsh_at(subsets, signs) * scales
+        plain = signs if one_each else walsh_at(subsets, signs)
         if envelope is None:
-            return plain * (mirror > 0)
-        return plain * (envelope.at(signs)[:, None] + np.outer(envelope.at(-signs), mirror)) / 2
+            return plain * (scales * (mirror > 0))
+        sides = np.column_stack([envelope.at(signs), envelope.at(-signs)])
+        return plain * (sides @ np.array([scales, scales * mirror]) / 2)
 
     def read() -> Floats:
         present = np.ones((2, reader.n))

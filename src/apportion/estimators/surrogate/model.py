@@ -9,19 +9,21 @@ from apportion.estimators.surrogate.pilot import Linear
 from apportion.estimators.surrogate.prior import Prior, basic_prior, link_prior
 from apportion.estimators.surrogate.reader import Reader
 from apportion.estimators.surrogate.sparse import with_sparse_terms
-from apportion.estimators.surrogate.tuning import tune
+from apportion.estimators.surrogate.tuning import best_prior, plausible_priors
 from apportion.game import Floats
 
 # Interactions are measured against at least this share of the payoffs' range.
 LEAST_MISFIT = 1e-4
 # A link and sparse terms are learnt only from this many coalitions per player: fewer overfit.
 LEAST_FOR_LINK, LEAST_FOR_SPARSE = 3, 6
+# Few observations leave the hyperparameters open, and cheap ones allow a longer search for them.
+FEW_ROWS, CHEAP_ROWS = 48, 200
 
 
 class Effort(NamedTuple):
     rows: int  # the most observations that tuning sees
     steps: int  # of each tuning
-    pooled_rows: int  # with fewer observations than this, several tunings share the effort
+    draws: int  # how many priors are averaged over where the observations are few
     rounds: int  # of the search for sparse terms
 
 
@@ -46,16 +48,16 @@ def fit_model(
     prior = basic_prior(reader, strengths)
     if rows >= LEAST_FOR_LINK * reader.n:
         prior += link_prior(reader, parts, slopes, variances)
-    count = min(effort.pooled_rows // max(rows, 48, reader.terms // 2), 8)
-    priors = tune(prior, [part.thinned(effort.rows) for part in parts], effort.steps, count, rng)
+    thinned = [part.thinned(effort.rows) for part in parts]
+    if rows <= FEW_ROWS:
+        priors = plausible_priors(prior, thinned, effort.steps, effort.draws, rng)
+    else:
+        priors = [best_prior(prior, thinned, effort.steps * (2 if rows <= CHEAP_ROWS else 1))]
     freedom = 0.0
-    if (
-        effort.rounds
-        and len(parts) == 2
-        and len(priors) == 1
-        and rows >= LEAST_FOR_SPARSE * reader.n
-    ):
+    if effort.rounds and len(parts) == 2 and rows > max(FEW_ROWS, LEAST_FOR_SPARSE * reader.n):
         sparse, freedom = with_sparse_terms(reader, priors[0], parts, strengths, effort.rounds)
         priors = [sparse]
     needed = [part for part in parts if set(part.parities) & set(reader.parities)]
-    return Model(priors, needed, scale, 1.15 + 10 / rows + 3 * freedom)
+    # Leave-one-out residuals have already shaped the prior, so they understate the error. These
+    # allowances are empirical: they bring the coverage of 95% intervals to about 95%.
+    return Model(priors, needed, scale, optimism=1.25 + 10 / rows + 4 * freedom)

@@ -19,7 +19,7 @@ SHORTFALL = 0.25
 def estimate_part(
     reader: Reader, posterior: Posterior, rest: Part, rng: np.random.Generator
 ) -> tuple[Floats, Floats]:
-    """The posterior's values and variances (terms, outputs), improved by the observations `rest`."""
+    """The posterior's values and variances (terms, outputs), improved by `rest`."""
     values, variances = posterior.estimate(rng)
     block = max(BLOCK, 2 * reader.n)
     if len(rest.coalitions) < (block if reader.diagonal is None else BLOCK // 4):
@@ -33,6 +33,10 @@ def estimate_part(
     # Players and pairs are trusted apart, since their errors differ in size.
     for terms in (slice(reader.n), slice(reader.n, None)):
         own, other = variances[terms].sum(0), noise[terms].sum(0)
+        # A correction larger than both variances allow shows that the surrogate's is too small.
+        excess = np.maximum((correction[terms] ** 2).sum(0) - other - own, 0)
+        variances[terms] *= 1 + excess / (own + 1e-300)
+        own += excess
         trust = own / (own + other + 1e-300)
         values[terms] += trust * correction[terms]
         variances[terms] = (1 - trust) ** 2 * variances[terms] + trust**2 * noise[terms]

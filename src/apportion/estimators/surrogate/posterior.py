@@ -10,6 +10,7 @@ from apportion.estimators.surrogate.prior import Prior, kernels_of
 from apportion.estimators.surrogate.tuning import cholesky
 from apportion.game import BATCH_CELLS, Flags, Floats
 
+# How many residuals the prior's own scale is worth.
 PRIOR_ROWS = 4
 
 
@@ -26,7 +27,7 @@ class Posterior:
 
     def predict(self, coalitions: Flags) -> Floats:
         """(k, outputs)"""
-        step = max(1, BATCH_CELLS // 4 // len(self.signs))
+        step = max(1, BATCH_CELLS // len(self.signs))
         blocks = (coalitions[start : start + step] for start in range(0, len(coalitions), step))
         return np.vstack([self._covariance(as_signs(b), self.signs) @ self.duals for b in blocks])
 

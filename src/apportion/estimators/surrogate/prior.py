@@ -19,7 +19,7 @@ class Ingredient(NamedTuple):
     kernel: Kernel
     parity: int
     weight: float
-    family: str | None = None  # shared with its twin of the other parity; None fixes the weight
+    family: str | None = None  # shared with its twin of the other parity; None fixes it
 
 
 Prior = list[Ingredient]
@@ -31,7 +31,7 @@ def kernels_of(prior: Prior, parities: tuple[int, ...]) -> Prior:
 
 def relevance_from(strengths: Floats) -> Floats:
     """Each player's expected share in the interactions, given its mean square slope."""
-    shares = (strengths + 0.002 * strengths.mean()) ** 0.4
+    shares = (strengths + 0.002 * strengths.mean()) ** 0.45
     return shares / shares.sum()
 
 
@@ -42,11 +42,12 @@ def basic_prior(reader: Reader, strengths: Floats) -> Prior:
     by_size = np.full(n, 1 / n)
     rates = np.array([1.5, 4.0, 10.0, 25.0])
     sizes = Wave(by_size, rates, 2 * np.exp(-rates))
-    c = 3.0
-    rim = Wave(by_size, np.array([c, -c]), np.full(2, 0.5 / np.cosh(c) ** 0.5))
+    # Texts and votes change fastest near the empty and the full coalition.
+    rim = Wave(by_size, np.array([3.0, -3.0]), np.full(2, 0.16))
     tilt = Wave(by_size, np.array([2.0]), np.array([0.5]))
     constant = walsh(reader, np.zeros((1, n), dtype=bool), np.ones(1), EVEN)
-    linear = walsh(reader, players, np.sqrt(strengths + 0.5 * strengths.mean() + 1 / n), ODD)
+    # Where the slopes are mostly noise they must shrink, so their weight starts low.
+    linear = walsh(reader, players, np.sqrt(strengths + strengths.mean() / 2 + 1 / n), ODD)
     prior = [Ingredient(constant, EVEN, 100.0), Ingredient(linear, ODD, 0.05, "linear")]
     for parity in (ODD, EVEN):
         kernels: dict[str, tuple[Kernel, float]] = {
@@ -57,7 +58,7 @@ def basic_prior(reader: Reader, strengths: Floats) -> Prior:
             "rim": (Smooth(reader, parity, 3.0, rim, relevance), 0.02),
             "rough": (Rough(reader, parity), 0.003),
         }
-        share = 0.6 if parity == ODD else 1.0
+        share = 0.6 if parity == ODD else 1.0  # the odd part starts at order 3, the even at 2
         prior += [Ingredient(k, parity, share * w, name) for name, (k, w) in kernels.items()]
     return prior
 

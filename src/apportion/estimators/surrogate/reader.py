@@ -16,6 +16,7 @@ from apportion.game import BATCH_CELLS, Flags, Floats
 Numbers: TypeAlias = NDArray[Any]  # real or complex
 # Stands in for a factor of zero, which can then be divided out of a product.
 TINY = 1e-40
+MOST_DEGREE = 160
 
 
 class Wave(NamedTuple):
@@ -37,8 +38,8 @@ class Reader:
         self.weighs_ends = True  # whether coalitions of one player, or all but one, count much
         if self.diagonal is None:
             return
-        # Along the diagonal, no surrogate has detail much finer than 1 / sqrt(n).
-        self._chances, self._weights = self.diagonal.checked_rule(min(n, int(12 * n**0.5)))
+        # Past this degree a surrogate has no detail left, and the rule's cost would dominate.
+        self._chances, self._weights = self.diagonal.checked_rule(min(n, MOST_DEGREE))
         self._pairs = np.triu_indices(n if estimand.order == 2 else 0, 1)
         sizes = self.diagonal.size_chances(n - 1)
         self.weighs_ends = sizes[0] + sizes[-1] >= 1 / n
@@ -88,8 +89,8 @@ class Reader:
         if self.diagonal is None:
             values = np.zeros((len(kinds), self.terms))
             for height, *tables in zip(heights, present, absent, strict=True):
-                factors = (np.where(kinds, table[1], table[0]) for table in tables)
-                values += height * self.estimand.of_products(*factors)
+                chosen = (np.where(kinds, table[1], table[0]) for table in tables)
+                values += height * self.estimand.of_products(*chosen)
             return values
         # One node for each height and chance: (2, nodes, n).
         gap = np.repeat((present - absent).swapaxes(0, 1), len(self._chances), axis=1)
@@ -116,7 +117,7 @@ def _chosen_products(kinds: Flags, factors: Numbers) -> Numbers:
     """(k, nodes): the product over j of `factors[kinds[r, j], node, j]`."""
     chosen = kinds.astype(np.float64)
 
-    def total(terms: Floats) -> Floats:
+    def total(terms: Numbers) -> Floats:
         return chosen @ (terms[1] - terms[0]).T + terms[0].sum(1)
 
     sizes = np.exp(total(np.log(np.abs(factors))))

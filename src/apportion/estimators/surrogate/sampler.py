@@ -22,8 +22,8 @@ MOST_PLAYERS, MOST_CELLS = 4096, 1 << 25
 # Past these counts of pairs or of terms, planning costs more than it saves, and pairs are random.
 MOST_PLANNED, MOST_PLANNED_TERMS = 1024, 500
 MOST_FITTED = 3328
-PLANNING = Effort(rows=224, steps=10, pooled_rows=192, rounds=0)
-FITTING = Effort(rows=512, steps=20, pooled_rows=400, rounds=2)
+PLANNING = Effort(rows=224, steps=10, draws=4, rounds=0)
+FITTING = Effort(rows=512, steps=20, draws=8, rounds=2)
 ADDITIVE = (
     "Every payoff seen fits an additive game, so the error bars are at rounding level. An "
     "interaction that shows only in coalitions not evaluated would be missed."
@@ -42,7 +42,7 @@ class Surrogate(Sampler):
                 'players into groups, or name another estimator, such as "permutation".'
             )
         self._reader = Reader(estimand, n)
-        # The values of the game that always pays 1. Reading them tests the estimand before any call.
+        # The values of a game that always pays 1. This also tests the estimand before any call.
         self._of_constant = self._reader.exponentials(np.zeros((1, n)))[0].round(12)
 
     @property

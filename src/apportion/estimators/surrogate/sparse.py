@@ -2,13 +2,14 @@
 
 Trees and words interact in small sets, and a strong set nearly always has strong subsets. So the
 pairs found in the even part nominate triples for the odd part, and those nominate sets of four.
-Each nominee's variance has a heavy-tailed prior, whose shape is learnt from all nominees of its size.
+Each nominee's variance has a heavy-tailed prior, with a shape learnt from all those of its size.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
+from scipy.sparse import csr_array
 from scipy.special import softmax
 
 from apportion.estimators.surrogate.kernels import Features, walsh, walsh_at
@@ -16,13 +17,17 @@ from apportion.estimators.surrogate.parts import Part, as_signs
 from apportion.estimators.surrogate.prior import Ingredient, Prior, kernels_of
 from apportion.estimators.surrogate.reader import Reader
 from apportion.estimators.surrogate.tuning import cholesky
-from apportion.game import Flags, Floats
+from apportion.game import Flags, Floats, Ints
 
 # A nominee's variance is one of these multiples of what its subsets suggest.
 MULTIPLES = np.concatenate([[0.0], 4.0 ** np.arange(-2, 5)])
-MOST_PARENTS = 160
+# The chance of each multiple before any is learnt, and how many nominees that is worth.
+USUAL = softmax(np.log(np.concatenate([[4.0], 0.4 ** np.arange(len(MULTIPLES) - 1)])))
+USUAL_WEIGHT = 10
+DAMPING, LEAST_SHRINKAGE = 0.7, 0.01
+MOST_PARENTS, MOST_NOMINEES = 160, 1000
 # Of the odd and of the even part.
-MOST_ROWS = (1536, 1024)
+MOST_ROWS = (1280, 768)
 
 
 class Terms(NamedTuple):
@@ -30,8 +35,11 @@ class Terms(NamedTuple):
     variances: Floats  # (k,) in the prior
     strengths: Floats  # (k,) mean squares of their coefficients, given the payoffs
 
-    def take(self, which: np.ndarray) -> "Terms":
-        return Terms(*(field[which] for field in self))
+    def take(self, which: Flags) -> "Terms":
+        return Terms(self.subsets[which], self.variances[which], self.strengths[which])
+
+    def joined(self, other: "Terms") -> "Terms":
+        return self._make(map(np.concatenate, zip(self, other, strict=True)))
 
 
 def with_sparse_terms(
@@ -41,7 +49,7 @@ def with_sparse_terms(
     singles = Terms(np.eye(reader.n, dtype=bool), strengths, strengths)
     odd, even = (_Search(prior, x.thinned(most)) for x, most in zip(parts, MOST_ROWS, strict=True))
     for _ in range(rounds):
-        even.step(Terms(*map(np.concatenate, zip(singles, odd.terms, strict=True))))
+        even.step(singles.joined(odd.terms))
         odd.step(even.terms)
     return odd.prior(reader) + even.prior(reader), max(odd.freedom, even.freedom)
 
@@ -62,6 +70,7 @@ class _Search:
         self.weights = np.array([x.weight for x in self.rivals])
         n = self.signs.shape[1]
         self.terms = Terms(np.empty((0, n), dtype=bool), np.empty(0), np.empty(0))
+        # A subset is known by the sum of its players' tags.
         self.tags = np.random.default_rng(0).integers(0, 2**63, n, dtype=np.uint64)
         self.freedom = 0.0
 
@@ -92,15 +101,15 @@ class _Search:
         scores = ((features.T @ duals) ** 2).mean(1) / left**2 / information
         shrinkage, strengths, freedom = _shrink(scores, information, expected, subsets.sum(1))
         self.freedom = freedom / len(self.signs)
-        d = 0.7
-        shrinkage = d * shrinkage + (1 - d) * (1 - left)
-        variances = (shrinkage > 0.01) * shrinkage / np.maximum(1 - shrinkage, 1e-9) / information
+        # All nominees move at once, and similar ones would overshoot together.
+        shrinkage = DAMPING * shrinkage + (1 - DAMPING) * (1 - left)
+        shrinkage[shrinkage < LEAST_SHRINKAGE] = 0
+        variances = shrinkage / np.maximum(1 - shrinkage, 1e-9) / information
         self.terms = Terms(subsets, variances, strengths)
         # MacKay's update, held back by a few imagined observations.
         wanted = np.array([np.vdot(duals, gram @ duals) for gram in self.grams]) / duals.shape[1]
         granted = self.grams.reshape(len(self.grams), -1) @ precision.ravel()
-        h = 2.0
-        self.weights *= ((self.weights * wanted + h) / (self.weights * granted + h)) ** 1.5
+        self.weights *= ((self.weights * wanted + 2) / (self.weights * granted + 2)) ** 1.5
 
     def _keys(self, subsets: Flags) -> np.ndarray:
         return subsets @ self.tags
@@ -111,49 +120,54 @@ class _Search:
         """Subsets to weigh next, their present variances, and what their subsets suggest."""
         active = self._active()
         strongest = parents.subsets[np.argsort(-parents.strengths)[:MOST_PARENTS]]
-        which, player = np.nonzero(~strongest)
-        grown = strongest[which]
-        grown[np.arange(len(grown)), player] = True
         leading = duals[:, :3].T[:, :, None]
         pulls = ((leading * walsh_at(strongest, self.signs)).mT @ self.signs) ** 2
-        scores = pulls.mean(0)[which, player] / noise
-        subsets = np.vstack([active.subsets, grown])
-        keys, first = np.unique(self._keys(subsets), return_index=True)
-        subsets = subsets[first]
-        variances = np.concatenate([active.variances, np.zeros(len(grown))])[first]
-        scores = np.concatenate([np.zeros(len(active.subsets)), scores])[first]
+        # Each candidate is a stem and one player more. An active term's player is one of its own.
+        stem, player = np.nonzero(~strongest)
+        scores = np.concatenate(
+            [np.zeros(len(active.subsets)), pulls.mean(0)[stem, player] / noise]
+        )
+        variances = np.concatenate([active.variances, np.zeros(len(stem))])
+        own = active.subsets.argmax(1)
+        stems = np.vstack([active.subsets & (np.arange(len(self.tags)) != own[:, None]), strongest])
+        stem = np.concatenate([np.arange(len(own)), stem + len(own)])
+        player = np.concatenate([own, player])
+        keys = self._keys(stems)[stem] + self.tags[player]
         # The geometric mean strength of the subsets with one player fewer.
-        known = self._keys(parents.subsets)
+        row, member = csr_array(stems)[stem].nonzero()
+        row, member = np.append(row, np.arange(len(keys))), np.append(member, player)
+        known, sought = self._keys(parents.subsets), keys[row] - self.tags[member]
         order = known.argsort()
-        row, member = np.nonzero(subsets)
-        sought = keys[row] - self.tags[member]
         found = order[np.searchsorted(known, sought, sorter=order) % len(known)]
-        floor = 0.03 / noise
-        logs = np.log(floor + (known[found] == sought) * parents.strengths[found])
+        logs = np.log(0.03 / noise + (known[found] == sought) * parents.strengths[found])
         expected = np.exp(np.bincount(row, logs) / np.bincount(row))
+        # A score too high for chance earns a place even without strong subsets.
         striking = scores > 2 * np.log(len(scores)) + 2
-        rank = np.where(striking, np.inf, expected + 30.0 * variances)
-        kept = np.argsort(-rank, kind="stable")[: int(np.clip(1.5 * len(self.signs), 100, 1000))]
-        return subsets[kept], variances[kept], expected[kept]
+        rank = np.where(striking, np.inf, expected + 30 * variances)
+        distinct = np.unique(keys, return_index=True)[1]
+        room = min(max(3 * len(self.signs) // 2, 100), MOST_NOMINEES)
+        kept = distinct[np.argsort(-rank[distinct], kind="stable")[:room]]
+        subsets = stems[stem[kept]]
+        subsets[np.arange(len(kept)), player[kept]] = True
+        return subsets, variances[kept], expected[kept]
 
 
 def _shrink(
-    scores: Floats, information: Floats, expected: Floats, orders: np.ndarray
+    scores: Floats, information: Floats, expected: Floats, orders: Ints
 ) -> tuple[Floats, Floats, float]:
-    """Each coefficient's share of its estimate that is believed, and its mean square."""
+    """The share of each estimate that is believed, its mean square, and the freedom used."""
     ratios = np.empty((len(scores), len(MULTIPLES)))
     chances = np.empty_like(ratios)
     for order in np.unique(orders):
         rows = orders == order
-        signal = (expected * information)[rows] ** 1.0
+        signal = (expected * information)[rows]
         # The middle multiple explains the scores' excess over noise, or a little if there is none.
         unit = (max(np.sum(scores[rows] - 1), 0) + 0.3 * rows.sum()) / signal.sum()
         ratios[rows] = ratio = np.outer(unit * signal, MULTIPLES)
         likelihood = softmax((scores[rows, None] * ratio / (1 + ratio) - np.log1p(ratio)) / 2, 1)
-        usual = np.concatenate([[4.0], 0.4 ** np.arange(len(MULTIPLES) - 1)])
-        mixture = usual = usual / usual.sum()
+        mixture = USUAL
         for _ in range(20):
-            mixture = mixture * (likelihood.T @ (1 / (likelihood @ mixture))) + 10 * usual
+            mixture = mixture * (likelihood.T @ (1 / (likelihood @ mixture))) + USUAL_WEIGHT * USUAL
             mixture /= mixture.sum()
         chances[rows] = likelihood * mixture / (likelihood @ mixture)[:, None]
     shares = ratios / (1 + ratios)

@@ -12,40 +12,39 @@ from apportion.game import Floats
 # Standard deviations of the priors on logarithms: of a family's weight, of its two parities around
 # that, and of a player's relevance.
 FAMILY_SPREAD, PARITY_SPREAD, RELEVANCE_SPREAD = 2.0, 0.8, 1.2
+# A single optimum overfits where an average does not, so it is held closer.
+BEST_RELEVANCE_SPREAD = 0.8
 # Added to a covariance's diagonal, relative to its mean, so that rounding leaves it definite.
 JITTER = 1e-11
 
 
-def tune(
+def best_prior(prior: Prior, parts: list[Part], steps: int) -> Prior:
+    evidence = Evidence(prior, parts, BEST_RELEVANCE_SPREAD)
+    return _optimum(evidence, np.zeros(evidence.size), steps)
+
+
+def plausible_priors(
     prior: Prior, parts: list[Part], steps: int, count: int, rng: np.random.Generator
 ) -> list[Prior]:
-    """The most plausible prior or, for a `count` of 2 or more, about that many plausible ones.
-
-    Those are the optima under randomly shifted hyperpriors, which is near to a posterior sample.
-    """
-    evidence = Evidence(prior, parts)
-    shifts = 1.0 * rng.standard_normal((count // 2, evidence.size))
-    centres = np.vstack([shifts, -shifts]) if len(shifts) else np.zeros((1, evidence.size))
-    options = {"maxfun": steps, "maxiter": steps, "ftol": 1e-5, "maxcor": 20}
-    bounds = np.column_stack([-8 / evidence.units, 8 / evidence.units])
-    priors = []
-    for centre in centres:
-        best = minimize(
-            evidence,
-            centre / evidence.units,
-            (centre,),
-            "L-BFGS-B",
-            True,
-            bounds=bounds,
-            options=options,
-        )
-        priors.append(_with(prior, *evidence.unpack(best.x * evidence.units)))
-    return priors
+    """The optima under randomly shifted hyperpriors, which are near to a posterior sample."""
+    evidence = Evidence(prior, parts, RELEVANCE_SPREAD)
+    shifts = rng.standard_normal((count // 2, evidence.size))
+    return [_optimum(evidence, centre, steps) for centre in (*shifts, *-shifts)]
 
 
-def _with(prior: Prior, weights: Floats, relevance: Floats) -> Prior:
+def _optimum(evidence: "Evidence", centre: Floats, steps: int) -> Prior:
+    best = minimize(
+        evidence,
+        centre / evidence.units,
+        args=(centre,),
+        method="L-BFGS-B",
+        jac=True,
+        bounds=np.column_stack([-8 / evidence.units, 8 / evidence.units]),
+        options={"maxfun": steps, "maxiter": steps, "ftol": 1e-5, "maxcor": 20},
+    )
+    weights, relevance = evidence.unpack(best.x * evidence.units)
     tuned = []
-    for ingredient, weight in zip(prior, weights, strict=True):
+    for ingredient, weight in zip(evidence.prior, weights, strict=True):
         kernel = ingredient.kernel
         if isinstance(kernel, Smooth):
             kernel = kernel._replace(relevance=relevance)
@@ -75,8 +74,8 @@ def invert(factor: Floats) -> Floats:
 class Evidence:
     """Minus the log posterior density of the hyperparameters, with its gradient."""
 
-    def __init__(self, prior: Prior, parts: list[Part]) -> None:
-        self.prior, self.parts = prior, parts
+    def __init__(self, prior: Prior, parts: list[Part], spread: float) -> None:
+        self.prior, self.parts, self.spread = prior, parts, spread
         self.signs = as_signs(parts[0].coalitions)
         self.smooth = {i: x.kernel for i, x in enumerate(prior) if isinstance(x.kernel, Smooth)}
         self.relevance = next(iter(self.smooth.values())).relevance
@@ -97,14 +96,14 @@ class Evidence:
         self.mixing = np.hstack([FAMILY_SPREAD * shared, PARITY_SPREAD * own])
         self.size = self.mixing.shape[1] + len(self.relevance)
         # Steps are measured in rough posterior deviations, so that few of them are needed.
-        pull = np.concatenate([(self.mixing**2).max(0) / 4, self.relevance * RELEVANCE_SPREAD**2])
+        pull = np.concatenate([(self.mixing**2).max(0) / 4, self.relevance * spread**2])
         self.units = (1 + pull * len(self.signs) ** 0.7) ** -0.5
 
     def unpack(self, point: Floats) -> tuple[Floats, Floats]:
         """The weights and the relevance at a point whose prior is standard normal."""
         for_weights, for_players = np.split(point, [self.mixing.shape[1]])
         weights = np.exp(self.mixing @ for_weights) * [x.weight for x in self.prior]
-        relevance = self.relevance * np.exp(RELEVANCE_SPREAD * for_players)
+        relevance = self.relevance * np.exp(self.spread * for_players)
         return weights, relevance / relevance.sum()
 
     def __call__(self, steps: Floats, centre: Floats) -> tuple[float, Floats]:
@@ -136,7 +135,7 @@ class Evidence:
                         rate *= self.swells[i]
                     _accumulate(by_agreement, heights[i] * kernel.reach, rate)
         by_share = ((by_agreement @ self.signs) * self.signs).sum(0)
-        by_player = RELEVANCE_SPREAD * relevance * (by_share - by_share @ relevance)
+        by_player = self.spread * relevance * (by_share - by_share @ relevance)
         slope = point - centre + np.concatenate([by_weight @ self.mixing, by_player])
         return cost, self.units * slope
 

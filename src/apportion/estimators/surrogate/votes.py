@@ -20,7 +20,7 @@ from apportion.game import Flags, Floats
 
 MOST_VOTERS = 300
 MOST_BALLOTS = 4096
-SWEEPS = 60
+SWEEPS, DAMPING = 60, 0.6
 # Noise in a tally, next to weights of about 1. It keeps contradictory payoffs from diverging.
 BLUR = 1e-3
 
@@ -62,9 +62,9 @@ def fit_vote(reader: Reader, seen: Evaluations) -> Vote | None:
         mean, root = _propagate(used)
     if (facts @ mean <= 0).any():
         return None
-    # Most votes give nobody a negative weight; that is assumed unless the payoffs speak against it.
-    spreads = np.linalg.norm(root, axis=1)
-    if log_ndtr(mean / spreads)[:-1].mean() > -0.35 and (mean > -2.5 * spreads)[:-1].all():
+    # Most votes have no negative weight; that is assumed unless the payoffs speak against it.
+    z = (mean / np.linalg.norm(root, axis=1))[:-1]
+    if log_ndtr(z).mean() > -0.35 and z.min() > -2.5:
         monotone = _propagate(np.vstack([used, np.eye(seen.n, seen.n + 1)]))
         if (facts @ monotone[0] > 0).all():
             mean, root = monotone
@@ -113,7 +113,6 @@ def _propagate(facts: Floats) -> tuple[Floats, Floats]:
         hazard = np.exp(-(z**2) / 2 - log_ndtr(z)) / np.sqrt(2 * np.pi)
         narrowing = hazard * (z + hazard) / spreads**2
         kept = 1 - narrowing * others
-        step = 0.6
-        precisions += step * (narrowing / kept - precisions)
-        pulls += step * ((hazard / spreads + narrowing * z * spreads) / kept - pulls)
+        precisions += DAMPING * (narrowing / kept - precisions)
+        pulls += DAMPING * ((hazard / spreads + narrowing * z * spreads) / kept - pulls)
     return mean, root

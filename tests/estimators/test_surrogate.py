@@ -1,0 +1,214 @@
+"""The surrogate estimator, against values worked out by their definitions."""
+
+from dataclasses import dataclass
+
+import brute_force as brute
+import numpy as np
+import pytest
+
+import apportion as ap
+from apportion.errors import BudgetError, InputError
+from apportion.estimands import Estimand, Semivalue
+from apportion.estimators.base import Evaluations
+from apportion.estimators.surrogate import Surrogate, overflow, sampler
+
+N = 11
+EVERY = brute.coalitions(N)
+TABLE = brute.rough_game(EVERY)
+GROUPS = [[0, 5, 6], [1, 2], [3, 4, 7, 8, 9, 10]]
+WEIGHTS = np.array([9, 7, 6, 5, 4, 3, 3, 2, 2, 1, 1])
+
+
+@dataclass(frozen=True)
+class TwoChances(Semivalue):
+    name = "two-chances"
+
+    def rule(self, n):
+        return np.array([0.2, 0.6]), np.array([0.5, 0.5])
+
+
+class MeanWhenPresent(Estimand):
+    """An estimand that is no semivalue, and that a constant payoff moves."""
+
+    name = "mean-when-present"
+
+    def coefficients(self, coalitions):
+        return coalitions / 2 ** (coalitions.shape[1] - 1)
+
+    def of_products(self, present, absent):
+        means = (present + absent) / 2
+        others = [np.delete(means, i, axis=1).prod(1) for i in range(means.shape[1])]
+        return present * np.transpose(others)
+
+
+def two_chances(size, others):
+    return sum(brute.banzhaf_weight(p)(size, others) for p in (0.2, 0.6)) / 2
+
+
+def by_enumeration(estimand, game=brute.rough_game):
+    return ap.solve(game, N, estimand=estimand, budget="all").values
+
+
+def sample(game, n=N, **options):
+    return ap.solve(game, n, estimator="surrogate", **options)
+
+
+def evaluations(coalitions, game):
+    seen = Evaluations(coalitions.shape[1])
+    coalitions = np.vstack([np.repeat([[False], [True]], seen.n, axis=1), coalitions])
+    seen.add(coalitions, game(coalitions)[:, None])
+    return seen
+
+
+def assert_honest(values, stderr, truth, within):
+    """Errors are below a share of the truth, and of the size that the bars say."""
+    errors, slack = values - truth, 1e-6 * np.linalg.norm(truth)
+    assert np.linalg.norm(errors) < within * np.linalg.norm(truth)
+    assert np.linalg.norm(errors) < 2.5 * np.linalg.norm(stderr) + slack
+    assert np.linalg.norm(stderr) < 2 * within * np.linalg.norm(truth)
+
+
+CASES = {
+    "shapley": (ap.Shapley(), lambda: brute.semivalue(TABLE)),
+    "banzhaf": (ap.Banzhaf(), lambda: brute.semivalue(TABLE, brute.banzhaf_weight())),
+    "tilted": (ap.Banzhaf(0.8), lambda: brute.semivalue(TABLE, brute.banzhaf_weight(0.8))),
+    "beta": (ap.BetaShapley(4, 1), lambda: brute.semivalue(TABLE, brute.beta_weight(4, 1))),
+    "leave-one-out": (ap.LeaveOneOut(), lambda: TABLE[-1] - TABLE[-1 - (1 << np.arange(N))]),
+    "own rule": (TwoChances(), lambda: brute.semivalue(TABLE, two_chances)),
+    "own estimand": (MeanWhenPresent(), lambda: TABLE @ EVERY / EVERY.sum(0)),
+    "owen": (ap.Owen(GROUPS), lambda: by_enumeration(ap.Owen(GROUPS))),
+    "ordered": (ap.AsymmetricShapley(GROUPS), lambda: by_enumeration(ap.AsymmetricShapley(GROUPS))),
+    "pairs": (ap.ShapleyInteractions(), lambda: brute.interactions(TABLE)),
+    "banzhaf pairs": (
+        ap.BanzhafInteractions(),
+        lambda: brute.interactions(TABLE, brute.banzhaf_weight()),
+    ),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_every_estimand_is_near_its_definition(case):
+    estimand, truth = CASES[case]
+    result = sample(brute.rough_game, estimand=estimand, budget=301)
+    assert_honest(result.values, result.stderr, truth(), within=0.05)
+    if estimand.efficient:
+        assert result.values[:N].sum() == pytest.approx(TABLE[-1] - TABLE[0], abs=1e-12)
+
+
+@pytest.mark.parametrize("case", ["shapley", "banzhaf", "beta", "owen", "pairs", "own estimand"])
+def test_evaluations_beyond_one_fit_cut_the_error(case, monkeypatch):
+    monkeypatch.setattr(sampler, "MOST_FITTED", 40)
+    estimand, truth = CASES[case]
+    estimator = Surrogate(N, estimand.bind(range(N)), 0)
+    rows = np.random.default_rng(0).permutation(EVERY[1:1024])[:950]
+    seen = evaluations(np.vstack([rows, ~rows]), brute.rough_game)
+    monkeypatch.setattr(overflow, "BLOCK", 10**6)
+    without = estimator.fit(seen)
+    monkeypatch.setattr(overflow, "BLOCK", 400)
+    corrected = estimator.fit(seen)
+    before, after = (np.linalg.norm(fit.values[:, 0] - truth()) for fit in (without, corrected))
+    assert after < 0.7 * before
+    assert after < 2.5 * np.linalg.norm(corrected.stderr)
+
+
+@pytest.mark.parametrize("estimand", ["shapley", "banzhaf", ap.BetaShapley(1, 4)])
+@pytest.mark.parametrize("n", [4, 7, 40])
+@pytest.mark.parametrize("players", [1, 2, 40])
+def test_additive_games_are_exact_at_the_least_budget(estimand, n, players):
+    weights = np.zeros(n)
+    weights[-players:] = 1.0 if players < 3 else np.random.default_rng(n).normal(size=n)
+    result = sample(lambda S: S @ weights + 7, n, estimand=estimand, budget=2 * n + 2)
+    assert result.values == pytest.approx(weights, abs=1e-10)
+    assert result.stderr.max() < 1e-10
+    assert "additive" in str(result)
+
+
+@pytest.mark.parametrize("level", [0.0, 3.0])
+def test_a_constant_game_has_no_values_and_says_why(level):
+    result = sample(lambda S: np.full(len(S), level), budget=200)
+    assert not result.values.any()
+    assert "would be missed" in " ".join(str(result).split())
+
+
+@pytest.mark.parametrize("scale", [1e-200, 1e200])
+def test_the_payoffs_scale_does_not_matter(scale):
+    result = sample(lambda S: scale * (brute.rough_game(S) + 1e4), budget=200)
+    assert_honest(result.values / scale, result.stderr / scale, brute.semivalue(TABLE), 0.05)
+
+
+@pytest.mark.parametrize("case", ["shapley", "banzhaf", "owen", "pairs"])
+@pytest.mark.parametrize("budget", [2 * N + 2, 6 * N])
+def test_intervals_cover_at_small_budgets(case, budget):
+    estimand, truth = CASES[case]
+    runs = [sample(brute.rough_game, estimand=estimand, budget=budget, seed=s) for s in range(4)]
+    errors = np.abs([run.values for run in runs] - truth())
+    assert np.mean(errors <= 1.96 * np.array([run.stderr for run in runs]) + 1e-9) > 0.8
+
+
+def test_outputs_share_the_calls_and_keep_their_own_scales():
+    def game(S):
+        return np.column_stack([brute.rough_game(S), 1e6 * np.cos(S @ WEIGHTS / 9), S @ WEIGHTS])
+
+    result, truth = sample(game, budget=300), brute.semivalue(game(EVERY))
+    for output, within in enumerate([0.05, 0.2, 1e-10]):
+        assert_honest(*(x[:, output] for x in (result.values, result.stderr, truth)), within)
+
+
+def test_a_larger_budget_extends_a_smaller_one_and_a_fresh_fit_agrees():
+    def run(budget):
+        asked = []
+        result = sample(lambda S: asked.append(S) or brute.rough_game(S), budget=budget, seed=3)
+        return np.vstack(asked), result
+
+    (few, result), (many, _) = run(75), run(120)
+    assert np.array_equal(few, many[:75])
+    again = Surrogate(N, ap.Shapley(), 3).fit(evaluations(few, brute.rough_game))
+    assert np.array_equal(again.values[:, 0], result.values)
+    assert np.array_equal(again.stderr[:, 0], result.stderr)
+
+
+@pytest.mark.parametrize("case", ["shapley", "banzhaf", "owen", "pairs"])
+def test_unpaired_coalitions_from_another_design_are_enough(case):
+    estimand, truth = CASES[case]
+    rng = np.random.default_rng(1)
+    seen = evaluations(rng.random((300, N)) < rng.random((300, 1)), brute.rough_game)
+    fit = Surrogate(N, estimand.bind(range(N)), 0).fit(seen)
+    assert_honest(fit.values[:, 0], fit.stderr[:, 0], truth(), within=0.15)
+
+
+def test_players_that_always_come_together_are_refused():
+    coalitions = np.random.default_rng(0).random((200, N)) < 0.5
+    coalitions[:, 1] = coalitions[:, 0]
+    with pytest.raises(BudgetError, match="do not tell each"):
+        Surrogate(N, ap.Shapley(), 0).fit(evaluations(coalitions, brute.rough_game))
+
+
+def test_too_many_players_are_refused_before_any_call():
+    with pytest.raises(InputError, match="Merge players"):
+        sample(lambda S: pytest.fail("The game was called."), 5000)
+
+
+def vote(S):
+    return 2.0 - 3.0 * (S @ WEIGHTS >= 26)
+
+
+@pytest.mark.parametrize("case", ["shapley", "banzhaf", "beta", "owen", "pairs"])
+def test_a_weighted_vote_is_learnt(case):
+    estimand = CASES[case][0]
+    result = sample(vote, estimand=estimand, budget=400)
+    assert_honest(result.values, result.stderr, by_enumeration(estimand, vote), within=0.03)
+    assert "weighted vote" in " ".join(str(result).split())
+
+
+def test_a_majority_of_many_players_is_shared_equally():
+    result = sample(lambda S: 1.0 * (S.sum(1) > 25), 40, budget=1000)
+    assert result.values == pytest.approx(np.full(40, 1 / 40), abs=1e-6)
+
+
+def test_a_game_that_passes_or_fails_need_not_be_a_vote():
+    def game(S):
+        return 1.0 * (S[:, :2].all(1) | S[:, 2:4].all(1))
+
+    result = sample(game, budget=300)
+    assert_honest(result.values, result.stderr, brute.semivalue(game(EVERY)), within=0.05)
+    assert "vote" not in str(result)
