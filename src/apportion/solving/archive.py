@@ -10,8 +10,9 @@ import json
 import os
 import sqlite3
 import tempfile
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -52,33 +53,34 @@ class Contents(NamedTuple):
     journal: Journal
 
 
-class Recording:
-    """A run's journal and, where the run names an archive, the file behind it."""
+class Recording(NamedTuple):
+    """A run's journal, and what stores its result where the run names an archive."""
 
-    def __init__(self, journal: Journal, database: sqlite3.Connection | None = None) -> None:
-        self.journal, self._database = journal, database
-
-    def finish(self, result: "Explanation") -> None:
-        """Store the result, and whatever evidence the run did not write as it went."""
-        if self._database is not None:
-            journaled = getattr(result.evidence, "journal", None) is self.journal
-            _store(self._database, result, [] if journaled else result.evidence.entries())
+    journal: Journal
+    finish: Callable[["Explanation"], None]
 
 
 @contextmanager
 def recording(path: Location | None, question: Question) -> Iterator[Recording]:
     """Hold the archive of one game for writing, creating it if need be."""
     if path is None:
-        yield Recording(Journal())
+        yield Recording(Journal(), lambda result: None)
         return
-    with _explained(path), closing(_open_for_writing(path, question)) as database:
-        earlier = [entry for entry in _entries(database, path) if entry.topic not in _RESULT_TOPICS]
+
+    @_explained(path)
+    def finish(result: "Explanation") -> None:
+        journaled = getattr(result.evidence, "journal", None) is journal
+        _store(database, result, [] if journaled else result.evidence.entries())
+
+    # Only our own statements are wrapped: a game may raise SQLite errors of its own.
+    with ExitStack() as stack:
+        with _explained(path):
+            database = stack.enter_context(closing(_open_for_writing(path, question)))
+            earlier = [e for e in _entries(database, path) if e.topic not in _RESULT_TOPICS]
         _confirm_question(earlier[0], question, path)
-        journal = Journal(earlier[1:], lambda entry: _insert(database, entry))
-        try:
-            yield Recording(journal, database)
-        finally:
-            journal.write = None
+        journal = Journal(earlier[1:], _explained(path)(partial(_insert, database)))
+        stack.callback(setattr, journal, "write", None)
+        yield Recording(journal, finish)
 
 
 def save(result: "Explanation", path: Location) -> None:
@@ -238,6 +240,13 @@ def _explained(path: Location) -> Iterator[None]:
     """Turn SQLite's errors into ones that name the remedy."""
     try:
         yield
+    except OSError as error:
+        raise ArchiveError(
+            f"Could not use {str(path)!r} ({error.strerror}). Check that its folder exists and is "
+            "writable."
+        ) from error
+    except UnicodeDecodeError as error:  # SQLite's message quotes the damaged bytes
+        raise _damaged(path, "its schema cannot be read") from error
     except sqlite3.Error as error:
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
         name = repr(str(path))

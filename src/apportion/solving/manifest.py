@@ -4,10 +4,11 @@ import hashlib
 import json
 import platform
 import sys
+from collections.abc import Callable
 from typing import Annotated, Any, NoReturn
 
 import numpy as np
-from pydantic import AfterValidator, BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, WrapValidator
 
 from apportion.errors import InputError
 from apportion.estimands import BY_NAME, Estimand
@@ -29,18 +30,20 @@ class FrozenDict(dict[str, Any]):
         return FrozenDict, (dict(self),)
 
 
-def _as_json(data: dict[str, Any]) -> FrozenDict:
+def _frozen(data: Any, check: Callable[[Any], dict[str, Any]]) -> FrozenDict:
     """`data` as it will read back from an archive."""
+    if isinstance(data, FrozenDict):
+        return data
 
     def plain(value: object) -> object:
         if isinstance(value, np.generic | np.ndarray):
             return value.tolist()
         raise InputError(f"{value!r} cannot go in a manifest. Use numbers, text, lists and dicts.")
 
-    return json.loads(json.dumps(data, default=plain), object_hook=FrozenDict)
+    return json.loads(json.dumps(check(data), default=plain), object_hook=FrozenDict)
 
 
-Record = Annotated[dict[str, Any], AfterValidator(_as_json)]
+Record = Annotated[dict[str, Any], WrapValidator(_frozen)]
 
 
 class Question(BaseModel):

@@ -26,7 +26,8 @@ from apportion.tables.scorer import call_in_batches
 from apportion.tables.trees.ensemble import Ensemble, Replacements
 from apportion.tables.trees.evidence import TreeEvidence
 
-MIXTURES_PER_ROW, MOST_MIXTURES = 8, 256
+# A route's first call checks this many mixtures; a later one checks one for every few rows.
+MOST_MIXTURES, ROWS_PER_MIXTURE = 256, 4
 
 
 class ExactRoute(ABC):
@@ -40,6 +41,7 @@ class ExactRoute(ABC):
         # An offset or an output that passes through a logarithm has an absolute error too.
         self._link_rounding = float(model.raw_name in ("log-odds", "log-prediction"))
         self.references: References | None = None
+        self._trusted = False
         self._coins = np.random.default_rng(0).random((MOST_MIXTURES, len(layout.players))) < 0.5
 
     def take_references(self, references: References, coding: Table) -> None:
@@ -63,8 +65,10 @@ class ExactRoute(ABC):
             if references is None
             else (self.reference_inputs, self.reference_features)
         )
-        count = min(MOST_MIXTURES, MIXTURES_PER_ROW * len(rows))
-        row = np.arange(count) * len(rows) // count
+        count = (
+            min(MOST_MIXTURES, len(rows) // ROWS_PER_MIXTURE) if self._trusted else MOST_MIXTURES
+        )
+        row = np.arange(count) * len(rows) // max(1, count)
         other = (np.arange(count) * 7919 + 1) % len(others[0])
         coins = self._coins[:count]
         mixed = np.where(
@@ -75,6 +79,7 @@ class ExactRoute(ABC):
         prediction = self._confirmed(np.vstack([features, mixed_features]), own, "rows")[
             : len(rows)
         ]
+        self._trusted = True
         return features, prediction
 
     def _means(self, per_reference: Floats, rows: int, matches: Matches | None) -> Floats:

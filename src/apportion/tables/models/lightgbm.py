@@ -14,7 +14,6 @@ from apportion.tables.models.base import (
     Unreadable,
     not_fitted,
     own_sources,
-    predicted_class,
 )
 from apportion.tables.models.features import read_features
 from apportion.tables.trees.forest import Nodes
@@ -67,17 +66,21 @@ class LightGBMModel(Model):
         return method != "probability" or self.probabilistic
 
     def compute(self, method: str, table: Any) -> Any:
-        labels = method == "prediction" and hasattr(self.subject, "classes_")
-        # A wrapper would warn that an array has no names, and then ask its booster.
-        unaltered = type(self.subject).__module__.startswith("lightgbm.")
-        predictor = self.booster if unaltered else self.subject
-        if labels and self.classes:
-            return predicted_class(self.subject.predict(table), self.classes)
-        if method == "probability" and hasattr(predictor, "predict_proba"):
-            return predictor.predict_proba(table)
-        output = predictor.predict(table, raw_score=method == "raw")
-        two_classes = method == "prediction" and self.classes and output.ndim == 1
-        return np.c_[1 - output, output] if two_classes else output
+        wrapped = self.subject is not self.booster
+        # A plain wrapper would only warn that an array has no names, and then ask its booster.
+        predictor = (
+            self.booster if type(self.subject).__module__.startswith("lightgbm.") else self.subject
+        )
+        if method == "raw" or not self.classes:
+            return predictor.predict(table, raw_score=method == "raw")
+        chances = getattr(predictor, "predict_proba", predictor.predict)(table)
+        chances = np.c_[1 - chances, chances] if chances.ndim == 1 else chances
+        # A wrapper predicts a class, and a bare booster its probability.
+        return (
+            np.eye(len(self.classes))[chances.argmax(1)]
+            if method == "prediction" and wrapped
+            else chances
+        )
 
     def parse(self) -> Parsed:
         # Like predict, this stops at the best iteration.

@@ -10,8 +10,16 @@ import numpy as np
 
 from apportion.compiled import inner, kernel
 from apportion.game import Floats, Ints
-from apportion.tables.trees.forest import BLOCK, EVERY_ROW, Forest, block_goes_left, largest_tree
-from apportion.tables.trees.lanes import at, filled, load, store, where
+from apportion.tables.trees.forest import (
+    BLOCK,
+    EVERY_ROW,
+    Forest,
+    block_goes_left,
+    largest_tree,
+    tile_step,
+    tile_steps,
+)
+from apportion.tables.trees.lanes import aligned, at, filled, load, store, where
 from apportion.tables.trees.paths import Paths, pair_term
 
 # Chances of exactly 0 or 1 are moved in by this, far below rounding error, so that r stays finite.
@@ -38,13 +46,16 @@ def explain_by_cover(
     constants = np.empty(largest_tree(forest) * points * _CONSTANTS)
     covers = np.empty(largest_tree(forest))
     # Per level: the product down to the node, the sum below it, and three sets of rows as bits.
-    products, sums = np.ones(paths.levels * width), np.empty(paths.levels * width)
+    products = aligned(paths.levels * width, np.float64)
+    sums = aligned(paths.levels * width, np.float64)
+    products[:width] = 1
     left, passed, passing = np.empty((3, paths.levels), np.intp)
     latest = np.empty(paths.levels, np.intp)  # per slot, the node that its last split led to
-    for tree in trees:
+    for step in range(tile_steps(trees, columns)):
+        tree, start, stop = tile_step(trees, columns, step)
         root, end = forest.roots[tree], forest.roots[tree + 1]
         _set_constants(forest, paths, root, end, present, absent, weights, covers, constants)
-        for row in range(0, columns.shape[1], BLOCK):
+        for row in range(start, stop, BLOCK):
             left[0] = block_goes_left(forest, root, columns, row) if end > root + 1 else 0
             for node in range(root + 1, end):
                 level, parent = at(paths.depth, node), at(paths.parent, node)

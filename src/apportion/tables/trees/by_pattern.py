@@ -13,6 +13,7 @@ from apportion.game import Floats, Ints
 from apportion.tables.trees.by_pair import MARGIN
 from apportion.tables.trees.forest import BLOCK, Forest
 from apportion.tables.trees.lanes import (
+    aligned,
     at,
     count_bits,
     disjoint,
@@ -27,6 +28,7 @@ from apportion.tables.trees.patterns import (
     HASH_SIZE,
     MOST_SLOTS,
     Summary,
+    all_occur,
     find_distinct,
     split_patterns,
 )
@@ -56,13 +58,13 @@ def explain_by_pattern(
     size, dtype, most = columns.shape[1], summary.patterns.dtype, len(moments) - MARGIN
     most_terms = most * (most + 1) // 2 if pairs else most
     widest = _bundle_width(most_terms, len(out))
-    stack = np.empty((paths.levels + 1, size), dtype)
+    stack = aligned((paths.levels + 1) * size, dtype).reshape(-1, size)
     slot_players, terms = np.empty(MOST_SLOTS, np.intp), np.empty(most_terms, np.intp)
-    line = np.empty(most_terms + _SLOT_LANES)
-    square = np.empty((most + 1, MOST_SLOTS))
+    line = aligned(most_terms + _SLOT_LANES, np.float64)
+    square = aligned((most + 1) * MOST_SLOTS, np.float64).reshape(-1, MOST_SLOTS)
     bundling = count >= _FEW_ROWS
     seen, distinct = np.zeros(HASH_SIZE * bundling, np.uint32), np.empty(size, dtype)
-    lines = np.empty((_BUNDLE_FLOATS + size * widest) * bundling + 4 * _LANES)
+    lines = aligned((_BUNDLE_FLOATS + size * widest) * bundling + 4 * _LANES, np.float64)
     positions, firsts = (
         np.zeros((_BUNDLE_LEAVES, size), np.uint16),
         np.empty(_BUNDLE_LEAVES, np.intp),
@@ -118,7 +120,7 @@ def explain_by_pattern(
                 lanes[i] = lane_of[terms[i]]
 
             patterns, mine = stack[top + 1], positions[bundled]
-            if slots <= 16 and 32 << slots <= count:  # cheaper to solve them all than to look
+            if all_occur(slots, count):
                 found = 1 << slots
                 for i in range(found):
                     distinct[i] = i

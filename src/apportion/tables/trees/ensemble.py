@@ -13,7 +13,7 @@ from apportion.game import Floats, Ints
 from apportion.tables.trees.by_cover import explain_by_cover
 from apportion.tables.trees.by_pair import explain_by_pair, moment_table
 from apportion.tables.trees.by_pattern import explain_by_pattern
-from apportion.tables.trees.forest import BLOCK, Forest, by_feature, predict
+from apportion.tables.trees.forest import BLOCK, Forest, by_feature, predict, zeros
 from apportion.tables.trees.paths import trace_paths
 from apportion.tables.trees.patterns import MOST_SLOTS, Summary, pattern_type, summarise
 
@@ -170,7 +170,7 @@ def _sum_in_threads(tasks: list[Task], shape: tuple[int, ...], work: int) -> Flo
     """Each thread adds its tasks, which are fixed beforehand, to an array of its own."""
 
     def run(share: list[Task]) -> Floats:
-        out = np.zeros(shape)
+        out = zeros(shape)
         for task in share:
             task(out)
         return out

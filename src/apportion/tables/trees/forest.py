@@ -1,17 +1,20 @@
 """One form for every library's trees: flat arrays in preorder, and how a row moves through them."""
 
 from collections.abc import Mapping, Sequence
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
 from apportion.compiled import inner, kernel
 from apportion.game import Flags, Floats, Ints
-from apportion.tables.trees.lanes import at, at_most, load, not_above, store, where
+from apportion.tables.trees.lanes import aligned, at, at_most, load, not_above, store, where
 
 # Rows move through a split this many at a time, as the bits of an integer.
 BLOCK = 32
 EVERY_ROW = (1 << BLOCK) - 1
+# This many rows go through all the trees before the next do, so that they stay in cache.
+_TILE = 16 * BLOCK
 
 
 class Forest(NamedTuple):
@@ -60,7 +63,7 @@ class Nodes:
         set_start[list(sets)] = np.cumsum([len(part) for part in words])[:-1]
         thresholds = np.array(threshold, np.float64)
         self._splits: list[np.ndarray] = [feature[column], thresholds, missing_left, set_start]
-        self._words = np.concatenate(words).astype(np.uint32)
+        self._words = np.concatenate(words).astype(np.int64)
 
     def forest(self, values: Floats, trees: Flags | None = None) -> Forest:
         """Some or all of the trees, with `values` at their leaves."""
@@ -81,9 +84,13 @@ def category_words(categories: Sequence[int]) -> np.ndarray:
     return np.packbits(flags, bitorder="little").view("<u4")
 
 
+def zeros(shape: tuple[int, ...]) -> Floats:
+    return aligned(prod(shape), np.float64).reshape(shape)
+
+
 def by_feature(matrix: Floats) -> Floats:
     """Encoded rows as the kernels take them: (features, rows padded to whole blocks)."""
-    columns = np.zeros((matrix.shape[1], -(-len(matrix) // BLOCK) * BLOCK))
+    columns = zeros((matrix.shape[1], -(-len(matrix) // BLOCK) * BLOCK))
     columns[:, : len(matrix)] = matrix.T
     return columns
 
@@ -131,34 +138,42 @@ def goes_left(forest: Forest, node: int, x: float) -> bool:
     start = at(forest.set_start, node)
     if start == 0:
         return x <= at(forest.threshold, node)
-    if not -1 < x < 32.0 * at(forest.words, start):
-        return False
-    return np.int64(at(forest.words, start + 1 + (int(x) >> 5))) >> (int(x) & 31) & 1 == 1
+    return -1 < x <= 32.0 * at(forest.words, start) - 0.5 and _in_set(forest, start, int(x)) == 1
 
 
 @inner
 def block_goes_left(forest: Forest, node: int, columns: Floats, row: int) -> int:
     """A bit for each row of the block that starts at `row`."""
     offset = at(forest.feature, node) * columns.shape[1] + row
-    if at(forest.set_start, node):
-        bits = 0
-        for lane in range(BLOCK):
-            bits |= int(goes_left(forest, node, at(columns, offset + lane))) << lane
-        return bits
-    values, threshold = load(columns, offset, BLOCK), at(forest.threshold, node)
-    return (
-        not_above(values, threshold)
-        if at(forest.missing_left, node)
-        else at_most(values, threshold)
+    values, start = load(columns, offset, BLOCK), at(forest.set_start, node)
+    if start == 0:
+        threshold = at(forest.threshold, node)
+        if at(forest.missing_left, node):
+            return not_above(values, threshold)
+        return at_most(values, threshold)
+    bits, end = 0, 32.0 * at(forest.words, start) - 0.5
+    for lane in range(BLOCK):  # clamped, so that the loop has no branch to mispredict
+        x = at(columns, offset + lane)
+        x = x if x > 0 else 0.0
+        bits |= _in_set(forest, start, int(x if x < end else end)) << lane
+    missing = EVERY_ROW ^ at_most(values, np.inf)
+    return bits & at_most(values, end) & ~at_most(values, -1.0) | missing * at(
+        forest.missing_left, node
     )
+
+
+@inner
+def _in_set(forest: Forest, start: int, category: int) -> int:
+    return at(forest.words, start + 1 + (category >> 5)) >> (category & 31) & 1
 
 
 @kernel
 def predict(forest: Forest, trees: Ints, columns: Floats, totals: Floats) -> None:
     """Add the `trees`' predictions to `totals` (padded rows,)."""
     pending = np.empty((2, largest_tree(forest)), np.intp)
-    for tree in trees:
-        for row in range(0, columns.shape[1], BLOCK):
+    for step in range(tile_steps(trees, columns)):
+        tree, start, stop = tile_step(trees, columns, step)
+        for row in range(start, stop, BLOCK):
             total = load(totals, row, BLOCK)
             node, here, top = forest.roots[tree], EVERY_ROW, 0
             while True:
@@ -175,6 +190,18 @@ def predict(forest: Forest, trees: Ints, columns: Floats, totals: Floats) -> Non
                 top -= 1
                 node, here = pending[0, top], pending[1, top]
             store(totals, row, total)
+
+
+@inner
+def tile_steps(trees: Ints, columns: Floats) -> int:
+    return len(trees) * ((columns.shape[1] + _TILE - 1) // _TILE)
+
+
+@inner
+def tile_step(trees: Ints, columns: Floats, step: int) -> tuple[int, int, int]:
+    """A tree, and the rows that it takes next."""
+    start = step // len(trees) * _TILE
+    return trees[step % len(trees)], start, min(start + _TILE, columns.shape[1])
 
 
 @inner

@@ -7,9 +7,18 @@ and it lowers them to whatever the processor has. Nothing here checks bounds.
 import operator
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import intrinsic, models, overload, register_jitable, register_model
+
+
+@register_jitable
+def aligned(size: int, dtype: Any) -> np.ndarray:
+    """Zeros that start on a cache line. A vector that straddles two lines costs twice as much."""
+    spare = np.zeros(size + 64, dtype)
+    skip = (64 - np.int64(spare.ctypes.data) % 64) // spare.itemsize
+    return spare[skip : skip + size]
 
 
 class Lanes(types.Type):

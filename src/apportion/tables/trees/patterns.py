@@ -11,7 +11,7 @@ import numpy as np
 from apportion.compiled import inner, kernel
 from apportion.game import Floats, Ints
 from apportion.tables.trees.forest import BLOCK, Forest, block_goes_left
-from apportion.tables.trees.lanes import at, load, store, where
+from apportion.tables.trees.lanes import aligned, at, load, store, where
 from apportion.tables.trees.paths import Paths
 
 MOST_SLOTS = 64
@@ -67,7 +67,33 @@ def find_distinct(
         if position >= found or at(distinct, position) != pattern:
             seen[key], distinct[found], position = found, pattern, found
             found += 1
-        positions[row] = position
+        positions[np.uintp(row)] = position
+    return found
+
+
+@inner
+def all_occur(slots: int, count: int) -> bool:
+    """Whether rows so outnumber patterns that it is cheaper to take them all than to look."""
+    return slots <= 16 and 32 << slots <= count
+
+
+@inner
+def _tally(
+    patterns: np.ndarray,
+    weights: Floats,
+    slots: int,
+    tallies: Floats,
+    distinct: np.ndarray,
+    masses: Floats,
+) -> int:
+    """Like `find_distinct`, with masses. Eight tallies a pattern keep equal rows from queueing."""
+    tallies[: 8 << slots] = 0
+    for row in range(len(weights)):
+        tallies[np.uintp(8 * np.int64(at(patterns, row)) + (row & 7))] += at(weights, row)
+    found = 0
+    for pattern in range(1 << slots):
+        distinct[found], masses[found] = pattern, tallies[8 * pattern : 8 * pattern + 8].sum()
+        found += masses[found] > 0
     return found
 
 
@@ -83,9 +109,9 @@ def summarise(
                 room += count if paths.slots[node] > 16 else min(count, 1 << paths.slots[node])
     starts, patterns = np.zeros(leaves + 1, np.intp), np.empty(room, like.dtype)
     masses = np.empty(room)
-    stack = np.empty((paths.levels + 1, columns.shape[1]), like.dtype)
+    stack = aligned((paths.levels + 1) * columns.shape[1], like.dtype).reshape(paths.levels + 1, -1)
     seen, positions = np.zeros(HASH_SIZE, np.uint32), np.empty(count, np.uint32)
-    leaf = 0
+    tallies, leaf = np.empty(count), 0
     for tree in trees:
         top = 0
         stack[0] = 0
@@ -96,11 +122,16 @@ def summarise(
                 continue
             if forest.value[node] != 0:
                 start = starts[leaf]
-                found = find_distinct(stack[top], count, seen, patterns[start:], positions)
-                mine = masses[start : start + found]
-                mine[:] = 0
-                for row in range(count):
-                    mine[at(positions, row)] += at(weights, row)
+                mine, own_masses = stack[top], masses[start:]
+                if all_occur(paths.slots[node], count):
+                    found = _tally(
+                        mine, weights, paths.slots[node], tallies, patterns[start:], own_masses
+                    )
+                else:
+                    found = find_distinct(mine, count, seen, patterns[start:], positions)
+                    own_masses[:found] = 0
+                    for row in range(count):
+                        own_masses[at(positions, row)] += at(weights, row)
                 leaf += 1
                 starts[leaf] = start + found
             top -= 1

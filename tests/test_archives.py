@@ -1,0 +1,267 @@
+"""Archives resume, extend and reopen, and no mishap loses what they hold."""
+
+import shutil
+import signal
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pytest
+from brute_force import banzhaf_weight, coalitions, rough_game, semivalue
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.linear_model import LinearRegression
+from table_truth import numeric_table
+
+import apportion as ap
+
+X, Y = numeric_table(200, 9)
+FOREST = RandomForestClassifier(3, max_depth=5, random_state=0).fit(X, np.digitize(Y, [-1, 1]))
+
+
+class Counted:
+    """A function that counts the rows that it is given, and fails once it has had `limit`."""
+
+    def __init__(self, function, limit=np.inf):
+        self.function, self.limit, self.rows = function, limit, 0
+
+    def __call__(self, batch):
+        if self.rows >= self.limit:
+            raise KeyboardInterrupt
+        self.rows += len(batch)
+        return self.function(batch)
+
+
+def curved(table):
+    return np.tanh(table.sum(axis=1)) + table.x0 * table.x1 * table.x2
+
+
+def in_child(code, *arguments):
+    prelude = "import os, sys, apportion as ap\nfrom brute_force import rough_game\n"
+    command = [sys.executable, "-c", prelude + code, *map(str, arguments)]
+    return subprocess.run(command, cwd=Path(__file__).parent, capture_output=True, text=True)
+
+
+def assert_same(first, second):
+    assert type(first) is type(second)
+    assert (first.manifest, first.exact, first.converged) == (
+        second.manifest,
+        second.exact,
+        second.converged,
+    )
+    for name in ("values", "stderr", "base_value", "prediction"):
+        np.testing.assert_allclose(getattr(first, name), getattr(second, name), atol=1e-12)
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "a run? #1.sqlite"
+
+
+RUNS = {
+    "enumerated game": lambda **a: ap.solve(rough_game, 7, **a),
+    "sampled game": lambda budget=150, **a: ap.solve(rough_game, 14, budget=budget, **a),
+    "trees": lambda **a: ap.explain(FOREST, X[:3], background=X[9:40], **a),
+    "trees by path": lambda **a: ap.explain(FOREST, X[:3], absence="path", **a),
+    "trees by neighbours": lambda **a: ap.explain(
+        FOREST, X[:3], background=X, absence=ap.Local(4), **a
+    ),
+    "linear": lambda **a: ap.explain(LinearRegression().fit(X, Y), X[:3], background=X, **a),
+    "enumerated table": lambda **a: ap.explain(curved, X[:3], background=X[9:15], **a),
+    "per-draw": lambda budget=100, **a: ap.explain(
+        curved, X[:3], background=X[9:30], budget=budget, **a
+    ),
+    "table by a sampler": lambda budget=100, **a: ap.explain(
+        curved, X[:2], background=X[9:15], budget=budget, estimator="surrogate", **a
+    ),
+}
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_result_reopens_whole_and_is_reanalysed_without_its_model(name, path, tmp_path):
+    result = RUNS[name](archive=path)
+    assert_same(RUNS[name](archive=path), result)
+    RUNS[name]().save(tmp_path / "saved")
+    ap.load(path).save(tmp_path / "copied")
+    for file in (path, tmp_path / "saved", tmp_path / "copied"):
+        loaded = ap.load(file)
+        assert_same(loaded, result)
+        assert_same(loaded.reanalyze(estimand="banzhaf"), result.reanalyze(estimand="banzhaf"))
+        assert loaded.to_frame().equals(result.to_frame())
+    assert len(list(tmp_path.iterdir())) == 3
+
+
+def test_another_estimator_is_named_on_the_new_result(path):
+    ap.solve(rough_game, 12, budget=900, estimator="permutation", archive=path)
+    result = ap.load(path).reanalyze(estimand="banzhaf", estimator="surrogate")
+    assert (result.manifest.estimand, result.manifest.estimator) == ("banzhaf", "surrogate")
+    expected = semivalue(rough_game(coalitions(12)), banzhaf_weight())
+    np.testing.assert_allclose(result.values, expected, atol=0.05)
+    with pytest.raises(ap.BudgetError, match="cannot work from"):
+        result.reanalyze(estimator="enumeration")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
+def test_a_killed_run_resumes_to_the_same_result(path):
+    code = """
+calls = 0
+def game(S):
+    global calls
+    if calls >= 100:
+        print(calls, flush=True)
+        os.kill(os.getpid(), 9)
+    calls += len(S)
+    return rough_game(S)
+ap.solve(game, 20, budget=400, archive=sys.argv[1])"""
+    child = in_child(code, path)
+    assert child.returncode == -signal.SIGKILL
+    with pytest.raises(ap.ArchiveError, match="unfinished"):
+        ap.load(path)
+    game = Counted(rough_game)
+    assert_same(ap.solve(game, 20, budget=400, archive=path), ap.solve(rough_game, 20, budget=400))
+    assert game.rows + int(child.stdout) == 402
+
+
+@pytest.mark.parametrize(
+    "method", [{"budget": "all"}, {"budget": 200}], ids=["enumeration", "per-draw"]
+)
+def test_an_interrupted_table_resumes(path, method):
+    def run(model, **options):
+        return ap.explain(model, X[:5], background=X[100:], **method, **options)
+
+    whole, first, second = Counted(curved), Counted(curved, 40_000), Counted(curved)
+    expected = run(whole)
+    with pytest.raises(KeyboardInterrupt):
+        run(first, archive=path)
+    assert_same(run(second, archive=path), expected)
+    assert first.rows + second.rows <= whole.rows + 2**15
+
+
+def test_a_larger_budget_extends_an_archive(path):
+    game = Counted(rough_game)
+    ap.solve(game, 10, budget=100, archive=path)
+    assert_same(ap.solve(game, 10, budget=300, archive=path), ap.solve(rough_game, 10, budget=300))
+    assert game.rows == 302
+    assert ap.solve(game, 10, budget="all", archive=path).exact
+    assert game.rows == 1028
+
+
+def test_another_games_archive_is_refused_and_unchanged(path, tmp_path):
+    ap.solve(rough_game, 7, archive=path)
+    ap.explain(curved, X[:2], background=X[9:15], archive=tmp_path / "table")
+    before = path.read_bytes(), (tmp_path / "table").read_bytes()
+
+    def on_mixtures(table):
+        return curved(table) + (table.x0.isin(X.x0[:2]) & ~table.x1.isin(X.x1[:2]))
+
+    on_mixtures.__name__ = "curved"
+    for run in (
+        lambda: ap.solve(lambda S: rough_game(S) + S.all(1), 7, archive=path),
+        lambda: ap.solve(rough_game, 8, archive=path),
+        lambda: ap.solve(rough_game, 8).save(path),
+        lambda: ap.explain(curved, X[:2], background=X[9:16], archive=tmp_path / "table"),
+        lambda: ap.explain(curved, X[1:3], background=X[9:15], archive=tmp_path / "table"),
+        lambda: ap.explain(on_mixtures, X[:2], background=X[9:15], archive=tmp_path / "table"),
+    ):
+        with pytest.raises(ap.ArchiveError, match="another game"):
+            run()
+    assert (path.read_bytes(), (tmp_path / "table").read_bytes()) == before
+
+
+def test_saving_never_overwrites_evaluations_or_other_files(path, tmp_path):
+    result = ap.solve(rough_game, 10, budget=200, archive=path)
+    result.reanalyze(estimand="banzhaf").save(path)
+    assert ap.load(path).manifest.estimand == "banzhaf"
+    with pytest.raises(ap.ArchiveError, match="evaluations that this result lacks"):
+        ap.solve(rough_game, 10, budget=50).save(path)
+    notes = tmp_path / "notes.txt"
+    notes.write_text("precious " * 99)
+    with pytest.raises(ap.ArchiveError, match="not an archive"):
+        result.save(notes)
+    assert notes.read_text() == "precious " * 99
+
+
+@pytest.mark.parametrize(
+    ("statement", "message"),
+    [
+        ("PRAGMA user_version = 2", "Upgrade apportion"),
+        ("PRAGMA application_id = 7", "not an apportion archive"),
+        ("UPDATE entries SET row = 5 WHERE id = 2", "damaged"),
+        ("DELETE FROM entries WHERE id = 1", "damaged"),
+        ("DROP TABLE entries; CREATE TABLE other (x)", "damaged"),
+    ],
+)
+def test_a_newer_or_altered_file(path, statement, message):
+    ap.solve(rough_game, 7, archive=path)
+    with closing(sqlite3.connect(path)) as database:
+        database.executescript(statement)
+    before = path.read_bytes()
+    for use in (ap.load, lambda file: ap.solve(rough_game, 7, archive=file)):
+        with pytest.raises(ap.ArchiveError, match=message):
+            use(path)
+    assert path.read_bytes() == before
+
+
+def test_random_damage_is_refused_or_harmless(path):
+    expected = ap.solve(rough_game, 7, archive=path)
+    intact, rng, refused = path.read_bytes(), np.random.default_rng(0), 0
+    for trial in range(400):
+        damaged = bytearray(intact)
+        damaged[rng.integers(len(intact) if trial % 2 else 200)] ^= 1 << rng.integers(8)
+        path.write_bytes(damaged[: rng.integers(len(intact))] if trial % 10 == 0 else damaged)
+        try:
+            assert_same(ap.load(path).reanalyze(), expected)
+        except ap.ArchiveError:
+            refused += 1
+    assert refused > 100
+
+
+def test_a_second_writer(path):
+    def game(S):
+        with pytest.raises(ap.ArchiveError, match="Another run is writing"):
+            ap.solve(rough_game, 3, archive=path)
+        return S.sum(1)
+
+    ap.solve(game, 3, archive=path)
+    np.testing.assert_allclose(ap.load(path).values, 1)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on file size")
+def test_a_full_disk(path):
+    code = """
+import resource
+ap.solve(rough_game, 6)
+resource.setrlimit(resource.RLIMIT_FSIZE, (40_000, 40_000))
+ap.solve(rough_game, 14, budget="all", archive=sys.argv[1])"""
+    assert "ArchiveError: Could not write" in in_child(code, path).stderr
+    game = Counted(rough_game)
+    result = ap.solve(game, 14, budget="all", archive=path)
+    np.testing.assert_allclose(result.values, semivalue(rough_game(coalitions(14))), atol=1e-12)
+    assert game.rows < 2**14 - 100
+
+
+def test_missing_files_and_folders(tmp_path):
+    with pytest.raises(ap.ArchiveError, match="no file"):
+        ap.load(tmp_path / "absent")
+    for write in (ap.solve(rough_game, 6).save, lambda file: ap.solve(rough_game, 6, archive=file)):
+        with pytest.raises(ap.ArchiveError, match="folder exists"):
+            write(tmp_path / "absent" / "run")
+
+
+STORED = Path(__file__).parent / "fixtures" / "format-1"
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_files_of_format_1_still_open(name, path):
+    """Never write these files again: they stand for what users have stored."""
+    shutil.copy(STORED / f"{name.replace(' ', '-')}.sqlite", path)
+    loaded = ap.load(path)
+    for estimand, result in (
+        ("shapley", loaded),
+        ("banzhaf", loaded.reanalyze(estimand="banzhaf")),
+    ):
+        method = {} if loaded.exact else {"budget": "all"}
+        exact = RUNS[name](estimand=estimand, **method)
+        assert (np.abs(result.values - exact.values) <= 6 * result.stderr + 1e-9).all()
