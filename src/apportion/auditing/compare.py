@@ -34,7 +34,9 @@ def compare(results: Results, *more: Explanation, output: Label | None = None) -
         names = []
     if len(given) < 2 or not all(isinstance(result, Explanation) for result in given):
         kinds = ", ".join(type(result).__name__ for result in given)
-        raise InputError(f"compare takes two or more explanations, or a dict of them, not ({kinds}).")
+        raise InputError(
+            f"compare takes two or more explanations, or a dict of them, not ({kinds})."
+        )
     names = _distinct(names or _names([result.manifest for result in given]))
     for name, result in zip(names[1:], given[1:], strict=True):
         if not _same_input(given[0], result):
@@ -66,12 +68,12 @@ class Comparison:
     def changed(self, name: str, top: int = 3) -> Flags:
         """For each row, whether its `top` reasons in `name` are others than in the reference."""
         ours, theirs = self._shared(name, self.values)
-        return (top_reasons(ours, top) != top_reasons(theirs, top)).any(1)
+        return (top_reasons(ours, top) != top_reasons(theirs, top)).sum(1) > 0
 
     def flipped(self, name: str, top: int = 3) -> Flags:
         """For each row, whether one of the reference's `top` reasons has the opposite sign."""
         ours, theirs = self._shared(name, self.values)
-        return (top_reasons(ours, top) & (_signs(ours) * _signs(theirs) < 0)).any(1)
+        return (top_reasons(ours, top) & (_signs(ours) * _signs(theirs) < 0)).sum(1) > 0
 
     def agreement(self, top: int = 3) -> "pd.DataFrame":
         """A line for each result but the reference, over the players that the two share.
@@ -147,7 +149,7 @@ class Comparison:
         distance = beyond = np.nan
         if self.results[name].manifest.scale == self.results[self.names[0]].manifest.scale:
             size, difference = np.linalg.norm(ours), np.abs(theirs - ours)
-            distance = np.linalg.norm(difference) / size if size else np.nan
+            distance = float(np.linalg.norm(difference) / size) if size else np.nan
             noise = REACH * np.hypot(*self._shared(name, self.stderr))
             beyond = (difference > noise + 1e-6 * np.abs(ours).max()).mean()
         return {
@@ -214,7 +216,7 @@ def _names(manifests: list[Manifest]) -> list[str]:
         ]
         for m in manifests
     ]
-    differing = [len(set(part)) > 1 for part in zip(*questions, strict=True)]
+    differing = [len(set(part) - {""}) > 1 for part in zip(*questions, strict=True)]
     return [
         ", ".join(part for part, differs in zip(parts, differing, strict=True) if differs and part)
         or manifest.estimator
@@ -223,7 +225,11 @@ def _names(manifests: list[Manifest]) -> list[str]:
 
 
 def _with_parameters(name: str | None, parameters: Mapping[str, object]) -> str:
-    plain = [f"{value}" for value in parameters.values() if isinstance(value, str | int | float)]
+    plain = [
+        value if isinstance(value, str) else f"{key}={value:g}"
+        for key, value in parameters.items()
+        if isinstance(value, str | int | float)
+    ]
     return f"{name} ({', '.join(plain)})" if plain else name or ""
 
 

@@ -1,17 +1,23 @@
 """The `apportion` command."""
 
+import io
 import sys
+import warnings
+from collections.abc import Sequence
 from typing import Annotated
 
 import typer
 
 from apportion import __version__
+from apportion.cli.archives import reanalyze, show
 from apportion.cli.demo import demo
+from apportion.cli.explain import explain
+from apportion.cli.lab import lab
 from apportion.cli.prompt import prompt
 from apportion.errors import ApportionError, InputError
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (demo, prompt):
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+for command in (explain, prompt, show, reanalyze, lab, demo):
     app.command()(command)
 
 
@@ -27,15 +33,39 @@ def _options(
         bool, typer.Option("--version", help="Show the version.", callback=_show_version)
     ] = False,
 ) -> None:
-    """Shapley and Banzhaf attribution that names its question and states its error."""
+    """Shapley and Banzhaf attribution that names its question and states its error.
+
+    Exit codes: 0 done, 1 failed, 2 bad input, 3 done but short of the tolerance.
+    """
+
+
+def run(arguments: Sequence[str]) -> int:
+    """The exit code: 0, 2 for bad input, 3 for a tolerance not reached, 1 for any other error."""
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
+        # Files always give named columns, which a model fitted on an array takes by position.
+        warnings.filterwarnings("ignore", "X (has|does not have valid) feature names")
+        try:
+            return (
+                app(list(arguments) or ["--help"], prog_name="apportion", standalone_mode=False)
+                or 0
+            )
+        except typer.TyperException as error:
+            _say(f"{error.format_message()} See --help.")
+            return error.exit_code
+        except ApportionError as error:
+            _say(str(error))
+            return 2 if isinstance(error, InputError) else 1
 
 
 def main() -> None:
-    """Exit with 2 for bad input, and with 1 for any other error of ours."""
-    try:
-        app()
-    except ApportionError as error:
-        from apportion.solving.printing import printable
+    # A name that the terminal cannot show must not end a finished run.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    sys.exit(run(sys.argv[1:]))
 
-        print(f"apportion: {printable(' '.join(str(error).splitlines()))}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, InputError) else 1)
+
+def _say(message: str) -> None:
+    from apportion.solving.printing import printable
+
+    print(f"apportion: {printable(' '.join(message.splitlines()))}", file=sys.stderr)

@@ -6,7 +6,7 @@ from typing import Concatenate, ParamSpec
 
 from matplotlib.axes import Axes
 
-from apportion.plots import bars, curves, interactions, prompts, rows
+from apportion.plots import bars, convergence, deletion, interactions, prompts, rows
 from apportion.solving.explanation import Explanation
 
 P = ParamSpec("P")
@@ -34,7 +34,7 @@ class Plots:
     dependence = _method(rows.dependence)
     heatmap = _method(rows.heatmap)
     interactions = _method(interactions.interactions)
-    convergence = _method(curves.convergence)
-    deletion = _method(curves.deletion)
+    convergence = _method(convergence.convergence)
+    deletion = _method(deletion.deletion)
     conversation = _method(prompts.conversation)
     token_map = _method(prompts.token_map)

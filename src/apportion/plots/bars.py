@@ -129,7 +129,8 @@ def _grouped(
         ends = heights[position, known]
         handles.append(ax.barh(lines[known], ends, 0.9 * thickness, color=colour))
         # A value of zero has no bar, and must still differ from a term that the result lacks.
-        ax.plot(np.zeros(known.sum()), lines[known], "|", color=colour, markersize=7, mew=2)
+        slight = np.abs(heights[position]) <= 0.004 * np.nanmax(np.abs(heights))
+        ax.plot(heights[position, slight], lines[slight], "|", color=colour, markersize=7, mew=2)
         if not view.result.exact:
             canvas.error_bars(ax, ends, lines[known], errors[position, known])
     canvas.legend(ax, handles, views)  # type: ignore[arg-type]

@@ -72,7 +72,7 @@ def error_bars(ax: Axes, x: ArrayLike, y: ArrayLike, errors: Floats) -> None:
 
 def legend(ax: Axes, handles: Sequence[Artist], names: Iterable[object]) -> None:
     """Above the axes, where it hides no data."""
-    labels = [short(name, 32) for name in names]
+    labels = [short(name, 48) for name in names]
     box = ax.legend(
         handles,
         labels,

@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from apportion.errors import InputError
 from apportion.game import Label
 from apportion.plots import canvas
-from apportion.plots.view import View, largest, left_out
+from apportion.plots.view import REACH, View, largest, left_out
 from apportion.solving.explanation import Explanation
 
 # With more players than this, the cells are too small for their numbers.
@@ -41,13 +41,14 @@ def interactions(
     if len(order) > MOST_NUMBERED:
         notes += canvas.mark_unsettled(ax, values, stderr)
     else:
-        floor = 1e-9 * np.abs(view.heights).max()
+        # Two digits of the largest index, which is never taken to be rounding error.
+        size = max(np.nanmax(np.abs(values)), 1e-6 * np.abs(view.heights).max()) or 1.0
+        places = max(0, 1 - int(np.floor(np.log10(size))))
         for line, column in zip(*np.nonzero(~np.isnan(values)), strict=True):
-            value = values[line, column]
-            text = f"{value if abs(value) > floor else 0:.2g}"
-            text += "" if result.exact else f"\n±{stderr[line, column]:.1g}"
-            ax.text(column, line, text, ha="center", va="center", fontsize=6.5)
-        notes += ["± gives one standard error."] * (not result.exact)
+            text = f"{values[line, column]:z.{places}f}"
+            text += "" if result.exact else f"\n±{REACH * stderr[line, column]:.{places}f}"
+            ax.text(column, line, text, ha="center", va="center", fontsize=7)
+        notes += [f"± gives {REACH} standard errors."] * (not result.exact)
     canvas.name_lines(ax, view.names(order))
     canvas.name_columns(ax, [str(result.players[player]) for player in order])
     return canvas.caption(ax, [view.caption()], notes)

@@ -45,7 +45,9 @@ def passages(view: View) -> list[Passage]:
             if span.message == number:
                 value, stderr = values[player], view.stderr[0, player]
                 pieces.append(Piece(text[cursor : span.start]))
-                pieces.append(Piece(text[span.start : span.end], tint(value / limit), value, stderr))
+                pieces.append(
+                    Piece(text[span.start : span.end], tint(value / limit), value, stderr)
+                )
                 cursor = span.end
         speaker = "prompt" if conversation.is_string else conversation.messages[number]["role"]
         found.append(Passage(speaker, [p for p in [*pieces, Piece(text[cursor:])] if p.text]))

@@ -102,5 +102,5 @@ def _words(piece: Piece, width: int, exact: bool) -> Iterator[tuple[str, str]]:
         yield from ((shown[at : at + width], "word") for at in range(0, len(shown), width))
     if piece.colour:
         error = "" if exact else f"±{REACH * piece.stderr:.2g}"
-        yield f"{piece.value:+z.3g}{error}", "number"
+        yield f"{piece.value:+z.3g}{error}" if piece.value or error else "0", "number"
     yield from (("\n" if gap == "\n" else " ", "gap") for gap in text[len(kept) :])

@@ -19,7 +19,7 @@ REACH = 1.96
 @dataclass(frozen=True, eq=False)
 class View:
     result: Explanation
-    output: Label | None
+    column: int  # the position of the output
     row: int | None  # the position of a table's row, where just one is shown
     values: Floats  # (rows, terms)
     stderr: Floats
@@ -35,7 +35,7 @@ class View:
         shown = None if row is None and count > 1 else (row or 0) % count
         return cls(
             result,
-            result.outputs[column] if result.outputs else None,
+            column,
             shown if isinstance(result, TableExplanation) else None,
             result.as_cube(result.values)[rows, :, column],
             result.as_cube(result.stderr)[rows, :, column],
@@ -51,6 +51,10 @@ class View:
                 f"This plot shows one row, and the result has {view.rows:,}. Pass row=, a position."
             )
         return view
+
+    @property
+    def output(self) -> Label | None:
+        return self.result.outputs[self.column] if self.result.outputs else None
 
     @property
     def rows(self) -> int:

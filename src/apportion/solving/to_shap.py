@@ -46,7 +46,11 @@ def to_shap(result: "Explanation", relabel: bool, **inputs: Any) -> Any:
             numbers["error_std"] = _widened(stderr)
         names.append("gap: given to no player")
         inputs = {name: _widened(array) for name, array in inputs.items()}
-    axes = slice(None) if result.manifest.kind == "table" else 0, ..., slice(None) if outputs > 1 else 0
+    axes = (
+        slice(None) if result.manifest.kind == "table" else 0,
+        ...,
+        slice(None) if outputs > 1 else 0,
+    )
     return shap.Explanation(
         **{name: np.array(array[axes])[()] for name, array in numbers.items()},
         **inputs,

@@ -1,0 +1,76 @@
+"""`apportion show` and `apportion reanalyze`: results from an archive, with no model."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+import apportion as ap
+from apportion.cli import options
+from apportion.cli.config import Config
+from apportion.cli.objects import as_estimand, build
+from apportion.cli.writing import Outputs
+from apportion.errors import InputError
+
+
+def show(
+    archive: options.Archive,
+    out: options.Out = None,
+    plot: options.Plot = None,
+    as_json: options.Json = False,
+    config: Config = None,
+) -> None:
+    """Print or export the result in an archive.
+
+    Examples:
+
+    apportion show run.apportion
+
+    apportion show run.apportion --out values.xlsx --plot values.png
+    """
+    outputs = Outputs(out, plot, as_json)
+    outputs.check([archive, config])
+    outputs.deliver(ap.load(archive))
+
+
+def reanalyze(
+    archive: options.Archive,
+    estimand: options.Estimand = None,
+    estimator: options.Estimator = None,
+    value: Annotated[
+        str | None,
+        Option(help="For a prompt: another value function, by name or as module:object."),
+    ] = None,
+    save: Annotated[Path | None, Option(help="Write the new result as an archive.")] = None,
+    out: options.Out = None,
+    plot: options.Plot = None,
+    as_json: options.Json = False,
+    config: Config = None,
+) -> None:
+    """Compute another estimand from an archive, with no call to the model.
+
+    Examples:
+
+    apportion reanalyze run.apportion --estimand banzhaf --out banzhaf.csv
+
+    apportion reanalyze run.apportion --estimand "beta-shapley(4, 1)" --save beta.apportion
+
+    apportion reanalyze chat.apportion --value judges:politeness
+    """
+    outputs = Outputs(out, plot, as_json)
+    outputs.check([archive, save, config])
+    if not (estimand or estimator or value):
+        raise InputError("Say what to change: --estimand, --estimator or --value. Or use show.")
+    result, changes = ap.load(archive), {}
+    if value is not None:
+        if result.manifest.kind != "prompt":
+            raise InputError(
+                f"--value is for prompts, and this is a {result.manifest.kind}. Drop it."
+            )
+        from apportion.prompts.values import BY_NAME
+
+        changes["value"] = build("--value", value, BY_NAME)
+    result = result.reanalyze(estimand=as_estimand(estimand), estimator=estimator, **changes)
+    if save is not None:
+        result.save(save)
+    outputs.deliver(result)

@@ -1,0 +1,87 @@
+"""The arguments and options that commands share. Importing this loads no heavy library."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import Argument, Option
+
+
+def _in(panel: str, text: str, *names: str, **settings: Any) -> Any:
+    return Option(*names, help=text, rich_help_panel=panel, **settings)
+
+
+Model = Annotated[
+    str, Argument(help="A file of XGBoost, LightGBM, CatBoost or skops, or module:object.")
+]
+Rows = Annotated[Path, Argument(help="The rows to explain: .csv, .tsv, .parquet or .xlsx.")]
+Archive = Annotated[Path, Argument(help="An archive, as --archive or result.save() wrote it.")]
+
+Background = Annotated[
+    str | None,
+    _in("Game", "The population to compare with: a table, a Gaussian's .json, or module:object."),
+]
+Weights = Annotated[str | None, _in("Game", "The background's column of weights.")]
+Absence = Annotated[
+    str,
+    _in(
+        "Game",
+        "interventional, conditional, causal, mean, missing, path, local(k=20) or module:object.",
+    ),
+]
+Sampler = Annotated[
+    str | None,
+    _in("Game", "For conditional and causal: gaussian, copula, forest, ... or module:object."),
+]
+Order = Annotated[
+    list[str] | None,
+    _in("Game", "For causal: columns a,b of one stage. Repeat it, causes first."),
+]
+Confounded = Annotated[
+    bool, _in("Game", "For causal: a stage's columns share a hidden cause.", "--confounded")
+]
+Scale = Annotated[
+    str,
+    _in(
+        "Game",
+        "raw, prediction, probability, log-odds, loss, rank, decision(0.5) or module:object.",
+    ),
+]
+Target = Annotated[str | None, _in("Game", "The class or output to explain.")]
+Y = Annotated[str | None, _in("Game", "The column of true outcomes, for --scale loss.", "--y")]
+Group = Annotated[
+    list[str] | None, _in("Game", "Merge columns into one player: NAME=a,b. Repeatable.")
+]
+
+_ESTIMANDS = "shapley, banzhaf, banzhaf(p=0.3), shapley-interactions, ... or module:object."
+Estimand = Annotated[str | None, _in("Method", _ESTIMANDS)]
+Estimator = Annotated[str | None, _in("Method", "auto, tree, enumeration, surrogate, ...")]
+Budget = Annotated[str | None, _in("Method", "Most coalitions per row: 2000, 25% or all.")]
+Tolerance = Annotated[float | None, _in("Method", "Stop sampling at this relative error.")]
+Seed = Annotated[int, _in("Method", "Seeds the sampling.")]
+Recording = Annotated[
+    Path | None, _in("Method", "Keep every evaluation in this file; running again resumes.")
+]
+
+AllowPickle = Annotated[
+    bool, _in("Reading", "Load a pickled model, which runs its code.", "--allow-pickle")
+]
+Trust = Annotated[list[str] | None, _in("Reading", "A type to accept in a skops file. Repeatable.")]
+Index = Annotated[str | None, _in("Reading", "The column that labels the rows.")]
+Ignore = Annotated[list[str] | None, _in("Reading", "A column to leave out. Repeatable.")]
+Categorical = Annotated[
+    list[str] | None, _in("Reading", "A column to read as categories. Repeatable.")
+]
+Decimal = Annotated[
+    Literal["point", "comma"] | None, _in("Reading", "The decimal mark, where it is unclear.")
+]
+Spaces = Annotated[
+    Literal["strip", "keep"] | None, _in("Reading", "What to do with spaces around categories.")
+]
+Encoding = Annotated[str | None, _in("Reading", "Of text files. Default: UTF-8.")]
+Sheet = Annotated[str | None, _in("Reading", "The sheet of a workbook that has several.")]
+
+Out = Annotated[
+    Path | None, _in("Output", "Write the values: .csv, .tsv, .xlsx, .parquet, .json or .html.")
+]
+Plot = Annotated[Path | None, _in("Output", "Draw the largest values: .png, .svg or .pdf.")]
+Json = Annotated[bool, _in("Output", "Print the result as JSON.", "--json")]

@@ -1,0 +1,88 @@
+"""Whether a ranking holds up: how the payoff falls as players are removed in its order."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from apportion.errors import BudgetError, InputError
+from apportion.estimands import AsymmetricShapley
+from apportion.game import Floats, Ints, Label
+from apportion.plots import canvas
+from apportion.plots.colours import GREY, RAISES
+from apportion.plots.view import REACH, View
+from apportion.prompts.faithfulness import Faithfulness
+from apportion.solving.explanation import Explanation
+from apportion.tables.trees.evidence import TreeEvidence
+
+RANDOM_ORDERS = 8
+MOST_STEPS = 50
+
+
+def deletion(
+    result: Explanation,
+    curves: Faithfulness | None = None,
+    *,
+    row: int | None = None,
+    output: Label | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """The payoff as players are removed, the highest value first, against random orders.
+
+    An exact result determines these payoffs. For a sampled explanation of a prompt, pass
+    `result.faithfulness(model)`.
+    """
+    view, n = View.of_one_row(result, output, row), len(result.players)
+    if curves is not None:
+        counts, ranked = curves.deletion.counts, curves.deletion.ranked
+        random = curves.deletion.random
+        if counts[-1] != n or not np.isclose(ranked[0], view.prediction[0], rtol=1e-3):
+            raise InputError("These curves belong to another result. Pass this one's.")
+    elif result.exact:
+        rng, counts = (
+            np.random.default_rng(0),
+            np.linspace(0, n, min(n, MOST_STEPS) + 1).round().astype(np.intp),
+        )
+        ranked = _removing(view, np.argsort(-view.singles[0], kind="stable"), counts)
+        random = np.array(
+            [_removing(view, rng.permutation(n), counts) for _ in range(RANDOM_ORDERS)]
+        )
+    else:
+        prompt = result.manifest.kind == "prompt"
+        remedy = "Pass result.faithfulness(model)" if prompt else 'Explain with budget="all"'
+        raise BudgetError(f"A deletion curve needs payoffs that were not sampled. {remedy}.")
+
+    ax = canvas.prepared(ax, 3.4)
+    mean, reach = random.mean(0), REACH * random.std(0, ddof=1) / np.sqrt(len(random))
+    ax.fill_between(counts, mean - reach, mean + reach, color=GREY, alpha=0.2, linewidth=0)
+    handles = ax.plot(counts, ranked, "o-", color=RAISES, markersize=3)
+    handles += ax.plot(counts, mean, "--", color=GREY)
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    canvas.legend(ax, handles, ["highest value first", f"mean of {len(random)} random orders"])
+    canvas.name_axes(ax, "players removed", view.unit)
+    note = f"A faithful ranking falls faster than chance. Band: ±{REACH} standard errors."
+    return canvas.caption(ax, [view.caption()], [note])
+
+
+def _removing(view: View, order: Ints, counts: Ints) -> Floats:
+    """The payoff once each of `counts` players have left, in `order`."""
+    result = view.result
+    if isinstance(result.evidence, TreeEvidence):
+        return _removing_in_trees(view, result.evidence, order, counts)
+    # With a single order allowed, a player's asymmetric value is what it adds on arrival.
+    arrivals = AsymmetricShapley([[result.players[player]] for player in order[::-1]])
+    added = View.of(result.reanalyze(estimand=arrivals), view.output, view.row).values[0]
+    return view.prediction[0] - np.r_[0, added[order].cumsum()][counts]
+
+
+def _removing_in_trees(view: View, trees: TreeEvidence, order: Ints, counts: Ints) -> Floats:
+    if trees.replacements is None:
+        raise InputError("The path game has no rows to fill in from. Explain with a background.")
+    references, weights, matches = trees.replacements
+    if matches is not None:
+        own = matches[0] == view.row
+        references, weights = references[matches[1][own]], matches[2][own]
+    row, leaves_at = trees.rows[view.row or 0], order.argsort()[trees.owners]
+    predict = trees.ensembles[view.column].predict
+    sums = np.array([weights @ predict(np.where(leaves_at < k, references, row)) for k in counts])
+    # The trees' sum lacks the model's offset, which the prediction supplies.
+    return sums - sums[0] + view.prediction[0]
