@@ -12,6 +12,7 @@ from brute_force import (
     semivalue,
     shapley_weight,
 )
+from catboost import CatBoostRegressor
 from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.tree import DecisionTreeRegressor
 from table_truth import numeric_table, path_payoffs, truth
@@ -123,3 +124,20 @@ def test_many_rows_and_many_terms_are_split_into_chunks_that_agree():
         np.testing.assert_allclose(
             whole.values.sum(1) + whole.base_value, model.predict(X), atol=1e-10
         )
+
+
+@pytest.mark.parametrize("depth", [4, 6])
+def test_symmetric_trees_give_the_same_values_through_their_tables(depth):
+    X, y = numeric_table(2500, 6)
+    X = X.mask(np.random.default_rng(0).random(X.shape) < 0.1)
+    model = CatBoostRegressor(iterations=12, depth=depth, verbose=0, allow_writing_files=False).fit(
+        X, y
+    )
+    result = ap.explain(model, X, background=X[-37:], estimator="tree")
+    games = truth(np.array, model.predict, X[:2], X[-37:])
+    many, few = (ap.explain(model, rows, absence="path") for rows in (X, X[:2]))
+    for estimand, expected in ESTIMANDS:
+        values = result.reanalyze(estimand=estimand).values
+        np.testing.assert_allclose(values[:2], [expected(game) for game in games], atol=1e-11)
+        values = many.reanalyze(estimand=estimand).values
+        np.testing.assert_allclose(values[:2], few.reanalyze(estimand=estimand).values, atol=1e-11)

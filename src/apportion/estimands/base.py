@@ -40,7 +40,7 @@ class Estimand(ABC):
         if self.order == 1:
             return players
         first, second = (players[side] for side in np.triu_indices(len(players), 1))
-        return np.concatenate([players, n + first * (2 * n - first - 3) // 2 + second - 1])
+        return np.concatenate([players, pair_position(first, second, n)])
 
     def of_table(self, payoffs: Floats) -> Floats:
         """Values (terms, m) of m games, from payoffs (2^n, m) with player i as bit i."""
@@ -76,6 +76,11 @@ class RandomOrder(Estimand):
     def opposite(self, orders: Ints) -> Ints:
         """Equally likely orders that swap every two players who may be swapped."""
         return orders[:, ::-1]
+
+
+def pair_position(low: Any, high: Any, n: int) -> Any:
+    """Where the pair of players `low` < `high` stands among the terms of `n` players."""
+    return n + low * (2 * n - low - 3) // 2 + high - 1
 
 
 def products_of_others(factors: Floats) -> Floats:

@@ -43,8 +43,8 @@ def explain_by_cover(
     """Add the `trees`' values to `out` (terms, padded rows)."""
     points, width = len(chances), len(chances) * BLOCK
     present, absent = np.maximum(chances, _EDGE), np.maximum(1 - chances, _EDGE)
-    constants = np.empty(largest_tree(forest) * points * _CONSTANTS)
-    covers = np.empty(largest_tree(forest))
+    constants = np.empty(largest_tree(forest, trees) * points * _CONSTANTS)
+    covers = np.empty(largest_tree(forest, trees))
     # Per level: the product down to the node, the sum below it, and three sets of rows as bits.
     products = aligned(paths.levels * width, np.float64)
     sums = aligned(paths.levels * width, np.float64)

@@ -1,21 +1,21 @@
-"""One output's trees with their players: which kernel takes which trees, on which threads."""
+"""One output's trees with their players, and which kernel takes which of them."""
 
-from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from math import ceil
 from typing import NamedTuple
 
 import numpy as np
 
-from apportion.compiled import in_threads, thread_count
 from apportion.estimands import Diagonal
 from apportion.game import Floats, Ints
+from apportion.tables.trees.by_code import CodedForest
 from apportion.tables.trees.by_cover import explain_by_cover
 from apportion.tables.trees.by_pair import explain_by_pair, moment_table
 from apportion.tables.trees.by_pattern import explain_by_pattern
-from apportion.tables.trees.forest import BLOCK, Forest, by_feature, predict, zeros
+from apportion.tables.trees.forest import BLOCK, Forest, by_feature, predict
 from apportion.tables.trees.paths import trace_paths
 from apportion.tables.trees.patterns import MOST_SLOTS, Summary, pattern_type, summarise
+from apportion.tables.trees.tasks import Task, batches, sum_in_threads
 
 # Rows per pass: enough to repay solving each leaf's patterns, few enough to stay in cache.
 _CHUNK_ROWS = 1 << 14
@@ -23,11 +23,6 @@ _CHUNK_CELLS = 1 << 23
 # Patterns in the summary of one batch of trees, and in all the summaries kept between calls.
 _BATCH_PATTERNS = 1 << 21
 _KEPT_PATTERNS = 1 << 25
-# Work, in node visits by a block of rows, that does not repay starting a thread.
-_THREAD_WORK = 1 << 17
-
-# A kernel with all its arguments but the array that it adds to.
-Task = Callable[[Floats], None]
 
 
 class Replacements(NamedTuple):
@@ -49,14 +44,22 @@ class Ensemble:
         self._summaries: dict[bytes, Summary] = {}
         self._room = room * _KEPT_PATTERNS
 
+    @cached_property
+    def _coded(self) -> CodedForest | None:
+        return CodedForest.of(self.forest, self.paths)
+
     def predict(self, rows: Floats) -> Floats:
-        totals, batches = [], self._batches(np.arange(len(self._sizes)))
+        totals = []
         for start in range(0, len(rows), _CHUNK_ROWS):
             chunk = rows[start : start + _CHUNK_ROWS]
             columns = by_feature(chunk)
-            tasks: list[Task] = [partial(predict, self.forest, t, columns) for t in batches]
+            if self._coded and self._coded.pays_for(len(rows) // 8):
+                tasks = self._coded.prediction_tasks(columns)
+            else:
+                trees = batches(np.arange(len(self._sizes)))
+                tasks = [partial(predict, self.forest, batch, columns) for batch in trees]
             work = len(self.forest.right) * len(chunk) // BLOCK
-            totals.append(_sum_in_threads(tasks, columns.shape[1:], work)[: len(chunk)])
+            totals.append(sum_in_threads(tasks, columns.shape[1:], work)[: len(chunk)])
         return np.concatenate(totals)
 
     def explain(
@@ -74,18 +77,38 @@ class Ensemble:
         terms = estimand.terms_among(self.players, n)
         most = int(np.clip(_CHUNK_CELLS // max(1, len(terms)), BLOCK, _CHUNK_ROWS))
         step = ceil(len(rows) / ceil(len(rows) / most))
+        coded = self._coded_for(len(rows), replacements, estimand)
         for start in range(0, len(rows), step) if len(terms) else ():
             chunk = rows[start : start + step]
             columns = by_feature(chunk)
-            if replacements is None:
+            if coded:
+                references = (
+                    (self._columns_of(replacements), replacements.weights) if replacements else None
+                )
+                tasks = coded.value_tasks(columns, estimand, len(self.players), references)
+            elif replacements is None:
                 tasks = self._cover_tasks(columns, estimand)
             else:
                 tasks = self._reference_tasks(chunk, columns, start, replacements, estimand)
             work = len(self.forest.right) * columns.shape[1] // BLOCK
             if replacements is not None and (replacements.matches or not self._summaries):
                 work *= 1 + len(replacements.weights) // BLOCK
-            values = _sum_in_threads(tasks, (len(terms), columns.shape[1]), work)
+            values = sum_in_threads(tasks, (len(terms), columns.shape[1]), work)
             out[start : start + step, terms] = values[:, : len(chunk)].T
+
+    def _coded_for(
+        self, rows: int, replacements: Replacements | None, estimand: Diagonal
+    ) -> CodedForest | None:
+        coded = self._coded
+        if coded is None or (replacements and replacements.matches):
+            return None
+        rows += len(replacements.weights) if replacements else 0
+        return coded if coded.pays_for(rows, estimand.term_count(coded.width)) else None
+
+    def _columns_of(self, replacements: Replacements) -> Floats:
+        if not self._reference_columns.size:
+            self._reference_columns = by_feature(replacements.matrix)
+        return self._reference_columns
 
     def _cover_tasks(self, columns: Floats, estimand: Diagonal) -> list[Task]:
         """Trees are batched by the number of points that their rule needs."""
@@ -104,7 +127,7 @@ class Ensemble:
                     weights,
                     pairs,
                 )
-                for trees in self._batches(np.flatnonzero(points == count))
+                for trees in batches(np.flatnonzero(points == count))
             ]
         return tasks
 
@@ -131,55 +154,37 @@ class Ensemble:
                 partial(
                     explain_by_pair, self.forest, paths, trees, *tables, matches, moments, pairs
                 )
-                for trees in self._batches(np.flatnonzero(walked))
+                for trees in batches(np.flatnonzero(walked))
             ]
         if not walked.all():
             moments = _moments(estimand, paths.most_slots[~walked])
             like = pattern_type(paths.most_slots[~walked].max())
-            if not self._reference_columns.size:
-                self._reference_columns = by_feature(replacements.matrix)
 
             def by_pattern(trees: Ints, out: Floats) -> None:
-                summary = self._summary(trees, replacements.weights, like)
+                summary = self._summary(trees, replacements, like)
                 explain_by_pattern(
                     self.forest, paths, trees, columns, len(rows), summary, moments, pairs, out
                 )
 
             patterns = np.minimum(references, 2.0 ** paths.most_slots.clip(0, 40)) * self._sizes / 2
             count = ceil(patterns.sum() / _BATCH_PATTERNS)
-            tasks += [partial(by_pattern, t) for t in self._batches(np.flatnonzero(~walked), count)]
+            tasks += [partial(by_pattern, t) for t in batches(np.flatnonzero(~walked), count)]
         return tasks
 
-    def _summary(self, trees: Ints, weights: Floats, like: np.ndarray) -> Summary:
+    def _summary(self, trees: Ints, replacements: Replacements, like: np.ndarray) -> Summary:
         key = trees.tobytes() + like.dtype.char.encode()
         if (summary := self._summaries.get(key)) is None:
             summary = summarise(
-                self.forest, self.paths, trees, self._reference_columns, weights, like
+                self.forest,
+                self.paths,
+                trees,
+                self._columns_of(replacements),
+                replacements.weights,
+                like,
             )
             if len(summary.masses) <= self._room:
                 self._summaries[key], self._room = summary, self._room - len(summary.masses)
         return summary
-
-    def _batches(self, trees: Ints, least: int = 1) -> list[Ints]:
-        """The same number of batches for each thread, dealt out so that they cost alike."""
-        count = min(len(trees), ceil(least / thread_count()) * thread_count())
-        return [trees[first::count].copy() for first in range(count)]
-
-
-def _sum_in_threads(tasks: list[Task], shape: tuple[int, ...], work: int) -> Floats:
-    """Each thread adds its tasks, which are fixed beforehand, to an array of its own."""
-
-    def run(share: list[Task]) -> Floats:
-        out = zeros(shape)
-        for task in share:
-            task(out)
-        return out
-
-    count = max(1, min(thread_count(), len(tasks), work // _THREAD_WORK))
-    first, *others = in_threads(run, [tasks[i::count] for i in range(count)])
-    for other in others:
-        first += other
-    return first
 
 
 def _moments(estimand: Diagonal, slots: Ints) -> Floats:

@@ -170,7 +170,7 @@ def _in_set(forest: Forest, start: int, category: int) -> int:
 @kernel
 def predict(forest: Forest, trees: Ints, columns: Floats, totals: Floats) -> None:
     """Add the `trees`' predictions to `totals` (padded rows,)."""
-    pending = np.empty((2, largest_tree(forest)), np.intp)
+    pending = np.empty((2, largest_tree(forest, trees)), np.intp)
     for step in range(tile_steps(trees, columns)):
         tree, start, stop = tile_step(trees, columns, step)
         for row in range(start, stop, BLOCK):
@@ -205,8 +205,8 @@ def tile_step(trees: Ints, columns: Floats, step: int) -> tuple[int, int, int]:
 
 
 @inner
-def largest_tree(forest: Forest) -> int:
+def largest_tree(forest: Forest, trees: Ints) -> int:
     largest = 1
-    for tree in range(len(forest.roots) - 1):
+    for tree in trees:
         largest = max(largest, forest.roots[tree + 1] - forest.roots[tree])
     return largest

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from apportion.compiled import inner, kernel
+from apportion.estimands.base import pair_position
 from apportion.game import Floats, Ints
 from apportion.tables.trees.forest import Forest
 
@@ -86,8 +87,9 @@ def _trace(forest: Forest, player: Ints, players: int) -> tuple:
     return slot, slots, earlier, depth, parent, most_slots, visits, mean, largest
 
 
+_pair_position = inner(pair_position)
+
+
 @inner
 def pair_term(first: int, second: int, players: int) -> int:
-    """The position of two players' interaction, as in `Estimand.terms_among`."""
-    low, high = min(first, second), max(first, second)
-    return players + low * (2 * players - low - 3) // 2 + high - 1
+    return _pair_position(min(first, second), max(first, second), players)

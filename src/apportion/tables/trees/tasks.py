@@ -1,0 +1,36 @@
+"""Dealing trees out to threads. The deal is fixed, so a run repeats to the last digit."""
+
+from collections.abc import Callable
+from math import ceil
+
+from apportion.compiled import in_threads, thread_count
+from apportion.game import Floats, Ints
+from apportion.tables.trees.forest import zeros
+
+# Work, in node visits by a block of rows, that does not repay starting a thread.
+_THREAD_WORK = 1 << 16
+
+# A kernel with all its arguments but the array that it adds to.
+Task = Callable[[Floats], None]
+
+
+def batches(trees: Ints, least: int = 1) -> list[Ints]:
+    """The same number of batches for each thread, dealt out so that they cost alike."""
+    count = min(len(trees), ceil(least / thread_count()) * thread_count())
+    return [trees[first::count].copy() for first in range(count)]
+
+
+def sum_in_threads(tasks: list[Task], shape: tuple[int, ...], work: int) -> Floats:
+    """Each thread adds its tasks to an array of its own."""
+
+    def run(share: list[Task]) -> Floats:
+        out = zeros(shape)
+        for task in share:
+            task(out)
+        return out
+
+    count = max(1, min(thread_count(), len(tasks), work // _THREAD_WORK))
+    first, *others = in_threads(run, [tasks[i::count] for i in range(count)])
+    for other in others:
+        first += other
+    return first
