@@ -136,14 +136,17 @@ class Smooth(NamedTuple):
         chances = np.repeat(odds / (1 + odds), 4 * PROBES // len(odds), axis=0)
         subsets = rng.random(chances.shape) < chances
         orders = subsets.sum(1)
-        # The constant and the linear terms are left out: the fit leaves them nearly free.
+        # The constant is nearly free in the fit, and the linear terms are added in full below.
         useful = np.flatnonzero((orders > 1) & ((orders & 1) == (self.parity == ODD)))
         kept = rng.permutation(useful)[:PROBES]
         log_chances = subsets[kept] @ np.log(odds).T - np.log1p(odds).sum(1)
         importance = 1 / np.exp(log_chances - log_chances[:, :1]).mean(1)
         mass = self.height * np.exp(self.reach) * len(useful) / len(chances) / max(len(kept), 1)
-        scales = np.sqrt(mass * importance)
-        return walsh(self.reader, subsets[kept], scales, self.parity, self.envelope)
+        subsets, variances = subsets[kept], mass * importance
+        if self.parity == ODD:
+            subsets = np.vstack([subsets, np.eye(self.reader.n, dtype=bool)])
+            variances = np.append(variances, self.height * np.cosh(exponents).prod() * odds[0])
+        return walsh(self.reader, subsets, np.sqrt(variances), self.parity, self.envelope)
 
 
 class Rough(NamedTuple):

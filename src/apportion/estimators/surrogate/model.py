@@ -15,7 +15,7 @@ from apportion.game import Floats
 # Interactions are measured against at least this share of the payoffs' range.
 LEAST_MISFIT = 1e-4
 # A link and sparse terms are learnt only from this many coalitions per player: fewer overfit.
-LEAST_FOR_LINK, LEAST_FOR_SPARSE = 3, 6
+LEAST_FOR_LINK, LEAST_FOR_SPARSE = 3, 12
 # Few observations leave the hyperparameters open, and cheap ones allow a longer search for them.
 FEW_ROWS, CHEAP_ROWS = 48, 200
 
@@ -45,7 +45,8 @@ def fit_model(
     rows = len(parts[0].coalitions)
     slopes, variances = linear.slopes / scale, linear.variances / scale**2
     strengths = (slopes**2 + variances).mean(1) + 1e-9
-    prior = basic_prior(reader, strengths)
+    # Slopes from few observations may be mostly noise, and must then be free to shrink.
+    prior = basic_prior(reader, strengths, trust=0.05 if rows <= FEW_ROWS else 0.5)
     if rows >= LEAST_FOR_LINK * reader.n:
         prior += link_prior(reader, parts, slopes, variances)
     thinned = [part.thinned(effort.rows) for part in parts]

@@ -31,9 +31,9 @@ def vote_values(reader: Reader, vote: Vote, rng: np.random.Generator) -> tuple[F
         doubt = np.maximum(values.var(0) - noise, 0)
         return values.mean(0), doubt + noise / DRAWS + 1 / (ORDERS * DRAWS) ** 2
     sharp, blurred = np.array([_by_waves(reader, draw, blur) for draw in draws]).swapaxes(0, 1)
-    # Doubling the blur adds at least three times the error that the blur itself makes.
-    bias = (sharp - blurred).mean(0) / 3 * (whole is None)
-    return sharp.mean(0), sharp.var(0) * (1 + 4 / DRAWS) + bias**2 + 1e-22
+    # What doubling the blur changes stands for the detail that the blur itself hides.
+    hidden = ((sharp - blurred) ** 2).mean(0) * (whole is None)
+    return sharp.mean(0), sharp.var(0) * (1 + 4 / DRAWS) + hidden + 1e-22
 
 
 def _whole_weights(vote: Vote) -> Floats | None:

@@ -35,8 +35,8 @@ def relevance_from(strengths: Floats) -> Floats:
     return shares / shares.sum()
 
 
-def basic_prior(reader: Reader, strengths: Floats) -> Prior:
-    """Linear terms with mean squares `strengths`, effects of size, and interactions."""
+def basic_prior(reader: Reader, strengths: Floats, trust: float) -> Prior:
+    """Linear terms with mean squares `trust * strengths`, effects of size, and interactions."""
     n = reader.n
     players, relevance = np.eye(n, dtype=bool), relevance_from(strengths)
     by_size = np.full(n, 1 / n)
@@ -46,9 +46,8 @@ def basic_prior(reader: Reader, strengths: Floats) -> Prior:
     rim = Wave(by_size, np.array([3.0, -3.0]), np.full(2, 0.16))
     tilt = Wave(by_size, np.array([2.0]), np.array([0.5]))
     constant = walsh(reader, np.zeros((1, n), dtype=bool), np.ones(1), EVEN)
-    # Where the slopes are mostly noise they must shrink, so their weight starts low.
     linear = walsh(reader, players, np.sqrt(strengths + strengths.mean() / 2 + 1 / n), ODD)
-    prior = [Ingredient(constant, EVEN, 100.0), Ingredient(linear, ODD, 0.05, "linear")]
+    prior = [Ingredient(constant, EVEN, 100.0), Ingredient(linear, ODD, trust, "linear")]
     for parity in (ODD, EVEN):
         kernels: dict[str, tuple[Kernel, float]] = {
             "size": (curves(reader, sizes, parity), 0.01),
