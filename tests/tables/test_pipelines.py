@@ -103,7 +103,7 @@ def test_a_booster_that_takes_encoded_categories():
 )
 def test_steps_that_mix_columns_are_exact_only_within_a_group(step):
     model = make_pipeline(by_type(one_hot(), SimpleImputer(), step), Ridge())
-    assert "combines the players" in str(assert_exact(model, "enumeration"))
+    assert "may combine the players" in str(assert_exact(model, "enumeration"))
     assert_exact(model, "linear", groups={"numbers": NUMBERS}, owner=[0, 1, 0, 0, 2])
 
 

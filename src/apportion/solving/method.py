@@ -44,7 +44,7 @@ class Method:
     def __post_init__(self) -> None:
         check_estimator(self.estimator)
         budget, tolerance = self.budget, self.tolerance
-        if not (budget in (None, "all") or isinstance(budget, Share) or _is_count(budget, 1)):
+        if not (isinstance(budget, Share | None) or _is_count(budget, 1) or str(budget) == "all"):
             raise InputError(
                 f'budget must be a positive integer, "all" or ap.Share(fraction), not {budget!r}.'
             )

@@ -230,6 +230,6 @@ def _owners(parsed: Parsed, layout: Layout) -> Ints:
         players = np.unique(layout.owner[layout.inputs[list(sources)]])
         if len(players) > 1:
             mixed = listing(layout.players[player] for player in players)
-            raise Unreadable(f"one of its features combines the players {mixed}")
+            raise Unreadable(f"one of its features may combine the players {mixed}")
         owner_of[sources] = players[0] if sources else 0
     return np.array([owner_of[sources] for sources in parsed.sources], dtype=np.intp)

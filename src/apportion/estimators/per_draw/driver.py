@@ -88,7 +88,7 @@ def _pay(
     owners: Ints,
     coalitions: Words,
 ) -> Floats:
-    parts, batches = [], max(1, len(owners) // batch_length(game.n))
+    parts, batches = [], max(1, -(-len(owners) // batch_length(game.n)))
     for which, words in zip(
         *(np.array_split(a, batches) for a in (owners, coalitions)), strict=True
     ):

@@ -19,7 +19,7 @@ Payer = Callable[[Ints, Words], Floats]
 
 def batch_length(n: int) -> int:
     """The most payoffs to ask for at once."""
-    return max(1, min(1 << 16, BATCH_CELLS // max(n, 1)))
+    return max(1, min(1 << 15, BATCH_CELLS // max(n, 1)))
 
 
 class Store:

@@ -55,7 +55,7 @@ class CatBoostModel(Model):
         return method != "probability" or self.labelled or self.raw_name in ("log-odds", "logit")
 
     def compute(self, method: str, table: Any) -> Any:
-        if method == "prediction":
+        if method == "prediction" or self.raw_name == "prediction":  # a ranker takes no other
             output = self.subject.predict(table)
             return (
                 predicted_class(output, self.classes) if self.labelled and self.classes else output

@@ -71,7 +71,8 @@ def explain_by_pattern(
     )
     lane_of, term_in = np.zeros(len(out), np.intp) - 1, np.empty(widest, np.intp)
     lanes = np.empty(most_terms, np.intp)
-    leaf = bundled = used = width = filled_to = 0
+    leaf = bundled = used = width = filled_to = found = 0
+    scratch = summary, moments, pairs, square, line
 
     for tree in trees:
         top = 0
@@ -84,61 +85,78 @@ def explain_by_pattern(
                 continue
             top -= 1
             value, slots = at(forest.value, node), at(paths.slots, node)
-            if value == 0:
+            if value == 0 or slots == 0:
                 continue
             leaf += 1
             term_count = _list_terms(slot_players, slots, pairs, paths.players, terms)
             if not bundling:
                 for row in range(count):
-                    if _solve(
-                        at(stack, (top + 1) * size + row),
-                        slots,
-                        summary,
-                        leaf,
-                        moments,
-                        pairs,
-                        square,
-                        line,
-                    ):
+                    if _solve(at(stack, (top + 1) * size + row), slots, leaf, scratch):
                         for i in range(term_count):
                             out[np.uintp(at(terms, i)), row] += value * at(line, i)
                 continue
 
-            fresh = 0
-            for i in range(term_count):
-                fresh += at(lane_of, at(terms, i)) < 0
-            if used + fresh > width or bundled == _BUNDLE_LEAVES or filled_to > _BUNDLE_FLOATS:
-                _add_bundle(lines, positions, firsts, bundled, width, term_in, used, out)
-                for lane in range(used):
-                    lane_of[term_in[lane]] = -1
-                bundled = used = filled_to = 0
-                width = _bundle_width(term_count, len(out))
-            for i in range(term_count):
-                if lane_of[terms[i]] < 0:
-                    lane_of[terms[i]], term_in[used] = used, terms[i]
-                    used += 1
-                lanes[i] = lane_of[terms[i]]
-
-            patterns, mine = stack[top + 1], positions[bundled]
-            if all_occur(slots, count):
-                found = 1 << slots
+            if _mirrors_last_leaf(forest, paths, node):
                 for i in range(found):
-                    distinct[i] = i
-                for row in range(size):
-                    mine[row] = patterns[row]
+                    distinct[i] ^= np.uint64(1) << np.uint64(slots - 1)
             else:
-                found = find_distinct(patterns, count, seen, distinct, mine)
-                mine[count:] = 0
-            firsts[bundled] = filled_to
-            bundled += 1
+                fresh = 0
+                for i in range(term_count):
+                    fresh += at(lane_of, at(terms, i)) < 0
+                if used + fresh > width or bundled == _BUNDLE_LEAVES or filled_to > _BUNDLE_FLOATS:
+                    _add_bundle(lines, positions, firsts, bundled, width, term_in, used, out)
+                    for lane in range(used):
+                        lane_of[term_in[lane]] = -1
+                    bundled = used = filled_to = 0
+                    width = _bundle_width(term_count, len(out))
+                for i in range(term_count):
+                    if lane_of[terms[i]] < 0:
+                        lane_of[terms[i]], term_in[used] = used, terms[i]
+                        used += 1
+                    lanes[i] = lane_of[terms[i]]
+                found = _lines_needed(
+                    stack[top + 1], count, slots, seen, distinct, positions[bundled]
+                )
+                for place in range(filled_to, filled_to + found * width, _LANES):
+                    store(lines, place, filled(0.0, _LANES))
+                firsts[bundled], bundled, filled_to = (
+                    filled_to,
+                    bundled + 1,
+                    filled_to + found * width,
+                )
             for i in range(found):
-                for lane in range(0, width, _LANES):
-                    store(lines, filled_to + lane, filled(0.0, _LANES))
-                if _solve(at(distinct, i), slots, summary, leaf, moments, pairs, square, line):
+                if _solve(at(distinct, i), slots, leaf, scratch):
+                    first = filled_to - (found - i) * width
                     for j in range(term_count):
-                        lines[np.uintp(filled_to + at(lanes, j))] = value * at(line, j)
-                filled_to += width
+                        lines[np.uintp(first + at(lanes, j))] += value * at(line, j)
     _add_bundle(lines, positions, firsts, bundled, width, term_in, used, out)
+
+
+@inner
+def _mirrors_last_leaf(forest: Forest, paths: Paths, node: int) -> bool:
+    """Whether its patterns are its sibling's with the last bit flipped, so they share lines."""
+    parent = at(paths.parent, node)
+    return node == parent + 2 and at(forest.value, node - 1) != 0 and at(paths.earlier, parent) < 0
+
+
+@inner
+def _lines_needed(
+    patterns: np.ndarray,
+    count: int,
+    slots: int,
+    seen: np.ndarray,
+    distinct: np.ndarray,
+    positions: np.ndarray,
+) -> int:
+    """List the patterns to solve, and each padded row's position among them."""
+    if not all_occur(slots, count):
+        positions[count:] = 0
+        return find_distinct(patterns, count, seen, distinct, positions)
+    for pattern in range(1 << slots):
+        distinct[pattern] = pattern
+    for row in range(len(patterns)):
+        positions[row] = patterns[row]
+    return 1 << slots
 
 
 @inner
@@ -160,16 +178,10 @@ def _list_terms(slot_players: Ints, slots: int, pairs: bool, players: int, terms
 
 @inner
 def _solve(
-    failed: int,
-    slots: int,
-    summary: Summary,
-    leaf: int,
-    moments: Floats,
-    pairs: bool,
-    square: Floats,
-    line: Floats,
+    failed: int, slots: int, leaf: int, scratch: tuple[Summary, Floats, bool, Floats, Floats]
 ) -> bool:
     """Fill `line` with a unit leaf's values for one pattern; false if no reference reaches it."""
+    summary, moments, pairs, square, line = scratch
     start, end = at(summary.starts, leaf - 1), at(summary.starts, leaf)
     wide, stride = np.uint64(failed), len(moments)
     corner = MARGIN * stride + MARGIN + count_bits(failed)

@@ -104,7 +104,7 @@ def summarise(
     count, leaves, room = len(weights), 0, BLOCK
     for tree in trees:
         for node in range(forest.roots[tree], forest.roots[tree + 1]):
-            if forest.value[node] != 0:
+            if forest.value[node] != 0 and paths.slots[node]:
                 leaves += 1
                 room += count if paths.slots[node] > 16 else min(count, 1 << paths.slots[node])
     starts, patterns = np.zeros(leaves + 1, np.intp), np.empty(room, like.dtype)
@@ -120,7 +120,7 @@ def summarise(
                 split_patterns(forest, paths, node, columns, stack, top)
                 top += 1
                 continue
-            if forest.value[node] != 0:
+            if forest.value[node] != 0 and paths.slots[node]:
                 start = starts[leaf]
                 mine, own_masses = stack[top], masses[start:]
                 if all_occur(paths.slots[node], count):
