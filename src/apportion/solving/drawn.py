@@ -13,8 +13,8 @@ from apportion.solving.manifest import Manifest
 from apportion.solving.method import Method
 from apportion.solving.plain import Plan, too_small_to_enumerate
 
-# Up to this many players, orderings would visit most coalitions anyway.
-FEW_PLAYERS = 6
+# Up to this many players are enumerated. A tolerance asks to stop early, which lowers the number.
+FEW_PLAYERS, FEWEST_PLAYERS = 6, 3
 # A replicate of 2^20 coalitions takes 16 million draws.
 MOST_ENUMERATED = 20
 # With no budget, a row may take this many replicates, or more if they are cheap.
@@ -33,7 +33,7 @@ def plan_drawn(game: RandomGame, players: tuple[Label, ...], method: Method) -> 
     covered = limit is not None and limit >= 2**n
     if name == "enumeration" and limit is not None and not covered:
         raise too_small_to_enumerate(n, limit)
-    few = n <= FEW_PLAYERS and (covered or limit is None)
+    few = n <= (FEWEST_PLAYERS if tolerance else FEW_PLAYERS) and (covered or limit is None)
     enumerated = name == "enumeration" or (name == "auto" and (few or (covered and not tolerance)))
     if enumerated and n > MOST_ENUMERATED:
         raise BudgetError(

@@ -103,7 +103,7 @@ class Prepared:
         )
         game = self._game(rows, scorer, scores, route)
         plan, solve = plan_rows(game, layout.players, setting.method)
-        notes += self._population.cautions.about(rows) if self._population else ()
+        notes += self._population.notes(rows) if self._population else ()
         # An opaque model is known by what it says, to the digits that survive a change of batch.
         digits = np.frexp(scores[:64])
         model = fingerprint(setting.model.name, digits[0].astype(np.float16), digits[1])

@@ -27,7 +27,7 @@ class Shape(NamedTuple):
     enumerated: bool
     parts: int
     points: int  # the draws behind each payoff
-    coalitions: int  # the most in a part, besides the empty and the full one
+    coalitions: int  # the most that a part draws payoffs for
 
     @property
     def cost(self) -> int:
@@ -48,7 +48,7 @@ def choose_shape(
         points = min(max(_ENUMERATED_DRAWS >> n, _FEWEST_POINTS), _MOST_POINTS)
         shape = Shape(True, 1, points, 2**n - 2)
     else:
-        coalitions = int(design_for(estimand, n).cost(np.array([n]))[0])
+        coalitions = 1 + int(design_for(estimand, n).cost(np.array([n]))[0])
         shape = Shape(False, GROUP, game.points, coalitions)
     if budget is None:
         return shape
@@ -66,35 +66,48 @@ def choose_shape(
 
 
 class Replicate:
+    """Every coalition, or those of a design's parts.
+
+    A design draws the empty coalition's payoff too, though it is known. A player who changes no
+    draw then gains nothing on arriving first, and the gap to the known payoff is added last.
+    """
+
     def __init__(self, shape: Shape, design: Design | None, n: int, seed: int, number: int) -> None:
-        """Without a design, every coalition is taken."""
         self._design = design
         stream, key = np.random.SeedSequence([seed, number]).generate_state(2, np.uint64)
         self.draws = Draws(int(key), shape.parts, shape.points)
         if design is None:
-            coalitions, part = coalitions_at(np.arange(1 << n), n), np.zeros(1 << n, dtype=np.intp)
+            self.coalitions = coalitions_at(np.arange(1, (1 << n) - 1), n)
+            self.part = np.zeros(len(self.coalitions), dtype=np.intp)
         else:
-            parts = np.arange(shape.parts)
-            live, streams = np.ones((shape.parts, n), dtype=bool), np.full(shape.parts, stream)
-            self._layout = design.lay_out(
-                Replicates(live, streams, 0 * parts, 0 * parts + 1, parts)
-            )
-            coalitions = unpack(self._layout.coalitions, n)
-            part = parts.repeat(np.diff(self._layout.starts))
-        sizes = coalitions.sum(1)
-        self._full, self._inner = sizes == n, (sizes > 0) & (sizes < n)
-        self.coalitions, self.part = coalitions[self._inner], part[self._inner]
+            parts, live = np.arange(shape.parts), np.ones((shape.parts, n), dtype=bool)
+            names = np.full(shape.parts, stream), np.zeros_like(parts), np.ones_like(parts), parts
+            self._layout = design.lay_out(Replicates(live, *names))
+            laid = unpack(self._layout.coalitions, n)
+            part, sizes = parts.repeat(np.diff(self._layout.starts)), laid.sum(1)
+            inner = (sizes > 0) & (sizes < n)
+            self.coalitions = np.vstack([~live, laid[inner]])
+            self.part = np.append(parts, part[inner])
+            # Where each of the layout's payoffs is found. The full coalition's comes last.
+            self._sources = np.where(sizes == n, -1, part)
+            self._sources[inner] = np.arange(shape.parts, len(self.part))
         content = repr(tuple(self.draws)).encode() + np.packbits(self.coalitions).tobytes()
         # Replicates of one name have the same payoffs, whichever estimand they were made for.
         self.name = hashlib.sha256(content).hexdigest()[:32]
 
     def values(self, estimand: Estimand, payoffs: Floats, empty: Floats, full: Floats) -> Floats:
         """(rows, terms, outputs) from the payoffs (rows, k, outputs) of `coalitions`."""
-        table = np.where(self._full[:, None, None], full, empty)
-        table[self._inner] = payoffs.transpose(1, 0, 2)
-        games = table.reshape(len(table), -1)
+        drawn = payoffs.transpose(1, 0, 2).reshape(-1, full.size)
         if self._design is None:
-            values = estimand.of_table(games)
+            values = estimand.of_table(np.vstack([empty.ravel(), drawn, full.ravel()]))
         else:
-            values = self._design.read(self._layout, games).mean((0, 1))
+            table = np.vstack([drawn, full.ravel()])[self._sources]
+            gap = empty.ravel() - drawn[: self.draws.parts].mean(0)
+            values = self._design.read(self._layout, table).mean((0, 1))
+            values += empty_weights(estimand, self.coalitions.shape[1]) * gap
         return values.reshape(-1, *full.shape).transpose(1, 0, 2)
+
+
+def empty_weights(estimand: Estimand, n: int) -> Floats:
+    """(terms, 1) the weight of the empty coalition's payoff in each term."""
+    return estimand.coefficients(np.zeros((1, n), dtype=bool)).T

@@ -8,7 +8,13 @@ import numpy as np
 from apportion.errors import BudgetError
 from apportion.estimands import Estimand, Semivalue
 from apportion.estimators.base import Solution, Stopping
-from apportion.estimators.drawn.replicate import WANTED_REPLICATES, Replicate, Shape, design_for
+from apportion.estimators.drawn.replicate import (
+    WANTED_REPLICATES,
+    Replicate,
+    Shape,
+    design_for,
+    empty_weights,
+)
 from apportion.estimators.journal import Entry, Journal
 from apportion.estimators.ledger import confirm_same_payoffs
 from apportion.estimators.progress import progress
@@ -105,7 +111,7 @@ class _Store:
     def _confirm(self, replicate: Replicate, row: Ints, stored: Floats) -> None:
         """Evaluate two coalitions again, before the first stored payoff is used."""
         if self._game is not None and not self._confirmed and stored.size:
-            probes = np.array([0, len(replicate.part) // 3])
+            probes = np.array([0, len(replicate.part) * 2 // 3])
             coalitions, part = replicate.coalitions[probes], replicate.part[probes]
             fresh = self._game.evaluate(row, coalitions, replicate.draws, part)
             confirm_same_payoffs(stored[:1, probes], fresh, np.ptp(stored))
@@ -121,7 +127,7 @@ class _Tally:
         self.count = np.zeros(rows, dtype=np.intp)
         self.mean, self._squares = np.zeros((2, rows, estimand.term_count(n), outputs))
         self.spread = np.abs(ends.full - ends.empty).max(1)
-        self._empty_weight = estimand.coefficients(np.zeros((1, n), dtype=bool)).T
+        self._empty_weight = empty_weights(estimand, n)
 
     def add(
         self,

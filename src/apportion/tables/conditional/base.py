@@ -3,6 +3,8 @@
 from abc import ABC, abstractmethod
 from typing import NamedTuple, Self
 
+import numpy as np
+
 from apportion.game import Flags, Floats, Ints
 from apportion.tables.data.table import Table
 
@@ -18,6 +20,10 @@ class Training(NamedTuple):
     def size(self) -> float:
         """How many equally weighted rows these are worth."""
         return float(1 / (self.weights @ self.weights))
+
+    def resampled(self, count: int) -> Ints:
+        """`count` rows, each taken in proportion to its weight."""
+        return self.weights.cumsum().searchsorted((np.arange(count) + 0.5) / count)
 
     def take(self, rows: Ints) -> "Training":
         table, weights = self.table.holding(self.table.matrix[rows]), self.weights[rows]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from apportion.errors import InputError
+from apportion.errors import InputError, ModelError
 from apportion.estimators.variance import ratio
 from apportion.game import Draws, Flags, Floats, Ints
 from apportion.tables.conditional.base import Sampler, Training
@@ -27,10 +27,12 @@ TIE_STDERRS, TIE_SHARE = 2.0, 0.01
 
 
 class Score(NamedTuple):
+    """A method's line. Its figures are None where the model failed on its draws."""
+
     method: str
-    error: float  # the mean squared error of v(S)
-    excess: float  # over the best method's
-    stderr: float  # of the excess
+    error: float | None  # the mean squared error of v(S)
+    excess: float | None  # over the best method's
+    stderr: float | None  # of the excess
     chosen: bool
 
 
@@ -52,23 +54,37 @@ def compare(
     held_out, kept = training.take(order[:count]), training.take(order[count:])
     blocks = [held_out.take(at) for at in np.array_split(np.arange(count), min(BLOCKS, count))]
     known = [random_coalitions(rng, COALITIONS, owner.max() + 1)[:, owner] for _ in blocks]
-    errors = np.empty((len(methods), count))
+    errors: dict[int, Floats] = {}
     for index, method in enumerate(methods):
         fitted = fit_method(method, kept, owner)[0]
-        parts = (
-            _errors(fitted, block, known[key], key, outcomes) for key, block in enumerate(blocks)
-        )
-        errors[index] = np.concatenate(list(parts))
+        parts = (_errors(fitted, block, known[k], k, outcomes) for k, block in enumerate(blocks))
+        try:
+            with np.errstate(invalid="ignore", divide="ignore"):
+                errors[index] = np.concatenate(list(parts))
+        except ModelError:
+            # Normal draws can leave the model's domain, as when it takes a logarithm.
+            if not errors and index == len(methods) - 1:
+                raise
+    rounding = 1e-12 * training.outcomes.var(0).sum()
+    ranked = _ranked(np.array(list(errors.values())), held_out, rounding)
+    lines, failed = dict(zip(errors, ranked, strict=True)), (None, None, None, False)
+    return [Score(method_name(m), *lines.get(index, failed)) for index, m in enumerate(methods)]
+
+
+def _ranked(
+    errors: Floats, held_out: Training, rounding: float
+) -> list[tuple[float, float, float, bool]]:
+    """The figures of a `Score`, from each method's error on each held-out row."""
     means = errors @ held_out.weights
     excess = means - means.min()
     deviations = errors - errors[means.argmin()] - excess[:, None]
     stderr = np.sqrt(ratio(deviations**2 @ held_out.weights, held_out.size - 1))
-    rounding = 1e-12 * training.outcomes.var(0).sum()
-    chosen = (excess <= np.maximum(TIE_STDERRS * stderr, TIE_SHARE * means) + rounding).argmax()
+    chosen = (
+        excess <= np.maximum(TIE_STDERRS * stderr, TIE_SHARE * np.abs(means)) + rounding
+    ).argmax()
     # Rounded, so that an archive's question does not depend on the last digits.
-    figures = [[float(f"{x:.4g}") for x in line] for line in (means, excess, stderr)]
-    flags = (np.arange(len(methods)) == chosen).tolist()
-    return list(map(Score, map(method_name, methods), *figures, flags))
+    figures = ([float(f"{x:.4g}") for x in line] for line in (means, excess, stderr))
+    return list(zip(*figures, (np.arange(len(means)) == chosen).tolist(), strict=True))
 
 
 def _errors(

@@ -28,7 +28,7 @@ class ConditionalSampler(Protocol):
         """Learn from the background table, and return a function `sample(rows, present, rng)`.
 
         That function returns a table like `rows`, with one draw for each row, given its columns
-        that are flagged in `present`. It takes all of its randomness from `rng`.
+        that are flagged in `present`, which may be none. It takes its randomness from `rng`.
         """
 
 

@@ -1,12 +1,12 @@
 """Background rows, weighted by how near they are to the row in its known columns."""
 
 import numpy as np
-from scipy.special import ndtr
 
 from apportion.compiled import kernel
 from apportion.game import Flags, Floats, Ints
 from apportion.tables.conditional.base import Sampler, Training
 from apportion.tables.conditional.bins import Bins
+from apportion.tables.conditional.donors import by_outcome, first_reaching, quantiles
 from apportion.tables.conditional.normal import Margin
 
 # Scott's rule is made for densities, and smooths a regression too much.
@@ -21,8 +21,7 @@ class EmpiricalSampler(Sampler):
     width, points, smooth = 1, 32, False
 
     def __init__(self, training: Training) -> None:
-        # In the order of their outcomes, evenly spread draws give a steady mean.
-        training = training.take(training.outcomes[:, 0].argsort(kind="stable"))
+        training = by_outcome(training)
         self._matrix, self._weights = training.table.matrix, training.weights
         self._size, self._bins = training.size, Bins(training.table)
         self._margins = {
@@ -36,7 +35,7 @@ class EmpiricalSampler(Sampler):
         categories = self._bins.is_category
         numbers = np.maximum((known & ~categories).sum(1), 1)
         bandwidths = SCOTT_SHARE * self._size ** (-1 / (numbers + 4))
-        levels = np.broadcast_to(ndtr(noise[..., 0]), (*rows.shape[:2], noise.shape[2])).copy()
+        levels = quantiles(rows, noise)
         background = self._places, categories, self._weights
         return self._matrix[_donors(self._placed(rows), known, bandwidths, levels, *background)]
 
@@ -61,8 +60,10 @@ def _donors(
     donors, totals = np.empty(levels.shape, dtype=np.intp), np.empty(len(weights))
     for k in range(len(known)):
         for r in range(rows.shape[1]):
-            totals[:] = 0
-            for column in np.flatnonzero(known[k]):
+            totals.fill(0)
+            for column in range(len(places)):
+                if not known[k, column]:
+                    continue
                 ours, theirs = rows[k, r, column], places[column]
                 if np.isnan(ours):
                     for i in range(len(totals)):
@@ -82,5 +83,7 @@ def _donors(
                     total += weights[i] * np.exp(-exponent)
                 totals[i] = total
             for point in range(levels.shape[2]):
-                donors[k, r, point] = np.searchsorted(totals, levels[k, r, point] * total)
+                donors[k, r, point] = first_reaching(
+                    totals, levels[k, r, point] * total, 0, len(totals) - 1
+                )
     return donors

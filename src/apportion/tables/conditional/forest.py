@@ -6,13 +6,13 @@ one of its rows, so the absent columns come together from a real row.
 """
 
 import numpy as np
-from scipy.special import ndtr
 
 from apportion.compiled import in_threads, kernel
 from apportion.estimators.variance import ratio
 from apportion.game import Flags, Floats, Ints
 from apportion.tables.conditional.base import Sampler, Training
 from apportion.tables.conditional.bins import Bins
+from apportion.tables.conditional.donors import by_outcome, first_reaching, quantiles
 from apportion.tables.conditional.growing import grow
 
 TREES, MOST_LEAVES, LEAST_LEAF_ROWS = 8, 512, 8
@@ -24,17 +24,14 @@ class ForestSampler(Sampler):
     width, points, smooth = 1, 8, False
 
     def __init__(self, training: Training) -> None:
-        # Leaves and their rows stand in the order of their outcomes. Evenly spread draws then give
-        # a steady mean, and the same noise picks rows that are alike under every coalition.
-        training = training.take(training.outcomes[:, 0].argsort(kind="stable"))
+        training = by_outcome(training)
         self._matrix, self._bins = training.table.matrix, Bins(training.table)
         weights, bins = training.weights, self._bins.of(self._matrix)
         self._offsets = self._bins.sizes.cumsum() - self._bins.sizes
         least = max(LEAST_LEAF_ROWS, len(bins) // MOST_LEAVES)
 
         def tree(seed: int) -> tuple[Ints, Floats]:
-            rng = np.random.default_rng(seed)
-            leaf = grow(bins, self._bins.sizes, self._bins.is_category, least, rng)
+            leaf = grow(bins, weights, self._bins.is_category, least, seed)
             columns = zip(bins.T, self._bins.sizes, strict=True)
             return leaf, np.vstack([_lifts(leaf, *column, training) for column in columns])
 
@@ -42,6 +39,7 @@ class ForestSampler(Sampler):
         firsts = np.cumsum([0] + [lift.shape[1] for lift in lifts[:-1]])
         leaf, row = (np.array(leaves) + firsts[:, None]).ravel(), np.tile(range(len(bins)), TREES)
         shares = np.bincount(leaf, weights[row]).astype(np.float64)
+        # Leaves stand in the order of their outcomes too.
         order = (np.bincount(leaf, (weights * training.outcomes[:, 0])[row]) / shares).argsort()
         self._shares, self._lifts = shares[order], np.ascontiguousarray(np.hstack(lifts)[:, order])
         self._members = row[order.argsort()[leaf].argsort(kind="stable")]
@@ -49,7 +47,7 @@ class ForestSampler(Sampler):
         self._starts = np.append(0, np.bincount(leaf)[order].cumsum())
 
     def draw(self, rows: Floats, known: Flags, noise: Floats) -> Floats:
-        levels = np.broadcast_to(ndtr(noise[..., 0]), (*rows.shape[:2], noise.shape[2])).copy()
+        levels = quantiles(rows, noise)
         # Rows are usually the same for all coalitions, as a view that repeats them.
         distinct = rows[:1] if rows.strides[0] == 0 else rows
         lines = self._bins.of(distinct) + self._offsets
@@ -81,28 +79,42 @@ def _picks(
 ) -> Ints:
     """For each level in (0, 1), the place among the leaves' members at that quantile."""
     picks, weights = np.empty(levels.shape, dtype=np.intp), np.empty(len(shares))
-    blocks = np.zeros(-(-len(shares) // _BLOCK) + 1)
+    blocks = np.empty(-(-len(shares) // _BLOCK))  # running totals
     for k in range(len(known)):
-        columns = np.flatnonzero(known[k])
         for r in range(levels.shape[1]):
-            for leaf in range(len(weights)):
-                weights[leaf] = shares[leaf]
-            for done, column in enumerate(columns):
-                lift = lifts[lines[k % len(lines), r, column]]
-                for leaf in range(len(weights)):
-                    weights[leaf] *= lift[leaf]
-                if done % 32 == 31:  # long products would leave the range of floats
-                    weights /= weights.max()
-            for block in range(len(blocks) - 1):
-                part = weights[block * _BLOCK : (block + 1) * _BLOCK]
-                blocks[block + 1] = blocks[block] + part.sum()
+            _weigh(lines[k % len(lines), r], known[k], shares, lifts, weights)
+            total = 0.0
+            for block in range(len(blocks)):
+                part = 0.0
+                for weight in weights[block * _BLOCK : (block + 1) * _BLOCK]:
+                    part += weight
+                total += part
+                blocks[block] = total
             for point in range(levels.shape[2]):
-                rest = levels[k, r, point] * blocks[-1]
-                block = max(np.searchsorted(blocks, rest) - 1, 0)
-                leaf, rest = block * _BLOCK, rest - blocks[block]
+                rest = levels[k, r, point] * total
+                block = first_reaching(blocks, rest, 0, len(blocks) - 1)
+                leaf, rest = block * _BLOCK, rest - (blocks[block - 1] if block else 0.0)
                 while rest > weights[leaf] and leaf < len(weights) - 1:
                     leaf, rest = leaf + 1, rest - weights[leaf]
                 first, last = starts[leaf], starts[leaf + 1] - 1
                 level = totals[last] - shares[leaf] * (1 - rest / weights[leaf])
-                picks[k, r, point] = first + np.searchsorted(totals[first:last], level)
+                picks[k, r, point] = first_reaching(totals, level, first, last)
     return picks
+
+
+@kernel
+def _weigh(lines: Ints, known: Flags, shares: Floats, lifts: Floats, weights: Floats) -> None:
+    """Set `weights` to the leaves' chances given the known columns, up to a factor."""
+    for leaf in range(len(weights)):
+        weights[leaf] = shares[leaf]
+    for column in range(len(known)):
+        if known[column]:
+            lift = lifts[lines[column]]
+            for leaf in range(len(weights)):
+                weights[leaf] *= lift[leaf]
+        if column % 32 == 31:  # long products would leave the range of floats
+            total = 0.0
+            for weight in weights:
+                total += weight
+            for leaf in range(len(weights)):
+                weights[leaf] /= total

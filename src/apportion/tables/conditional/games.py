@@ -90,9 +90,10 @@ class FormulaGame(TableGame):
 
     def evaluate(self, pairs: Pairs, which: Ints, coalitions: Flags) -> Floats:
         row, owner = pairs.row[which], self.layout.owner
-        sizes = coalitions.sum(1)
-        payoffs = np.where(sizes[:, None] > 0, self._full[row], self._empty[row])
-        inner = np.flatnonzero((sizes > 0) & (sizes < self.n))
+        # Once every column that the model reads is present, nothing is left to predict.
+        undecided = np.count_nonzero(self.layout.active & ~coalitions, axis=1) > 0
+        payoffs = np.where(undecided[:, None], self._empty[row], self._full[row])
+        inner = np.flatnonzero(undecided & coalitions.any(1))
         step = batch_rows(len(owner) ** 2)
         for start in range(0, len(inner), step):
             at = inner[start : start + step]

@@ -7,7 +7,7 @@ independent of the rest is left alone, and a node stops once no split beats chan
 import numpy as np
 
 from apportion.compiled import kernel
-from apportion.game import Flags, Ints
+from apportion.game import Flags, Floats, Ints
 
 # Each node tries this many random splits, on at most this many of its rows.
 CANDIDATES, SCORED_ROWS = 32, 512
@@ -15,60 +15,70 @@ CANDIDATES, SCORED_ROWS = 32, 512
 LEAST_EVIDENCE = 2.5
 
 
-@kernel
-def grow(bins: Ints, sizes: Ints, categories: Flags, least: int, rng: np.random.Generator) -> Ints:
+def grow(bins: Ints, weights: Floats, categories: Flags, least: int, seed: int) -> Ints:
     """The leaf of each row. No leaf is meant to have fewer than `least` rows."""
-    count, width = bins.shape
-    order, leaf = np.argsort(rng.random(count)), np.empty(count, dtype=np.intp)
-    whole = np.empty((width, sizes.max()), dtype=np.intp)
-    left = np.empty_like(whole)
-    nodes, leaves = [(0, count)], 0
+    rng, width = np.random.default_rng(seed), bins.shape[1]
+    counts = np.empty((3, width, bins.max() + 1))
+    leaf, leaves = np.empty(len(bins), dtype=np.intp), 0
+    # A node's rows stay in random order, so its first ones are a fair sample.
+    nodes = [rng.permutation(len(bins))]
     while nodes:
-        start, stop = nodes.pop()
-        rows = order[start:stop].copy()
-        scored = bins[rows[:SCORED_ROWS]]
-        _count(scored, np.ones(len(scored), dtype=np.bool_), whole)
-        best, best_column, best_cut = 0.0, -1, 0
-        for _ in range(CANDIDATES if len(rows) >= 2 * least else 0):
-            column = int(rng.random() * width)
-            cut = scored[int(rng.random() * len(scored)), column]
-            side = _side(scored[:, column], cut, categories[column])
-            share = side.sum() / len(side)
-            if min(share, 1 - share) * len(rows) >= least:
-                _count(scored, side, left)
-                gain = _gain(whole, left, share, column)
-                if gain > best:
-                    best, best_column, best_cut = gain, column, cut
-        if best_column < 0:
-            for row in rows:
-                leaf[row] = leaves
-            leaves += 1
-            continue
-        side = _side(bins[:, best_column][rows], best_cut, categories[best_column])
-        # Both halves keep their random order, so their first rows stay a fair sample.
-        for place, row in enumerate(np.concatenate((rows[side], rows[~side]))):
-            order[start + place] = row
-        nodes.append((start, start + side.sum()))
-        nodes.append((start + side.sum(), stop))
+        rows = nodes.pop()
+        if len(rows) >= 2 * least:
+            scored, columns = rows[:SCORED_ROWS], rng.integers(width, size=CANDIDATES)
+            cuts = bins[scored[rng.integers(len(scored), size=CANDIDATES)], columns]
+            # A split takes the bins from `lows` to `cuts`: one level, or all lower numbers.
+            lows, fewest = cuts * categories[columns], least * len(scored) / len(rows)
+            best = _best_split(bins, weights, scored, columns, lows, cuts, fewest, *counts)
+            if best >= 0:
+                own = bins[rows, columns[best]]
+                side = (lows[best] <= own) & (own <= cuts[best])
+                nodes += [rows[side], rows[~side]]
+                continue
+        leaf[rows], leaves = leaves, leaves + 1
     return leaf
 
 
 @kernel
-def _side(bins: Ints, cut: int, category: bool) -> Flags:
-    return bins == cut if category else bins <= cut
+def _best_split(
+    bins: Ints,
+    weights: Floats,
+    rows: Ints,
+    columns: Ints,
+    lows: Ints,
+    cuts: Ints,
+    fewest: float,
+    whole: Floats,
+    squares: Floats,
+    left: Floats,
+) -> int:
+    """The candidate that gains most, or -1. The last three are scratch space (columns, bins)."""
+    whole.fill(0)
+    squares.fill(0)
+    total = 0.0
+    for row in rows:
+        total += weights[row]
+        for column in range(bins.shape[1]):
+            whole[column, bins[row, column]] += weights[row]
+            squares[column, bins[row, column]] += weights[row] * weights[row]
+    best, most = -1, 0.0
+    for candidate in range(len(columns)):
+        left.fill(0)
+        split, taken, weight = columns[candidate], 0, 0.0
+        for row in rows:
+            if lows[candidate] <= bins[row, split] <= cuts[candidate]:
+                taken, weight = taken + 1, weight + weights[row]
+                for column in range(bins.shape[1]):
+                    left[column, bins[row, column]] += weights[row]
+        if fewest <= taken <= len(rows) - fewest:
+            gain = _gain(whole, squares, left, weight / total, split)
+            if gain > most:
+                best, most = candidate, gain
+    return best
 
 
 @kernel
-def _count(bins: Ints, chosen: Flags, counts: Ints) -> None:
-    counts[:] = 0
-    for row in range(len(bins)):
-        if chosen[row]:
-            for column in range(bins.shape[1]):
-                counts[column, bins[row, column]] += 1
-
-
-@kernel
-def _gain(whole: Ints, left: Ints, share: float, split: int) -> float:
+def _gain(whole: Floats, squares: Floats, left: Floats, share: float, split: int) -> float:
     """Pearson's statistic of each other column against the split, where it beats chance."""
     gain = 0.0
     for column in range(len(whole)):
@@ -76,9 +86,9 @@ def _gain(whole: Ints, left: Ints, share: float, split: int) -> float:
             continue
         statistic, freedom = 0.0, -1
         for cell in range(whole.shape[1]):
-            total = whole[column, cell]
-            if total > 0:
-                statistic += (left[column, cell] - share * total) ** 2 / total
+            if squares[column, cell] > 0:
+                excess = left[column, cell] - share * whole[column, cell]
+                statistic += excess * excess / squares[column, cell]
                 freedom += 1
         if freedom > 0:
             chance = freedom + LEAST_EVIDENCE * np.sqrt(2 * freedom)

@@ -19,6 +19,8 @@ from apportion.tables.data.background import MOST_NORMAL_COLUMNS
 NORMAL_METHODS = ("gaussian", "copula", "mixture")
 # Every empirical payoff reads the whole background, so above this it is used only by name.
 MOST_EMPIRICAL_ROWS = 5000
+# The surrogate fits each output on its own, so above this it is used only by name.
+MOST_SURROGATE_OUTPUTS = 10
 # A column with no more values than this may hold codes, with nothing between them.
 FEW_VALUES = 10
 
@@ -43,12 +45,13 @@ def suited_methods(training: Training) -> list[str]:
     """The methods that "auto" compares, from the simplest."""
     table, unsuited = training.table, set()
     for column, values in zip(table.columns, table.matrix.T, strict=True):
-        if column.storage.kind != "f" or 1 < len(np.unique(values)) <= min(
-            FEW_VALUES, len(values) // 2
-        ):
+        has_few = 1 < len(np.unique(values)) <= min(FEW_VALUES, len(values) // 2)
+        if has_few or column.storage.kind != "f":
             unsuited = {"gaussian", "mixture"}  # they would draw values that cannot occur
     if len(table) > MOST_EMPIRICAL_ROWS:
         unsuited.add("empirical")
+    if training.outcomes.shape[1] > MOST_SURROGATE_OUTPUTS:
+        unsuited.add("surrogate")
     return [name for name in METHODS if name not in unsuited and not obstacle(name, training)]
 
 

@@ -20,7 +20,8 @@ SEARCHED_ROWS = 3000
 def fit_mixture(training: Training) -> tuple[MixtureSampler, dict[str, Any]]:
     """The sampler, and what was chosen."""
     single = fit_normal(training.table.matrix, training)
-    matrix = (_unweighted(training) - single.mean) / single.scale
+    rows = training.table.matrix[training.resampled(len(training.table))]
+    matrix = (rows - single.mean) / single.scale
     with warnings.catch_warnings():
         # A fit that stops early is still a density, and is judged like the others.
         warnings.simplefilter("ignore", ConvergenceWarning)
@@ -65,11 +66,3 @@ def _search(matrix: Floats, size: float) -> GaussianMixture | None:
                 break
             previous = bic
     return best
-
-
-def _unweighted(training: Training) -> Floats:
-    """The rows, each repeated in proportion to its weight."""
-    matrix, weights = training.table.matrix, training.weights
-    if not np.ptp(weights):
-        return matrix
-    return matrix[weights.cumsum().searchsorted((np.arange(len(matrix)) + 0.5) / len(matrix))]

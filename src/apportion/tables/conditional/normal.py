@@ -137,6 +137,7 @@ class CopulaSampler(NumericSampler):
     def __init__(self, training: Training) -> None:
         matrix = training.table.matrix
         self.width = matrix.shape[1]
+        self._levels = np.array([len(c.levels or ()) or np.inf for c in training.table.columns])
         self._margins = [Margin(values, training.weights) for values in matrix.T]
         scores = self._scores(matrix)
         # Ties narrow a column's scores, and the draws must still span its whole distribution.
@@ -144,6 +145,10 @@ class CopulaSampler(NumericSampler):
         spread = np.sqrt(training.weights @ (scores - self._centre) ** 2)
         self._spread = np.where(spread > 1e-9, spread, np.inf)
         self._normal = fit_normal((scores - self._centre) / self._spread, training)
+
+    def draw(self, rows: Floats, known: Flags, noise: Floats) -> Floats:
+        # A level that the background lacks has no rank, so it says no more than a missing value.
+        return super().draw(np.where(rows >= self._levels, np.nan, rows), known, noise)
 
     def draw_given(self, rows: Floats, known: Flags, noise: Floats) -> Floats:
         scores = (self._scores(rows) - self._centre) / self._spread

@@ -55,7 +55,7 @@ class Population:
         self._unit = BLOCK_ROWS if self._known else len(background.table)
         groups = rule.groups(layout) if isinstance(rule, Causal) else None
         self._scored = Scored(background, layout, scorer)
-        self.cautions = Cautions(self._scored.training.table, layout.columns)
+        self._cautions = Cautions(self._scored.training.table, layout.columns)
         # For the manifest.
         self.parameters: dict[str, Any] = rule.parameters()
         self.details: dict[str, Any] = {}
@@ -84,6 +84,10 @@ class Population:
             return scorer.payoffs(score(matrix), owners)
 
         return DrawnGame(rows, layout, fitted, pay, ends, self._unit)
+
+    def notes(self, rows: Table) -> tuple[str, ...]:
+        regressed = ("The values are those of a fitted regression, whose error is not in stderr.",)
+        return self._cautions.about(rows) + regressed * isinstance(self._fitted, Surrogate)
 
     def _fit(self, rule: Rule, background: Background, scorer: Scorer) -> Sampler | Surrogate:
         method = rule.method if isinstance(rule, Conditional | Causal) else None

@@ -28,16 +28,16 @@ class Surrogate:
         finite = np.where(np.isfinite(matrix), matrix, 0)
         self._low, self._high = finite.min(0), finite.max(0)
         masks = min(MASKS_PER_ROW, -(-MASKED_ROWS // len(matrix)))
-        row = np.tile(np.arange(len(matrix)), masks)
+        row = training.resampled(masks * len(matrix))
         known = random_coalitions(np.random.default_rng(0), len(row), owner.max() + 1)[:, owner]
         features = self._masked(matrix[row], known)
-        weights = training.weights[row] * len(matrix) if np.ptp(training.weights) else None
         # A leaf must span several rows, and not just the masked copies of one.
-        settings = {"max_iter": 120, "min_samples_leaf": 10 * masks, "early_stopping": False}
+        least = max(masks, int(len(row) / np.sqrt(training.size) / 4))
+        settings = {"max_iter": 120, "min_samples_leaf": least, "early_stopping": False}
         self._regressions = [
             HistGradientBoostingRegressor(
                 categorical_features=self._bins.is_category, random_state=0, **settings
-            ).fit(features, outcome[row], sample_weight=weights)
+            ).fit(features, outcome[row])
             for outcome in training.outcomes.T
         ]
 
