@@ -38,6 +38,7 @@ def as_lists(table):
         CLEAN.replace("\n", ",,\n"),
         CLEAN.replace("1234.5", '"1,234.50"').replace("\n,", "\nN/A,"),
         CLEAN.replace(",", ";").replace("1234.5", "1.234,5").replace("-0.", "\N{MINUS SIGN}0,"),
+        CLEAN.replace("-0.125", "(0.125)").replace("30", "\uff13\uff10"),
         CLEAN.replace("\n-", "\npay,age,town\n-"),
         ",pay,age,town\na,1234.5,30,Köln\nb,-0.125,41,Oslo\nc,,52,Oslo\n",
     ],
@@ -63,6 +64,7 @@ def test_names_match_the_model_in_any_case(read):
         (CLEAN.replace("Köln", "Köln, DE"), "line 2, has 4 cells"),
         (CLEAN.replace("Köln", '"Köln'), "quotation marks"),
         (CLEAN.replace("Köln", " Köln"), "--spaces"),
+        (CLEAN.replace("town\n", "town\n-,-,name\n"), "line 2.*units"),
         ("pay,pay\n1,2\n", "repeats 'pay'"),
         ("1.5,2\n3,4\n", "column names"),
         ("pay,age\n", "no rows"),
@@ -94,3 +96,10 @@ def test_a_workbook_with_a_title_and_two_sheets(tmp_path):
     with pytest.raises(InputError, match="--sheet"):
         TableReader().read(path)
     assert as_lists(TableReader(dialect=Dialect(sheet="staff")).read(path)[0]) == EXPECTED
+    assert as_lists(TableReader(NAMED).read(path)[0]) == EXPECTED
+
+
+def test_an_error_in_a_workbook_is_no_missing_value(tmp_path):
+    pd.DataFrame(EXPECTED).assign(age=[1, "#DIV/0!", 3]).to_excel(tmp_path / "t.xlsx", index=False)
+    with pytest.raises(InputError, match="line 3, column 'age': '#DIV/0!'"):
+        TableReader(NAMED).read(tmp_path / "t.xlsx")

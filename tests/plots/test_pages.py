@@ -6,6 +6,7 @@ import pytest
 import apportion as ap
 from apportion.cli.app import run
 from apportion.cli.writing import write_result
+from apportion.plots.html import image_source
 
 GAMES = ("interventional", "conditional")
 
@@ -74,6 +75,13 @@ def test_the_labs_lines_follow_the_library(lab):
             heights.append(np.interp(r, [-1, 1], ends))
             credits.append(library(game, r=r, **setting).values[0, 1])
     assert np.corrcoef(heights, credits)[0, 1] == pytest.approx(-1, abs=1e-6)
+
+
+def test_a_figure_is_embedded_with_nothing_to_fetch(visit, tmp_path):
+    ax = ap.solve(lambda coalitions: coalitions.sum(1), 3).plot.bar()
+    (tmp_path / "page.html").write_text(f'<img src="{image_source(ax)}">')
+    image = visit(tmp_path / "page.html").locator("img")
+    assert image.evaluate("image => image.naturalWidth") == 160 * ax.figure.get_figwidth()
 
 
 def test_a_prompt_stays_text_on_its_page(visit, tmp_path):

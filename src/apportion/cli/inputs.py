@@ -42,6 +42,10 @@ class Inputs:
         suffixes = {Path(file).suffix.lower() for file in (str(rows), *backgrounds)}
         if sheet is not None and not suffixes & {".xlsx", ".xlsm"}:
             raise InputError("--sheet picks from a workbook, and no file here is one. Drop it.")
+        if (decimal or spaces or encoding) and suffixes <= {".parquet", ".pq"}:
+            raise InputError(
+                "--decimal, --spaces and --encoding do not apply to Parquet. Drop them."
+            )
         if weights and not backgrounds:
             raise InputError("--weights names a column of the background. Pass --background too.")
         self.model = load_model(model, allow_pickle=allow_pickle, trust=trust or ())

@@ -48,7 +48,7 @@ def bar(
     if not result.exact:
         canvas.error_bars(ax, heights, lines, errors)
         notes.append(canvas.ERROR_BARS)
-    _write_numbers(ax, np.maximum(heights + errors, 0), heights, "+" * (view.rows == 1))
+    _write_numbers(ax, np.maximum(heights + errors, 0), lines, heights, view.rows == 1)
     canvas.zero_line(ax)
     canvas.name_lines(ax, view.names(order))
     canvas.name_axes(ax, f"{view.measure} ({view.unit})")
@@ -91,7 +91,7 @@ def waterfall(
         canvas.error_bars(ax, ends, lines, errors)
         notes.append(f"Error bars: ±{REACH} standard errors of each named step.")
     right = np.fmax(np.maximum(ends, ends - steps), ends + errors)
-    _write_numbers(ax, right, steps, "+", first_line=1)
+    _write_numbers(ax, right, lines, steps, signed=True)
     canvas.name_lines(ax, [f"base value = {base:z.5g}", *names, f"prediction = {prediction:z.5g}"])
     canvas.name_axes(ax, view.unit)
     return canvas.caption(ax, [view.caption()], notes + _gap_note(view))
@@ -121,10 +121,10 @@ def _grouped(
     order = largest(np.nanmax(np.abs(heights), axis=0), top)
     heights, errors = heights[:, order], errors[:, order]
 
-    ax = canvas.prepared(ax, (0.14 + 0.12 * count) * len(order) + 0.3 + extra_height)
+    ax = canvas.prepared(ax, (0.14 + 0.14 * count) * len(order) + 0.3 + extra_height)
     thickness, handles = 0.8 / count, []
-    for position, view in enumerate(members):
-        lines = np.arange(len(order)) - 0.4 + thickness * (position + 0.5)
+    places = np.arange(len(order)) - 0.4 + thickness * (np.arange(count)[:, None] + 0.5)
+    for position, (view, lines) in enumerate(zip(members, places, strict=True)):
         known, colour = ~np.isnan(heights[position]), SERIES[position]
         ends = heights[position, known]
         handles.append(ax.barh(lines[known], ends, 0.9 * thickness, color=colour))
@@ -135,7 +135,7 @@ def _grouped(
             canvas.error_bars(ax, ends, lines[known], errors[position, known])
     canvas.legend(ax, handles, views)  # type: ignore[arg-type]
     canvas.zero_line(ax)
-    ax.use_sticky_edges = False
+    _write_numbers(ax, np.maximum(heights + errors, 0), places, heights, first.rows == 1)
     names = {term: joined(term) for term in terms}
     own = [position for position in order if position < len(first.result.terms)]
     names |= zip([terms[position] for position in own], first.names(np.array(own)), strict=True)
@@ -163,21 +163,23 @@ def _by_sign(values: Floats) -> list[str]:
 
 
 def _write_numbers(
-    ax: Axes, right: ArrayLike, numbers: Floats, sign: str, first_line: int = 0
+    ax: Axes, right: Floats, lines: ArrayLike, numbers: Floats, signed: bool
 ) -> None:
-    """Write each number to the right of its bar, and leave room for it."""
-    for line, (x, number) in enumerate(zip(np.asarray(right), numbers, strict=True), first_line):
-        text = f"{number:{sign}z,.0f}" if abs(number) >= 100 else f"{number:{sign}z.3g}"
-        negligible = abs(number) <= 1e-9 * np.abs(numbers).max()
+    """Write each number to the right of its bar, and leave room for it. NaN is left out."""
+    sign, floor = "+" * signed, 1e-9 * np.nanmax(np.abs(numbers))
+    for x, line, number in zip(right.flat, np.ravel(lines), numbers.flat, strict=True):
+        if np.isnan(number):
+            continue
+        text = f"{number:{sign}z,.0f}" if abs(number) >= 1000 else f"{number:{sign}z.4g}"
         ax.annotate(
-            "0" if negligible else text,
+            "0" if abs(number) <= floor else text,
             (x, line),
             xytext=(5, 0),
             textcoords="offset points",
             va="center",
-            fontsize=8,
+            fontsize=7.5,
             annotation_clip=False,
         )
     ax.use_sticky_edges = False
     low, high = ax.get_xlim()
-    ax.set_xlim(low, high + 0.1 * (high - low))
+    ax.set_xlim(low, high + 0.12 * (high - low))

@@ -128,7 +128,8 @@ def room(ax: Axes) -> float:
     """The width, in points, of the part of the figure that the axes and their labels have."""
     cell = ax.get_subplotspec()
     share = len(cell.colspan) / cell.get_gridspec().ncols if cell else ax.get_position().width
-    return 0.95 * share * ax.figure.bbox.width * 72 / ax.figure.dpi
+    # Plots side by side lose some of their share to each other's labels.
+    return (0.95 if share == 1 else 0.8) * share * ax.figure.bbox.width * 72 / ax.figure.dpi
 
 
 def caption(ax: Axes, questions: Iterable[str], notes: Iterable[str] = ()) -> Axes:

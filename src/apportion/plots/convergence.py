@@ -73,7 +73,8 @@ def _refitted(view: View) -> list[Stage]:
     result, manifest, n = view.result, view.result.manifest, len(view.result.players)
     if result.exact:
         raise InputError("This result is exact, so it has nothing to converge to. Use plot.bar().")
-    if manifest.estimator not in SAMPLERS or manifest.estimand not in BY_NAME:
+    by_coalition = manifest.estimator in SAMPLERS and result.evidence.kind in ("plain", "averaged")
+    if not by_coalition or manifest.estimand not in BY_NAME:
         raise InputError(
             f"This {manifest.estimator} run cannot be fitted again at smaller budgets. Explain "
             "with a few other budgets, and pass those results: plot.convergence([small, medium])."

@@ -85,7 +85,7 @@ def _typeset(
         for piece in passage.pieces:
             for word, style in _words(piece, width, exact):
                 # Numbers are set in a smaller font.
-                length = int(0.78 * len(word)) + 1 if style == "number" else len(word)
+                length = int(0.78 * len(word) + 0.9) if style == "number" else len(word)
                 if word == "\n" or column + length > width:
                     line, column = line + 1, 0
                 if word != "\n":
@@ -102,5 +102,5 @@ def _words(piece: Piece, width: int, exact: bool) -> Iterator[tuple[str, str]]:
         yield from ((shown[at : at + width], "word") for at in range(0, len(shown), width))
     if piece.colour:
         error = "" if exact else f"±{REACH * piece.stderr:.2g}"
-        yield f"{piece.value:+z.3g}{error}" if piece.value or error else "0", "number"
+        yield f" {piece.value:+z.3g}{error}" if piece.value or error else " 0", "number"
     yield from (("\n" if gap == "\n" else " ", "gap") for gap in text[len(kept) :])

@@ -6,9 +6,12 @@ import re
 import zipfile
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import Any
+from unicodedata import normalize
 
 import pandas as pd
 
@@ -18,6 +21,7 @@ SEPARATORS = ",;\t|"
 # Titles and notes may fill this many lines above the header.
 MOST_TITLE_LINES = 30
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?", re.IGNORECASE)
+_NUMERAL = re.compile(r"[-+]?\d[\d.,]*(e[-+]?\d+)?")
 Lines = list[tuple[int, list[str]]]  # each with its number in the file
 
 
@@ -43,9 +47,14 @@ class Grid:
         return f"{self.name}, {'row' if self.typed else 'line'} {line}, column {column!r}"
 
 
-def key(text: object) -> str:
-    """What is left of a name or a category without its case and its spacing."""
-    return " ".join(str(text).replace("_", " ").split()).casefold()
+def plain(text: object) -> str:
+    """A cell without its case, its spacing and its choice among equal Unicode forms."""
+    return " ".join(normalize("NFKC", str(text)).split()).casefold()
+
+
+def key(name: object) -> str:
+    """Equal for the spellings of one column's name."""
+    return plain(str(name).replace("_", " "))
 
 
 def read_grid(path: Path, dialect: Dialect, expected: Sequence[str] = ()) -> Grid:
@@ -56,7 +65,7 @@ def read_grid(path: Path, dialect: Dialect, expected: Sequence[str] = ()) -> Gri
             frame = pd.read_parquet(path).rename(columns=str)
             return Grid(name, frame.set_axis(range(1, len(frame) + 1)), frame.index, typed=True)
         if kind in (".xlsx", ".xlsm"):
-            return _under_header(name, _sheet_lines(path, dialect.sheet), expected, None)
+            return _under_header(name, _sheet_lines(path, dialect.sheet, expected), expected, None)
         if kind not in (".csv", ".tsv", ".tab", ".txt", ".data", ""):
             raise InputError(
                 f"{name} is no known kind of table. Use .csv, .tsv, .parquet or .xlsx."
@@ -81,12 +90,11 @@ def _text_lines(text: str, name: str) -> tuple[Lines, str]:
     # Excel's own way to name the separator.
     declared = re.match(r'"?sep=(.)"?\r?\n', text)
     separator = declared[1] if declared else max(SEPARATORS, key=lambda s: _regularity(text, s))
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, strict=True)
     # After ", " a quotation mark would otherwise be read as part of the text.
-    if f'{separator} "' in text:
-        reader = csv.reader(
-            io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True
-        )
+    spaced = re.search(rf'{re.escape(separator)} "[^"{re.escape(separator)}]', text) is not None
+    reader = csv.reader(
+        io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=spaced, strict=True
+    )
     try:
         return [(reader.line_num, cells) for cells in reader][bool(declared) :], separator
     except csv.Error as error:
@@ -102,22 +110,36 @@ def _regularity(text: str, separator: str) -> tuple[int, int]:
     return max(((count, width) for width, count in widths.items()), default=(0, 1))
 
 
-def _sheet_lines(path: Path, sheet: str | None) -> Lines:
-    with pd.ExcelFile(path, engine="openpyxl") as book:
-        titles = [page.title for page in book.book.worksheets if page.sheet_state == "visible"]
+def _sheet_lines(path: Path, sheet: str | None, expected: Sequence[str]) -> Lines:
+    """The named sheet, or else the only visible one that could be meant."""
+    from openpyxl import load_workbook
+
+    # pandas' reader would turn an error such as #DIV/0! into a missing value.
+    with closing(load_workbook(path, read_only=True, data_only=True)) as book:
+        pages = {page.title: page for page in book.worksheets}
+        wanted = [page for page in pages.values() if page.sheet_state == "visible"]
         if sheet is not None:
-            titles = [choose("sheet", sheet, {title: title for title in book.sheet_names})]
-        pages = pd.read_excel(book, titles, header=None, dtype=object, na_filter=False)
-    filled = [title for title, page in pages.items() if page.size]
-    if len(filled) > 1:
-        raise InputError(f"{str(path)!r} has the sheets {listing(filled)}. Pick one with --sheet.")
-    rows = pages[filled[0]].to_numpy().tolist() if filled else []
-    return [(number, [_cell_text(cell) for cell in row]) for number, row in enumerate(rows, 1)]
+            wanted = [choose("sheet", sheet, pages)]
+        sheets = {page.title: lines for page in wanted if (lines := _lines_of(page))}
+    fitting = [
+        title for title, lines in sheets.items() if _named_header(lines, expected) is not None
+    ]
+    if len(titles := fitting or list(sheets)) > 1:
+        raise InputError(f"{str(path)!r} has the sheets {listing(titles)}. Pick one with --sheet.")
+    return sheets[titles[0]] if titles else []
+
+
+def _lines_of(page: Any) -> Lines:
+    # Some programs state a wrong size for the sheet, which would cut it short.
+    page.reset_dimensions()
+    rows = [[_cell_text(cell) for cell in row] for row in page.iter_rows(values_only=True)]
+    width = max(map(len, rows), default=0)
+    return [(n, row + [""] * (width - len(row))) for n, row in enumerate(rows, 1) if any(row)]
 
 
 def _cell_text(cell: object) -> str:
     """A number is written so that no rule about separators of thousands can apply to it."""
-    text = str(cell)
+    text = "" if cell is None else str(cell)
     return f"{text}0" if isinstance(cell, float) and re.search(r"\.\d{3}$", text) else text
 
 
@@ -140,6 +162,7 @@ def _under_header(name: str, lines: Lines, expected: Sequence[str], separator: s
             )
     if not rows:
         raise InputError(f"{name} has no rows under its header on line {number}. Add some.")
+    _check_first_row(name, rows)
     _check_last_row(name, rows)
     frame = pd.DataFrame(
         [cells[:width] + [""] * (width - len(cells)) for _, cells in rows],
@@ -156,12 +179,17 @@ def _under_header(name: str, lines: Lines, expected: Sequence[str], separator: s
     return Grid(name, cells_by_name, labels, separator=separator)
 
 
+def _named_header(lines: Lines, expected: Sequence[str]) -> int | None:
+    wanted = set(map(key, expected))
+    matches = [len(wanted & set(map(key, cells))) for _, cells in lines[:MOST_TITLE_LINES]]
+    return matches.index(max(matches)) if 2 * max(matches) > len(wanted) else None
+
+
 def _header_position(lines: Lines, expected: Sequence[str]) -> int:
     """The line with most of the expected names, or else the first that is as full as the rows."""
-    first, wanted = [cells for _, cells in lines[:MOST_TITLE_LINES]], set(map(key, expected))
-    matches = [len(wanted & set(map(key, cells))) for cells in first]
-    if 2 * max(matches) > len(wanted):
-        return matches.index(max(matches))
+    if (named := _named_header(lines, expected)) is not None:
+        return named
+    first = [cells for _, cells in lines[:MOST_TITLE_LINES]]
     filled = [sum(bool(cell.strip()) for cell in cells) for cells in first]
     usual = Counter(len(cells) for _, cells in lines).most_common(1)[0][0]
     alike = [count for count, cells in zip(filled, first, strict=True) if len(cells) == usual]
@@ -181,11 +209,20 @@ def _check_header(name: str, number: int, header: list[str], expected: Sequence[
             f"{name}, line {number}, should be the header, but repeats {listing(repeated)}. Give "
             "each column a name of its own."
         )
-    numbers = [cell for cell in names if re.fullmatch(r"[-+]?\d[\d.,]*(e[-+]?\d+)?", cell)]
+    numbers = [cell for cell in names if _NUMERAL.fullmatch(cell)]
     # Years and positions are fair names; a fraction, or nothing but other numbers, is data.
     data = numbers == names != list(map(str, range(len(names))))
     if (data or not all(map(str.isdecimal, numbers))) and not set(numbers) & set(expected):
         raise InputError(f"{name}, line {number}, holds numbers. Put column names above it.")
+
+
+def _check_first_row(name: str, rows: Lines) -> None:
+    """A line of units under the header would be explained as a row of missing values."""
+    line, cells = rows[0]
+    below = [cell for _, row in rows[1:200] for cell in row]
+    new = {cell.strip() for cell in cells}.isdisjoint(filter(None, map(str.strip, below)))
+    if new and any(map(_NUMERAL.fullmatch, below)) and not any(map(_NUMERAL.search, cells)):
+        raise InputError(f"{name}, line {line}, holds no number, like a line of units. Delete it.")
 
 
 def _check_last_row(name: str, rows: Lines) -> None:

@@ -5,12 +5,15 @@ import re
 import numpy as np
 import pandas as pd
 
-from apportion.cli.reading.grid import Grid
+from apportion.cli.reading.grid import Grid, plain
 from apportion.errors import InputError
 
 MISSING = frozenset(["", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"])
 # Among numbers these can mean nothing else.
 _NO_NUMBER = MISSING | {"?", "-", ".", "\N{EN DASH}", "\N{EM DASH}"}
+_SIGNS = str.maketrans("\N{MINUS SIGN}\N{RIGHT SINGLE QUOTATION MARK}", "-'")
+# Negative numbers as accounts write them: (1.5) and 1.5-.
+_BOOKKEEPING = re.compile(r"^\(([\d.,' ]+)\)$|^([\d.,' ]+)-$")
 _WITH_UNIT = re.compile(r"[-+(]?[$€£¥]? ?-?\d[\d.,' ]*( ?[%$€£¥]|-)?\)?")
 
 
@@ -42,8 +45,8 @@ class Numbers:
             return None
         open_cells = [cell for cell, text in entries.items() if "." in text or "," in text]
         mark = self._file_mark(name, open_cells[0]) if marks[1:] and open_cells else marks[0]
-        plain = str.maketrans({".": None, ",": None, " ": None, "'": None} | {mark: "."})
-        texts = {cell: text.translate(plain) for cell, text in entries.items()}
+        as_python = str.maketrans({".": None, ",": None, " ": None, "'": None} | {mark: "."})
+        texts = {cell: text.translate(as_python) for cell, text in entries.items()}
         whole = all(text.lstrip("+-").isdecimal() and len(text) < 19 for text in texts.values())
         if whole and cells.isin(list(texts)).all():
             return cells.map({cell: int(text) for cell, text in texts.items()}).astype(np.int64)
@@ -79,10 +82,11 @@ class Numbers:
 
 
 def _entries(cells: pd.Series) -> dict[str, str]:
-    """Each distinct cell that is not missing, with its spaces, case and minus sign made plain."""
-    texts = ((cell, " ".join(cell.split()).lower()) for cell in cells.unique())
-    signs = str.maketrans("\N{MINUS SIGN}\N{RIGHT SINGLE QUOTATION MARK}", "-'")
-    return {cell: text.translate(signs) for cell, text in texts if text not in _NO_NUMBER}
+    """Each distinct cell that is not missing, in plain characters and with its sign in front."""
+    texts = ((cell, plain(cell).translate(_SIGNS)) for cell in cells.unique())
+    return {
+        cell: _BOOKKEEPING.sub(r"-\1\2", text) for cell, text in texts if text not in _NO_NUMBER
+    }
 
 
 def _marks(text: str) -> list[str]:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from apportion.cli.reading.grid import Dialect, Grid, key, read_grid
+from apportion.cli.reading.grid import Dialect, Grid, key, plain, read_grid
 from apportion.cli.reading.numbers import MISSING, Numbers
 from apportion.cli.reading.schema import Categories, Schema
 from apportion.errors import InputError, listing
@@ -178,7 +178,7 @@ def _as_levels(grid: Grid, name: str, known: Categories) -> pd.Series:
 
 def _level_key(level: object) -> str | float:
     """Equal for 2, "2" and "2,0", and for "Self-employed" and " self-employed"."""
-    text = " ".join(str(level).split()).casefold()
+    text = plain(level)
     try:
         number = float(_FLAGS.get(text, text.replace(",", ".")))
     except ValueError:
