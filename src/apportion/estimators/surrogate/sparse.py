@@ -69,10 +69,10 @@ class _Search:
         )
         self.grams = np.array([x.kernel.covariance(self.signs, self.signs) for x in self.rivals])
         self.weights = np.array([x.weight for x in self.rivals])
-        n = self.signs.shape[1]
+        n: int = self.signs.shape[1]
         self.terms = Terms(np.empty((0, n), dtype=bool), np.empty(0), np.empty(0))
         # A subset is known by the sum of its players' tags.
-        self.tags = np.random.default_rng(0).integers(0, 2**63, n).astype(np.uint64)
+        self.tags = np.random.default_rng(0).integers(0, 2**63, (n,), dtype=np.uint64)
         self.freedom = 0.0
 
     def prior(self, reader: Reader) -> Prior:
@@ -133,7 +133,7 @@ class _Search:
         stems = np.vstack([active.subsets & (np.arange(len(self.tags)) != own[:, None]), strongest])
         stem = np.concatenate([np.arange(len(own)), stem + len(own)])
         player = np.concatenate([own, player])
-        keys = np.add(self._keys(stems)[stem], self.tags[player])
+        keys = self._keys(stems)[stem] + self.tags[player]
         # The geometric mean strength of the subsets with one player fewer.
         row, member = csr_array(stems)[stem].nonzero()
         row, member = np.append(row, np.arange(len(keys))), np.append(member, player)
