@@ -31,8 +31,8 @@ class Surrogate:
         row = training.resampled(masks * len(matrix))
         known = random_coalitions(np.random.default_rng(0), len(row), owner.max() + 1)[:, owner]
         features = self._masked(matrix[row], known)
-        # A leaf must span several rows, and not just the masked copies of one.
-        least = max(masks, int(len(row) / np.sqrt(training.size) / 4))
+        # A leaf must span many rows, and not just the masked copies of one.
+        least = int(len(row) / np.sqrt(training.size))
         settings = {"max_iter": 120, "min_samples_leaf": least, "early_stopping": False}
         self._regressions = [
             HistGradientBoostingRegressor(
