@@ -131,7 +131,7 @@ def test_repeated_texts_get_distinct_labels_and_equal_prompts_one_call():
         (["a", "b"], {}, "Message 0"),
         ([{"role": "human", "content": "a"}], {}, "Unknown role"),
         ([{"role": "user", "text": "a"}], {}, "content"),
-        ([{"role": "user", "content": [{"type": "image_url"}]}], {}, "Only text"),
+        ([{"role": "user", "content": [{"type": "video_url"}]}], {}, "Only text"),
         ("a b", {"players": "word"}, "Did you mean 'words'"),
         ("a b", {"players": "tokens"}, "tokenizer"),
         ("a b", {"players": 3}, "list of spans"),

@@ -1,20 +1,27 @@
-"""A prompt as messages, and spans of their text.
+"""A prompt as messages, spans of their text, and patches of their images and sounds.
 
 The text of a message is its content or, where that is a list of parts, the parts' texts end to end.
 """
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from os import PathLike
 from typing import Any, NamedTuple, Self, TypeAlias
 
+import numpy as np
+from PIL.Image import Image
+
 from apportion.errors import InputError, choose
+from apportion.prompts.media.medium import MediaPart, Medium
+from apportion.prompts.media.reading import PART_TYPES, bare_part, read_part
 
 ROLES = ("system", "developer", "user", "assistant", "tool")
 
 Message: TypeAlias = dict[str, Any]
-Prompt: TypeAlias = str | Sequence[Mapping[str, Any]]
+BareMedium: TypeAlias = Image | np.ndarray | tuple[np.ndarray, int] | PathLike[str]
+Prompt: TypeAlias = str | Sequence[Mapping[str, Any]] | BareMedium
 
 
 class Span(NamedTuple):
@@ -25,40 +32,86 @@ class Span(NamedTuple):
     end: int
 
 
+class Attachment(NamedTuple):
+    """A medium, and where it stands in the text of its message."""
+
+    message: int
+    offset: int
+    medium: Medium
+
+
 @dataclass(frozen=True)
 class Conversation:
     messages: tuple[Message, ...]
     is_string: bool = False  # given as a string, which stands for one user message
+    is_bare: bool = False  # given as just an image or a sound, which stands for one too
 
     @classmethod
     def of(cls, prompt: Prompt) -> Self:
-        """A checked copy of a string or of OpenAI-style messages."""
+        """A checked copy of a string, of OpenAI-style messages, or of an image or a sound."""
+        if part := bare_part(prompt):
+            return cls(({"role": "user", "content": [read_part(part)]},), is_bare=True)
         if not isinstance(prompt, str | list | tuple) or not prompt:
             raise InputError(
                 'prompt must be a text, or a list of messages like {"role": "user", "content": '
-                f'"Hello"}}, not {prompt!r:.80}.'
+                f'"Hello"}}, or an image, or a sound as (samples, rate), not {prompt!r:.80}.'
             )
-        try:
-            data = json.loads(json.dumps(prompt, ensure_ascii=False).encode())
-        except (TypeError, ValueError) as error:
-            raise InputError(f"prompt must hold only valid text and JSON data: {error}") from error
-        if isinstance(data, str):
-            return cls(({"role": "user", "content": data},), is_string=True)
-        for index, message in enumerate(data):
-            _check_message(index, message)
-        return cls(tuple(data))
+        if isinstance(prompt, str):
+            return cls(({"role": "user", "content": _copied(prompt)},), is_string=True)
+        return cls(tuple(_checked(index, message) for index, message in enumerate(prompt)))
 
     @cached_property
     def texts(self) -> tuple[str, ...]:
         return tuple(map(_text, self.messages))
 
     @cached_property
+    def attachments(self) -> tuple[Attachment, ...]:
+        """The images and sounds, in reading order."""
+        found = []
+        for number, message in enumerate(self.messages):
+            offset = 0
+            for part in _parts(message):
+                if isinstance(part, MediaPart):
+                    found.append(Attachment(number, offset, part.medium))
+                offset += len(part.get("text", ""))
+        return tuple(found)
+
+    @property
+    def media(self) -> list[Medium]:
+        return [attachment.medium for attachment in self.attachments]
+
+    @cached_property
     def as_json(self) -> str:
         return json.dumps(self.as_prompt())
 
     def as_prompt(self) -> Prompt:
-        """The prompt in the form in which it was given."""
+        """The string or the messages. As JSON, a medium is only its kind and fingerprint."""
         return self.texts[0] if self.is_string else list(self.messages)
+
+    def as_openai(self) -> list[Message]:
+        """Fresh messages for a chat endpoint, with images and sounds as base64 data."""
+        return self.converted(MediaPart.as_openai)
+
+    def as_given(self) -> Any:
+        """A fresh copy in the form in which the prompt was given, for a user's function."""
+        if self.is_bare:
+            return self.media[0].as_given()
+        return self.texts[0] if self.is_string else self.converted(MediaPart.as_given)
+
+    def converted(self, convert: Callable[[MediaPart], dict[str, Any]]) -> list[Message]:
+        """Fresh messages, with each image or sound converted."""
+        messages = json.loads(json.dumps(self.messages))
+        for ours, theirs in zip(self.messages, messages, strict=True):
+            for place, part in enumerate(_parts(ours)):
+                if isinstance(part, MediaPart):
+                    theirs["content"][place] = convert(part)
+        return messages
+
+    def with_media(self, media: Iterable[Medium]) -> Self:
+        """This conversation with other media, in reading order."""
+        others = iter(media)
+        messages = self.converted(lambda part: MediaPart(next(others), part.options))
+        return replace(self, messages=tuple(messages))
 
     def text_of(self, span: Span) -> str:
         return self.texts[span.message][span.start : span.end]
@@ -72,7 +125,7 @@ class Conversation:
         for index, its_edits in by_message.items():
             content = _edited_content(messages[index]["content"], its_edits)
             messages[index] = messages[index] | {"content": content}
-        return type(self)(tuple(messages), self.is_string)
+        return replace(self, messages=tuple(messages))
 
 
 class Variant(NamedTuple):
@@ -82,7 +135,14 @@ class Variant(NamedTuple):
     hidden: tuple[Span, ...] = ()  # still in the text, but masked from attention
 
 
-def _check_message(index: int, message: object) -> None:
+def _copied(data: Any) -> Any:
+    try:
+        return json.loads(json.dumps(data, ensure_ascii=False).encode())
+    except (TypeError, ValueError) as error:
+        raise InputError(f"prompt must hold only valid text and JSON data: {error}") from error
+
+
+def _checked(index: int, message: object) -> Message:
     if not isinstance(message, dict) or "role" not in message:
         raise InputError(
             f'Message {index} is {message!r:.80}. Write it as {{"role": ..., "content": ...}}.'
@@ -90,33 +150,49 @@ def _check_message(index: int, message: object) -> None:
     choose(f"role (message {index})", message["role"], dict.fromkeys(ROLES))
     content = message.get("content")
     if isinstance(content, str) or (content is None and message.get("tool_calls")):
-        return
-    if not isinstance(content, list):
+        return _copied(message)
+    if not isinstance(content, list | tuple):
         raise InputError(
             f'Message {index} has the content {content!r:.80}. Give it a "content" that is a text '
             "or a list of parts."
         )
-    for part in content:
-        is_text = isinstance(part, dict) and part.get("type") == "text"
-        if not (is_text and isinstance(part.get("text"), str)):
-            raise InputError(
-                f"Message {index} has the part {part!r:.80}. Only text can be explained: write "
-                'each part as {"type": "text", "text": ...}.'
-            )
+    parts = [_checked_part(index, part) for part in content]
+    return _copied(message | {"content": None}) | {"content": parts}
+
+
+def _checked_part(index: int, part: Any) -> dict[str, Any]:
+    kind = part.get("type") if isinstance(part, dict) else None
+    if kind in PART_TYPES:
+        return read_part(part)
+    if not (kind == "text" and isinstance(part.get("text"), str)):
+        raise InputError(
+            f"Message {index} has the part {part!r:.80}. Only text, images and audio can be "
+            'explained: write {"type": "text", "text": ...} or {"type": "image", "path": ...}.'
+        )
+    return _copied(part)
+
+
+def _parts(message: Message) -> list[dict[str, Any]]:
+    content = message.get("content")
+    return content if isinstance(content, list) else []
 
 
 def _text(message: Message) -> str:
     content = message.get("content") or ""
-    return content if isinstance(content, str) else "".join(part["text"] for part in content)
+    return content if isinstance(content, str) else "".join(p.get("text", "") for p in content)
 
 
 def _edited_content(content: str | list[Any], edits: list[tuple[Span, str]]) -> str | list[Any]:
     if isinstance(content, str):
         return _edited_text(content, 0, edits)
-    parts, offset = [], 0
+    parts: list[dict[str, Any]] = []
+    offset = 0
     for part in content:
-        parts.append(part | {"text": _edited_text(part["text"], offset, edits)})
-        offset += len(part["text"])
+        if isinstance(part, MediaPart):
+            parts.append(part)
+        else:
+            parts.append(part | {"text": _edited_text(part["text"], offset, edits)})
+            offset += len(part["text"])
     return parts
 
 

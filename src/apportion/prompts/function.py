@@ -2,7 +2,6 @@
 
 import asyncio
 import inspect
-import json
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
@@ -90,7 +89,7 @@ class FunctionModel(Backend):
 
     def _call(self, variants: Sequence[Variant]) -> list[Record]:
         # Fresh copies: the function may append to the messages that it is given.
-        replies = self._function([json.loads(v.conversation.as_json) for v in variants])
+        replies = self._function([v.conversation.as_given() for v in variants])
         if inspect.isawaitable(replies):
             # In a thread of its own, as a notebook already runs a loop in this one.
             with ThreadPoolExecutor(1) as thread:
