@@ -19,11 +19,13 @@ from apportion.tables.conditional.rules import MethodOption, method_name
 from apportion.tables.conditional.surrogate import Surrogate, random_coalitions
 from apportion.tables.data.noise import normal_draws
 
-LEAST_ROWS, MOST_HELD_OUT = 20, 1024
-# The held-out rows are cut into blocks, each with coalitions of its own.
+LEAST_ROWS, FOLDS, MOST_FOLD_ROWS = 20, 4, 1024
+# A fold is cut into blocks, each with coalitions of its own.
 BLOCKS, COALITIONS, POINTS = 8, 6, 16
 # A method ties with the best if within this many standard errors, or this share of its error.
-TIE_STDERRS, TIE_SHARE = 2.0, 0.01
+TIE_STDERRS, TIE_SHARE = 1.5, 0.002
+# A method this many standard errors behind is not tried on further folds.
+CLEAR_STDERRS = 2.5
 
 
 class Score(NamedTuple):
@@ -50,41 +52,61 @@ def compare(
         )
     rng = np.random.default_rng(0)
     order = rng.permutation(len(training.table))
-    count = min(len(order) // 4, MOST_HELD_OUT)
-    held_out, kept = training.take(order[:count]), training.take(order[count:])
-    blocks = [held_out.take(at) for at in np.array_split(np.arange(count), min(BLOCKS, count))]
-    known = [random_coalitions(rng, COALITIONS, owner.max() + 1)[:, owner] for _ in blocks]
-    errors: dict[int, Floats] = {}
-    for index, method in enumerate(methods):
-        fitted = fit_method(method, kept, owner)[0]
-        parts = (_errors(fitted, block, known[k], k, outcomes) for k, block in enumerate(blocks))
-        try:
-            with np.errstate(invalid="ignore", divide="ignore"):
-                errors[index] = np.concatenate(list(parts))
-        except ModelError:
-            # Normal draws can leave the model's domain, as when it takes a logarithm.
-            if not errors and index == len(methods) - 1:
-                raise
+    size = min(len(order) // FOLDS, MOST_FOLD_ROWS)
     rounding = 1e-12 * training.outcomes.var(0).sum()
-    ranked = _ranked(np.array(list(errors.values())), held_out, rounding)
-    lines, failed = dict(zip(errors, ranked, strict=True)), (None, None, None, False)
-    return [Score(method_name(m), *lines.get(index, failed)) for index, m in enumerate(methods)]
-
-
-def _ranked(
-    errors: Floats, held_out: Training, rounding: float
-) -> list[tuple[float, float, float, bool]]:
-    """The figures of a `Score`, from each method's error on each held-out row."""
-    means = errors @ held_out.weights
-    excess = means - means.min()
-    deviations = errors - errors[means.argmin()] - excess[:, None]
-    stderr = np.sqrt(ratio(deviations**2 @ held_out.weights, held_out.size - 1))
-    chosen = (
-        excess <= np.maximum(TIE_STDERRS * stderr, TIE_SHARE * np.abs(means)) + rounding
-    ).argmax()
+    errors = {index: np.empty(0) for index in range(len(methods))}
+    contenders = list(errors)
+    for start in range(0, FOLDS * size, size):
+        fold = slice(start, start + size)
+        kept = training.take(np.delete(order, fold))
+        blocks = [training.take(at) for at in np.array_split(order[fold], min(BLOCKS, size))]
+        known = [random_coalitions(rng, COALITIONS, owner.max() + 1)[:, owner] for _ in blocks]
+        for index in contenders:
+            fitted = fit_method(methods[index], kept, owner)[0]
+            parts = (
+                _errors(fitted, b, known[k], start + k, outcomes) for k, b in enumerate(blocks)
+            )
+            try:
+                with np.errstate(invalid="ignore", divide="ignore"):
+                    errors[index] = np.concatenate([errors[index], *parts])
+            except ModelError:
+                # Normal draws can leave the model's domain, as when it takes a logarithm.
+                del errors[index]
+                if not errors:
+                    raise
+        figures = _figures(errors, training.weights[order])
+        contenders = [i for i in contenders if i in errors and figures[i].within(CLEAR_STDERRS)]
+        if len(contenders) <= 1:
+            break
+    chosen = next(i for i, own in figures.items() if own.within(TIE_STDERRS, rounding))
     # Rounded, so that an archive's question does not depend on the last digits.
-    figures = ([float(f"{x:.4g}") for x in line] for line in (means, excess, stderr))
-    return list(zip(*figures, (np.arange(len(means)) == chosen).tolist(), strict=True))
+    shown = {index: [float(f"{x:.4g}") for x in own] for index, own in figures.items()}
+    return [
+        Score._make([method_name(method), *shown.get(index, [None] * 3), index == chosen])
+        for index, method in enumerate(methods)
+    ]
+
+
+class _Figures(NamedTuple):
+    error: float
+    excess: float
+    stderr: float
+
+    def within(self, stderrs: float, rounding: float = 0.0) -> bool:
+        return self.excess <= max(stderrs * self.stderr, TIE_SHARE * abs(self.error), rounding)
+
+
+def _figures(errors: dict[int, Floats], weights: Floats) -> dict[int, _Figures]:
+    """Each method against the best of those that lasted, on the rows that it was tried on."""
+    longest = max(map(len, errors.values()))
+    best = min((e for e in errors.values() if len(e) == longest), key=weights[:longest].dot)
+    level, figures = np.average(best, weights=weights[:longest]), {}
+    for index, own in errors.items():
+        shares, gaps = weights[: len(own)] / weights[: len(own)].sum(), own - best[: len(own)]
+        excess = shares @ gaps
+        stderr = np.sqrt(ratio(shares @ (gaps - excess) ** 2, 1 / (shares @ shares) - 1))
+        figures[index] = _Figures(level + excess, excess, float(stderr))
+    return figures
 
 
 def _errors(

@@ -6,6 +6,7 @@ one of its rows, so the absent columns come together from a real row.
 """
 
 import numpy as np
+from scipy.special import chdtri
 
 from apportion.compiled import in_threads, kernel
 from apportion.estimators.variance import ratio
@@ -16,6 +17,10 @@ from apportion.tables.conditional.donors import by_outcome, first_reaching, quan
 from apportion.tables.conditional.growing import grow
 
 TREES, MOST_LEAVES, LEAST_LEAF_ROWS = 8, 512, 8
+# How often chance may pass for dependence.
+FALSE_ALARMS = 0.001
+# Testing every pair of columns takes too long in wider tables.
+MOST_SCREENED_COLUMNS = 64
 # Leaves are summed in blocks, so that a draw need not run through them all.
 _BLOCK = 64
 
@@ -29,9 +34,10 @@ class ForestSampler(Sampler):
         weights, bins = training.weights, self._bins.of(self._matrix)
         self._offsets = self._bins.sizes.cumsum() - self._bins.sizes
         least = max(LEAST_LEAF_ROWS, len(bins) // MOST_LEAVES)
+        splittable = _related(bins, self._bins.sizes, training)
 
         def tree(seed: int) -> tuple[Ints, Floats]:
-            leaf = grow(bins, weights, self._bins.is_category, least, seed)
+            leaf = grow(bins, weights, self._bins.is_category, splittable, least, seed)
             columns = zip(bins.T, self._bins.sizes, strict=True)
             return leaf, np.vstack([_lifts(leaf, *column, training) for column in columns])
 
@@ -55,6 +61,18 @@ class ForestSampler(Sampler):
         return self._matrix[self._members[_picks(lines, known, levels, *leaves)]]
 
 
+def _related(bins: Ints, sizes: Ints, training: Training) -> Ints:
+    """The columns that depend on another. A chance split on any other would earn it credit."""
+    columns = range(len(sizes))
+    if len(sizes) > MOST_SCREENED_COLUMNS:
+        return np.array(columns)
+
+    def depends(i: int, j: int) -> bool:
+        return i != j and bool((_lifts(bins[:, i], bins[:, j], sizes[j], training) != 1).any())
+
+    return np.flatnonzero([any(depends(i, j) for i in columns) for j in columns])
+
+
 def _lifts(leaf: Ints, bins: Ints, size: int, training: Training) -> Floats:
     """One column's lifts (bins, leaves), shrunk to 1 by the share of them that chance explains."""
     count = leaf.max() + 1
@@ -62,8 +80,8 @@ def _lifts(leaf: Ints, bins: Ints, size: int, training: Training) -> Floats:
     expected = np.outer(joint.sum(1), joint.sum(0))
     excess = ratio(joint - expected, expected)
     statistic = training.size * (expected * excess**2).sum()
-    freedom = (np.count_nonzero(joint.sum(1)) - 1) * (count - 1)
-    chance = freedom + 3 * np.sqrt(2 * freedom)
+    freedom = (np.count_nonzero(joint.sum(1)) - 1) * (np.count_nonzero(joint.sum(0)) - 1)
+    chance = chdtri(freedom, FALSE_ALARMS) if freedom else 0
     return 1 + excess * (1 - chance / statistic if statistic > chance > 0 else 0)
 
 

@@ -15,17 +15,19 @@ CANDIDATES, SCORED_ROWS = 32, 512
 LEAST_EVIDENCE = 2.5
 
 
-def grow(bins: Ints, weights: Floats, categories: Flags, least: int, seed: int) -> Ints:
+def grow(
+    bins: Ints, weights: Floats, categories: Flags, splittable: Ints, least: int, seed: int
+) -> Ints:
     """The leaf of each row. No leaf is meant to have fewer than `least` rows."""
-    rng, width = np.random.default_rng(seed), bins.shape[1]
-    counts = np.empty((3, width, bins.max() + 1))
+    rng = np.random.default_rng(seed)
+    counts = np.empty((3, bins.shape[1], bins.max() + 1))
     leaf, leaves = np.empty(len(bins), dtype=np.intp), 0
     # A node's rows stay in random order, so its first ones are a fair sample.
     nodes = [rng.permutation(len(bins))]
     while nodes:
         rows = nodes.pop()
-        if len(rows) >= 2 * least:
-            scored, columns = rows[:SCORED_ROWS], rng.integers(width, size=CANDIDATES)
+        if len(rows) >= 2 * least and len(splittable):
+            scored, columns = rows[:SCORED_ROWS], rng.choice(splittable, CANDIDATES)
             cuts = bins[scored[rng.integers(len(scored), size=CANDIDATES)], columns]
             # A split takes the bins from `lows` to `cuts`: one level, or all lower numbers.
             lows, fewest = cuts * categories[columns], least * len(scored) / len(rows)
