@@ -1,6 +1,7 @@
 """`apportion prompt`: which parts of a prompt caused an answer."""
 
 import json
+import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -10,11 +11,12 @@ from typer import Argument, Option
 from apportion.errors import InputError
 
 if TYPE_CHECKING:
+    from apportion.prompts.backend import Backend
     from apportion.prompts.result import PromptExplanation
 
 
 def prompt(
-    model: Annotated[str, Argument(help="A Hugging Face name or folder.")],
+    model: Annotated[str, Argument(help="A Hugging Face name or folder, or a name at --url.")],
     text: Annotated[str | None, Argument(help="The prompt, unless --file gives it.")] = None,
     file: Annotated[
         Path | None,
@@ -54,6 +56,21 @@ def prompt(
     revision: Annotated[str | None, Option(help="The model's hub revision.")] = None,
     device: Annotated[str | None, Option(help="Default: cuda if present, else cpu.")] = None,
     dtype: Annotated[str | None, Option(help="float32, bfloat16 or float16.")] = None,
+    url: Annotated[
+        str | None, Option(help="An OpenAI-compatible server, like http://localhost:8000/v1.")
+    ] = None,
+    api_key_env: Annotated[
+        str | None, Option(help="The environment variable that holds the server's key.")
+    ] = None,
+    options: Annotated[
+        str | None, Option(help="More fields of each request to the server, as a JSON object.")
+    ] = None,
+    concurrency: Annotated[int | None, Option(help="Most requests at a time. Default: 8.")] = None,
+    timeout: Annotated[float | None, Option(help="Seconds for a reply. Default: 120.")] = None,
+    retries: Annotated[int | None, Option(help="Retries of a failed call. Default: 5.")] = None,
+    repeats: Annotated[
+        int | None, Option(help="Evaluations repeated to measure noise. Default: 16.")
+    ] = None,
     as_json: Annotated[bool, Option("--json", help="Print the result as JSON.")] = False,
 ) -> None:
     """Show which parts of a prompt caused a language model's answer.
@@ -65,13 +82,14 @@ def prompt(
     apportion prompt HuggingFaceTB/SmolLM2-135M-Instruct -f chat.json --role user --json
 
     apportion prompt distilbert/distilgpt2 "Rome is in" --players words --response " Italy"
+
+    apportion prompt llama3.2 -f chat.json --url http://localhost:11434/v1 --value tfidf
     """
     from rich.console import Console
 
     from apportion.prompts import Contrast
     from apportion.prompts.conversation import Conversation
     from apportion.prompts.explain import explain_prompt
-    from apportion.prompts.extras import require
     from apportion.prompts.terminal import coloured
     from apportion.prompts.values import as_value
 
@@ -84,17 +102,20 @@ def prompt(
     if foil is None and value == "contrast":
         raise InputError("A contrast needs another answer. Give it with --foil.")
     # Whatever can be refused is read before the model, which may take long to load.
-    given, options = (text, {}) if file is None else read_prompt(file)
+    given, tools = (text, {}) if file is None else read_prompt(file)
     conversation = Conversation.of(given or "")
     chosen = Contrast(foil) if foil is not None else None if value is None else as_value(value)
     limit: Any = int(budget) if budget and budget.isdecimal() else budget
-    if not sys.stderr.isatty():
-        require("transformers").logging.disable_progress_bar()
-    local = require("apportion.prompts.local").LocalModel(
-        model, revision=revision, device=device, dtype=dtype, template_options=options
-    )
+    loading = _set(revision=revision, device=device, dtype=dtype)
+    calling = _set(concurrency=concurrency, timeout=timeout, retries=retries, repeats=repeats)
+    if url is None:
+        _refuse(calling | _set(api_key_env=api_key_env, options=options), "needs --url")
+        backend = _local(model, tools, loading)
+    else:
+        _refuse(loading, "is for a local model, and --url names a server")
+        backend = _served(model, url, api_key_env, tools | _as_object(options), calling)
     result = explain_prompt(
-        local,
+        backend,
         conversation.as_prompt(),
         response=response,
         players=players,
@@ -114,6 +135,44 @@ def prompt(
     else:
         Console().print(coloured(result), soft_wrap=True)
         print(f"\n{result}")
+
+
+def _local(name: str, tools: dict[str, Any], loading: dict[str, Any]) -> "Backend":
+    from apportion.prompts.extras import require
+
+    if not sys.stderr.isatty():
+        require("transformers").logging.disable_progress_bar()
+    return require("apportion.prompts.local").LocalModel(name, template_options=tools, **loading)
+
+
+def _served(
+    name: str, url: str, key_variable: str | None, options: dict[str, Any], calling: dict[str, Any]
+) -> "Backend":
+    from apportion.prompts.served import ServedModel
+
+    key = None if key_variable is None else os.environ.get(key_variable)
+    if key_variable is not None and not key:
+        # Not quoted, in case the key itself was given.
+        raise InputError("--api-key-env names no variable that is set. Give the variable's name.")
+    return ServedModel(name, url=url, api_key=key, options=options, **calling)
+
+
+def _set(**settings: object) -> dict[str, Any]:
+    return {name: setting for name, setting in settings.items() if setting is not None}
+
+
+def _refuse(settings: dict[str, Any], reason: str) -> None:
+    if flags := [f"--{name.replace('_', '-')}" for name in settings]:
+        raise InputError(f"{flags[0]} {reason}. Drop it.")
+
+
+def _as_object(options: str | None) -> dict[str, Any]:
+    try:
+        return {**json.loads(options or "{}")}
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"--options must be a JSON object, like '{{\"temperature\": 1}}': {error}"
+        ) from error
 
 
 def read_prompt(file: Path) -> tuple[Any, dict[str, Any]]:

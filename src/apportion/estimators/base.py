@@ -39,6 +39,12 @@ class Stopping:
 
     budget: int
     tolerance: float | None = None
+    repeats: int = 0  # evaluations beside the budget, which look for noise
+    spare: int = 0  # further ones, which average noise away once every coalition is known
+
+    @property
+    def most(self) -> int:
+        return self.budget + self.repeats + self.spare
 
     def met(self, values: Floats, stderr: Floats, spread: Floats) -> Flags:
         """Whether each game (..., terms, outputs) is precise enough.
@@ -52,7 +58,10 @@ class Stopping:
 
 
 class Evaluations:
-    """Distinct coalitions with their payoffs. The empty and the full coalition come first."""
+    """Distinct coalitions with their payoffs. The empty and the full coalition come first.
+
+    Repeated evaluations may follow them, in rows past `len(self)`. A sampler is never given those.
+    """
 
     def __init__(self, n: int) -> None:
         self.n = n
@@ -95,6 +104,28 @@ class Evaluations:
         self._payoffs.append(payoffs[new])
         if records:
             self.records.extend(records[position] for position in new)
+
+    def paying(self, payoffs: Floats) -> "Evaluations":
+        """The distinct coalitions alone, with other payoffs."""
+        other = Evaluations(self.n)
+        other.add(self.coalitions[: len(self)], payoffs)
+        return other
+
+    def distinct(self) -> "Evaluations":
+        has_repeats = len(self.coalitions) > len(self)
+        return self.paying(self.payoffs[: len(self)]) if has_repeats else self
+
+    @classmethod
+    def with_repeats(cls, coalitions: Flags, payoffs: Floats, records: list[Any]) -> "Evaluations":
+        """All of these evaluations: each coalition's first, and then the others."""
+        seen = cls(coalitions.shape[1])
+        seen.add(coalitions, payoffs, records)
+        if len(seen) < len(coalitions):
+            again = np.delete(np.arange(len(coalitions)), cls(seen.n).unseen(coalitions))
+            seen._coalitions.append(coalitions[again])
+            seen._payoffs.append(payoffs[again])
+            seen.records.extend(records and [records[position] for position in again])
+        return seen
 
 
 class Sampler(ABC):

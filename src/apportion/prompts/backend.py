@@ -5,8 +5,9 @@ has them. A record is a dict of JSON data; it is archived, and every payoff is c
 """
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 from apportion.errors import InputError
 from apportion.prompts.conversation import Conversation, Span, Variant
@@ -15,6 +16,14 @@ Record: TypeAlias = dict[str, Any]
 # Pairs of a variant's position in the batch and its record.
 Observations: TypeAlias = Iterator[list[tuple[int, Record]]]
 Observer: TypeAlias = Callable[[Sequence[Variant]], Observations]
+
+
+@runtime_checkable
+class RunsAhead(Protocol):
+    """An observer that works on more variants while its caller handles the last ones."""
+
+    def stop(self) -> Iterator[tuple[int, Record]]:
+        """Begin nothing more, and give the records of the batch that were not yet handled."""
 
 
 class Answer(NamedTuple):
@@ -84,6 +93,30 @@ class Backend(ABC):
     @abstractmethod
     def observer(self, request: Request, task: Task) -> Observer:
         """Serves one game, and may keep what it computed from one batch to the next."""
+
+    def obstacle(self, request: Request) -> str | None:
+        """None if the model can serve `request`; else the reason, where there is one to give."""
+        return None if request.ability in self.abilities else ""
+
+    def scorable(self, answer: Answer) -> Answer:
+        """`answer` with its tokens, for a backend that looks them up only when they are scored."""
+        return answer
+
+    def repeats(self) -> int:
+        """How many evaluations to repeat, for a model that may answer differently each time."""
+        return 0
+
+    def announce(self, request: Request, task: Task, evaluations: int) -> None:
+        """Hears the most evaluations that a run will ask for, before the first of them."""
+        return
+
+    def spent(self) -> Counter[str]:
+        """The calls and tokens that this object has used, where they are metered."""
+        return Counter()
+
+    def remarks(self, records: Sequence[Record], spent: Counter[str]) -> tuple[str, ...]:
+        """Notes on a finished game, given its records and what all of its runs have used."""
+        return ()
 
     def rounding(self) -> float:
         """How far a payoff may move, for its size, when it is computed in another batch."""

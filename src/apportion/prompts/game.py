@@ -1,5 +1,6 @@
 """The game of a prompt: coalition -> variant of the prompt -> the model's record -> payoff."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,16 +9,17 @@ import numpy as np
 
 from apportion.estimators.journal import Entry, Journal
 from apportion.estimators.ledger import stored_evaluations
-from apportion.game import Flags, Floats, Outcome, as_payoffs
+from apportion.game import Flags, Floats, Ints, Outcome, as_payoffs
 from apportion.prompts.absence import Absence
-from apportion.prompts.backend import Answer, Backend, Record, Task
+from apportion.prompts.backend import Answer, Backend, Record, RunsAhead, Task
 from apportion.prompts.conversation import Conversation, Variant
 from apportion.prompts.players import Players
 from apportion.prompts.values import Value
 from apportion.solving.manifest import fingerprint
 
-# Journal topics: the response that is explained, and records whose value function failed.
-ANSWER, UNSCORED = "answer", "unscored"
+# Journal topics: the response that is explained, records that a broken run had not yet scored,
+# and the calls and tokens that each run used.
+ANSWER, UNSCORED, USAGE = "answer", "unscored", "usage"
 # Most characters of prompts that are rendered at a time.
 CHUNK_CHARACTERS = 1 << 21
 DEFAULT_NEW_TOKENS = 64
@@ -41,6 +43,7 @@ class PromptGame:
     def __init__(self, rules: Rules, answer: Answer, journal: Journal) -> None:
         spans = rules.players.spans
         self.n = len(spans)
+        self.rounding, self.may_be_noisy = rules.backend.rounding(), rules.backend.repeats() > 0
         self._rules, self._journal = rules, journal
         self._task = Task(rules.conversation, answer, rules.max_new_tokens)
         self._observer = rules.backend.observer(rules.value.request, self._task)
@@ -50,8 +53,13 @@ class PromptGame:
         self._records: dict[str, Record] = {
             key: record for entry in journal.at(UNSCORED) for key, record in entry.header.items()
         }
+        self._asked: list[str] = []  # the keys of the observer's latest batch
+        self._unfiled: dict[str, Record] = {}  # observed, but not yet in the journal
 
     def evaluate(self, coalitions: Flags) -> Iterator[Outcome]:
+        return self.evaluate_again(coalitions, np.zeros(len(coalitions), dtype=np.intp))
+
+    def evaluate_again(self, coalitions: Flags, draws: Ints) -> Iterator[Outcome]:
         # Coalitions that begin alike go together, for backends that share a prefix's work.
         order = np.lexsort(coalitions[:, self._reading_order[::-1]].T)
         step = max(1, CHUNK_CHARACTERS // (len(self._rules.conversation.as_json) + 256))
@@ -61,14 +69,30 @@ class PromptGame:
             for place in order[start : start + step]:
                 variant = self._variant(coalitions[place])
                 key = fingerprint(variant.conversation.as_json, repr(variant.hidden))
+                if self.may_be_noisy:  # error bars take each evaluation to be independent
+                    key = fingerprint(key, coalitions[place], str(draws[place]))
                 places.setdefault(key, []).append(place)
                 variants[key] = variant
-                self._recall_text(key, coalitions[place])
+                if not draws[place]:
+                    self._recall_text(key, coalitions[place])
             for keys in self._observe(variants):
                 positions = np.concatenate([places[key] for key in keys])
                 repeats = np.repeat(np.arange(len(keys)), [len(places[key]) for key in keys])
-                payoffs = self._as_stored(coalitions[positions], self._pay(keys)[repeats])
-                yield Outcome(positions, payoffs, [self._records[keys[i]] for i in repeats])
+                records = [self._records[key] for key in keys]
+                payoffs = payoffs_of(self._rules.value, records, self._task)
+                yield Outcome(positions, payoffs[repeats], [records[i] for i in repeats])
+                for key in keys:
+                    self._unfiled.pop(key, None)
+
+    def salvage(self) -> None:
+        """Journal what was paid for and not stored when a judge, a server or Ctrl-C ended a run."""
+        try:
+            if isinstance(self._observer, RunsAhead):
+                for place, record in self._observer.stop():
+                    self._unfiled[self._asked[place]] = record
+        finally:
+            if self._unfiled:
+                self._journal.add(Entry(UNSCORED, 0, {}, [self._unfiled]))
 
     def _variant(self, coalition: Flags) -> Variant:
         rules, order = self._rules, self._reading_order
@@ -77,42 +101,21 @@ class PromptGame:
 
     def _observe(self, variants: dict[str, Variant]) -> Iterator[list[str]]:
         """The keys of the variants, in groups, as their records come in."""
-        new = [key for key in variants if key not in self._records]
+        self._asked = new = [key for key in variants if key not in self._records]
         if known := [key for key in variants if key in self._records]:
             yield known
         for group in self._observer([variants[key] for key in new]) if new else ():
-            self._records |= {new[place]: record for place, record in group}
-            yield [new[place] for place, _ in group]
-
-    def _pay(self, keys: list[str]) -> Floats:
-        records = {key: self._records[key] for key in keys}
-        try:
-            return payoffs_of(self._rules.value, list(records.values()), self._task)
-        except BaseException:
-            # A judge that fails must not cost the generations that were paid for.
-            self._journal.add(Entry(UNSCORED, 0, {}, [records]))
-            raise
+            observed = {new[place]: record for place, record in group}
+            self._unfiled |= observed
+            self._records |= observed
+            yield list(observed)
 
     def _recall_text(self, key: str, coalition: Flags) -> None:
         """Reuse an archive's generation if the model is too coarse to write it again."""
-        if self._rules.backend.rounding() > COARSE_ROUNDING and len(self._stored):
+        if self.rounding > COARSE_ROUNDING and len(self._stored):
             [found] = self._stored.find(coalition[None])
             if found >= 0 and "text" in self._stored.records[found]:
                 self._records[key] = self._stored.records[found]
-
-    def _as_stored(self, coalitions: Flags, payoffs: Floats) -> Floats:
-        """Repeat an archive's payoffs where the fresh ones differ only by the model's rounding.
-
-        A resumed run evaluates a few stored coalitions again to recognise its game, and a
-        half-precision model never repeats itself in another batch.
-        """
-        found = self._stored.find(coalitions)
-        for row in np.flatnonzero(found >= 0):
-            stored = self._stored.payoffs[found[row]]
-            slack = self._rules.backend.rounding() * max(1.0, np.abs(self._stored.payoffs).max())
-            if stored.shape == payoffs[row].shape and np.abs(stored - payoffs[row]).max() <= slack:
-                payoffs[row] = stored
-        return payoffs
 
 
 def payoffs_of(value: Value, records: Sequence[Record], task: Task) -> Floats:
@@ -128,6 +131,10 @@ def stored_answer(journal: Journal) -> Answer | None:
 
 def answer_entry(answer: Answer) -> Entry:
     return Entry(ANSWER, 0, {}, [answer._asdict()])
+
+
+def stored_usage(journal: Journal) -> Counter[str]:
+    return sum((Counter(entry.header) for entry in journal.at(USAGE)), Counter())
 
 
 def describe_value(value: Value) -> dict[str, Any]:

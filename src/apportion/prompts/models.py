@@ -20,7 +20,8 @@ def as_backend(model: Model, conversation: Conversation) -> Backend:
         return require("apportion.prompts.local").LocalModel(model)
     if hasattr(model, "save_pretrained") or not callable(model):
         raise InputError(
-            "model must be a Hugging Face name or folder, ap.LocalModel(model, tokenizer), or a "
-            f"function of a list of prompts, not a {type(model).__name__}."
+            "model must be a Hugging Face name or folder, ap.LocalModel(model, tokenizer), "
+            "ap.ServedModel(name, url=...), or a function of a list of prompts, not a "
+            f"{type(model).__name__}."
         )
     return FunctionModel(model, conversation)

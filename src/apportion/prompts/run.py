@@ -1,23 +1,30 @@
 """Playing a prompt game: its question, its archive and its result."""
 
+from collections import Counter
 from pathlib import Path
 from typing import Any, TypeVar
 
-from apportion.prompts.backend import Answer, Identity
+from apportion.errors import ArchiveError
+from apportion.estimators.base import Solution
+from apportion.estimators.journal import Entry, Journal
+from apportion.estimators.ledger import stored_evaluations
+from apportion.prompts.backend import Answer, Identity, Task
 from apportion.prompts.game import (
+    USAGE,
     PromptGame,
     Rules,
     answer_entry,
     describe_value,
     output_labels,
     stored_answer,
+    stored_usage,
 )
 from apportion.solving.archive import recording
 from apportion.solving.evidence import PlainEvidence
 from apportion.solving.explanation import Explanation
 from apportion.solving.manifest import Question, fingerprint, library_versions
 from apportion.solving.method import Method
-from apportion.solving.plain import plan_game
+from apportion.solving.plain import Plan, plan_game
 
 Result = TypeVar("Result", bound=Explanation)
 
@@ -32,7 +39,8 @@ def play(
 ) -> Result:
     """Explain `answer`; by default the archive's, or else the backend's for `response`."""
     backend, conversation, labels = rules.backend, rules.conversation, rules.players.labels
-    plan = plan_game(labels, method, default_budget=max(256, 4 * len(labels)))
+    plan = plan_game(labels, method, max(256, 4 * len(labels)), backend.repeats())
+    spent_before = backend.spent()
     identity = backend.identity(conversation)
     question = _question(rules, identity, response)
     revision = {"model_revision": identity.revision} if identity.revision else {}
@@ -40,6 +48,8 @@ def play(
 
     def settled(known: Answer | None) -> Answer:
         found = known or backend.answer(conversation, response, rules.max_new_tokens)
+        if rules.value.request.ability == "score":
+            found = backend.scorable(found)
         rules.value.outputs(found)  # refuses a span that the answer lacks
         return found
 
@@ -51,7 +61,9 @@ def play(
         answer = settled(stored or answer)
         if stored is None:
             run.journal.add(answer_entry(answer))
-        solution = plan.run(PromptGame(rules, answer, run.journal), run.journal)
+        solution = _solve(plan, rules, answer, run.journal, spent_before)
+        records = stored_evaluations(run.journal, len(labels)).records
+        notes += backend.remarks(records, stored_usage(run.journal))
         if answer.cut:
             notes += (f"The response was cut at max_new_tokens={rules.max_new_tokens}.",)
         result = kind.of(
@@ -68,6 +80,28 @@ def play(
         )
         run.finish(result)
     return result
+
+
+def _solve(
+    plan: Plan, rules: Rules, answer: Answer, journal: Journal, spent_before: Counter[str]
+) -> Solution:
+    """Run the plan. However it ends, the journal keeps what was paid for and what that took."""
+    backend, game = rules.backend, PromptGame(rules, answer, journal)
+    unpaid = plan.stopping.most - len(stored_evaluations(journal, game.n).coalitions)
+    task = Task(rules.conversation, answer, rules.max_new_tokens)
+    # A resumed run evaluates two stored coalitions, even if it needs nothing else.
+    backend.announce(rules.value.request, task, max(unpaid, 2))
+    writable = True
+    try:
+        return plan.run(game, journal)
+    except ArchiveError:
+        writable = False
+        raise
+    finally:
+        if writable:
+            game.salvage()
+            if spent := backend.spent() - spent_before:
+                journal.add(Entry(USAGE, 0, {}, [dict(spent)]))
 
 
 def _question(rules: Rules, identity: Identity, response: str | None) -> Question:

@@ -1,6 +1,7 @@
 """What a result keeps so that it can be reanalysed without its model."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar, Protocol
 
 from apportion.errors import BudgetError
@@ -8,6 +9,7 @@ from apportion.estimands import Estimand
 from apportion.estimators.base import Solution
 from apportion.estimators.journal import Entry, Journal
 from apportion.estimators.ledger import stored_evaluations
+from apportion.estimators.noise import fit_with_noise, measure_noise
 from apportion.estimators.plain import fit_evaluations, from_all_coalitions
 from apportion.estimators.samplers import SAMPLERS, make_sampler
 from apportion.solving.manifest import Manifest
@@ -52,13 +54,18 @@ def refit(
 ) -> Solution:
     """One row's values from the coalitions that `journal` holds."""
     n = len(manifest.players)
-    seen = stored_evaluations(journal, n, row)
+    history = stored_evaluations(journal, n, row)
+    seen = history.distinct()
     name = "surrogate" if estimator == "auto" else estimator or manifest.estimator
     if len(seen) == 2**n and name in (*SAMPLERS, "enumeration"):
-        return from_all_coalitions(seen, estimand)
-    if name not in SAMPLERS:
+        fit = partial(from_all_coalitions, estimand=estimand)
+    elif name in SAMPLERS:
+        fit = partial(fit_evaluations, sampler=make_sampler(name, n, estimand, manifest.seed))
+    else:
         raise BudgetError(
             f"The {name!r} route cannot work from {len(seen):,} of the 2^{n} coalitions. "
             f"Choose one of {', '.join(SAMPLERS)}, or run again with estimator={name!r}."
         )
-    return fit_evaluations(seen, make_sampler(name, n, estimand, manifest.seed))
+    if seen is history:
+        return fit(seen)
+    return fit_with_noise(fit, seen, measure_noise(seen, history), estimand, manifest.seed)

@@ -12,7 +12,12 @@ from apportion.estimands import Estimand
 from apportion.estimators.base import Solution, Stopping
 from apportion.estimators.journal import Journal
 from apportion.estimators.ledger import Ledger
-from apportion.estimators.plain import check_enumerable, enumerate_game, sample_game
+from apportion.estimators.plain import (
+    budget_in_words,
+    check_enumerable,
+    enumerate_game,
+    sample_game,
+)
 from apportion.estimators.progress import progress
 from apportion.estimators.samplers import SAMPLERS, make_sampler
 from apportion.game import Flags, FunctionGame, Game, Label, as_label
@@ -27,6 +32,8 @@ MOST_PLAYERS = 1_000_000
 MOST_SAMPLED = 10_000_000
 # With a tolerance alone, sampling ends at this many times the default budget.
 TOLERANCE_CAP = 16
+# The fewest repeats that look for noise: one of each end.
+LEAST_REPEATS = 2
 
 
 def solve(
@@ -73,26 +80,31 @@ class Plan(NamedTuple):
     seed: int
 
     def run(self, game: Game, journal: Journal) -> Solution:
-        with progress(self.stopping.budget, "coalitions") as bar:
+        with progress(self.stopping.most, "coalitions") as bar:
             return self.run_row(game, journal, 0, bar.update)
 
     def run_row(
         self, game: Game, journal: Journal, row: int, on_paid: Callable[[int], object]
     ) -> Solution:
-        ledger = Ledger(game, journal, row)
+        ledger = Ledger(game, journal, row, self.stopping.repeats)
         ledger.on_paid = on_paid
         if self.estimator == "enumeration":
-            return enumerate_game(ledger, self.estimand)
+            return enumerate_game(ledger, self.estimand, self.stopping, self.seed)
         sampler = make_sampler(self.estimator, game.n, self.estimand, self.seed)
         return sample_game(ledger, sampler, self.stopping)
 
     def manifest_fields(self) -> dict[str, Any]:
         stopping = self.stopping
-        return {"budget": stopping.budget, "tolerance": stopping.tolerance, "seed": self.seed}
+        return {"budget": stopping.most, "tolerance": stopping.tolerance, "seed": self.seed}
 
 
-def plan_game(players: tuple[Label, ...], method: Method, default_budget: int) -> Plan:
-    """Choose the estimator and the budget, and refuse what cannot finish, before any call."""
+def plan_game(
+    players: tuple[Label, ...], method: Method, default_budget: int, repeats: int = 0
+) -> Plan:
+    """Choose the estimator and the budget, and refuse what cannot finish, before any call.
+
+    `repeats` evaluations look for noise. A budget that is a count includes them.
+    """
     n, name = len(players), method.estimator
     check_result_size(method.estimand, n)
     estimand = method.estimand.bind(players)
@@ -102,26 +114,35 @@ def plan_game(players: tuple[Label, ...], method: Method, default_budget: int) -
             f"{listing(SAMPLERS)}."
         )
     limit = method.coalition_limit(n)
+    counted = limit is not None and method.budget != "all"
+    if counted and limit is not None:
+        room = limit - 2**n
+        repeats = min(repeats, room if room >= LEAST_REPEATS else max(LEAST_REPEATS, limit // 4))
+        limit -= repeats
     if name == "enumeration" and limit is not None and limit < 2**n:
-        raise too_small_to_enumerate(n, limit)
+        raise too_small_to_enumerate(n, limit, repeats)
     if limit is None:
         limit = default_budget * (TOLERANCE_CAP if method.tolerance else 1)
+    tolerance = method.tolerance and float(method.tolerance)
+    spare = min(max(limit - 2**n, 0), MOST_SAMPLED) if repeats and (counted or tolerance) else 0
     # A tolerance asks to stop early, which is worth a sampler unless the game is tiny.
     affordable = 2**n <= (min(limit, 64) if method.tolerance else limit)
     if name == "enumeration" or (name == "auto" and affordable):
         check_enumerable(n)
-        return Plan(estimand, "enumeration", Stopping(2**n), int(method.seed))
+        stopping = Stopping(2**n, tolerance if repeats else None, repeats, spare)
+        return Plan(estimand, "enumeration", stopping, int(method.seed))
     if min(limit, 2**n) > MOST_SAMPLED:
         raise BudgetError(
             f"A sampled game takes at most {MOST_SAMPLED:,} evaluations. Pass a smaller budget."
         )
-    stopping = Stopping(min(limit, 2**n), method.tolerance and float(method.tolerance))
+    stopping = Stopping(min(limit, 2**n), tolerance, repeats, spare)
     return Plan(estimand, "surrogate" if name == "auto" else name, stopping, int(method.seed))
 
 
-def too_small_to_enumerate(n: int, budget: int) -> BudgetError:
+def too_small_to_enumerate(n: int, budget: int, repeats: int = 0) -> BudgetError:
     return BudgetError(
-        f"Enumerating {n} players takes 2^{n} evaluations, more than the budget of {budget:,}. "
+        f"Enumerating {n} players takes 2^{n} evaluations, more than the budget of "
+        f"{budget_in_words(budget, repeats).rstrip(',')}. "
         'Pass budget="all", or estimator="auto" to sample.'
     )
 

@@ -42,9 +42,10 @@ def as_value(value: ValueChoice, **parameters: Any) -> Value:
 
 
 def check_supported(value: Value, backend: Backend) -> None:
-    if value.request.ability not in backend.abilities:
+    if (reason := backend.obstacle(value.request)) is not None:
         values = (make("foil") if make is Contrast else make() for make in BY_NAME.values())
-        working = [other.name for other in values if other.request.ability in backend.abilities]
+        working = [other.name for other in values if backend.obstacle(other.request) is None]
         raise InputError(
-            f"This model cannot give the value {value.name!r}. Choose from {listing(working, 20)}."
+            f"This model cannot give the value {value.name!r}{reason and ': ' + reason}. "
+            f"Choose from {listing(working, 20)}."
         )

@@ -1,0 +1,84 @@
+"""Generating an answer, which every chat endpoint can do."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import BaseModel, Field, FiniteFloat
+
+from apportion.prompts.backend import Record
+from apportion.prompts.conversation import Conversation
+from apportion.prompts.served.endpoint import Declined, Endpoint, Reply
+
+# vLLM and OpenAI write -9999, and llama.cpp the lowest float, where they have no number.
+LEAST_LOGPROB = -9000.0
+
+
+class Scored(BaseModel):
+    logprob: FiniteFloat = Field(gt=LEAST_LOGPROB, le=1e-3)
+
+
+class _Logprobs(BaseModel):
+    content: list[Scored] | None = None
+
+
+class _Function(BaseModel):
+    name: str
+    arguments: str = ""
+
+
+class _ToolCall(BaseModel):
+    function: _Function
+
+
+class _Message(BaseModel):
+    content: str | None = None
+    refusal: str | None = None
+    tool_calls: list[_ToolCall] | None = None
+
+
+class _Choice(BaseModel):
+    message: _Message
+    finish_reason: str | None = None
+    logprobs: _Logprobs | None = None
+
+
+class _Completion(Reply):
+    choices: list[_Choice] = Field(min_length=1)
+
+
+@dataclass(frozen=True)
+class Chat:
+    endpoint: Endpoint
+    name: str
+    options: dict[str, Any]
+    limit_field: str
+
+    def write(self, conversation: Conversation, limit: int, confide: bool = False) -> Record:
+        """The "text", with a "flag" if it is "refused", "empty" or "cut" at the limit."""
+        body = self.options | {"model": self.name, "messages": conversation.as_openai()}
+        body |= {self.limit_field: limit} | ({"logprobs": True} if confide else {})
+        url = f"{self.endpoint.url}/chat/completions"
+        choice = self.endpoint.post(url, body, _Completion).choices[0]
+        message = choice.message
+        calls = [f"{c.function.name}({c.function.arguments})" for c in message.tool_calls or ()]
+        text = "\n".join(filter(None, [message.content, message.refusal, *calls]))
+        record: Record = {"text": text}
+        if message.refusal or choice.finish_reason == "content_filter":
+            record["flag"] = "refused"
+        elif not text.strip():
+            record["flag"] = "empty"
+        elif choice.finish_reason == "length":
+            record["flag"] = "cut"
+        if confide:
+            if not (choice.logprobs and choice.logprobs.content):
+                raise Declined(
+                    f"{url} gave no log-probabilities for its answer {text!r:.80}, so it has no "
+                    'confidence. Use a value over the text, such as "tfidf".'
+                )
+            record["text_logprobs"] = [token.logprob for token in choice.logprobs.content]
+        return record
+
+    def template_options(self) -> dict[str, Any]:
+        """The options that change how a prompt is written out, and so matter in scoring too."""
+        shaping = ("tools", "chat_template", "chat_template_kwargs")
+        return {name: self.options[name] for name in shaping if name in self.options}

@@ -1,0 +1,82 @@
+"""vLLM scores a prompt's own tokens, so the response is appended to the prompt."""
+
+from collections.abc import Sequence
+from os.path import commonprefix
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from apportion.prompts.backend import Answer
+from apportion.prompts.conversation import Conversation
+from apportion.prompts.served.chat import Scored
+from apportion.prompts.served.endpoint import Declined, Reply
+from apportion.prompts.served.scorer import Scorer
+
+# With no alternatives asked for, each position holds just the token that stands there.
+SCORING = {"prompt_logprobs": 0, "max_tokens": 1, "temperature": 0}
+
+
+class _Tokens(Reply):
+    tokens: list[int] = Field(min_length=1)
+
+
+class _Text(Reply):
+    prompt: str
+
+
+class _Positions(BaseModel):
+    prompt_logprobs: list[dict[int, Scored] | None]
+
+    def of_last(self, tokens: Sequence[int]) -> list[float]:
+        pairs = zip(tokens, self.prompt_logprobs[-len(tokens) :], strict=False)
+        scores = [at[token].logprob for token, at in pairs if at and token in at]
+        if len(scores) < len(tokens):
+            raise Declined(
+                "The tokens that the server scored do not end in those of the response. Remove "
+                'white space around the response, or use a value over generated text, like "tfidf".'
+            )
+        return scores
+
+
+class _Completion(Reply):
+    choices: list[_Positions] = Field(min_length=1)
+
+
+class _ChatCompletion(Reply, _Positions):
+    pass
+
+
+class Vllm(Scorer):
+    server = "vLLM"
+
+    def encode(self, text: str) -> Answer:
+        body = {"prompt": text, "add_special_tokens": False}
+        tokens = self._post("/tokenize", body, _Tokens).tokens
+        offsets, start = [], 0
+        for count in range(1, len(tokens) + 1):
+            so_far = self._post("/detokenize", {"tokens": tokens[:count]}, _Text).prompt
+            # A token that ends inside a character decodes to a stand-in for that character.
+            whole = max(start, len(commonprefix([so_far, text])))  # noqa: RUF071 (not paths)
+            offsets.append([start, min(whole + (len(so_far) > whole), len(text))])
+            start = whole
+        return Answer(text, tokens, offsets)
+
+    def score(self, conversation: Conversation, responses: Sequence[Answer]) -> list[list[float]]:
+        if conversation.media:
+            return [self._as_last_message(conversation, response) for response in responses]
+        prompt = self._post("/tokenize", self._messages(conversation), _Tokens).tokens
+        return [self._after_tokens(prompt, response.tokens) for response in responses]
+
+    def calls(self, conversation: Conversation, responses: Sequence[Answer]) -> int:
+        return len(responses) + (not conversation.media)
+
+    def _after_tokens(self, prompt: list[int], tokens: Sequence[int]) -> list[float]:
+        body = SCORING | {"prompt": [*prompt, *tokens]}
+        return self._post("/v1/completions", body, _Completion).choices[0].of_last(tokens)
+
+    def _as_last_message(self, conversation: Conversation, response: Answer) -> list[float]:
+        """Only the chat route takes images and sounds."""
+        body: dict[str, Any] = self._messages(conversation) | SCORING
+        body["messages"].append({"role": "assistant", "content": response.text})
+        body |= {"add_generation_prompt": False, "continue_final_message": True}
+        return self._post("/v1/chat/completions", body, _ChatCompletion).of_last(response.tokens)
