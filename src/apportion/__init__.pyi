@@ -1,3 +1,7 @@
+from .auditing.audit import audit as audit
+from .auditing.compare import Comparison as Comparison
+from .auditing.compare import compare as compare
+from .auditing.result import Audit as Audit
 from .errors import ApportionError as ApportionError
 from .errors import ArchiveError as ArchiveError
 from .errors import BudgetError as BudgetError
@@ -16,6 +20,7 @@ from .estimands import ShapleyInteractions as ShapleyInteractions
 from .loading import load as load
 from .prompts.explain import explain_prompt as explain_prompt
 from .prompts.local import LocalModel as LocalModel
+from .prompts.result import PromptExplanation as PromptExplanation
 from .solving.explanation import Explanation as Explanation
 from .solving.manifest import Manifest as Manifest
 from .solving.method import Share as Share

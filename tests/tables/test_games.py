@@ -4,13 +4,18 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from brute_force import coalitions, semivalue
 from lightgbm import LGBMClassifier, LGBMRegressor
 from scipy.special import logit
 from scipy.stats import percentileofscore
-from sklearn.ensemble import RandomForestClassifier
+from sklearn.compose import make_column_transformer
+from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestClassifier
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 from table_truth import mixed_table, numeric_table, payoffs, truth
 
 import apportion as ap
@@ -220,3 +225,23 @@ def test_importance_and_sage():
     assert sage.sage.sum() == pytest.approx(saved)
     with pytest.raises(ap.InputError, match="loss"):
         ap.explain(margin, ROWS, background=BACKGROUND).sage()
+
+
+def coded_models():
+    encoder = make_pipeline(SimpleImputer(strategy="most_frequent"), OneHotEncoder())
+    steps = make_column_transformer((encoder, [1]), remainder="passthrough")
+    yield make_pipeline(steps, LinearRegression()), {}
+    yield LGBMRegressor(n_estimators=5, verbose=-1), {"categorical_feature": [1]}
+    yield HistGradientBoostingRegressor(max_iter=5, categorical_features=[1]), {}
+
+
+@pytest.mark.parametrize("convert", [pd.DataFrame, pd.DataFrame.to_numpy, pl.from_pandas])
+@pytest.mark.parametrize(("model", "options"), list(coded_models()))
+@pytest.mark.filterwarnings("ignore:X .* feature names")
+def test_numbers_that_the_model_reads_as_categories_are_not_averaged(model, options, convert):
+    table = pd.DataFrame({"x0": MIXED.x0, "shop": 10 * MIXED.shop.cat.codes.astype(int)})
+    model.fit(convert(table), MIXED_Y, **options)
+    result = ap.explain(model, convert(table[:3]), background=convert(table), absence="mean")
+    typical = pd.DataFrame({"x0": [table.x0.mean()], "shop": table.shop.mode()[:1]})
+    assert_values(result, lambda t: model.predict(convert(t)), table[:3], typical)
+    assert not result.manifest.notes

@@ -44,7 +44,7 @@ def plan_averaged(game: AveragedGame, players: tuple[Label, ...], method: Method
         return Plan(estimand, "enumeration", Stopping(2**n), int(method.seed))
     if limit is None:
         # Few draws need many orders each, so the cap counts payoffs too.
-        limit = max(256 * (estimand.term_count(n) + 1), 4 * CHEAP_PAYOFFS // game.draws)
+        limit = max(32 * (estimand.term_count(n) + 1), 16 * CHEAP_PAYOFFS // game.draws)
         tolerance = tolerance or DEFAULT_TOLERANCE
     return Plan(
         estimand,

@@ -12,6 +12,7 @@ from apportion.solving.manifest import Question, fingerprint
 from apportion.solving.method import check_result_size
 from apportion.solving.rows import plan_rows
 from apportion.tables.absence import Interventional, Rule, absence_parameters
+from apportion.tables.data.background import Background, Gaussian
 from apportion.tables.data.table import Table
 from apportion.tables.exact import ExactRoute
 from apportion.tables.games import CustomGame, ReferenceGame, through_model
@@ -36,6 +37,16 @@ class Prepared:
         if background is not None:
             columns = background_columns(background.table, rows, self.layout, model)
             background = background.aligned(columns, rows)
+            # Rules that average or measure distances must not take a category's code for a number.
+            if not isinstance(setting.absence, Interventional) and not isinstance(
+                background, Gaussian
+            ):
+                categories = [
+                    i for i in self.layout.inputs[list(model.category_inputs())] if i >= 0
+                ]
+                background = Background(
+                    background.table.with_categories(categories), background.weights
+                )
         self.background = background
         # The columns that every call's rows are coded like.
         self.coding = background.table if background else rows.holding(rows.matrix[:0])

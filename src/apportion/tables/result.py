@@ -85,8 +85,11 @@ class TableExplanation(Explanation):
         rows = len(values)
         # The spread between rows already holds their sampling noise, unless rows are too few.
         spread = values.var(0, ddof=1) if rows > 1 else np.full(values.shape[1:], np.nan)
-        stderr = np.sqrt(np.maximum(spread, (self.as_cube(self.stderr) ** 2).mean(0)) / rows)
-        frame = self.labelled({name: values.mean(0), "stderr": stderr})
+        errors = self.as_cube(self.stderr)
+        variance = np.maximum(spread, (errors**2).mean(0)) / rows
+        if self.manifest.estimator != "per-draw" or self.evidence.kind == "drawn":
+            variance += errors.mean(0) ** 2  # rows share their design, so errors need not cancel
+        frame = self.labelled({name: values.mean(0), "stderr": np.sqrt(variance)})
         return frame.sort_values(name, ascending=False, kind="stable", ignore_index=True)
 
 

@@ -2,7 +2,7 @@
 
 import zlib
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -88,6 +88,16 @@ class Table:
         pairs = zip(rows.columns, self.columns, strict=True)
         columns = tuple(common_column(ours, theirs, same) for ours, theirs in pairs)
         return self.coded_like(replace(rows, columns=columns))
+
+    def with_categories(self, positions: Iterable[int]) -> "Table":
+        """The same table, with the numbers in some columns coded as levels."""
+        columns = list(self.columns)
+        for position in positions if self.container.name != "sparse" else ():
+            if not (column := columns[position]).is_category:
+                own_type = None if self.container.name == "polars" else column.storage
+                native = own_type if column.native is None else column.native
+                columns[position] = replace(column, levels=(), native=native)
+        return self.coded_like(replace(self, columns=tuple(columns)))
 
     def numbers(self) -> Floats:
         """The matrix with each level replaced by the number that it is."""

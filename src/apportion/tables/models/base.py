@@ -57,6 +57,10 @@ class Model:
         """Inputs that the model accepts and then drops."""
         return set()
 
+    def category_inputs(self) -> set[int]:
+        """Inputs that the model reads as categories, even where they are written as numbers."""
+        return set()
+
     def spelled(self, column: object) -> str:
         """A column's name as the model stores it."""
         return str(column)

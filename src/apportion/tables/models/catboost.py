@@ -51,6 +51,9 @@ class CatBoostModel(Model):
         if loss not in ("MultiLogloss", "MultiCrossEntropy") and self.gives("probability"):
             self.classes = tuple(np.asarray(subject.classes_).tolist()) or (0, 1)
 
+    def category_inputs(self) -> set[int]:
+        return set(self.subject.get_cat_feature_indices())
+
     def gives(self, method: str) -> bool:
         return method != "probability" or self.labelled or self.raw_name in ("log-odds", "logit")
 

@@ -40,6 +40,7 @@ class LightGBMModel(Model):
             raise not_fitted(subject)
         self.booster = subject.booster_ if wrapped else subject
         header = _fields(self.booster.model_to_string(num_iteration=1).partition("\nTree=")[0])
+        self._ranges = header["feature_infos"].split()
         names = tuple(self.booster.feature_name())
         self.width, self.outputs = len(names), int(header["num_tree_per_iteration"])
         if names != tuple(f"Column_{position}" for position in range(len(names))):
@@ -61,6 +62,10 @@ class LightGBMModel(Model):
 
     def spelled(self, column: object) -> str:
         return str(column).replace(" ", "_")
+
+    def category_inputs(self) -> set[int]:
+        """A number's entry is a range in brackets, or "none"; a category's lists its levels."""
+        return {i for i, entry in enumerate(self._ranges) if entry[0] not in "[n"}
 
     def gives(self, method: str) -> bool:
         return method != "probability" or self.probabilistic

@@ -44,6 +44,25 @@ def trace(steps: list[Any], inputs: Sources, width: int | None) -> Sources | Non
     return sources
 
 
+def encoded_inputs(steps: list[Any], inputs: list[int]) -> set[int]:
+    """Those of the `inputs` that reach a category encoder as they are, or merely imputed."""
+    step = next((step for step in steps if not is_sklearn(step, "SimpleImputer")), None)
+    if is_sklearn(step, "OneHotEncoder", "OrdinalEncoder", "TargetEncoder"):
+        return set(inputs)
+    if step is not None and is_sklearn(step, "Pipeline"):
+        return encoded_inputs(transforms_of(step.steps), inputs)
+    found: set[int] = set()
+    if (
+        step is not None
+        and is_sklearn(step, "ColumnTransformer")
+        and step.n_features_in_ == len(inputs)
+    ):
+        for name, transformer, _ in step.transformers_:
+            taken = [inputs[position] for position in step._transformer_to_input_indices[name]]
+            found |= encoded_inputs([transformer], taken)
+    return found
+
+
 def _through(step: Any, inputs: Sources) -> Sources | None:
     # A subclass that brings its own transform may do anything.
     if not getattr(type(step).transform, "__module__", "").startswith("sklearn."):

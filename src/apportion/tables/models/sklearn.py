@@ -19,7 +19,13 @@ from apportion.tables.models.base import (
     predicted_class,
 )
 from apportion.tables.models.features import read_features
-from apportion.tables.models.lineage import Sources, is_sklearn, trace, transforms_of
+from apportion.tables.models.lineage import (
+    Sources,
+    encoded_inputs,
+    is_sklearn,
+    trace,
+    transforms_of,
+)
 from apportion.tables.models.sklearn_trees import mean_path_length, read_trees, side_by_side
 
 
@@ -64,6 +70,10 @@ class Estimator(Model):
         if hasattr(subject, "predict_proba"):
             return "probability", "probability"
         return "prediction", "prediction"
+
+    def category_inputs(self) -> set[int]:
+        flags = getattr(self.subject, "is_categorical_", None)
+        return set() if flags is None else set(np.flatnonzero(flags).tolist())
 
     def gives(self, method: str) -> bool:
         needs = {"probability": "predict_proba", "prediction": "predict"}
@@ -123,6 +133,11 @@ class PipelineModel(Model):
 
     def compute(self, method: str, table: Any) -> Any:
         return self.last.compute(method, self._transform(table))
+
+    def category_inputs(self) -> set[int]:
+        if not self.steps:
+            return self.last.category_inputs()
+        return encoded_inputs(self.steps, list(range(self.width or 0)))
 
     def unused_inputs(self) -> set[int]:
         sources = self._sources()

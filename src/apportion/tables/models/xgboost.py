@@ -53,6 +53,9 @@ class XGBoostModel(Model):
         elif self.classifies:
             self.raw_name = "logit" if self.objective.startswith("multi:") else "margin"
 
+    def category_inputs(self) -> set[int]:
+        return {i for i, kind in enumerate(self.booster.feature_types or ()) if kind == "c"}
+
     def gives(self, method: str) -> bool:
         return method != "probability" or self.raw_name in ("log-odds", "logit")
 
