@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 import apportion as ap
-from apportion.cli.writing import atomically
+from apportion.files import atomically
 
 MODULE = """
 import numpy as np

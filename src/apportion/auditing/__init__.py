@@ -1,1 +1,1 @@
-"""Whether a conclusion survives another question: comparisons of explanations."""
+"""Whether a conclusion survives another question: comparisons of explanations, and the audit."""

@@ -10,6 +10,7 @@ import typer
 
 from apportion import __version__
 from apportion.cli.archives import reanalyze, show
+from apportion.cli.audit import audit
 from apportion.cli.demo import demo
 from apportion.cli.explain import explain
 from apportion.cli.lab import lab
@@ -17,7 +18,7 @@ from apportion.cli.prompt import prompt
 from apportion.errors import ApportionError, InputError
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
-for command in (explain, prompt, show, reanalyze, lab, demo):
+for command in (explain, audit, prompt, show, reanalyze, lab, demo):
     app.command()(command)
 
 

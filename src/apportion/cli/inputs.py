@@ -129,7 +129,7 @@ def as_absence(
         given["order"] = [as_columns(stage) for stage in order]
     if confounded:
         given["confounded"] = True
-    name = text.partition("(")[0].strip().lower()
+    name = rule_name(text)
     takes = {"causal": set(given), "conditional": {"method"}}.get(name, set())
     if idle := [
         "--sampler" if option == "method" else f"--{option}" for option in given.keys() - takes
@@ -142,6 +142,10 @@ def as_absence(
         raise InputError("The causal game needs an order: --order a,b --order c, causes first.")
     makers: dict[str, Any] = {"local": ap.Local, "conditional": ap.Conditional, "causal": ap.Causal}
     return build("--absence", text, makers, **given)
+
+
+def rule_name(text: str) -> str:
+    return text.partition("(")[0].strip().lower()
 
 
 def as_scale(text: str) -> Any:

@@ -5,7 +5,8 @@ from typing import Annotated
 
 from typer import Option
 
-from apportion.cli.writing import check_destination, write_text
+from apportion.cli.writing import check_destination
+from apportion.files import write_text
 
 
 def lab(out: Annotated[Path, Option(help="The page to write.")] = Path("lab.html")) -> None:

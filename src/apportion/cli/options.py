@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from typer import Argument, Option
 
 
-def _in(panel: str, text: str, *names: str, **settings: Any) -> Any:
+def in_panel(panel: str, text: str, *names: str, **settings: Any) -> Any:
     return Option(*names, help=text, rich_help_panel=panel, **settings)
 
 
@@ -18,70 +18,76 @@ Archive = Annotated[Path, Argument(help="An archive, as --archive or result.save
 
 Background = Annotated[
     str | None,
-    _in("Game", "The population to compare with: a table, a Gaussian's .json, or module:object."),
+    in_panel(
+        "Game", "The population to compare with: a table, a Gaussian's .json, or module:object."
+    ),
 ]
-Weights = Annotated[str | None, _in("Game", "The background's column of weights.")]
+Weights = Annotated[str | None, in_panel("Game", "The background's column of weights.")]
 Absence = Annotated[
     str,
-    _in(
+    in_panel(
         "Game",
         "interventional, conditional, causal, mean, missing, path, local(k=20) or module:object.",
     ),
 ]
 Sampler = Annotated[
     str | None,
-    _in("Game", "For conditional and causal: gaussian, copula, forest, ... or module:object."),
+    in_panel("Game", "For conditional and causal: gaussian, copula, forest, ... or module:object."),
 ]
 Order = Annotated[
     list[str] | None,
-    _in("Game", "For causal: columns a,b of one stage. Repeat it, causes first."),
+    in_panel("Game", "For causal: columns a,b of one stage. Repeat it, causes first."),
 ]
 Confounded = Annotated[
-    bool, _in("Game", "For causal: a stage's columns share a hidden cause.", "--confounded")
+    bool, in_panel("Game", "For causal: a stage's columns share a hidden cause.", "--confounded")
 ]
 Scale = Annotated[
     str,
-    _in(
+    in_panel(
         "Game",
         "raw, prediction, probability, log-odds, loss, rank, decision(0.5) or module:object.",
     ),
 ]
-Target = Annotated[str | None, _in("Game", "The class or output to explain.")]
-Y = Annotated[str | None, _in("Game", "The column of true outcomes, for --scale loss.", "--y")]
+Target = Annotated[str | None, in_panel("Game", "The class or output to explain.")]
+Y = Annotated[str | None, in_panel("Game", "The column of true outcomes, for --scale loss.", "--y")]
 Group = Annotated[
-    list[str] | None, _in("Game", "Merge columns into one player: NAME=a,b. Repeatable.")
+    list[str] | None, in_panel("Game", "Merge columns into one player: NAME=a,b. Repeatable.")
 ]
 
 _ESTIMANDS = "shapley, banzhaf, banzhaf(p=0.3), shapley-interactions, ... or module:object."
-Estimand = Annotated[str | None, _in("Method", _ESTIMANDS)]
-Estimator = Annotated[str | None, _in("Method", "auto, tree, enumeration, surrogate, ...")]
-Budget = Annotated[str | None, _in("Method", "Most coalitions per row: 2000, 25% or all.")]
-Tolerance = Annotated[float | None, _in("Method", "Stop sampling at this relative error.")]
-Seed = Annotated[int, _in("Method", "Seeds the sampling.")]
+Estimand = Annotated[str | None, in_panel("Method", _ESTIMANDS)]
+Estimator = Annotated[str | None, in_panel("Method", "auto, tree, enumeration, surrogate, ...")]
+Budget = Annotated[str | None, in_panel("Method", "Most coalitions per row: 2000, 25% or all.")]
+Tolerance = Annotated[float | None, in_panel("Method", "Stop sampling at this relative error.")]
+Seed = Annotated[int, in_panel("Method", "Seeds the sampling.")]
 Recording = Annotated[
-    Path | None, _in("Method", "Keep every evaluation in this file; running again resumes.")
+    Path | None, in_panel("Method", "Keep every evaluation in this file; running again resumes.")
 ]
 
 AllowPickle = Annotated[
-    bool, _in("Reading", "Load a pickled model, which runs its code.", "--allow-pickle")
+    bool, in_panel("Reading", "Load a pickled model, which runs its code.", "--allow-pickle")
 ]
-Trust = Annotated[list[str] | None, _in("Reading", "A type to accept in a skops file. Repeatable.")]
-Index = Annotated[str | None, _in("Reading", "The column that labels the rows.")]
-Ignore = Annotated[list[str] | None, _in("Reading", "A column to leave out. Repeatable.")]
+Trust = Annotated[
+    list[str] | None, in_panel("Reading", "A type to accept in a skops file. Repeatable.")
+]
+Index = Annotated[str | None, in_panel("Reading", "The column that labels the rows.")]
+Ignore = Annotated[list[str] | None, in_panel("Reading", "A column to leave out. Repeatable.")]
 Categorical = Annotated[
-    list[str] | None, _in("Reading", "A column to read as categories. Repeatable.")
+    list[str] | None, in_panel("Reading", "A column to read as categories. Repeatable.")
 ]
 Decimal = Annotated[
-    Literal["point", "comma"] | None, _in("Reading", "The decimal mark, where it is unclear.")
+    Literal["point", "comma"] | None, in_panel("Reading", "The decimal mark, where it is unclear.")
 ]
 Spaces = Annotated[
-    Literal["strip", "keep"] | None, _in("Reading", "What to do with spaces around categories.")
+    Literal["strip", "keep"] | None,
+    in_panel("Reading", "What to do with spaces around categories."),
 ]
-Encoding = Annotated[str | None, _in("Reading", "Of text files. Default: UTF-8.")]
-Sheet = Annotated[str | None, _in("Reading", "The sheet of a workbook that has several.")]
+Encoding = Annotated[str | None, in_panel("Reading", "Of text files. Default: UTF-8.")]
+Sheet = Annotated[str | None, in_panel("Reading", "The sheet of a workbook that has several.")]
 
 Out = Annotated[
-    Path | None, _in("Output", "Write the values: .csv, .tsv, .xlsx, .parquet, .json or .html.")
+    Path | None,
+    in_panel("Output", "Write the values: .csv, .tsv, .xlsx, .parquet, .json or .html."),
 ]
-Plot = Annotated[Path | None, _in("Output", "Draw the largest values: .png, .svg or .pdf.")]
-Json = Annotated[bool, _in("Output", "Print the result as JSON.", "--json")]
+Plot = Annotated[Path | None, in_panel("Output", "Draw the largest values: .png, .svg or .pdf.")]
+Json = Annotated[bool, in_panel("Output", "Print the result as JSON.", "--json")]

@@ -2,16 +2,15 @@
 
 import json
 import os
-import tempfile
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from typer import Exit
 
-from apportion.errors import ApportionError, InputError
+from apportion.errors import InputError
+from apportion.files import atomically, write_text
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -68,31 +67,6 @@ def check_destination(
         )
     if any(other and Path(other).expanduser().resolve() == target for other in others):
         raise InputError(f"Writing {name} would replace a file that this command uses. Rename it.")
-
-
-@contextmanager
-def atomically(path: Path) -> Iterator[Path]:
-    """A draft to write, which takes the place of `path` once it is complete."""
-    target = path.expanduser().resolve()
-    try:
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".apportion") as folder:
-            draft = Path(folder, f"draft{path.suffix.lower()}")
-            yield draft
-            if target.exists():
-                draft.chmod(target.stat().st_mode)
-            with draft.open("r+b") as file:
-                os.fsync(file.fileno())
-            os.replace(draft, target)
-    except OSError as error:
-        raise ApportionError(
-            f"Could not write {str(path)!r}: {error.strerror or error}. It is unchanged; close any "
-            "program that has it open, or free some space."
-        ) from error
-
-
-def write_text(text: str, path: Path) -> None:
-    with atomically(path) as draft:
-        draft.write_text(text, encoding="utf-8", errors="backslashreplace")
 
 
 def write_result(result: "Explanation", path: Path) -> None:

@@ -1,0 +1,1 @@
+"""The audit's seven questions, one to a module."""

@@ -1,0 +1,110 @@
+"""Whether dependent columns are grouped, and what changes when they are."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from scipy.cluster.hierarchy import fcluster, linkage
+
+from apportion.auditing.answer import Answer, caution_if, in_words, share_of_rows
+from apportion.auditing.association import Associations
+from apportion.auditing.compare import Comparison, top_reasons
+from apportion.auditing.study import Study
+from apportion.game import Flags, Ints, Label
+from apportion.tables.result import TableExplanation
+
+QUESTION = "Are dependent columns grouped?"
+# Columns cluster where their mean association is this strong, and too strong for chance.
+STRONG, LEVEL = 0.6, 0.01
+FEWEST_ROWS, SHOWN_PAIRS = 30, 10
+
+
+def answer(study: Study, links: Associations, used: Flags) -> Answer:
+    layout, count = study.layout, np.count_nonzero(study.population.weights)
+    if count < FEWEST_ROWS:
+        finding = f"Dependence takes {FEWEST_ROWS} background rows to measure, not {count}."
+        return Answer(QUESTION, "unanswered", finding)
+    columns = np.flatnonzero(used)
+    clusters = _clusters(links, columns)
+    tables = {"pairs": _strongest_pairs(links, columns, layout.columns)}
+    found = {_name(study, members): [layout.columns[c] for c in members] for members in clusters}
+    split = [
+        name
+        for name, members in zip(found, clusters, strict=True)
+        if len(set(layout.owner[members])) > 1
+    ]
+    if not found:
+        finding = f"No columns that the model uses have an association of {STRONG} or more."
+    elif not split:
+        finding = f"Your groups hold each cluster of dependent columns: {in_words(found)}."
+    else:
+        finding = f"Dependent columns are credited separately: {in_words(split, 3)}."
+    if not (found or layout.groups):
+        return Answer(QUESTION, "holds", finding, tables=tables)
+
+    results = {"your groups" if layout.groups else "separate": study.reference}
+    background = study.affordable(study.game, study.background)
+    for name, groups in (("separate", None), ("grouped", found)):
+        if name not in results and (groups is None or split):
+            game = replace(study.pinned, groups=groups)
+            results[name] = study.explain(game, study.audited, background)
+    grouped = results.get("grouped", study.reference)
+    tables["groups"], hidden = _against_members(grouped, results["separate"], study.top)
+    if split:
+        finding += (
+            f" In {share_of_rows(hidden.sum(), len(hidden))}, a cluster is a top reason although "
+            "none of its columns is."
+        )
+    notes = (
+        "A group is one player in a game of its own, so its value need not be its columns' sum.",
+        "Separating dependent columns makes the model score combinations that may never occur.",
+    )
+    return Answer(QUESTION, caution_if(split), finding, notes, tables, Comparison(results))
+
+
+def _clusters(links: Associations, columns: Ints) -> list[Ints]:
+    if len(columns) < 2:
+        return []
+    first, second = columns[np.array(np.triu_indices(len(columns), 1))]
+    strength = links.strength[first, second] * (links.chance[first, second] < LEVEL / len(first))
+    labels = fcluster(linkage(1 - strength, "average"), 1 - STRONG, "distance")
+    clusters = (columns[labels == label] for label in dict.fromkeys(labels))
+    return [members for members in clusters if len(members) > 1]
+
+
+def _name(study: Study, members: Ints) -> str:
+    names = [str(study.layout.columns[column]) for column in members]
+    name = " + ".join(names if len(names) <= 3 else [*names[:2], f"{len(names) - 2} more"])
+    return f"[{name}]"
+
+
+def _strongest_pairs(links: Associations, columns: Ints, names: tuple[Label, ...]) -> pd.DataFrame:
+    first, second = columns[np.array(np.triu_indices(len(columns), 1))]
+    order = np.argsort(-links.strength[first, second], kind="stable")[:SHOWN_PAIRS]
+    pairs = zip(first[order], second[order], strict=True)
+    lines = [(names[a], names[b], links.strength[a, b]) for a, b in pairs]
+    return pd.DataFrame(lines, columns=["column", "partner", "association"])
+
+
+def _against_members(
+    grouped: TableExplanation, separate: TableExplanation, top: int
+) -> tuple[pd.DataFrame, Flags]:
+    """A line for each group, and the rows in which some group is a reason but no member is."""
+    ours, theirs = top_reasons(grouped.values, top), top_reasons(separate.values, top)
+    lines, hidden = [], np.zeros(len(ours), dtype=bool)
+    for name, columns in grouped.manifest.details["groups"].items():
+        group = list(map(str, grouped.players)).index(name)
+        members = [separate.players.index(column) for column in columns]
+        only_together = ours[:, group] & ~theirs[:, members].any(1)
+        hidden |= only_together
+        lines.append(
+            {
+                "group": name,
+                "columns": tuple(columns),
+                "grouped": np.abs(grouped.values[:, group]).mean(),
+                "summed": np.abs(separate.values[:, members].sum(1)).mean(),
+                "largest_member": np.abs(separate.values[:, members]).mean(0).max(),
+                "reason_only_together": only_together.mean(),
+            }
+        )
+    return pd.DataFrame(lines), hidden

@@ -1,0 +1,93 @@
+"""Which population is the baseline: its size, weights and columns, beside the others'."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+
+from apportion.auditing.answer import Answer, caution_if, in_words
+from apportion.auditing.association import bands_of, entry_name
+from apportion.auditing.populations import effective_size
+from apportion.auditing.study import Study
+from apportion.game import Floats
+from apportion.tables.data.background import Background, Gaussian
+from apportion.tables.data.columns import Column
+
+QUESTION = "Which population is the baseline?"
+OWN, ROWS = "background", "explained rows"
+FEW_ROWS = 100
+# A column has shifted if this share of its rows would have to change band, beyond chance.
+SHIFT, BANDS = 0.2, 8
+
+
+def answer(study: Study, backgrounds: Mapping[str, Background]) -> Answer:
+    given = {OWN: study.background, **backgrounds}
+    aligned = {name: study.aligned(background) for name, background in given.items()}
+    aligned[ROWS] = Background(study.rows)
+    own = aligned[OWN]
+    populations = pd.DataFrame([_line(study, *pair) for pair in aligned.items()])
+    pairs = zip(own.table.columns, own.table.matrix.T, strict=True)
+    columns = pd.DataFrame([_summary(*pair, own.weights) for pair in pairs]).dropna(
+        axis=1, how="all"
+    )
+    columns.insert(0, "column", pd.Series(study.layout.columns, dtype=object))
+    shifts = {name: _shifts(own, other) for name, other in aligned.items() if name != OWN}
+    columns = columns.assign(**{f"shift: {name}": shift for name, shift in shifts.items()})
+    tables = {"populations": populations, "columns": columns}
+    if not study.game.takes_background:
+        finding = (
+            f"The {study.game.absence.name} game has no background, so its baseline is no "
+            "population that can be shown. The background passed serves only the other games."
+        )
+        return Answer(QUESTION, "caution", finding, tables=tables)
+
+    size, means = effective_size(own.weights), populations.mean_output
+    described = f"a known {own!r}" if isinstance(own, Gaussian) else repr(own)
+    if np.ptp(own.weights):
+        described += f" (worth {size:,.0f} of equal weight)"
+    sentences = [
+        f"The baseline is {described}, with a mean {study.score_name} of {means.iloc[0]:z.4g}, "
+        f"against {means.iloc[-1]:z.4g} for the rows explained."
+    ]
+    if is_small := round(size) < FEW_ROWS:
+        sentences.append(f"Under {FEW_ROWS} rows describe a population only roughly.")
+    chance = np.sqrt(BANDS * (1 / size + 1 / len(study.rows))) / 2
+    if shifted := columns.column[shifts[ROWS] > SHIFT + chance].tolist():
+        sentences.append(
+            f"The rows differ from it in {in_words(shifted)}: check that it is the comparison "
+            "that you mean."
+        )
+    return Answer(QUESTION, caution_if(is_small or shifted), " ".join(sentences), tables=tables)
+
+
+def _line(study: Study, name: str, population: Background) -> dict[str, object]:
+    return {
+        "population": name,
+        "rows": len(population.table),
+        "effective_rows": round(effective_size(population.weights)),
+        "largest_weight": population.weights.max(),
+        "mean_output": population.weights @ study.scores(population.table),
+    }
+
+
+def _summary(column: Column, values: Floats, weights: Floats) -> dict[str, object]:
+    line: dict[str, object] = dict.fromkeys(("mean", "sd", "commonest", "share"), np.nan)
+    line["missing"] = weights[np.isnan(values)].sum()
+    known = np.isfinite(values) & (weights > 0)
+    values, weights = values[known], weights[known]
+    if not known.any():
+        return line
+    if column.is_category:
+        shares = np.bincount(values.astype(np.intp), weights)
+        return line | {"commonest": entry_name(column, int(shares.argmax())), "share": shares.max()}
+    mean = np.average(values, weights=weights)
+    return line | {"mean": mean, "sd": np.sqrt(np.average((values - mean) ** 2, weights=weights))}
+
+
+def _shifts(own: Background, other: Background) -> Floats:
+    """For each column, the total variation distance between the two populations' bands."""
+    theirs = other.table.coded_like(own.table)
+    signed = np.append(own.weights, -other.weights)
+    pairs = zip(theirs.columns, np.vstack([own.table.matrix, theirs.matrix]).T, strict=True)
+    gaps = (np.bincount(bands_of(*pair, BANDS).codes, signed) for pair in pairs)
+    return np.array([np.abs(gap).sum() / 2 for gap in gaps])
