@@ -22,18 +22,31 @@ def prompt(
         Path | None,
         Option("--file", "-f", help="A .json conversation (- for stdin), or a UTF-8 text."),
     ] = None,
+    attach: Annotated[
+        list[Path] | None,
+        Option(help="An image or a sound that goes before the text, or stands alone. Repeatable."),
+    ] = None,
     response: Annotated[
         str | None, Option(help="The answer or class to explain. Default: the model's own.")
     ] = None,
     players: Annotated[
-        str, Option(help="tokens, words, sentences, paragraphs or messages.")
-    ] = "sentences",
+        str | None,
+        Option(
+            help="tokens, words, sentences (default), paragraphs or messages; for images grid "
+            "(default) or superpixels; for audio windows (default) or spoken-words. Combine them "
+            "as words+grid."
+        ),
+    ] = None,
     role: Annotated[
         list[str] | None, Option(help="Only messages of this role hold players. Repeatable.")
     ] = None,
     absence: Annotated[
-        str, Option(help="delete, placeholder, mask, filler or attention.")
-    ] = "delete",
+        str | None,
+        Option(
+            help="delete (default), placeholder, mask, filler or attention; for images blur "
+            "(default) or mean; for audio silence (default), noise or cut."
+        ),
+    ] = None,
     value: Annotated[
         str | None,
         Option(
@@ -93,7 +106,7 @@ def prompt(
     from apportion.prompts.terminal import coloured
     from apportion.prompts.values import as_value
 
-    if (text is None) == (file is None):
+    if (text is None) == (file is None) and not (attach and text is None):
         raise InputError("Give the prompt once: either as a text or with --file.")
     if text and text.lower().endswith((".json", ".txt", ".md")) and text.split() == [text]:
         raise InputError(f"{text!r} would be the prompt itself. To read it, write --file {text}.")
@@ -103,7 +116,7 @@ def prompt(
         raise InputError("A contrast needs another answer. Give it with --foil.")
     # Whatever can be refused is read before the model, which may take long to load.
     given, tools = (text, {}) if file is None else read_prompt(file)
-    conversation = Conversation.of(given or "")
+    conversation = Conversation.of(_with_attachments(given, attach) if attach else given or "")
     chosen = Contrast(foil) if foil is not None else None if value is None else as_value(value)
     limit: Any = int(budget) if budget and budget.isdecimal() else budget
     loading = _set(revision=revision, device=device, dtype=dtype)
@@ -135,6 +148,15 @@ def prompt(
     else:
         Console().print(coloured(result), soft_wrap=True)
         print(f"\n{result}")
+
+
+def _with_attachments(text: Any, paths: list[Path]) -> list[dict[str, Any]]:
+    from apportion.prompts.media.reading import bare_part
+
+    if not isinstance(text, str | None):
+        raise InputError("--attach goes with a text. In messages, write image or audio parts.")
+    words = [{"type": "text", "text": text}] if text else []
+    return [{"role": "user", "content": [*map(bare_part, paths), *words]}]
 
 
 def _local(name: str, tools: dict[str, Any], loading: dict[str, Any]) -> "Backend":

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 from apportion.errors import InputError
-from apportion.prompts.conversation import Conversation, Span, Variant
+from apportion.prompts.conversation import Conversation, Place, Variant
 
 Record: TypeAlias = dict[str, Any]
 # Pairs of a variant's position in the batch and its record.
@@ -122,7 +122,7 @@ class Backend(ABC):
         """How far a payoff may move, for its size, when it is computed in another batch."""
         return 0.0
 
-    def unread(self, conversation: Conversation, spans: Sequence[Span]) -> list[int]:
+    def unread(self, conversation: Conversation, spans: Sequence[Place]) -> list[int]:
         """Which of the spans never reach the model."""
         return []
 

@@ -4,6 +4,7 @@ import base64
 import io
 import json
 import re
+import wave
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ from prompts.served.mock_server import completion, logprob
 
 import apportion as ap
 from apportion.cli.app import run
-from apportion.prompts import Contrast
+from apportion.prompts import Contrast, Grid
 from apportion.prompts.served import ServedModel
 
 PROMPT = "red fox runs"
@@ -220,3 +221,41 @@ def test_a_response_to_an_image_is_scored_on_vllm_only(serve):
     assert corner(server.calls[-1]) == (255, 0, 0)
     with pytest.raises(ap.InputError, match="after an image"):
         ap.explain_prompt(serve("llama.cpp")[1], pictured(), response="Hi", players="words")
+
+
+def test_an_images_cells_are_players(serve, tmp_path):
+    server, model = serve()
+    server.fault = lambda call, number: (200, completion(str(corner(call))), {})
+    options = {"players": {"image": Grid(2)}, "absence": "mean", "archive": tmp_path / "a"}
+    result = ap.explain_prompt(model, pictured(), value=str.__eq__, **options)
+    assert result.exact and result.values == pytest.approx([1, 0, 0, 0])
+    assert ap.load(tmp_path / "a").reanalyze().manifest.evaluations == 16 + 16
+
+
+def test_a_sound_is_sent_as_data(serve):
+    server, model = serve()
+
+    def loudness(call, number):
+        sound = call.body["messages"][0]["content"][0]["input_audio"]
+        with wave.open(io.BytesIO(base64.b64decode(sound["data"]))) as file:
+            samples = np.frombuffer(file.readframes(file.getnframes()), "<i2")
+        return 200, completion(str(np.abs(samples).max() / 2**15)), {}
+
+    server.fault = loudness
+    samples = np.zeros(16000)
+    samples[500:600] = 0.5
+    result = ap.explain_prompt(model, (samples, 8000), value=lambda text, response: float(text))
+    assert result.values[0] == pytest.approx(0.5, abs=1e-3)
+    assert result.values[1:] == pytest.approx(0, abs=1e-9)
+
+
+def test_the_command_attaches_an_image(serve, tmp_path, capsys):
+    server, _ = serve("vllm")
+    pictured()[0]["content"][0]["image"].save(tmp_path / "red.png")
+    command = ["prompt", "mock", "--attach", str(tmp_path / "red.png"), "--url", server.url]
+    assert run([*command, PROMPT, "--response", "Y", "--players", "words", "--json"]) == 0
+    printed = json.loads(capsys.readouterr().out)
+    assert printed["prediction"] == pytest.approx(true_score(PROMPT, "Y"))
+    assert corner(server.calls[-1]) == (255, 0, 0)
+    assert run([*command, "--response", "Y", "--players", "images"]) == 0
+    assert "absence: blur" in capsys.readouterr().out
