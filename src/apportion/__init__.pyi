@@ -21,6 +21,7 @@ from .loading import load as load
 from .prompts.explain import explain_prompt as explain_prompt
 from .prompts.local import LocalModel as LocalModel
 from .prompts.result import PromptExplanation as PromptExplanation
+from .prompts.served import ServedModel as ServedModel
 from .solving.explanation import Explanation as Explanation
 from .solving.manifest import Manifest as Manifest
 from .solving.method import Share as Share

@@ -80,9 +80,18 @@ def test_unreadable_files(run, tmp_path, name, content, message):
         (["chat.json"], "--file chat.json"),
         (["Hi", "--value", "contrast"], "--foil"),
         (["Hi", "--value", "tfidf", "--foil", "x"], "Drop it"),
-        (["Hi", "--budget", "lots"], "budget must be"),
+        (["Hi", "--budget", "lots"], "--budget takes"),
     ],
 )
 def test_arguments_that_make_no_sense(run, arguments, message):
     with pytest.raises(ap.InputError, match=message):
         run(*arguments)
+
+
+def test_a_value_and_an_estimand_may_be_the_users_own(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "own_value.py").write_text("def seven(answer, response):\n    return 7.0\n")
+    (tmp_path / "run.toml").write_text('value = "own_value:seven"\nestimand = "banzhaf(p=0.3)"\n')
+    data = json.loads(run("One. Two.", "--config", "run.toml", "--max-new-tokens", "2", "--json"))
+    assert (data["prediction"], data["manifest"]["estimand_parameters"]) == (7, {"p": 0.3})

@@ -10,7 +10,18 @@ from apportion.cli.objects import is_reference
 from apportion.errors import InputError, choose
 
 # These name files, and so are relative to the TOML file.
-_FILES = ("model", "rows", "background", "backgrounds", "archive", "out", "plot", "save")
+_FILES = (
+    "model",
+    "rows",
+    "background",
+    "backgrounds",
+    "archive",
+    "out",
+    "plot",
+    "save",
+    "file",
+    "attach",
+)
 
 
 def _apply(context: Context, path: Path | None) -> Path | None:
@@ -29,7 +40,8 @@ def _apply(context: Context, path: Path | None) -> Path | None:
     for name, value in (shared | content.get(context.info_name or "", {})).items():
         parameter = choose(f"option in {str(path)!r}:", name.lower().replace("_", "-"), parameters)
         texts = _as_texts(value, parameter.multiple)
-        if parameter.name in _FILES:
+        # A prompt's model is a hub's or a server's name, which is no path.
+        if parameter.name in _FILES and (context.info_name, parameter.name) != ("prompt", "model"):
             texts = [_beside(path, text, named=isinstance(value, dict)) for text in texts]
         if len(texts) != 1 and not parameter.multiple:
             raise InputError(f"{name} in {str(path)!r} takes one value, not {value!r}.")

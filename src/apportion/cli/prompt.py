@@ -8,11 +8,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from apportion.cli import options as shared
+from apportion.cli.config import Config
+from apportion.cli.objects import as_budget, as_estimand, build
+from apportion.cli.writing import Outputs
 from apportion.errors import InputError
 
 if TYPE_CHECKING:
     from apportion.prompts.backend import Backend
-    from apportion.prompts.result import PromptExplanation
 
 
 def prompt(
@@ -51,21 +54,22 @@ def prompt(
         str | None,
         Option(
             help="logprob (default), divergence, tfidf, embedding, bertscore, entailment or "
-            "confidence; for a classifier also probability, log-odds or logit."
+            "confidence; for a classifier also probability, log-odds or logit; or your own "
+            "function of (answer, response), as module:object."
         ),
     ] = None,
     foil: Annotated[str | None, Option(help="Explain the response against this other one.")] = None,
     max_new_tokens: Annotated[
         int | None, Option(help="The longest answer to generate. Default: 64.")
     ] = None,
-    estimand: Annotated[str, Option(help="shapley, banzhaf, leave-one-out, ...")] = "shapley",
-    estimator: Annotated[str, Option(help="auto, enumeration, surrogate, ...")] = "auto",
-    budget: Annotated[str | None, Option(help="Most coalitions: a number, or all.")] = None,
-    tolerance: Annotated[float | None, Option(help="Stop at this relative error.")] = None,
-    seed: Annotated[int, Option(help="Seeds the sampling.")] = 0,
-    archive: Annotated[
-        Path | None, Option(help="Keep every evaluation here; running again resumes.")
-    ] = None,
+    estimand: shared.Estimand = "shapley",
+    estimator: shared.Estimator = "auto",
+    budget: shared.Budget = None,
+    tolerance: shared.Tolerance = None,
+    seed: shared.Seed = 0,
+    archive: shared.Recording = None,
+    out: shared.Out = None,
+    plot: shared.Plot = None,
     revision: Annotated[str | None, Option(help="The model's hub revision.")] = None,
     device: Annotated[str | None, Option(help="Default: cuda if present, else cpu.")] = None,
     dtype: Annotated[str | None, Option(help="float32, bfloat16 or float16.")] = None,
@@ -84,7 +88,8 @@ def prompt(
     repeats: Annotated[
         int | None, Option(help="Evaluations repeated to measure noise. Default: 16.")
     ] = None,
-    as_json: Annotated[bool, Option("--json", help="Print the result as JSON.")] = False,
+    as_json: shared.Json = False,
+    config: Config = None,
 ) -> None:
     """Show which parts of a prompt caused a language model's answer.
 
@@ -98,13 +103,13 @@ def prompt(
 
     apportion prompt llama3.2 -f chat.json --url http://localhost:11434/v1 --value tfidf
     """
-    from rich.console import Console
+    outputs = Outputs(out, plot, as_json)
+    outputs.check([file, archive, config, *(attach or ())])
 
     from apportion.prompts import Contrast
     from apportion.prompts.conversation import Conversation
     from apportion.prompts.explain import explain_prompt
-    from apportion.prompts.terminal import coloured
-    from apportion.prompts.values import as_value
+    from apportion.prompts.values import BY_NAME, as_value
 
     if (text is None) == (file is None) and not (attach and text is None):
         raise InputError("Give the prompt once: either as a text or with --file.")
@@ -117,8 +122,9 @@ def prompt(
     # Whatever can be refused is read before the model, which may take long to load.
     given, tools = (text, {}) if file is None else read_prompt(file)
     conversation = Conversation.of(_with_attachments(given, attach) if attach else given or "")
-    chosen = Contrast(foil) if foil is not None else None if value is None else as_value(value)
-    limit: Any = int(budget) if budget and budget.isdecimal() else budget
+    named = as_value(build("--value", value, BY_NAME)) if value and foil is None else None
+    chosen = named if foil is None else Contrast(foil)
+    wanted, limit = as_estimand(estimand), as_budget(budget)
     loading = _set(revision=revision, device=device, dtype=dtype)
     calling = _set(concurrency=concurrency, timeout=timeout, retries=retries, repeats=repeats)
     if url is None:
@@ -136,18 +142,14 @@ def prompt(
         absence=absence,
         value=chosen,
         max_new_tokens=max_new_tokens,
-        estimand=estimand,
-        estimator=estimator,
+        estimand=wanted,
+        estimator=estimator or "auto",
         budget=limit,
         tolerance=tolerance,
         seed=seed,
         archive=archive,
     )
-    if as_json:
-        print(json.dumps(_as_data(result), indent=2))
-    else:
-        Console().print(coloured(result), soft_wrap=True)
-        print(f"\n{result}")
+    outputs.deliver(result)
 
 
 def _with_attachments(text: Any, paths: list[Path]) -> list[dict[str, Any]]:
@@ -220,19 +222,3 @@ def read_prompt(file: Path) -> tuple[Any, dict[str, Any]]:
             raise InputError(f'{str(file)!r} has a "system" key. Make its text the first message.')
         return content["messages"], {"tools": content["tools"]} if content.get("tools") else {}
     return content, {}
-
-
-def _as_data(result: "PromptExplanation") -> dict[str, Any]:
-    return {
-        "question": result.manifest.statement(),
-        "response": result.response,
-        "base_value": result.base_value.tolist(),
-        "prediction": result.prediction.tolist(),
-        "exact": result.exact,
-        "converged": result.converged,
-        "values": result.to_frame()
-        .astype(object)
-        .where(lambda f: f.notna(), None)
-        .to_dict("records"),
-        "manifest": result.manifest.model_dump(),
-    }

@@ -15,5 +15,9 @@ SAMPLERS = {
 }
 
 
+def default_sampler(n: int, estimand: Estimand) -> str:
+    return "surrogate" if resolve_name(SAMPLERS["surrogate"]).holds(n, estimand) else "permutation"
+
+
 def make_sampler(name: str, n: int, estimand: Estimand, seed: int) -> Sampler:
     return resolve_name(SAMPLERS[name])(n, estimand, seed)

@@ -19,7 +19,7 @@ from apportion.estimators.plain import (
     sample_game,
 )
 from apportion.estimators.progress import progress
-from apportion.estimators.samplers import SAMPLERS, make_sampler
+from apportion.estimators.samplers import SAMPLERS, default_sampler, make_sampler
 from apportion.game import Flags, FunctionGame, Game, Label, as_label
 from apportion.solving.archive import recording
 from apportion.solving.evidence import PlainEvidence
@@ -136,7 +136,8 @@ def plan_game(
             f"A sampled game takes at most {MOST_SAMPLED:,} evaluations. Pass a smaller budget."
         )
     stopping = Stopping(min(limit, 2**n), tolerance, repeats, spare)
-    return Plan(estimand, "surrogate" if name == "auto" else name, stopping, int(method.seed))
+    name = default_sampler(n, estimand) if name == "auto" else name
+    return Plan(estimand, name, stopping, int(method.seed))
 
 
 def too_small_to_enumerate(n: int, budget: int, repeats: int = 0) -> BudgetError:

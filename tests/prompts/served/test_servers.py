@@ -171,7 +171,6 @@ def test_the_command_calls_a_server(serve, capsys, monkeypatch):
 def test_the_manuals_examples_run(serve, tmp_path, monkeypatch):
     page = (Path(__file__).parents[3] / "docs/served-models.md").read_text()
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(ap, "ServedModel", ServedModel, raising=False)
     names, url = {}, serve("vllm")[0].url
     for example in re.findall(r"^```py\n(.*?)^```", page, re.MULTILINE | re.DOTALL):
         exec(re.sub(r"http://localhost:\d+/v1", url, example), names)

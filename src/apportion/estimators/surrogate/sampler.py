@@ -36,7 +36,7 @@ class Surrogate(Sampler):
 
     def __init__(self, n: int, estimand: Estimand, seed: int) -> None:
         super().__init__(n, estimand, seed)
-        if n > MOST_PLAYERS or n * estimand.term_count(n) > MOST_CELLS:
+        if not self.holds(n, estimand):
             raise InputError(
                 f"The surrogate estimator cannot hold {estimand.name} for {n:,} players. Merge "
                 'players into groups, or name another estimator, such as "permutation".'
@@ -44,6 +44,10 @@ class Surrogate(Sampler):
         self._reader = Reader(estimand, n)
         # The values of a game that always pays 1. This also tests the estimand before any call.
         self._of_constant = self._reader.exponentials(np.zeros((1, n)))[0].round(12)
+
+    @staticmethod
+    def holds(n: int, estimand: Estimand) -> bool:
+        return n <= MOST_PLAYERS and n * estimand.term_count(n) <= MOST_CELLS
 
     @property
     def least_budget(self) -> int:
