@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 from apportion.errors import InputError, choose
 from apportion.prompts.backend import Backend
@@ -13,11 +13,13 @@ from apportion.prompts.players import SPANS
 
 @dataclass(frozen=True)
 class Absence(ABC):
-    name: ClassVar[str]
+    @property
+    @abstractmethod
+    def name(self) -> str: ...
 
     @abstractmethod
-    def apply(self, conversation: Conversation, absent: Sequence[Span], unit: str) -> Variant:
-        """The prompt without the `absent` spans, which are in reading order."""
+    def apply(self, conversation: Conversation, absent: Sequence[Any], unit: str) -> Variant:
+        """The prompt without the `absent` spans or patches, which are in reading order."""
 
     def parameters(self) -> dict[str, Any]:
         return asdict(self)

@@ -32,6 +32,20 @@ class Span(NamedTuple):
     end: int
 
 
+class Patch(NamedTuple):
+    """A region of an image or a stretch of a sound. In the text it has a place and no length."""
+
+    message: int
+    start: int
+    end: int
+    medium: int  # among the conversation's media
+    piece: int  # its number in that medium's layout
+    layout: str  # the layout's fingerprint
+
+
+Place: TypeAlias = Span | Patch
+
+
 class Attachment(NamedTuple):
     """A medium, and where it stands in the text of its message."""
 
@@ -115,6 +129,11 @@ class Conversation:
 
     def text_of(self, span: Span) -> str:
         return self.texts[span.message][span.start : span.end]
+
+    def name_of(self, medium: int) -> str:
+        """Such as "image 2": each kind of medium is counted on its own."""
+        kinds = [each.kind for each in self.media]
+        return f"{kinds[medium]} {kinds[: medium + 1].count(kinds[medium])}"
 
     def edited(self, edits: Iterable[tuple[Span, str]]) -> Self:
         """This conversation with each of some disjoint spans replaced by a text."""

@@ -5,15 +5,14 @@ from numbers import Integral
 
 from apportion.errors import InputError
 from apportion.estimands import Estimand
-from apportion.prompts.absence import Absence, as_absence
 from apportion.prompts.backend import Backend
 from apportion.prompts.conversation import Conversation, Prompt
 from apportion.prompts.function import FunctionModel
 from apportion.prompts.game import DEFAULT_NEW_TOKENS, Rules
+from apportion.prompts.mixed import AbsenceChoice, find_absence
 from apportion.prompts.models import Model, as_backend
 from apportion.prompts.players import PlayerChoice, find_players
 from apportion.prompts.result import PromptExplanation
-from apportion.prompts.run import play
 from apportion.prompts.values import Value, ValueChoice, as_value, check_supported
 from apportion.solving.method import Budget, Location, Method, as_estimand
 
@@ -23,9 +22,9 @@ def explain_prompt(
     prompt: Prompt,
     *,
     response: str | None = None,
-    players: PlayerChoice = "sentences",
+    players: PlayerChoice | None = None,
     roles: str | Iterable[str] | None = None,
-    absence: str | Absence = "delete",
+    absence: AbsenceChoice | None = None,
     value: ValueChoice | None = None,
     max_new_tokens: int | None = None,
     estimand: str | Estimand = "shapley",
@@ -38,12 +37,18 @@ def explain_prompt(
     """Divide a model's response among the parts of its prompt.
 
     model: a Hugging Face name or folder, a `LocalModel`, or a function of a list of prompts.
-    prompt: a string, or OpenAI-style messages.
+    prompt: a string, or OpenAI-style messages of text, images and audio; or just an image, a sound
+        as (samples, rate), or the Path of either.
     response: the text or class label to explain; by default the model's own, greedy one.
     players: "tokens", "words", "sentences", "paragraphs", "messages", or a list or dict of spans,
-        each (message index, start, end) or a piece of the prompt.
+        each (message index, start, end) or a piece of the prompt. For images "grid",
+        "superpixels" or "images", and for audio "windows", "spoken-words" or "sounds". Combine them
+        as "words+grid" or {"text": "words", "image": Grid(3)}; other modalities stay present.
+        By default the text's sentences, each image's grid and each sound's windows.
     roles: only messages of these roles hold players.
-    absence: "delete", "placeholder", "mask", "filler" or "attention".
+    absence: "delete" (the default), "placeholder", "mask", "filler" or "attention"; for images
+        "blur" (default), "mean" or a `Baseline`; for audio "silence" (default), "noise" or "cut".
+        They combine as players do.
     value: what a coalition is paid. By default "logprob"; for a function, its "output" if that is
         numbers and "tfidf" if it is text.
     max_new_tokens: the longest answer that the model may write; by default 64.
@@ -63,8 +68,9 @@ def explain_prompt(
     if response is not None and not chosen.reads_response:
         raise InputError(f"The value {chosen.name!r} reads no response. Drop one of the two.")
     limit = _new_token_limit(max_new_tokens, backend, chosen, response)
-    rules = Rules(backend, conversation, found, as_absence(absence, backend), chosen, limit)
-    return play(PromptExplanation, rules, method, response)
+    hiding = find_absence(absence, conversation, found, backend)
+    rules = Rules(backend, conversation, found, hiding, chosen, limit)
+    return PromptExplanation.played(rules, method, response)
 
 
 def _new_token_limit(

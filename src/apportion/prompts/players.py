@@ -1,38 +1,102 @@
-"""Which spans of a conversation are players. All other text is present in every coalition."""
+"""Which parts of a conversation are players. All others are present in every coalition."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import pairwise
 from operator import index
+from types import MappingProxyType
 from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
 
 from apportion.errors import InputError, choose, listing
 from apportion.prompts import segments
 from apportion.prompts.backend import Backend
-from apportion.prompts.conversation import ROLES, Conversation, Span
+from apportion.prompts.conversation import ROLES, Conversation, Patch, Place, Span
+from apportion.prompts.media.speech import SpokenWords
+from apportion.prompts.media.units import Grid, Superpixels, Unit, WholeImage, WholeSound, Windows
+from apportion.prompts.modalities import by_modality
+from apportion.solving.manifest import fingerprint
 
 Splitter: TypeAlias = Callable[[str], Iterable[tuple[int, int]]]
 Chosen: TypeAlias = str | tuple[int, int, int]
-PlayerChoice: TypeAlias = str | Splitter | Sequence[Chosen] | Mapping[str, Chosen]
+PlayerChoice: TypeAlias = str | Unit | Splitter | Sequence[Chosen] | Mapping[str, Any]
 
 # The unit of players that the user chose one by one.
 SPANS = "spans"
+_UNITS: dict[str, Unit | None] = {
+    **dict.fromkeys(("tokens", "words", "sentences", "paragraphs", "messages")),
+    **{
+        unit.name: unit
+        for unit in (Grid(), Superpixels(), WholeImage(), Windows(), SpokenWords(), WholeSound())
+    },
+}
+_DEFAULT_UNITS = {"image": Grid(), "audio": Windows()}
 
 
 class Players(NamedTuple):
-    unit: str
-    spans: tuple[Span, ...]
+    """Those of the text come first, and then those of each medium in turn."""
+
+    unit: str  # of the text, if that has players
+    spans: tuple[Place, ...]
     labels: tuple[str, ...]
+    layouts: Mapping[int, np.ndarray] = MappingProxyType({})  # by the number of a medium
 
 
 def find_players(
     conversation: Conversation,
-    choice: PlayerChoice,
+    choice: PlayerChoice | None,
     roles: str | Iterable[str] | None,
     backend: Backend,
 ) -> Players:
+    roles = roles if roles is None or isinstance(roles, str) else list(roles)
+    messages = _messages(conversation, roles)
+    has_text = any(conversation.text_of(span).strip() for span in messages)
+    open_to = {span.message for span in messages}
+    media = {n: a for n, a in enumerate(conversation.attachments) if a.message in open_to}
+    kinds = {attachment.medium.kind for attachment in media.values()}
+    if choice is None:
+        choices: dict[str, Any] = {kind: _DEFAULT_UNITS[kind] for kind in sorted(kinds)}
+        choices |= {"text": "sentences"} if has_text or not kinds else {}
+    elif isinstance(choice, str) and choice == "words" and "audio" in kinds and not has_text:
+        choices = {"audio": SpokenWords()}
+    else:
+        choices = by_modality("players", choice, conversation, _UNITS)
+    found = Players("", (), ())
+    if "text" in choices:
+        found = _text_players(conversation, choices.pop("text"), roles, backend)
+    spans, names, layouts = list(found.spans), list(found.labels), {}
+    units: dict[int, Unit] = {}
+    for kind, chosen in choices.items():
+        numbers = [n for n, attachment in media.items() if attachment.medium.kind == kind]
+        each = chosen if isinstance(chosen, list) else [chosen] * max(1, len(numbers))
+        if len(each) != len(numbers):
+            raise InputError(
+                f"players has {len(each)} choice(s) for {kind}, and the messages that may hold "
+                f"players have {len(numbers)} such part(s). Change players or roles."
+            )
+        units |= {number: unit for number, unit in zip(numbers, each, strict=True) if unit}
+    for number, unit in sorted(units.items()):
+        message, offset, medium = media[number]
+        layouts[number], pieces = unit.divide(medium, backend)
+        key = fingerprint(layouts[number])
+        spans += [Patch(message, offset, offset, number, i, key) for i in range(len(pieces))]
+        prefix = f"{conversation.name_of(number)}: " * (len(conversation.media) > 1)
+        names += [prefix + piece for piece in pieces]
+    if not spans:
+        raise InputError("There are no players. Choose a unit for at least one modality.")
+    unit_name = found.unit or " + ".join(dict.fromkeys(unit.name for unit in units.values()))
+    return Players(unit_name, tuple(spans), _numbered(names), layouts)
+
+
+def _text_players(
+    conversation: Conversation, choice: Any, roles: str | Iterable[str] | None, backend: Backend
+) -> Players:
     if isinstance(choice, str) or callable(choice):
-        return split_into_players(conversation, choice, _messages(conversation, roles), backend)
+        regions = _messages(conversation, roles)
+        if choice != "messages":
+            regions = [run for region in regions for run in _between_media(conversation, region)]
+        return split_into_players(conversation, choice, regions, backend)
     if roles is not None:
         raise InputError("roles does not apply to chosen spans, which fix the players. Drop it.")
     if not isinstance(choice, Iterable) or isinstance(choice, set):
@@ -89,6 +153,13 @@ def _messages(conversation: Conversation, roles: str | Iterable[str] | None) -> 
         )
     texts = enumerate(conversation.texts)
     return [Span(number, 0, len(text)) for number, text in texts if present[number] in wanted]
+
+
+def _between_media(conversation: Conversation, message: Span) -> list[Span]:
+    """No word or sentence runs across an image or a sound."""
+    cuts = {a.offset for a in conversation.attachments if a.message == message.message}
+    edges = sorted({message.start, *cuts, message.end})
+    return [Span(message.message, start, end) for start, end in pairwise(edges)]
 
 
 def _as_span(conversation: Conversation, item: Any) -> Span:

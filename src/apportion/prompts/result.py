@@ -11,9 +11,8 @@ from apportion.estimands import Estimand
 from apportion.estimators.journal import Journal
 from apportion.estimators.ledger import Ledger, as_entry, stored_evaluations
 from apportion.game import Flags, Floats
-from apportion.prompts.absence import as_absence
 from apportion.prompts.backend import Answer, Task
-from apportion.prompts.conversation import Conversation, Span
+from apportion.prompts.conversation import Conversation, Patch, Place, Span
 from apportion.prompts.faithfulness import Faithfulness, measure
 from apportion.prompts.game import (
     DEFAULT_NEW_TOKENS,
@@ -25,6 +24,8 @@ from apportion.prompts.game import (
     payoffs_of,
     stored_answer,
 )
+from apportion.prompts.media import report, subject
+from apportion.prompts.mixed import Mixed, stored_absence
 from apportion.prompts.models import Model, as_backend
 from apportion.prompts.players import Players, Splitter, split_into_players
 from apportion.prompts.run import play
@@ -39,16 +40,56 @@ if TYPE_CHECKING:
 
 
 class PromptExplanation(Explanation):
-    """Each player is a span of the conversation. `manifest.scale` names the value function."""
+    """Each player is a span of text or a patch of a medium. `manifest.scale` names the value."""
+
+    @classmethod
+    def played(
+        cls,
+        rules: Rules,
+        method: Method,
+        response: str | None,
+        answer: Answer | None = None,
+        notes: tuple[str, ...] = (),
+    ) -> Self:
+        """The result of a game, with the prompt's images and sounds as its subject."""
+        result = play(cls, rules, method, response, answer, notes)
+        if rules.conversation.media:
+            covers = rules.absence.covers if isinstance(rules.absence, Mixed) else {}
+            result = replace(result, subject=subject.as_entry(rules.conversation, covers))
+            if method.archive is not None:
+                result.save(method.archive)
+        return result
 
     @cached_property
     def conversation(self) -> Conversation:
-        return Conversation.of(self.manifest.details["prompt"])
+        return subject.conversation_of(self.manifest.details["prompt"], self.subject)
 
     @cached_property
-    def spans(self) -> tuple[Span, ...]:
-        """The (message, start, end) of each player."""
-        return tuple(Span(*span) for span in self.manifest.details["spans"])
+    def spans(self) -> tuple[Place, ...]:
+        """The (message, start, end) of each player. A medium's also says which piece it is."""
+        places = self.manifest.details["spans"]
+        return tuple(Span(*place) if len(place) == 3 else Patch(*place) for place in places)
+
+    @property
+    def modalities(self) -> tuple[str, ...]:
+        """Whether each player is "text", "image" or "audio"."""
+        media = self.conversation.media
+        return tuple(media[s.medium].kind if isinstance(s, Patch) else "text" for s in self.spans)
+
+    @cached_property
+    def layouts(self) -> dict[int, np.ndarray]:
+        """By the number of a medium: the position of the player of each pixel or sample, or -1."""
+        starts = {s.medium: i - s.piece for i, s in enumerate(self.spans) if isinstance(s, Patch)}
+        return {
+            number: np.where(cover.layout < 0, -1, cover.layout + np.int32(starts[number]))
+            for number, cover in subject.covers_of(self.subject).items()
+        }
+
+    def shares(self) -> "pd.DataFrame":
+        """For each modality and output: its players' summed "value", and their "share" of the sum
+        of all absolute values. "stderr_bound" holds for that value however the errors correlate.
+        """
+        return report.shares(self)
 
     @property
     def response(self) -> str:
@@ -98,25 +139,30 @@ class PromptExplanation(Explanation):
         seed: int = 0,
         archive: Location | None = None,
     ) -> Self:
-        """Split the `top` players of largest absolute value, and explain the same response again.
+        """Split the `top` text players by absolute value, and explain the same response again.
 
-        This is another game, in which all other text is always present. `value` defaults to this
+        This is another game, in which all else is always present. `value` defaults to this
         result's, and is needed where that is your own function.
         """
         method = Method(as_estimand(estimand), estimator, budget, tolerance, seed, archive)
         if not isinstance(top, int) or top < 1:
             raise InputError(f"top must be a positive integer, not {top!r}.")
+        texts = [span for span in self.spans if isinstance(span, Span)]
+        if not texts:
+            raise InputError("Only text is refined. For a finer game, pass Masks or Stretches.")
         rules = self._rules(model, value)
-        sizes = np.abs(self.as_cube(self.values)[0, : len(self.players)]).sum(1)
-        regions = sorted(self.spans[i] for i in np.argsort(-sizes, kind="stable")[:top])
+        if isinstance(rules.absence, Mixed):
+            rules = replace(rules, absence=rules.absence.text)
+        sizes = np.abs(self.as_cube(self.values)[0, : len(texts)]).sum(1)
+        regions = sorted(texts[i] for i in np.argsort(-sizes, kind="stable")[:top])
         finer = split_into_players(self.conversation, players, regions, rules.backend)
         note = (
-            f"Refined: the {finer.unit} of the top {len(regions)} of {len(self.players)} "
+            f"Refined: the {finer.unit} of the top {len(regions)} of {len(texts)} "
             f"{rules.players.unit}, with all other text always present. These are values of that "
             "smaller game, and need not add up to the coarse values."
         )
         response, rules = self.response or None, replace(rules, players=finer)
-        return play(type(self), rules, method, response, self._answer, (note,))
+        return self.played(rules, method, response, self._answer, (note,))
 
     def faithfulness(
         self,
@@ -156,14 +202,17 @@ class PromptExplanation(Explanation):
         """One line per term and output, with the place and the role of its first player."""
         frame, messages = super().to_frame(), self.conversation.messages
         places = dict(zip(self.players, self.spans, strict=True))
-        frame[list(Span._fields)] = np.array([places[player] for player in frame["player"]])
+        frame[list(Span._fields)] = np.array([places[player][:3] for player in frame["player"]])
         frame["role"] = [messages[number]["role"] for number in frame["message"]]
+        if self.layouts:
+            return frame.join(report.extents(self), on="player")
         return frame
 
     def __repr__(self) -> str:
         question, table = super().__repr__().split("\n", 1)
         shown = self.response if len(self.response) <= 80 else self.response[:77] + "..."
-        return "\n".join([question, *[f"response: {shown!r}"] * bool(shown), table])
+        lines = [question, *[f"response: {shown!r}"] * bool(shown), table]
+        return "\n".join(lines + report.share_lines(self))
 
     @cached_property
     def _answer(self) -> Answer:
@@ -213,6 +262,6 @@ class PromptExplanation(Explanation):
             )
         check_supported(value, backend)
         players = Players(details["unit"], self.spans, tuple(map(str, self.players)))
-        absence = as_absence(str(manifest.absence), backend, **manifest.absence_parameters)
+        absence = stored_absence(manifest, players, subject.covers_of(self.subject), backend)
         limit = details["max_new_tokens"] or DEFAULT_NEW_TOKENS
         return Rules(backend, self.conversation, players, absence, value, limit)

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from rich.text import Text
 
+from apportion.game import Floats
+from apportion.prompts.conversation import Span
 from apportion.solving.printing import printable
 
 if TYPE_CHECKING:
@@ -12,6 +14,8 @@ if TYPE_CHECKING:
 
 # Told apart with any kind of colour vision, and light enough for black text.
 RAISES, LOWERS, NEUTRAL = np.array([(244, 133, 78), (96, 165, 236), (245, 245, 245)])
+# The longer side of an image's map, in cells of two characters.
+MAP_SIDE = 12
 
 
 def coloured(result: "PromptExplanation") -> Text:
@@ -24,16 +28,41 @@ def coloured(result: "PromptExplanation") -> Text:
             page.append(f"{conversation.messages[number]['role']}: ", "bold")
         cursor = 0
         for span, share in sorted(zip(result.spans, shares, strict=True)):
-            if span.message == number:
+            if span.message == number and isinstance(span, Span):
                 page.append(_inert(text[cursor : span.start]))
                 page.append(_inert(text[span.start : span.end]), _tint(share))
                 cursor = span.end
         page.append(_inert(text[cursor:]) + "\n")
+        for medium, attachment in enumerate(conversation.attachments):
+            if attachment.message == number:
+                page.append(f"[{conversation.name_of(medium)}]\n", "bold")
+                if medium in result.layouts:
+                    page.append(_medium(result, result.layouts[medium], shares))
     if result.response:
         page.append("response: ", "bold").append(_inert(result.response) + "\n")
     output = f" of {result.outputs[0]}" if result.outputs else ""
     page.append("\n").append("raises", _tint(1)).append(" or ").append("lowers", _tint(-1))
     return page.append(_inert(f" the {result.manifest.scale}{output}"))
+
+
+def _medium(result: "PromptExplanation", layout: np.ndarray, shares: Floats) -> Text:
+    """A sound's players in order of time, or a small map of an image's."""
+    page = Text()
+    if layout.ndim == 1:
+        for player in layout[np.append(True, np.diff(layout) != 0)]:
+            if player >= 0:
+                page.append(_inert(str(result.players[player])), _tint(shares[player])).append(" ")
+        return page.append("\n")
+    cells = np.maximum(1, np.round(MAP_SIDE * np.array(layout.shape) / max(layout.shape)))
+    rows, columns = (
+        ((np.arange(count) + 0.5) * size / count).astype(int)
+        for count, size in zip(cells, layout.shape, strict=True)
+    )
+    for line in layout[np.ix_(rows, columns)]:
+        for player in line:
+            page.append("  ", _tint(shares[player]) if player >= 0 else "")
+        page.append("\n")
+    return page
 
 
 def _tint(share: float) -> str:

@@ -11,9 +11,15 @@ from huggingface_hub.errors import HFValidationError
 from apportion.errors import ModelError
 from apportion.solving.manifest import fingerprint
 
+_TEXT_CLASSES = (
+    transformers.AutoModelForSequenceClassification,
+    transformers.AutoModelForSeq2SeqLM,
+    transformers.AutoModelForCausalLM,
+)
+
 
 def load(name: str, revision: str | None, device: str | None, dtype: str | None) -> tuple[Any, Any]:
-    """A model and its tokenizer: on CUDA if there is one, and in float32 on a CPU."""
+    """A model and its tokenizer or processor: on CUDA if there is one, and in float32 on a CPU."""
     try:
         place = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
         config = transformers.AutoConfig.from_pretrained(
@@ -25,9 +31,20 @@ def load(name: str, revision: str | None, device: str | None, dtype: str | None)
             dtype=dtype or ("float32" if place.type == "cpu" else "auto"),
             trust_remote_code=False,
         )
-        return model.to(place), load_tokenizer(name, revision)
+        if _auto_class(config) in _TEXT_CLASSES:
+            return model.to(place), load_tokenizer(name, revision)
+        return model.to(place), transformers.AutoProcessor.from_pretrained(
+            name, revision=revision, trust_remote_code=False
+        )
     # torch asserts when it was built without the device, and looks a dtype up as an attribute.
-    except (OSError, ValueError, RuntimeError, AssertionError, AttributeError) as error:
+    except (
+        OSError,
+        ValueError,
+        RuntimeError,
+        AssertionError,
+        AttributeError,
+        ImportError,
+    ) as error:
         raise ModelError(
             f"Could not load {name!r}. Check the Hugging Face name or folder, the device and the "
             f"dtype: {error}"
@@ -67,12 +84,19 @@ def _auto_class(config: Any) -> Any:
     architecture = (config.architectures or [""])[0]
     if architecture.endswith("ForSequenceClassification"):
         return transformers.AutoModelForSequenceClassification
+    if "ForImageClassification" in architecture:
+        return transformers.AutoModelForImageClassification
+    if architecture == "WhisperForConditionalGeneration":
+        return transformers.AutoModelForSpeechSeq2Seq
     if config.is_encoder_decoder:
         return transformers.AutoModelForSeq2SeqLM
+    if architecture.endswith("ForConditionalGeneration") and hasattr(config, "vision_config"):
+        return transformers.AutoModelForImageTextToText
     # For any other head, transformers would make up the missing weights at random.
     if architecture.endswith(("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")):
         return transformers.AutoModelForCausalLM
     raise ModelError(
         f"{config.name_or_path!r} is a {architecture or 'model without a named head'}. Name a "
-        "causal or sequence-to-sequence language model, or a text classifier."
+        "causal or sequence-to-sequence language model, a vision-language model, Whisper, or a "
+        "text or image classifier."
     )

@@ -1,7 +1,7 @@
-"""Text classifiers. The response is a class: one token from a vocabulary of labels."""
+"""Classifiers. The response is a class: one token from a vocabulary of labels."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 
@@ -18,17 +18,36 @@ from apportion.prompts.local.scoring import divergence
 # The problem types in which exactly one class holds.
 _EXCLUSIVE = (None, "single_label_classification")
 
+# Yields the positions of some of the variants, and their logits.
+Logits: TypeAlias = Callable[[Sequence[Variant]], Iterator[tuple[list[int], Any]]]
 
-def is_classifier(model: Any) -> bool:
-    inner = without_adapters(model)
-    return any(kind.__name__.endswith("ForSequenceClassification") for kind in type(inner).__mro__)
+
+def is_classifier(model: Any, head: str = "ForSequenceClassification") -> bool:
+    return any(head in kind.__name__ for kind in type(without_adapters(model)).__mro__)
+
+
+def text_logits(model: Any, encoder: Encoder) -> Logits:
+    view, room = private_view(model), Room(model, on_cpu=2048, on_gpu=32768)
+    # A decoder finds its last token by the pad token, and without one takes no batches.
+    filler = getattr(model.config.get_text_config(), "pad_token_id", None)
+    if filler is None:
+        room.tokens = 1
+
+    def logits(variants: Sequence[Variant]) -> Iterator[tuple[list[int], Any]]:
+        prompts = encoder.encode(variants)
+
+        def work(batch: list[int]) -> Any:
+            inputs = as_inputs([prompts[i] for i in batch], view.device, filler or 0)
+            return view(**inputs).logits.cpu().double()
+
+        return room.batches([len(prompt.ids) for prompt in prompts], work, lambda _: True)
+
+    return logits
 
 
 class Classifier:
-    def __init__(self, model: Any, encoder: Encoder, conversation: Conversation) -> None:
-        self._model, self._encoder, self._full = private_view(model), encoder, Variant(conversation)
-        self._room = Room(model, on_cpu=2048, on_gpu=32768)
-        config = model.config
+    def __init__(self, config: Any, logits: Logits, conversation: Conversation) -> None:
+        self._config, self._logits, self._full = config, logits, Variant(conversation)
         self._labels = [str(config.id2label[index]) for index in range(config.num_labels)]
         self._exclusive = config.num_labels > 1 and config.problem_type in _EXCLUSIVE
 
@@ -49,7 +68,7 @@ class Classifier:
         def observe(variants: Sequence[Variant]) -> Observations:
             for batch, logits in self._logits(variants):
                 columns = {"output": logits}
-                if self._model.config.problem_type != "regression":
+                if self._config.problem_type != "regression":
                     odds = columns["log-odds"] = self._log_odds(logits)
                     logprobs = torch.nn.functional.logsigmoid(odds)
                     columns |= {field: logprobs[:, [i]] for field, i in classes.items()}
@@ -69,19 +88,6 @@ class Classifier:
 
     def _full_logits(self) -> Any:
         return next(self._logits([self._full]))[1][0]
-
-    def _logits(self, variants: Sequence[Variant]) -> Iterator[tuple[list[int], Any]]:
-        model, prompts = self._model, self._encoder.encode(variants)
-        # A decoder finds its last token by the pad token, and without one takes no batches.
-        filler = getattr(model.config.get_text_config(), "pad_token_id", None)
-        if filler is None:
-            self._room.tokens = 1
-
-        def work(batch: list[int]) -> Any:
-            inputs = as_inputs([prompts[i] for i in batch], model.device, filler or 0)
-            return model(**inputs).logits.cpu().double()
-
-        return self._room.batches([len(prompt.ids) for prompt in prompts], work, lambda _: True)
 
     def _log_odds(self, logits: Any) -> Any:
         if not self._exclusive:

@@ -51,10 +51,9 @@ class Encoder:
     def render(self, conversation: Conversation) -> str:
         if not self.template:
             return "\n\n".join(filter(None, conversation.texts))
-        pairs = zip(conversation.messages, conversation.texts, strict=True)
         try:
             return self.tokenizer.apply_chat_template(
-                [message | {"content": text} for message, text in pairs],
+                self._messages(conversation),
                 chat_template=self.template,
                 tokenize=False,
                 **self._options,
@@ -91,6 +90,8 @@ class Encoder:
     def drops(self, conversation: Conversation, message: int) -> bool:
         """Whether the template leaves a message's text out."""
         span = Span(message, 0, len(conversation.texts[message]))
+        if not span.end:  # it holds only media
+            return False
         return self.render(conversation.edited([(span, _MARK)])) == self.render(conversation)
 
     def offsets(self, text: str) -> list[tuple[int, int]]:
@@ -119,6 +120,10 @@ class Encoder:
         return self.tokenizer.decode(
             ids, skip_special_tokens=True, clean_up_tokenization_spaces=False
         )
+
+    def _messages(self, conversation: Conversation) -> list[dict[str, Any]]:
+        pairs = zip(conversation.messages, conversation.texts, strict=True)
+        return [message | {"content": text} for message, text in pairs]
 
     def _call(self, text: str | list[str], add_special_tokens: bool) -> Any:
         return self.tokenizer(

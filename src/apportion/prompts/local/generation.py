@@ -8,7 +8,7 @@ import torch
 from transformers import DynamicCache, GenerationConfig
 
 from apportion.game import Ints
-from apportion.prompts.backend import Observations
+from apportion.prompts.backend import Observations, Record
 from apportion.prompts.conversation import Variant
 from apportion.prompts.local.encoding import Encoder, Tokens
 from apportion.prompts.local.memory import Room
@@ -28,6 +28,14 @@ class Written(NamedTuple):
     ids: list[int]  # without the end token
     logprobs: list[float]  # with it, if there is one
 
+    def record(self, encoder: Encoder) -> Record:
+        return {"text": encoder.decode(self.ids), "text_logprobs": self.logprobs}
+
+
+def end_tokens(model: Any, encoder: Encoder) -> list[int]:
+    ends = np.append(model.generation_config.eos_token_id, encoder.tokenizer.eos_token_id)
+    return sorted({int(token) for token in ends if token is not None})
+
 
 class Generation:
     """An observer. The model's own sampling settings and penalties are not applied."""
@@ -39,8 +47,7 @@ class Generation:
         self._room = Room(model, on_cpu=8192, on_gpu=131072)
         self._is_causal = not model.config.is_encoder_decoder
         self._start = [] if self._is_causal else decoder_start(model)
-        ends = np.append(model.generation_config.eos_token_id, encoder.tokenizer.eos_token_id)
-        self._ends = sorted({int(token) for token in ends if token is not None})
+        self._ends = end_tokens(model, encoder)
         self._model = private_view(model)
         without_adapters(self._model).generation_config = GenerationConfig(
             max_new_tokens=limit,
@@ -54,8 +61,8 @@ class Generation:
     def __call__(self, variants: Sequence[Variant]) -> Observations:
         for batch, answers in self.write(variants):
             yield [
-                (place, {"text": self._encoder.decode(ids), "text_logprobs": logprobs})
-                for place, (ids, logprobs) in zip(batch, answers, strict=True)
+                (place, written.record(self._encoder))
+                for place, written in zip(batch, answers, strict=True)
             ]
 
     def write(self, variants: Sequence[Variant]) -> Iterator[tuple[list[int], list[Written]]]:

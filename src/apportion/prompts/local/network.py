@@ -18,6 +18,8 @@ def private_view(module: Any) -> Any:
         for name, child in module._modules.items()
     }
     view._buffers = dict(module._buffers)  # some rotary embeddings replace theirs as they run
+    # transformers adds hooks to a model when it is first asked for attentions or hidden states.
+    view._forward_hooks = module._forward_hooks.copy()
     view.training = False
     if type(view) is torch.nn.Linear and _suits_onednn(view.weight):
         view.__class__ = _OneDnnLinear

@@ -5,6 +5,7 @@ import io
 from collections.abc import Mapping
 from numbers import Real
 from os import PathLike
+from os.path import isfile
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from apportion.prompts.extras import require
 from apportion.prompts.media.medium import Form, MediaPart, Medium
 
 MOST_PIXELS = 25_000_000
-MOST_SECONDS = 600
+MOST_SAMPLES = 30_000_000  # in each channel: ten minutes at 48 kHz
 RATES = range(4_000, 192_001)
 MOST_CHANNELS = 8
 # Pillow hands some other formats to outside programs.
@@ -89,7 +90,7 @@ def read_sound(source: Any, rate: Any = None) -> tuple[np.ndarray, int]:
     """The mean of the channels, and the sample rate."""
     if isinstance(source, np.ndarray):
         samples = _samples_of_array(source)
-        _check_sound(*samples.shape, rate)
+        _check_sound(len(samples), samples.shape[1], rate)
     else:
         soundfile = require("soundfile", "audio")
         try:
@@ -159,10 +160,10 @@ def _check_sound(frames: int, channels: int, rate: Any) -> None:
             f"The sampling_rate is {rate!r}. Give a whole number from {RATES[0]:,} to "
             f"{RATES[-1]:,}."
         )
-    if not (0 < frames <= MOST_SECONDS * float(rate) and 0 < channels <= MOST_CHANNELS):
+    if not (0 < frames <= MOST_SAMPLES and 0 < channels <= MOST_CHANNELS):
         raise InputError(
-            f"The sound has {frames:,} samples at {rate} Hz in {channels} channel(s). Give one of "
-            f"up to {MOST_SECONDS} seconds and {MOST_CHANNELS} channels that is not empty."
+            f"The sound has {frames:,} samples in {channels} channel(s). Give one with 1 to "
+            f"{MOST_SAMPLES:,} samples in up to {MOST_CHANNELS} channels."
         )
 
 
@@ -174,7 +175,7 @@ def _as_file(source: Any) -> Any:
     if not isinstance(source, str | PathLike):
         raise InputError(f"Give a path, bytes or an array as a medium, not {source!r:.80}.")
     path = Path(source).expanduser()
-    if len(str(path)) > 4096 or not path.is_file():
+    if not isfile(path):  # unlike Path.is_file, this takes a name that is too long
         raise InputError(f"There is no file {_name(source)}. Check the path.")
     return path
 

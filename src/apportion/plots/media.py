@@ -1,0 +1,178 @@
+"""Figures of a prompt's media: values over an image, and along a waveform."""
+
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
+from matplotlib.patches import Patch
+from scipy.ndimage import distance_transform_edt
+
+from apportion.errors import InputError
+from apportion.game import Label
+from apportion.plots import canvas
+from apportion.plots.colours import INK, tint
+from apportion.plots.passages import as_prompt
+from apportion.plots.view import REACH, View, largest
+from apportion.prompts.media.medium import Medium
+from apportion.prompts.media.report import bounds, share_lines
+from apportion.solving.explanation import Explanation
+
+MOST_PIXELS_A_SIDE = 1200
+MOST_COLUMNS = 1500
+
+
+class Shown(NamedTuple):
+    """One medium of a result."""
+
+    view: View
+    medium: Medium
+    layout: np.ndarray
+    name: str
+    limit: float  # the largest absolute value of any modality, so that figures can be compared
+
+    @classmethod
+    def of(
+        cls, result: Explanation, kind: str, number: int | None, output: Label | None
+    ) -> "Shown":
+        prompt, view = as_prompt(result), View.of(result, output)
+        media = prompt.conversation.media
+        choices = [n for n in prompt.layouts if media[n].kind == kind]
+        if not choices:
+            raise InputError(f"This result has no {kind} players. Use plot.bar().")
+        if number is None and len(choices) == 1:
+            number = choices[0]
+        if number not in choices:
+            raise InputError(f"Pass medium=, one of {choices}: those with {kind} players.")
+        name = prompt.conversation.name_of(number)
+        limit = np.abs(view.singles).max() or 1.0
+        return cls(view, media[number], prompt.layouts[number], name, limit)
+
+    def labelled(self, players: list[int], top: int) -> list[int]:
+        return sorted(players[i] for i in largest(self.view.values[0, players], top))
+
+    def number(self, player: int, joint: str) -> str:
+        value, error = self.view.values[0, player], REACH * self.view.stderr[0, player]
+        places = int(np.clip(2 - np.floor(np.log10(self.limit)), 0, 8))
+        return f"{value:+z.{places}f}" + f"{joint}±{error:.{places}f}" * (
+            not self.view.result.exact
+        )
+
+    def caption(self, ax: Axes, labelled: int, players: int) -> Axes:
+        result = as_prompt(self.view.result)
+        notes = [f"Response: {canvas.short(result.response, 120)!r}."] * bool(result.response)
+        notes += [f"{line}." for line in share_lines(result)]
+        notes += [f"The largest {labelled} of {players} values are written."] * (labelled < players)
+        notes += [f"± gives {REACH} standard errors."] * (not result.exact)
+        return canvas.caption(ax, [self.view.caption()], notes)
+
+
+def overlay(
+    result: Explanation,
+    *,
+    medium: int | None = None,
+    top: int = 16,
+    output: Label | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """An image in grey, with each region tinted by its value and the `top` values written in.
+
+    `medium` counts the prompt's images and sounds from 0, and is needed among several images.
+    """
+    shown = Shown.of(result, "image", medium, output)
+    height, width = shown.layout.shape
+    step = -(-max(height, width) // MOST_PIXELS_A_SIDE)
+    layout, pixels = shown.layout[::step, ::step], shown.medium.read()[::step, ::step]
+    players = list(bounds(shown.layout))
+    labelled = shown.labelled(players, top)
+    colours = ScalarMappable(Normalize(-shown.limit, shown.limit), canvas.SIGNED)
+    # Grey, or the picture's own colours would be read as values. Tints multiply it, as inks do.
+    grey = 0.35 + 0.65 * (pixels @ [0.299, 0.587, 0.114])[..., None] / 255
+    inks = np.vstack([colours.to_rgba(shown.view.singles[0])[:, :3], np.ones(3)])
+    picture = grey * inks[layout]
+    picture[_borders(layout)] = 1
+
+    ax = canvas.prepared(ax, min(5.0, 6.2 * height / width))
+    ax.imshow(picture.clip(0, 1), extent=(0, width, height, 0))
+    ax.set_axis_off()
+    for player in labelled:
+        if (inside := layout == player).any():
+            row, column = _deepest(inside)
+            ax.text(
+                (column + 0.5) * step,
+                (row + 0.5) * step,
+                shown.number(player, "\n"),
+                ha="center",
+                va="center",
+                fontsize=8,
+                color=INK,
+                bbox={"boxstyle": "round,pad=0.2", "fc": "white", "ec": "none", "alpha": 0.75},
+            )
+    canvas.colour_bar(ax, colours, f"value ({shown.view.unit})")
+    return shown.caption(ax, len(labelled), len(players))
+
+
+def waveform(
+    result: Explanation,
+    *,
+    medium: int | None = None,
+    top: int = 24,
+    output: Label | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """A sound, with each word or window tinted by its value and the `top` ones named below it.
+
+    `medium` counts the prompt's images and sounds from 0, and is needed among several sounds.
+    """
+    shown = Shown.of(result, "audio", medium, output)
+    samples, rate, runs = shown.medium.read(), shown.medium.rate, bounds(shown.layout)
+    labelled = shown.labelled(list(runs), top)
+    ax = canvas.prepared(ax, 2.4)
+    for player, (run,) in runs.items():
+        colour = tint(shown.view.values[0, player] / shown.limit)
+        ax.axvspan(run.start / rate, run.stop / rate, facecolor=colour, edgecolor="white", lw=1)
+    starts = np.arange(0, len(samples), -(-len(samples) // MOST_COLUMNS))
+    low, high = (extreme.reduceat(samples, starts) for extreme in (np.minimum, np.maximum))
+    ax.fill_between(starts / rate, low, high, color=INK, linewidth=0.3)
+
+    peak = float(np.abs(samples).max()) or 1.0
+    names = {player: canvas.short(result.players[player], 16) for player in labelled}
+    points = canvas.room(ax) / len(samples)  # the width of one sample
+    upright = all(
+        points * (runs[player][0].stop - runs[player][0].start) > 4.8 * max(6, len(name))
+        for player, name in names.items()
+    )
+    joint = "\n" if upright else " "
+    for player, name in names.items():
+        ax.text(
+            (runs[player][0].start + runs[player][0].stop) / 2 / rate,
+            -1.1 * peak,
+            name + joint + shown.number(player, joint),
+            ha="center",
+            va="top",
+            rotation=0 if upright else 90,
+            fontsize=8 if upright else 7,
+            color=INK,
+            **canvas.LITERAL,
+        )
+    ax.set(xlim=(0, len(samples) / rate), ylim=(-(2 if upright else 4.6) * peak, 1.1 * peak))
+    ax.set_yticks([])
+    ax.spines["left"].set_visible(False)
+    canvas.name_axes(ax, f"{shown.name} (seconds)")
+    key = [Patch(color=tint(1)), Patch(color=tint(-1))]
+    canvas.legend(ax, key, [f"raises the {shown.view.unit}", "lowers it"])
+    return shown.caption(ax, len(labelled), len(runs))
+
+
+def _borders(layout: np.ndarray) -> np.ndarray:
+    down = np.diff(layout, axis=0, prepend=layout[:1])
+    return (down != 0) | (np.diff(layout, axis=1, prepend=layout[:, :1]) != 0)
+
+
+def _deepest(inside: np.ndarray) -> tuple[int, int]:
+    """The pixel farthest from a region's edge. Its centre of mass may lie outside it."""
+    depths = distance_transform_edt(np.pad(inside, 1))[1:-1, 1:-1]
+    candidates = np.argwhere(depths == depths.max())
+    row, column = candidates[len(candidates) // 2]
+    return row, column

@@ -1,0 +1,87 @@
+"""Absence in a game whose players are of several modalities: one rule for each."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from apportion.errors import InputError
+from apportion.prompts.absence import Absence, Delete, as_absence
+from apportion.prompts.backend import Backend
+from apportion.prompts.conversation import Conversation, Patch, Place, Span, Variant
+from apportion.prompts.media.fills import Blur, Cover, Cut, Fill, MeanColour, Noise, Silence
+from apportion.prompts.modalities import MODALITIES, by_modality
+from apportion.prompts.players import Players
+from apportion.solving.manifest import Manifest
+
+AbsenceChoice: TypeAlias = str | Absence | Fill | Mapping[str, str | Absence | Fill]
+
+_RULES: dict[str, Fill | None] = {
+    **dict.fromkeys(("delete", "placeholder", "mask", "filler", "attention")),
+    **{rule.name: rule for rule in (Blur(), MeanColour(), Silence(), Noise(), Cut())},
+}
+_DEFAULTS = {"text": "delete", "image": Blur(), "audio": Silence()}
+_JOINT = " + "
+
+
+@dataclass(frozen=True, eq=False)
+class Mixed(Absence):
+    text: Absence
+    covers: Mapping[int, Cover]  # by the number of a medium
+    names: Sequence[str]  # of the rules in use, the text's first
+    settings: Mapping[str, Any]  # no two modalities' rules have a parameter of the same name
+
+    @property
+    def name(self) -> str:
+        return _JOINT.join(self.names)
+
+    def parameters(self) -> dict[str, Any]:
+        return dict(self.settings)
+
+    def apply(self, conversation: Conversation, absent: Sequence[Place], unit: str) -> Variant:
+        spans = [place for place in absent if isinstance(place, Span)]
+        edited, hidden = self.text.apply(conversation, spans, unit)
+        media = conversation.media
+        for number, cover in self.covers.items():
+            if pieces := [p.piece for p in absent if isinstance(p, Patch) and p.medium == number]:
+                media[number] = cover.without(media[number], pieces)
+        return Variant(edited.with_media(media), hidden)
+
+
+def find_absence(
+    choice: AbsenceChoice | None, conversation: Conversation, players: Players, backend: Backend
+) -> Absence:
+    media = {number: conversation.media[number] for number in players.layouts}
+    playing = {medium.kind for medium in media.values()}
+    playing |= {"text"} if isinstance(players.spans[0], Span) else set()
+    if isinstance(choice, str) and "baseline" in choice:
+        raise InputError("A baseline needs its image. Pass apportion.prompts.Baseline(image).")
+    chosen = {} if choice is None else by_modality("absence", choice, conversation, _RULES)
+    if idle := sorted(chosen.keys() - playing):
+        raise InputError(
+            f"absence has a rule for {idle[0]}, which holds no players. Drop it, or add players."
+        )
+    if any(isinstance(rule, list) for rule in chosen.values()):
+        raise InputError("absence takes one rule for each modality, not a list. Choose one.")
+    rules: dict[str, Any] = _DEFAULTS | chosen
+    rules["text"] = as_absence(rules["text"], backend)
+    if not media:
+        return rules["text"]
+    covers = {
+        number: Cover.of(players.layouts[number], rules[medium.kind].make(medium.read()))
+        for number, medium in media.items()
+    }
+    used = [rules[kind] for kind in MODALITIES if kind in playing]
+    settings = {name: setting for rule in used for name, setting in rule.parameters().items()}
+    return Mixed(rules["text"], covers, [rule.name for rule in used], settings)
+
+
+def stored_absence(
+    manifest: Manifest, players: Players, covers: Mapping[int, Cover], backend: Backend
+) -> Absence:
+    """The rule that a result was played under."""
+    names, settings = str(manifest.absence).split(_JOINT), manifest.absence_parameters
+    text: Absence = Delete()
+    if isinstance(players.spans[0], Span):
+        own = {"text": settings["text"]} if "text" in settings else {}
+        text = as_absence(names[0], backend, **own)
+    return Mixed(text, covers, names, settings) if covers else text
