@@ -67,8 +67,8 @@ def test_an_archive_resumes_and_extends(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         explain(broken, budget=20, archive=path)
     assert np.array_equal(explain(resumed, budget=20, archive=path).values, expected.values)
-    # Each run scores the rows and the population, and a resumed one checks two payoffs.
-    overhead = len(ROWS) + len(POPULATION.table) + 4
+    # Each run scores the rows, and a resumed one checks two payoffs.
+    overhead = len(ROWS) + 4
     assert broken.rows + resumed.rows == whole.rows + overhead
     longer = Counted()
     assert explain(extended, budget=30, archive=path).values == pytest.approx(
@@ -114,3 +114,40 @@ def test_what_cannot_be_answered_is_refused():
         explain(model, estimator="tree")
     with pytest.raises(ap.BudgetError, match="at least 3"):
         explain(model, budget=2)
+
+
+def test_a_loose_tolerance_stops_early_and_is_still_met():
+    model, truth = Counted(), Wavy(N).expectation
+    result = explain(model, tolerance=0.3)
+    # A replicate has 8 pairs of orderings, at 2 draws for each coalition.
+    assert model.rows <= 1024 + len(ROWS) * 5 * 8 * 2 * 2 * N
+    tables = [normal_table(truth, np.zeros(N), chain_cov(N), x) for x in ROWS]
+    errors = np.linalg.norm(result.values - [bf.semivalue(table) for table in tables], axis=1)
+    assert (errors < 0.3 * np.linalg.norm(result.values, axis=1)).all()
+
+
+def test_the_base_value_follows_the_seed_and_its_error_is_covered():
+    game = {"background": ap.Gaussian([0], [[1]]), "budget": 2}
+    runs = [ap.explain(lambda X: np.cos(3 * X[:, 0]), [0.0], **game, seed=s) for s in range(60)]
+    errors = np.array([run.values[0, 0] - (1 - np.exp(-4.5)) for run in runs])
+    assert len(set(errors)) == len(runs)
+    assert np.mean(np.abs(errors) <= [1.96 * run.stderr[0, 0] for run in runs]) > 0.88
+
+
+def test_a_refused_archive_still_serves_its_own_game(tmp_path):
+    model, path = Wavy(N), tmp_path / "run"
+    explain(model, budget=20, archive=path)
+    with pytest.raises(ap.ArchiveError):
+        explain(lambda X: model(X) + ~np.isin(X, ROWS).all(1), budget=80, archive=path)
+    extended = explain(model, budget=80, archive=path)
+    assert extended.values == pytest.approx(explain(model, budget=80).values)
+
+
+@pytest.mark.parametrize("estimator", ["per-draw", "enumeration"])
+def test_a_column_that_changes_nothing_gets_exactly_nothing(estimator):
+    model = Wavy(N - 1)
+    result = explain(
+        lambda X: model(X[:, 1:]), absence="interventional", estimator=estimator, tolerance=0.1
+    )
+    assert result.values[:, 0] == pytest.approx(0, abs=1e-12)
+    assert result.values.sum(1) == pytest.approx(result.prediction - result.base_value)

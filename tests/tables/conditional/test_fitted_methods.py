@@ -39,7 +39,7 @@ def normal_truth(expectation):
 def test_each_method_finds_a_normal_population(method):
     result = ap.explain(last, ROWS, background=NORMAL, absence=ap.Conditional(method))
     assert result.values == pytest.approx(normal_truth(lambda m, _: m[2]), abs=0.08)
-    assert result.base_value == pytest.approx([NORMAL[:, 2].mean()] * 2)
+    assert result.base_value == pytest.approx([NORMAL[:, 2].mean()] * 2, abs=1e-3)
     assert result.exact == (method == "surrogate")
 
 
@@ -196,7 +196,8 @@ def test_more_columns_than_rows(method, count):
     game = {"background": X[1:], "absence": ap.Conditional(method), "tolerance": 0.2}
     result = ap.explain(total, X[0], **game)
     assert np.abs(result.values).max() < 2 * np.ptp(X)
-    assert result.values.sum() == pytest.approx(X[0].sum() - total(X[1:]).mean())
+    assert result.values.sum() == pytest.approx(X[0].sum() - result.base_value[0])
+    assert result.base_value == pytest.approx([total(X[1:]).mean()], abs=0.15)
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -292,3 +293,66 @@ def test_a_pickled_explainer_gives_the_same_numbers():
 def test_malformed_rules_are_refused(make, message):
     with pytest.raises(ap.InputError, match=message):
         ap.explain(last, ROWS, background=NORMAL, absence=make())
+
+
+@pytest.mark.parametrize(
+    ("estimand", "definition"),
+    [
+        ("shapley", bf.semivalue),
+        ("banzhaf", lambda t: bf.semivalue(t, bf.banzhaf_weight())),
+        (ap.BetaShapley(4, 1), lambda t: bf.semivalue(t, bf.beta_weight(4, 1))),
+        (ap.ShapleyInteractions(), bf.interactions),
+    ],
+)
+def test_a_misfit_is_not_credited_to_the_players(estimand, definition):
+    # The mean of cos(2 x) is -0.09 over this uniform column, and 0.14 over the fitted normal.
+    X = np.random.default_rng(5).uniform(-1, 1, (2000, 3)) * np.sqrt(3)
+    table = normal_table(
+        lambda m, c: np.cos(2 * m[2]) * np.exp(-2 * c[2, 2]), X.mean(0), np.cov(X.T), ROWS[0]
+    )
+    game = {"background": X, "absence": ap.Conditional("gaussian"), "estimand": estimand}
+    result = ap.explain(lambda Z: np.cos(2 * Z[:, 2]), ROWS[0], **game)
+    assert result.values[0] == pytest.approx(definition(table), abs=0.01)
+    assert result.base_value == pytest.approx([table[0]], abs=0.005)
+
+
+def test_a_confounded_group_does_not_credit_a_coin():
+    game = {"background": NORMAL, "absence": ap.Causal([[0, 1, 2]], True, "forest")}
+    result = ap.explain(last, ROWS, **game)
+    assert result.values[:, :2] == pytest.approx(0, abs=1e-12)
+    assert result.values[:, 2] == pytest.approx(ROWS[:, 2] - NORMAL[:, 2].mean())
+
+
+@pytest.mark.parametrize("rows_each", [1, 5, 20])
+def test_an_identifier_is_noted_though_it_repeats_or_has_gaps(rows_each):
+    person = np.arange(600) // rows_each
+    names = [f"p{i}" if i % 7 else None for i in person]
+    table = pd.DataFrame({"x": NORMAL[person, 0], "person": names, "side": person % 2 == 0})
+    result = ap.explain(
+        lambda T: T.x, table[:2], background=table, absence=ap.Conditional("forest")
+    )
+    (note,) = (note for note in result.manifest.notes if "identifier" in note)
+    assert "'person'" in note
+    assert "'side'" not in note
+
+
+def test_draws_outside_the_models_domain_are_named_as_the_cause():
+    game = {"background": np.exp(NORMAL), "absence": ap.Conditional("gaussian")}
+    with pytest.raises(ap.ModelError, match=r"normal draws.*copula"):
+        ap.explain(lambda X: np.where(X[:, 0] > 0, 1, np.nan), np.exp(ROWS), **game)
+
+
+def test_rows_with_gaps_are_drawn_together_as_they_would_be_alone():
+    rows = np.tile([[np.nan, 0.5, 1], [0.3, np.nan, 1], [0.3, 0.5, 1]], (20, 1))
+    game = {"background": NORMAL, "absence": ap.Causal([0, 1, 2], method="gaussian")}
+    together = ap.explain(last, rows, **game).values
+    for row in range(3):
+        assert together[row + 3] == pytest.approx(ap.explain(last, rows[row], **game).values[0])
+    assert together[0, 0] == pytest.approx(0, abs=0.02)
+
+
+def test_the_comparison_takes_a_models_category_codes_for_categories():
+    X = np.c_[NORMAL[:400, :2], np.digitize(NORMAL[:400, 2], np.linspace(-1.5, 1.5, 4))]
+    model = HistGradientBoostingClassifier(max_iter=5, categorical_features=[2])
+    model.fit(X, total(X) > 2)
+    assert list(ap.compare_conditionals(model, X).index) == ["forest", "empirical", "surrogate"]

@@ -1,12 +1,12 @@
 """One replicate: its coalitions, its draws, and the values that their payoffs give."""
 
-import hashlib
 from typing import NamedTuple
 
 import numpy as np
 
 from apportion.errors import BudgetError
 from apportion.estimands import Estimand
+from apportion.estimators.drawn.store import Request
 from apportion.estimators.replicates.balanced import GROUP
 from apportion.estimators.replicates.base import Design, Replicates
 from apportion.estimators.replicates.bits import unpack
@@ -46,7 +46,7 @@ def choose_shape(
     n = game.n
     if enumerated:
         points = min(max(_ENUMERATED_DRAWS >> n, _FEWEST_POINTS), _MOST_POINTS)
-        shape = Shape(True, 1, points, 2**n - 2)
+        shape = Shape(True, 1, points, 2**n - 1 if n > 1 else 0)
     else:
         coalitions = 1 + int(design_for(estimand, n).cost(np.array([n]))[0])
         shape = Shape(False, GROUP, game.points, coalitions)
@@ -66,19 +66,15 @@ def choose_shape(
 
 
 class Replicate:
-    """Every coalition, or those of a design's parts.
-
-    A design draws the empty coalition's payoff too, though it is known. A player who changes no
-    draw then gains nothing on arriving first, and the gap to the known payoff is added last.
-    """
+    """Every coalition, or those of a design's parts. Each part's empty one comes first."""
 
     def __init__(self, shape: Shape, design: Design | None, n: int, seed: int, number: int) -> None:
         self._design = design
         stream, key = np.random.SeedSequence([seed, number]).generate_state(2, np.uint64)
-        self.draws = Draws(int(key), shape.parts, shape.points)
+        draws = Draws(int(key), shape.parts, shape.points)
         if design is None:
-            self.coalitions = coalitions_at(np.arange(1, (1 << n) - 1), n)
-            self.part = np.zeros(len(self.coalitions), dtype=np.intp)
+            coalitions = coalitions_at(np.arange(shape.coalitions), n)
+            self.request = Request(coalitions, draws, np.zeros(len(coalitions), dtype=np.intp))
         else:
             parts, live = np.arange(shape.parts), np.ones((shape.parts, n), dtype=bool)
             names = np.full(shape.parts, stream), np.zeros_like(parts), np.ones_like(parts), parts
@@ -86,28 +82,21 @@ class Replicate:
             laid = unpack(self._layout.coalitions, n)
             part, sizes = parts.repeat(np.diff(self._layout.starts)), laid.sum(1)
             inner = (sizes > 0) & (sizes < n)
-            self.coalitions = np.vstack([~live, laid[inner]])
-            self.part = np.append(parts, part[inner])
+            coalitions = np.vstack([~live, laid[inner]])
+            self.request = Request(coalitions, draws, np.append(parts, part[inner]))
             # Where each of the layout's payoffs is found. The full coalition's comes last.
             self._sources = np.where(sizes == n, -1, part)
-            self._sources[inner] = np.arange(shape.parts, len(self.part))
-        content = repr(tuple(self.draws)).encode() + np.packbits(self.coalitions).tobytes()
-        # Replicates of one name have the same payoffs, whichever estimand they were made for.
-        self.name = hashlib.sha256(content).hexdigest()[:32]
+            self._sources[inner] = np.arange(shape.parts, len(coalitions))
 
-    def values(self, estimand: Estimand, payoffs: Floats, empty: Floats, full: Floats) -> Floats:
-        """(rows, terms, outputs) from the payoffs (rows, k, outputs) of `coalitions`."""
+    def values(self, estimand: Estimand, payoffs: Floats, full: Floats) -> Floats:
+        """(rows, terms + 1, outputs) from the payoffs: the values, then the empty payoff."""
         drawn = payoffs.transpose(1, 0, 2).reshape(-1, full.size)
+        if not len(drawn):
+            drawn = np.zeros((1, full.size))  # a lone player is handed the whole base value later
+        table = np.vstack([drawn, full.ravel()])
         if self._design is None:
-            values = estimand.of_table(np.vstack([empty.ravel(), drawn, full.ravel()]))
+            values = estimand.of_table(table)
         else:
-            table = np.vstack([drawn, full.ravel()])[self._sources]
-            gap = empty.ravel() - drawn[: self.draws.parts].mean(0)
-            values = self._design.read(self._layout, table).mean((0, 1))
-            values += empty_weights(estimand, self.coalitions.shape[1]) * gap
+            values = self._design.read(self._layout, table[self._sources]).mean((0, 1))
+        values = np.vstack([values, drawn[: self.request.draws.parts].mean(0)])
         return values.reshape(-1, *full.shape).transpose(1, 0, 2)
-
-
-def empty_weights(estimand: Estimand, n: int) -> Floats:
-    """(terms, 1) the weight of the empty coalition's payoff in each term."""
-    return estimand.coefficients(np.zeros((1, n), dtype=bool)).T

@@ -42,6 +42,8 @@ class Sampler(ABC):
     linear = False
     # Whether a row's draws would depend on the rows drawn with it.
     one_row_at_a_time = False
+    # Whether draws given nothing are the background's rows, so that their mean payoff is known.
+    keeps_background = False
 
     @abstractmethod
     def draw(self, rows: Floats, known: Flags, noise: Floats) -> Floats:

@@ -20,6 +20,7 @@ class ChainSampler(Sampler):
         self.width = len(groups) * sampler.width
         self.smooth, self.linear = sampler.smooth, sampler.linear
         self.one_row_at_a_time = sampler.one_row_at_a_time
+        self.keeps_background = sampler.keeps_background and len(groups) == 1
         # Past the first group every draw is conditioned on its own, so more would save nothing.
         self.points = sampler.points if len(groups) == 1 or sampler.one_row_at_a_time else 2
 

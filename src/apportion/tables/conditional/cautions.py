@@ -8,26 +8,32 @@ from apportion.tables.data.table import Table
 
 # In fewer rows than this, an ordinary column can be all distinct.
 LEAST_IDENTIFIED_ROWS = 20
+# A category with no level commoner than this may name people or places that have several rows each.
+MOST_NAMED_SHARE = 0.05
 # A number is far outside if it is this share of the background's range beyond it.
 FAR = 0.5
 
 
 class Cautions:
     def __init__(self, background: Table, names: tuple[Label, ...]) -> None:
-        self._names, self._background = names, background
+        self._names = names
         self._distinct = [np.unique(values[np.isfinite(values)]) for values in background.matrix.T]
+        self._counts = [
+            np.unique(values[~np.isnan(values)], return_counts=True)[1]
+            for values in background.matrix.T
+        ]
 
     def about(self, rows: Table) -> tuple[str, ...]:
-        identifiers, unseen, far = [], [], []
-        count = len(self._background)
-        for name, column, seen, values in zip(
-            self._names, rows.columns, self._distinct, rows.matrix.T, strict=True
+        identifiers, repeated, unseen, far = [], [], [], []
+        for name, column, seen, counts, values in zip(
+            self._names, rows.columns, self._distinct, self._counts, rows.matrix.T, strict=True
         ):
-            values = values[~np.isnan(values)]
+            values, count = values[~np.isnan(values)], counts.sum()
             countable = column.is_category or (seen == seen.round()).all()
             if countable and count >= LEAST_IDENTIFIED_ROWS and len(seen) > 0.95 * count:
                 identifiers.append(name)
             elif column.is_category:
+                repeated += [name] * int(0 < counts.max(initial=0) <= MOST_NAMED_SHARE * count)
                 unseen += [name] * (not np.isin(values, seen).all())
             elif len(seen) and len(values):
                 margin = FAR * np.ptp(seen)
@@ -37,6 +43,11 @@ class Cautions:
                 identifiers,
                 "Nearly every background row has its own value of {}. If that is an identifier, "
                 "its credit comes from the order of the rows or from memorising them: drop it.",
+            ),
+            (
+                repeated,
+                "Each level of {} has only a small share of the background. If that is an "
+                "identifier of several rows, its credit comes from memorising them: drop it.",
             ),
             (
                 unseen,

@@ -19,6 +19,7 @@ class EmpiricalSampler(Sampler):
     """A Gaussian kernel over the numbers' normal scores, and over mismatches of categories."""
 
     width, points, smooth = 1, 32, False
+    keeps_background = True
 
     def __init__(self, training: Training) -> None:
         training = by_outcome(training)

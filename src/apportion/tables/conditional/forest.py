@@ -27,6 +27,7 @@ _BLOCK = 64
 
 class ForestSampler(Sampler):
     width, points, smooth = 1, 8, False
+    keeps_background = True
 
     def __init__(self, training: Training) -> None:
         training = by_outcome(training)

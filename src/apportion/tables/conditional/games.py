@@ -41,9 +41,18 @@ class DrawnGame:
     """Each payoff is a mean over a sampler's draws. Unread columns count, as they steer these."""
 
     def __init__(
-        self, rows: Table, layout: Layout, sampler: Sampler, pay: Pay, ends: Ends, unit: int
+        self,
+        rows: Table,
+        layout: Layout,
+        sampler: Sampler,
+        pay: Pay,
+        kinds: Ints,
+        ends: Ends,
+        unit: int,
     ) -> None:
+        """Rows of equal `kinds` are paid alike for the same draw."""
         self._rows, self._owner, self._pay, self._ends = rows.matrix, layout.owner, pay, ends
+        self._kinds = kinds
         self._sampler = sampler.coded_as(rows)
         self.n, self.unit, self.points = len(layout.players), unit, sampler.points
 
@@ -51,14 +60,22 @@ class DrawnGame:
         return self._ends
 
     def evaluate(self, rows: Ints, coalitions: Flags, draws: Draws, part: Ints) -> Floats:
-        sampler = self._sampler
-        noise = normal_draws(draws, sampler.width, matched=sampler.smooth)
+        noise = normal_draws(draws, self._sampler.width, matched=self._sampler.smooth)
+        payoffs = np.empty((len(rows), len(coalitions), self._ends.full.shape[1]))
+        some = coalitions.any(1)
+        payoffs[:, some] = self._means(rows, coalitions[some], noise, part[some])
+        # Given nothing, every row has the same draws, so one row of each kind stands for the rest.
+        _, first, kind = np.unique(self._kinds[rows], return_index=True, return_inverse=True)
+        payoffs[:, ~some] = self._means(rows[first], coalitions[~some], noise, part[~some])[kind]
+        return payoffs
+
+    def _means(self, rows: Ints, coalitions: Flags, noise: Floats, part: Ints) -> Floats:
         payoffs = np.empty((len(rows), len(coalitions), self._ends.full.shape[1]))
         step = max(1, BATCH_CELLS // noise[0].size)
         for start in range(0, len(coalitions), step):
             batch = slice(start, start + step)
             payoffs[:, batch] = drawn_means(
-                sampler,
+                self._sampler,
                 self._rows[rows],
                 coalitions[batch][:, self._owner],
                 noise[part[batch]],

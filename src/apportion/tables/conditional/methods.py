@@ -17,6 +17,8 @@ from apportion.tables.conditional.surrogate import Surrogate
 from apportion.tables.data.background import MOST_NORMAL_COLUMNS
 
 NORMAL_METHODS = ("gaussian", "copula", "mixture")
+# These draw any real number, whatever values a column has.
+UNBOUNDED_METHODS = ("gaussian", "mixture")
 # Every empirical payoff reads the whole background, so above this it is used only by name.
 MOST_EMPIRICAL_ROWS = 5000
 # The surrogate fits each output on its own, so above this it is used only by name.
@@ -47,7 +49,7 @@ def suited_methods(training: Training) -> list[str]:
     for column, values in zip(table.columns, table.matrix.T, strict=True):
         has_few = 1 < len(np.unique(values)) <= min(FEW_VALUES, len(values) // 2)
         if has_few or column.storage.kind != "f":
-            unsuited = {"gaussian", "mixture"}  # they would draw values that cannot occur
+            unsuited = set(UNBOUNDED_METHODS)
     if len(table) > MOST_EMPIRICAL_ROWS:
         unsuited.add("empirical")
     if training.outcomes.shape[1] > MOST_SURROGATE_OUTPUTS:
@@ -78,7 +80,8 @@ def fit_method(
         case "copula":
             return CopulaSampler(training), shrunk
         case "mixture":
-            return fit_mixture(training)
+            sampler, choices = fit_mixture(training)
+            return sampler, choices | (shrunk if choices["components"] == 1 else {})
         case "forest":
             return ForestSampler(training), {}
         case "empirical":

@@ -9,7 +9,7 @@ from abc import abstractmethod
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from apportion.game import Flags, Floats
+from apportion.game import Flags, Floats, Ints
 from apportion.tables.conditional.base import Sampler, Training
 from apportion.tables.data.noise import square_root
 
@@ -26,9 +26,7 @@ class Normal:
         self._correlation = cov / np.outer(self.scale, self.scale)
 
     def completed(self, rows: Floats, known: Flags, noise: Floats) -> Floats:
-        packed = np.ascontiguousarray(np.packbits(known, axis=1))
-        keys = packed.view(f"V{packed.shape[1]}").ravel()
-        _, first, repeats = np.unique(keys, return_index=True, return_inverse=True)
+        first, repeats = _distinct(known)
         distinct = known[first]
         slopes = np.linalg.solve(self._among(distinct), distinct[:, :, None] * self._correlation)
         slopes = (slopes * (self.scale / self.scale[:, None]))[repeats]
@@ -48,6 +46,13 @@ class Normal:
         diagonal = np.arange(len(self.mean))
         among[:, diagonal, diagonal] += np.where(known, RIDGE, 1)
         return among
+
+
+def _distinct(lines: Flags) -> tuple[Ints, Ints]:
+    """The first place of each distinct line, and which of those each line repeats."""
+    packed = np.ascontiguousarray(np.packbits(lines, axis=1))
+    keys = packed.view(f"V{packed.shape[1]}").ravel()
+    return np.unique(keys, return_index=True, return_inverse=True)[1:]
 
 
 def fit_normal(matrix: Floats, training: Training) -> Normal:
@@ -80,9 +85,11 @@ class NumericSampler(Sampler):
         k, r, width = rows.shape
         own_noise = np.broadcast_to(noise, (k, r, *noise.shape[2:]))
         drawn = np.empty((k, r, noise.shape[2], width))
-        for row in range(r):
-            filled, usable = np.where(finite[:, [row]], rows[:, [row]], 0), known & finite[:, row]
-            drawn[:, [row]] = self.draw_given(filled, usable, own_noise[:, [row]])
+        # Rows with the same gaps still share each factorisation.
+        first, pattern = _distinct(finite.transpose(1, 0, 2).reshape(r, -1))
+        for alike in (np.flatnonzero(pattern == index) for index in range(len(first))):
+            filled, usable = np.where(finite[:, alike], rows[:, alike], 0), finite[:, alike[0]]
+            drawn[:, alike] = self.draw_given(filled, known & usable, own_noise[:, alike])
         return drawn
 
     @abstractmethod

@@ -1,15 +1,17 @@
 """A background with a model of its columns, fitted once, and the games that it gives rows.
 
-v(empty) is the background's mean payoff, as in the interventional game: it needs no model of the
-columns.
+v(empty) is the mean payoff under that model, like every other v(S). Were it the background's own,
+the gap between the two would be credited to the players, even to a coin flip.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from apportion.errors import ModelError
 from apportion.game import Ends, Flags, Floats, Ints
 from apportion.tables.absence import Rule
 from apportion.tables.conditional.base import Sampler, Training
@@ -17,11 +19,11 @@ from apportion.tables.conditional.causal import ChainSampler
 from apportion.tables.conditional.cautions import Cautions
 from apportion.tables.conditional.comparison import LEAST_ROWS, Score, compare
 from apportion.tables.conditional.games import DrawnGame, FormulaGame
-from apportion.tables.conditional.methods import fit_method, suited_methods
+from apportion.tables.conditional.methods import UNBOUNDED_METHODS, fit_method, suited_methods
 from apportion.tables.conditional.normal import GaussianSampler, MarginalSampler, Normal
 from apportion.tables.conditional.rules import Causal, Conditional, MethodOption
 from apportion.tables.conditional.surrogate import Surrogate
-from apportion.tables.data.background import BLOCK_ROWS, BLOCKS, Background, Gaussian
+from apportion.tables.data.background import BLOCK_ROWS, Background, Gaussian
 from apportion.tables.data.table import Table
 from apportion.tables.exact import ExactRoute
 from apportion.tables.layout import Layout
@@ -30,32 +32,40 @@ from apportion.tables.scorer import Scorer
 
 
 class Scored:
-    """A background, and what the model says of its rows."""
+    """A background, and what the model says of its rows once that is asked for."""
 
     def __init__(self, background: Background, layout: Layout, scorer: Scorer) -> None:
         # A loss differs by explained row, so fits see the scores that it is made from.
         self._layout, self._scorer = layout, replace(scorer, truth=None)
         rows = np.flatnonzero(background.weights)
-        self._table = background.table.holding(background.table.matrix[rows])
-        self.scores = scorer.scores(self._table.select(layout.taken))
-        outcomes = self._scorer.payoffs(self.scores, rows)
-        self.training = Training(self._table, background.weights[rows], outcomes)
+        self.table = background.table.holding(background.table.matrix[rows])
+        self._weights = background.weights[rows]
+
+    @cached_property
+    def scores(self) -> Floats:
+        return self._scorer.scores(self.table.select(self._layout.taken))
+
+    @cached_property
+    def training(self) -> Training:
+        outcomes = self._scorer.payoffs(self.scores, np.arange(len(self.table)))
+        return Training(self.table, self._weights, outcomes)
 
     def compare(self, methods: Sequence[MethodOption]) -> list[Score]:
         return compare(methods, self.training, self._layout.owner, self._outcomes)
 
     def _outcomes(self, matrix: Floats) -> Floats:
-        scores = self._scorer.scores(self._table.holding(matrix).select(self._layout.taken))
+        scores = self._scorer.scores(self.table.holding(matrix).select(self._layout.taken))
         return self._scorer.payoffs(scores, np.arange(len(matrix)))
 
 
 class Population:
     def __init__(self, rule: Rule, background: Background, layout: Layout, scorer: Scorer) -> None:
-        self._layout, self._known = layout, isinstance(background, Gaussian)
-        self._unit = BLOCK_ROWS if self._known else len(background.table)
+        self._layout = layout
+        self._unit = BLOCK_ROWS if isinstance(background, Gaussian) else len(background.table)
         groups = rule.groups(layout) if isinstance(rule, Causal) else None
         self._scored = Scored(background, layout, scorer)
-        self._cautions = Cautions(self._scored.training.table, layout.columns)
+        # A known population holds at any distance, so only a fit gives cause for caution.
+        self._cautions: Cautions | None = None
         # For the manifest.
         self.parameters: dict[str, Any] = rule.parameters()
         self.details: dict[str, Any] = {}
@@ -69,25 +79,42 @@ class Population:
     ) -> DrawnGame | FormulaGame:
         """`scores` are the scorer's on `rows`. A route scores draws in the parsed model."""
         layout, fitted = self._layout, self._fitted
-        ends = self._ends(scorer, scores)
         if isinstance(fitted, Surrogate):
             formula = self._regressed(fitted, rows, scorer)
-            return FormulaGame(rows, layout, scorer, scores, formula, ends.empty)
+            empty = self._background_means(scorer, len(rows))
+            return FormulaGame(rows, layout, scorer, scores, formula, empty)
         score = _scoring(rows, layout, scorer, scores, route)
         if route and route.name == "linear" and fitted.linear and scorer.scale.is_raw:
             slopes = self._slopes(rows, score, route.parsed.precision)
             if slopes is not None:
                 formula = _at_the_mean(fitted, rows.matrix, scores, slopes)
-                return FormulaGame(rows, layout, scorer, scores, formula, ends.empty)
+                base = formula(np.zeros(1, np.intp), np.zeros((1, len(slopes)), dtype=bool))
+                return FormulaGame(rows, layout, scorer, scores, formula, base.repeat(len(rows), 0))
 
         def pay(matrix: Floats, owners: Ints) -> Floats:
-            return scorer.payoffs(score(matrix), owners)
+            try:
+                return scorer.payoffs(score(matrix), owners)
+            except ModelError as error:
+                if self.parameters.get("method") not in UNBOUNDED_METHODS:
+                    raise
+                raise ModelError(
+                    f"{error} It was given normal draws, which can be negative, fractional or out "
+                    'of range. ap.Conditional("copula") draws only values that a column has.'
+                ) from error
 
-        return DrawnGame(rows, layout, fitted, pay, ends, self._unit)
+        full = scorer.payoffs(scores, np.arange(len(rows)))
+        if fitted.keeps_background:
+            ends = Ends(self._background_means(scorer, len(rows)), np.zeros_like(full), full)
+        else:
+            ends = Ends(np.zeros_like(full), np.full_like(full, np.inf), full)  # to be drawn
+        truth = np.zeros(len(rows)) if scorer.truth is None else scorer.truth
+        kinds = np.unique(truth, axis=0, return_inverse=True)[1].ravel()
+        return DrawnGame(rows, layout, fitted, pay, kinds, ends, self._unit)
 
     def notes(self, rows: Table) -> tuple[str, ...]:
         regressed = ("The values are those of a fitted regression, whose error is not in stderr.",)
-        return self._cautions.about(rows) + regressed * isinstance(self._fitted, Surrogate)
+        cautions = self._cautions.about(rows) if self._cautions else ()
+        return cautions + regressed * isinstance(self._fitted, Surrogate)
 
     def _fit(self, rule: Rule, background: Background, scorer: Scorer) -> Sampler | Surrogate:
         method = rule.method if isinstance(rule, Conditional | Causal) else None
@@ -99,6 +126,7 @@ class Population:
             return GaussianSampler(normal)
         assert method is not None
         training = self._scored.training
+        self._cautions = Cautions(training.table, self._layout.columns)
         if method == "auto":
             method = self.parameters["method"] = self._choose(isinstance(rule, Causal))
         if method == "surrogate" and _is_squared_loss(scorer):
@@ -127,23 +155,14 @@ class Population:
         scores = self._scored.scores
         return replace(scorer, truth=truth[None]).payoffs(scores, np.zeros(len(scores), np.intp))
 
-    def _ends(self, scorer: Scorer, scores: Floats) -> Ends:
+    def _background_means(self, scorer: Scorer, count: int) -> Floats:
+        """The background's mean payoff (rows, outputs) for each of `count` explained rows."""
         training = self._scored.training
-
-        def summary(payoffs: Floats) -> Floats:
-            mean = training.weights @ payoffs
-            if not self._known:
-                return np.array([mean, 0 * mean])
-            blocks = payoffs.reshape(BLOCKS, BLOCK_ROWS, -1).mean(1)
-            return np.array([mean, blocks.std(0, ddof=1) / np.sqrt(BLOCKS)])
-
         if scorer.truth is None:
-            summaries = summary(training.outcomes)[None].repeat(len(scores), axis=0)
-        else:
-            truths, which = np.unique(scorer.truth, axis=0, return_inverse=True)
-            summaries = np.array([summary(self._payoffs(scorer, y)) for y in truths])[which.ravel()]
-        full = scorer.payoffs(scores, np.arange(len(scores)))
-        return Ends(summaries[:, 0].copy(), summaries[:, 1].copy(), full)
+            return np.tile(training.weights @ training.outcomes, (count, 1))
+        truths, which = np.unique(scorer.truth, axis=0, return_inverse=True)
+        means = [training.weights @ self._payoffs(scorer, y) for y in truths]
+        return np.array(means)[which.ravel()]
 
     def _regressed(
         self, surrogate: Surrogate, rows: Table, scorer: Scorer
@@ -166,7 +185,7 @@ class Population:
         self, rows: Table, score: Callable[[Floats], Floats], precision: float
     ) -> Floats | None:
         """(columns, outputs), unless a pipeline bends the columns before its linear model."""
-        matrix = np.vstack([self._scored.training.table.matrix, rows.matrix])
+        matrix = np.vstack([self._scored.table.matrix, rows.matrix])
         if not np.isfinite(matrix).all():
             return None
         centre, reach = matrix.mean(0), np.where(np.ptp(matrix, axis=0), np.ptp(matrix, axis=0), 1)

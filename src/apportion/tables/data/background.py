@@ -11,7 +11,7 @@ from apportion.game import Draws, Floats
 from apportion.tables.data.noise import normal_draws, square_root
 from apportion.tables.data.table import Table
 
-# A known population's mean score is measured on this many independent blocks of draws.
+# A known population's fixed sample is this many blocks of draws.
 BLOCKS, BLOCK_ROWS = 16, 1024
 MOST_NORMAL_COLUMNS = 500
 
