@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -37,7 +38,7 @@ def prompt(
         Option(
             help="tokens, words, sentences (default), paragraphs or messages; for images grid "
             "(default) or superpixels; for audio windows (default) or spoken-words. Combine them "
-            "as words+grid."
+            "as words+grid, or with parameters: words+grid(3)."
         ),
     ] = None,
     role: Annotated[
@@ -73,6 +74,10 @@ def prompt(
     revision: Annotated[str | None, Option(help="The model's hub revision.")] = None,
     device: Annotated[str | None, Option(help="Default: cuda if present, else cpu.")] = None,
     dtype: Annotated[str | None, Option(help="float32, bfloat16 or float16.")] = None,
+    image_options: Annotated[
+        str | None, Option(help="Settings of the model's image processor, as a JSON object.")
+    ] = None,
+    language: Annotated[str | None, Option(help="Whisper's language. Default: detected.")] = None,
     url: Annotated[
         str | None, Option(help="An OpenAI-compatible server, like http://localhost:8000/v1.")
     ] = None,
@@ -125,7 +130,9 @@ def prompt(
     named = as_value(build("--value", value, BY_NAME)) if value and foil is None else None
     chosen = named if foil is None else Contrast(foil)
     wanted, limit = as_estimand(estimand), as_budget(budget)
-    loading = _set(revision=revision, device=device, dtype=dtype)
+    loading = _set(revision=revision, device=device, dtype=dtype, language=language)
+    loading |= _set(image_options=image_options and _as_object(image_options, "--image-options"))
+    units, rules = _with_parameters("--players", players), _with_parameters("--absence", absence)
     calling = _set(concurrency=concurrency, timeout=timeout, retries=retries, repeats=repeats)
     if url is None:
         _refuse(calling | _set(api_key_env=api_key_env, options=options), "needs --url")
@@ -137,9 +144,9 @@ def prompt(
         backend,
         conversation.as_prompt(),
         response=response,
-        players=players,
+        players=units,
         roles=role or None,
-        absence=absence,
+        absence=rules,
         value=chosen,
         max_new_tokens=max_new_tokens,
         estimand=wanted,
@@ -150,6 +157,17 @@ def prompt(
         archive=archive,
     )
     outputs.deliver(result)
+
+
+def _with_parameters(option: str, text: str | None) -> Any:
+    """Such as "words+grid(3)" or "baseline('grey.png')". Plain names are left to the library."""
+    from apportion.prompts import Baseline, Blur, Grid, Noise, SpokenWords, Superpixels, Windows
+
+    if text is None or "(" not in text:
+        return text
+    units, rules = (Grid, Superpixels, Windows, SpokenWords), (Blur, Baseline, Noise)
+    makers = {kind.name: kind for kind in (units if option == "--players" else rules)}
+    return [build(option, item, makers) for item in re.split(r"\+(?![^(]*\))", text)]
 
 
 def _with_attachments(text: Any, paths: list[Path]) -> list[dict[str, Any]]:
@@ -190,12 +208,12 @@ def _refuse(settings: dict[str, Any], reason: str) -> None:
         raise InputError(f"{flags[0]} {reason}. Drop it.")
 
 
-def _as_object(options: str | None) -> dict[str, Any]:
+def _as_object(options: str | None, flag: str = "--options") -> dict[str, Any]:
     try:
         return {**json.loads(options or "{}")}
     except (TypeError, ValueError) as error:
         raise InputError(
-            f"--options must be a JSON object, like '{{\"temperature\": 1}}': {error}"
+            f"{flag} must be a JSON object, like '{{\"name\": 1}}': {error}"
         ) from error
 
 

@@ -6,7 +6,7 @@ from typing import Concatenate, ParamSpec
 
 from matplotlib.axes import Axes
 
-from apportion.plots import bars, convergence, deletion, interactions, prompts, rows
+from apportion.plots import bars, convergence, deletion, interactions, media, prompts, rows
 from apportion.solving.explanation import Explanation
 
 P = ParamSpec("P")
@@ -38,3 +38,5 @@ class Plots:
     deletion = _method(deletion.deletion)
     conversation = _method(prompts.conversation)
     token_map = _method(prompts.token_map)
+    overlay = _method(media.overlay)
+    waveform = _method(media.waveform)

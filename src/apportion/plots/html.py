@@ -10,7 +10,7 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from apportion.plots import colours
-from apportion.plots.passages import by_token, passages
+from apportion.plots.passages import as_prompt, by_token, passages
 from apportion.plots.view import REACH, View, all_terms, joined, largest, left_out, spread_over
 from apportion.solving.explanation import Explanation
 
@@ -60,9 +60,10 @@ def bar_table(views: Mapping[str, View]) -> dict[str, Any]:
 def result_html(result: Explanation, *, page: bool = False) -> str:
     """The question and the largest values; for a prompt, also its text and its token map."""
     views = [View.of(result, output) for output in result.outputs[:MOST_OUTPUTS] or (None,)]
-    context: dict[str, Any] = {"result": result, "passages": None, "map": None}
+    context: dict[str, Any] = {"result": result, "passages": None, "map": None, "figures": []}
     if result.manifest.kind == "prompt":
         context |= {"passages": passages(views[0]), "map": _token_map(result)}
+        context["figures"] = _media_figures(views[0])
     named = {"" if view.output is None else f"output: {view.output}": view for view in views}
     return render(
         "result_page.html" if page else "result.html",
@@ -70,6 +71,14 @@ def result_html(result: Explanation, *, page: bool = False) -> str:
         hidden_outputs=max(0, len(result.outputs) - MOST_OUTPUTS),
         **context,
     )
+
+
+def _media_figures(view: View) -> list[str]:
+    if not as_prompt(view.result).layouts:
+        return []
+    from apportion.plots.media import figures
+
+    return [image_source(ax) for ax in figures(view.result, view.output)]
 
 
 def _token_map(result: Explanation) -> dict[str, Any] | None:

@@ -1,5 +1,6 @@
 """Figures of a prompt's media: values over an image, and along a waveform."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -61,11 +62,11 @@ class Shown(NamedTuple):
 
     def caption(self, ax: Axes, labelled: int, players: int) -> Axes:
         result = as_prompt(self.view.result)
-        notes = [f"Response: {canvas.short(result.response, 120)!r}."] * bool(result.response)
-        notes += [f"{line}." for line in share_lines(result)]
+        response = [f"response: {canvas.short(result.response, 120)!r}"] * bool(result.response)
+        notes = [f"{line}." for line in share_lines(result)]
         notes += [f"The largest {labelled} of {players} values are written."] * (labelled < players)
         notes += [f"± gives {REACH} standard errors."] * (not result.exact)
-        return canvas.caption(ax, [self.view.caption()], notes)
+        return canvas.caption(ax, [self.view.caption(), *response], notes)
 
 
 def overlay(
@@ -88,7 +89,7 @@ def overlay(
     labelled = shown.labelled(players, top)
     colours = ScalarMappable(Normalize(-shown.limit, shown.limit), canvas.SIGNED)
     # Grey, or the picture's own colours would be read as values. Tints multiply it, as inks do.
-    grey = 0.35 + 0.65 * (pixels @ [0.299, 0.587, 0.114])[..., None] / 255
+    grey = 0.45 + 0.55 * (pixels @ [0.299, 0.587, 0.114])[..., None] / 255
     inks = np.vstack([colours.to_rgba(shown.view.singles[0])[:, :3], np.ones(3)])
     picture = grey * inks[layout]
     picture[_borders(layout)] = 1
@@ -137,7 +138,8 @@ def waveform(
     ax.fill_between(starts / rate, low, high, color=INK, linewidth=0.3)
 
     peak = float(np.abs(samples).max()) or 1.0
-    names = {player: canvas.short(result.players[player], 16) for player in labelled}
+    labels = [str(label).removeprefix(f"{shown.name}: ") for label in result.players]
+    names = {player: canvas.short(labels[player], 16) for player in labelled}
     points = canvas.room(ax) / len(samples)  # the width of one sample
     upright = all(
         points * (runs[player][0].stop - runs[player][0].start) > 4.8 * max(6, len(name))
@@ -148,7 +150,7 @@ def waveform(
         ax.text(
             (runs[player][0].start + runs[player][0].stop) / 2 / rate,
             -1.1 * peak,
-            name + joint + shown.number(player, joint),
+            name + (joint if upright else ": ") + shown.number(player, joint),
             ha="center",
             va="top",
             rotation=0 if upright else 90,
@@ -157,12 +159,19 @@ def waveform(
             **canvas.LITERAL,
         )
     ax.set(xlim=(0, len(samples) / rate), ylim=(-(2 if upright else 4.6) * peak, 1.1 * peak))
-    ax.set_yticks([])
-    ax.spines["left"].set_visible(False)
+    ax.set_yticks([-peak, 0, peak], [f"{level:.2g}" for level in (-peak, 0, peak)])
+    ax.spines["left"].set_bounds(-peak, peak)
     canvas.name_axes(ax, f"{shown.name} (seconds)")
     key = [Patch(color=tint(1)), Patch(color=tint(-1))]
     canvas.legend(ax, key, [f"raises the {shown.view.unit}", "lowers it"])
     return shown.caption(ax, len(labelled), len(runs))
+
+
+def figures(result: Explanation, output: Label | None = None) -> Iterator[Axes]:
+    """The overlay or the waveform of each medium that has players."""
+    prompt = as_prompt(result)
+    for number, layout in prompt.layouts.items():
+        yield (overlay if layout.ndim == 2 else waveform)(result, medium=number, output=output)
 
 
 def _borders(layout: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ import numpy as np
 from apportion.errors import InputError
 from apportion.plots.colours import tint
 from apportion.plots.view import View
+from apportion.prompts.conversation import Patch, Span
 from apportion.solving.explanation import Explanation
 
 if TYPE_CHECKING:
@@ -42,7 +43,7 @@ def passages(view: View) -> list[Passage]:
     for number, text in enumerate(conversation.texts):
         pieces, cursor = [], 0
         for span, player in sorted(zip(result.spans, range(len(values)), strict=True)):
-            if span.message == number:
+            if span.message == number and isinstance(span, Span):
                 value, stderr = values[player], view.stderr[0, player]
                 pieces.append(Piece(text[cursor : span.start]))
                 pieces.append(
@@ -50,8 +51,23 @@ def passages(view: View) -> list[Passage]:
                 )
                 cursor = span.end
         speaker = "prompt" if conversation.is_string else conversation.messages[number]["role"]
-        found.append(Passage(speaker, [p for p in [*pieces, Piece(text[cursor:])] if p.text]))
+        pieces = [*_media(view, number, limit), *pieces, Piece(text[cursor:])]
+        found.append(Passage(speaker, [piece for piece in pieces if piece.text]))
     return found + [Passage("response", [Piece(result.response)])] * bool(result.response)
+
+
+def _media(view: View, message: int, limit: float) -> list[Piece]:
+    """A mark for each image or sound of a message, with the sum of its players' values."""
+    result, marks = as_prompt(view.result), []
+    for number, attachment in enumerate(result.conversation.attachments):
+        if attachment.message == message:
+            name = f"[{result.conversation.name_of(number)}]"
+            own = [isinstance(span, Patch) and span.medium == number for span in result.spans]
+            # The sum of the errors bounds the error of the sum.
+            value, stderr = view.singles[0, own].sum(), view.stderr[0, : len(own)][own].sum()
+            colour = tint(np.clip(value / limit, -1, 1)) if any(own) else None
+            marks += [Piece(name, colour, value, stderr), Piece(" ")]
+    return marks
 
 
 def by_token(result: Explanation) -> "PromptExplanation":

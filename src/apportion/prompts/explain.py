@@ -13,6 +13,7 @@ from apportion.prompts.mixed import AbsenceChoice, find_absence
 from apportion.prompts.models import Model, as_backend
 from apportion.prompts.players import PlayerChoice, find_players
 from apportion.prompts.result import PromptExplanation
+from apportion.prompts.run import play
 from apportion.prompts.values import Value, ValueChoice, as_value, check_supported
 from apportion.solving.method import Budget, Location, Method, as_estimand
 
@@ -70,7 +71,7 @@ def explain_prompt(
     limit = _new_token_limit(max_new_tokens, backend, chosen, response)
     hiding = find_absence(absence, conversation, found, backend)
     rules = Rules(backend, conversation, found, hiding, chosen, limit)
-    return PromptExplanation.played(rules, method, response)
+    return play(PromptExplanation, rules, method, response)
 
 
 def _new_token_limit(

@@ -13,7 +13,7 @@ from apportion.prompts.modalities import MODALITIES, by_modality
 from apportion.prompts.players import Players
 from apportion.solving.manifest import Manifest
 
-AbsenceChoice: TypeAlias = str | Absence | Fill | Mapping[str, str | Absence | Fill]
+AbsenceChoice: TypeAlias = str | Absence | Fill | list[Any] | Mapping[str, str | Absence | Fill]
 
 _RULES: dict[str, Fill | None] = {
     **dict.fromkeys(("delete", "placeholder", "mask", "filler", "attention")),

@@ -14,8 +14,8 @@ def by_modality(
 ) -> dict[str, Any]:
     """A choice for each modality that is mentioned.
 
-    `choice` is one choice, names joined by "+", or a dict by modality. `named` holds the choices
-    for media by name, and None for the names that concern text.
+    `choice` is one choice, names joined by "+", a list, or a dict by modality. `named` holds the
+    choices for media by name, and None for the names that concern text.
     """
     present = {medium.kind for medium in conversation.media}
     if present and isinstance(choice, Mapping) and choice and set(choice) <= set(MODALITIES):
@@ -25,10 +25,8 @@ def by_modality(
                 if each is not None and _kind(each) != kind:
                     raise InputError(f"{option} for {kind} cannot be {each!r:.80}. Choose another.")
     else:
-        items = (
-            [name.strip() for name in choice.split("+")] if isinstance(choice, str) else [choice]
-        )
-        pairs = [(_kind(item), item) for item in (_resolved(option, i, named) for i in items)]
+        items = [_resolved(option, item, named) for item in _listed(choice)]
+        pairs = [(_kind(item), item) for item in items]
     found = {kind: item for kind, item in pairs if item is not None}
     if len(dict(pairs)) < len(pairs):
         raise InputError(f"{option}={choice!r} has two choices for one modality. Drop one.")
@@ -38,6 +36,14 @@ def by_modality(
             "a file as the prompt, pass a pathlib.Path."
         )
     return found
+
+
+def _listed(choice: Any) -> list[Any]:
+    if isinstance(choice, str):
+        return [name.strip() for name in choice.split("+")]
+    # A list without a choice for media is one choice: the spans of the text.
+    several = isinstance(choice, list) and any(_kind(item) != "text" for item in choice)
+    return choice if several else [choice]
 
 
 def _resolved(option: str, item: Any, named: Mapping[str, Any]) -> Any:

@@ -20,7 +20,7 @@ from apportion.solving.manifest import fingerprint
 
 Splitter: TypeAlias = Callable[[str], Iterable[tuple[int, int]]]
 Chosen: TypeAlias = str | tuple[int, int, int]
-PlayerChoice: TypeAlias = str | Unit | Splitter | Sequence[Chosen] | Mapping[str, Any]
+PlayerChoice: TypeAlias = str | Unit | Splitter | Sequence[Chosen | Unit] | Mapping[str, Any]
 
 # The unit of players that the user chose one by one.
 SPANS = "spans"

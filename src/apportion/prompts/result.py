@@ -42,24 +42,6 @@ if TYPE_CHECKING:
 class PromptExplanation(Explanation):
     """Each player is a span of text or a patch of a medium. `manifest.scale` names the value."""
 
-    @classmethod
-    def played(
-        cls,
-        rules: Rules,
-        method: Method,
-        response: str | None,
-        answer: Answer | None = None,
-        notes: tuple[str, ...] = (),
-    ) -> Self:
-        """The result of a game, with the prompt's images and sounds as its subject."""
-        result = play(cls, rules, method, response, answer, notes)
-        if rules.conversation.media:
-            covers = rules.absence.covers if isinstance(rules.absence, Mixed) else {}
-            result = replace(result, subject=subject.as_entry(rules.conversation, covers))
-            if method.archive is not None:
-                result.save(method.archive)
-        return result
-
     @cached_property
     def conversation(self) -> Conversation:
         return subject.conversation_of(self.manifest.details["prompt"], self.subject)
@@ -162,7 +144,7 @@ class PromptExplanation(Explanation):
             "smaller game, and need not add up to the coarse values."
         )
         response, rules = self.response or None, replace(rules, players=finer)
-        return self.played(rules, method, response, self._answer, (note,))
+        return play(type(self), rules, method, response, self._answer, (note,))
 
     def faithfulness(
         self,

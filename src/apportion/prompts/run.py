@@ -19,6 +19,7 @@ from apportion.prompts.game import (
     stored_answer,
     stored_usage,
 )
+from apportion.prompts.media.subject import subject_of
 from apportion.solving.archive import recording
 from apportion.solving.evidence import PlainEvidence
 from apportion.solving.explanation import Explanation
@@ -71,7 +72,7 @@ def play(
             question,
             method.estimand,
             PlainEvidence(run.journal),
-            subject=None,
+            subject=subject_of(conversation, rules.absence),
             outputs=output_labels(rules.value, answer, solution.prediction.shape[1]),
             unread=unread,
             versions=library_versions() | revision,

@@ -171,6 +171,7 @@ def test_defaults_roles_and_several_images():
 
     assert players(MIXED).modalities == ("text",) * 2 + ("image",) * 16 + ("audio",) * 2
     assert players(MIXED, players="words").players == ("a", "red", "kite")
+    assert players(MIXED, players=["words", Grid(1)]).modalities == ("text",) * 3 + ("image",)
     chat = [{"role": role, "content": [IMAGE]} for role in ("system", "user")]
     assert players(chat, players="images", roles="user").players == ("image 2: whole image",)
     assert list(players(chat, players={"image": [None, Grid(1, 2)]}).layouts) == [1]

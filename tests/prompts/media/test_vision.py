@@ -137,6 +137,15 @@ def test_an_unchanged_image_is_encoded_once(small, players, images):
     assert result.prediction == pytest.approx(0, abs=1e-4)
 
 
+def test_text_alone_is_scored_as_by_a_language_model(small):
+    model, processor = small
+    result = ap.explain_prompt(ap.LocalModel(*small), "A dog", response="ab", players="words")
+    ids = processor.tokenizer("A dog:ab", return_tensors="pt")["input_ids"]
+    with torch.inference_mode():
+        table = model(input_ids=ids).logits[0, -3:-1].log_softmax(-1)
+    assert result.prediction == pytest.approx(float(table[[0, 1], ids[0, -2:]].sum()), abs=1e-4)
+
+
 def test_an_image_token_in_the_text_is_refused(small):
     prompt = chat(PICTURES[0], f"A {small[1].image_token} tag")
     with pytest.raises(ap.InputError, match="out of the text"):

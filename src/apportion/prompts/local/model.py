@@ -98,7 +98,7 @@ class LocalModel(Backend):
         return self._family.word_ends(sound)
 
     def packs(self, length: int = 1) -> bool:
-        """Whether sequences of this many tokens share their beginnings, or go in plain batches."""
+        """Whether texts of this many tokens share their beginnings, or go in plain batches."""
         return self._family.packs(length)
 
     def identity(self, conversation: Conversation) -> Identity:
@@ -107,12 +107,12 @@ class LocalModel(Backend):
         template = family.encoder.template_fingerprint() if reads_text else None
         joined = reads_text and template is None and len(conversation.messages) > 1
         note = "There is no chat template, so the messages were joined by blank lines."
-        settings = family.settings()
-        processing = [json.dumps(settings, sort_keys=True, default=str)] if settings else []
+        settings = json.loads(json.dumps(family.settings(), sort_keys=True, default=str))
+        processing = [json.dumps(settings)] if settings else []
         return Identity(
             self.model.name_or_path or type(self.model).__name__,
             fingerprint(checkpoints.weights_fingerprint(self.model), template or "", *processing),
-            {"template_fingerprint": template},
+            {"template_fingerprint": template} | ({"processing": settings} if settings else {}),
             self._revision,
             (note,) * joined,
         )

@@ -19,10 +19,9 @@ class SinglePasses(TextModel):
     def abilities(self) -> frozenset[str]:
         return frozenset({"score", "generate", "confide"})
 
-    def packs(self, length: int) -> bool:
-        return False
-
     def observer(self, request: Request, task: Task) -> Observer:
+        if not task.conversation.media:
+            return super().observer(request, task)
         responses = {"logprobs": list(task.answer.tokens)}
         if request.foil:
             foil = self.answer(task.conversation, request.foil, 0)

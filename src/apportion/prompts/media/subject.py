@@ -1,15 +1,19 @@
 """A prompt's media, and their covers, as the entry that a result keeps beside its manifest."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from apportion.estimators.journal import Entry
+from apportion.prompts.absence import Absence
 from apportion.prompts.conversation import Conversation
 from apportion.prompts.media.fills import Cover
 from apportion.prompts.media.medium import MediaPart, Medium
+from apportion.prompts.mixed import Mixed
 
 
-def as_entry(conversation: Conversation, covers: Mapping[int, Cover]) -> Entry:
+def subject_of(conversation: Conversation, absence: Absence) -> Entry | None:
+    if not conversation.media:
+        return None
+    covers = absence.covers if isinstance(absence, Mixed) else {}
     arrays = {f"medium {n}": medium.read() for n, medium in enumerate(conversation.media)}
     for number, cover in covers.items():
         arrays[f"layout {number}"] = cover.layout
