@@ -13,6 +13,8 @@ import pytest
 from brute_force import banzhaf_weight, coalitions, rough_game, semivalue
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LinearRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from table_truth import numeric_table
 
 import apportion as ap
@@ -265,3 +267,36 @@ def test_files_of_format_1_still_open(name, path):
         method = {} if loaded.exact else {"budget": "all"}
         exact = RUNS[name](estimand=estimand, **method)
         assert (np.abs(result.values - exact.values) <= 6 * result.stderr + 1e-9).all()
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (lambda S: S @ np.arange(1, 9) >= 19, lambda S: S @ np.arange(1, 9) >= 30),
+        (lambda S: S @ np.arange(1, 9) >= 19, lambda S: S @ np.arange(1, 9) >= 12),
+        (lambda S: 1e7 + rough_game(S), lambda S: 1e7 - rough_game(S)),
+        (
+            lambda S: np.c_[1e6 * S.sum(1), rough_game(S)],
+            lambda S: np.c_[1e6 * S.sum(1), -rough_game(S)],
+        ),
+    ],
+    ids=["higher quota", "lower quota", "high level", "small output"],
+)
+def test_games_that_look_alike_are_told_apart(first, second, path):
+    ap.solve(first, 8, archive=path)
+    with pytest.raises(ap.ArchiveError, match="another game"):
+        ap.solve(second, 8, archive=path)
+
+
+@pytest.mark.parametrize(
+    "models",
+    [
+        [make_pipeline(StandardScaler(), LinearRegression()).fit(X * k, Y) for k in (1, 2)],
+        [lambda t, k=k: curved(t) + k * (t.x0 == X.x0[80]) for k in (0, 1)],
+    ],
+    ids=["pipelines", "one late row"],
+)
+def test_models_that_look_alike_are_told_apart(models, path):
+    ap.explain(models[0], X[:100], background=X[-2:], archive=path)
+    with pytest.raises(ap.ArchiveError, match="another game"):
+        ap.explain(models[1], X[:100], background=X[-2:], archive=path)

@@ -194,3 +194,12 @@ def test_bad_input_names_its_cause(arguments, message):
 def test_bad_parameters(make):
     with pytest.raises(ap.InputError, match="must be"):
         make()
+
+
+def test_leave_one_out_is_exact_from_its_own_coalitions():
+    result = ap.solve(rough_game, 40, estimand="leave-one-out")
+    expected = rough_game(np.ones((1, 40), dtype=bool)) - rough_game(~np.eye(40, dtype=bool))
+    np.testing.assert_allclose(result.values, expected)
+    assert (result.exact, result.manifest.evaluations) == (True, 42)
+    with pytest.raises(ap.InputError, match="do not determine shapley"):
+        result.reanalyze(estimand="shapley")

@@ -140,6 +140,8 @@ def as_payoffs(
 ) -> Floats:
     """`output` as finite floats (count,) or (count, outputs); `shape` is an earlier entry's."""
     try:
+        if np.iscomplexobj(output):  # type: ignore[arg-type]
+            raise TypeError("these are complex")
         payoffs = np.array(output, dtype=np.float64)
     except (TypeError, ValueError) as error:
         raise ModelError(

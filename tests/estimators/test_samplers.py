@@ -11,7 +11,7 @@ from apportion.estimators.samplers import SAMPLERS, make_sampler
 N = 11
 CLASSIC = ["permutation", "regression", "complementary", "stratified"]
 WEIGHTS = {"shapley": bf.shapley_weight, "banzhaf": bf.banzhaf_weight()}
-each_sampler = pytest.mark.parametrize("sampler", SAMPLERS)
+each_sampler = pytest.mark.parametrize("sampler", [name for name in SAMPLERS if name != "direct"])
 each_classic = pytest.mark.parametrize("sampler", CLASSIC)
 each_estimand = pytest.mark.parametrize("estimand", WEIGHTS)
 

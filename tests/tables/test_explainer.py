@@ -111,6 +111,11 @@ def test_an_unfitted_model(model):
         ({"model": "model.json"}, "not a model"),
         ({"model": LinearRegression}, "is a class"),
         ({"model": lambda t: t.x0 / 0}, "finite"),
+        ({"model": lambda t: np.random.default_rng(len(t)).random(len(t))}, "must not be random"),
+        ({"model": lambda t: t.x0 + 1j}, "complex"),
+        ({"rows": np.ma.masked_less(X[:2].to_numpy(), 0)}, "lose its names or its mask"),
+        ({"scale": lambda score: float(score)}, "array of scores"),
+        ({"groups": {"a": None}}, "'None' does not exist"),
         ({"model": lambda t: 1.0}, "whole batch"),
         ({"model": lambda t: t.to_numpy().T}, "shape"),
         ({"model": lambda t: ["yes"] * len(t)}, "must return numbers"),
@@ -162,3 +167,45 @@ def test_bad_input_names_its_cause(arguments, message):
 def test_bad_weights(weights):
     with pytest.raises(ap.InputError, match="weights"):
         ap.Background(X[:2], weights)
+
+
+def test_a_series_is_a_labelled_row_with_the_backgrounds_dtypes():
+    table = X.assign(x1=X.x1.round().astype(int))
+
+    def model(batch):
+        assert batch.dtypes.equals(table.dtypes)
+        return batch.x1
+
+    assert ap.explain(model, table.iloc[7], background=table[:5]).index.tolist() == [7]
+
+
+def test_a_model_without_names_is_not_given_reordered_columns():
+    table = X.set_axis(range(5), axis=1)
+    with pytest.raises(ap.InputError, match="by position"):
+        ap.explain(LinearRegression().fit(table, Y), table.iloc[:2, ::-1], background=table)
+
+
+@pytest.mark.parametrize("estimator", ["per-draw", "permutation", "surrogate"])
+def test_a_budget_bounds_the_model_rows(estimator):
+    sizes, table = [], numeric_table(9, 12)[0].to_numpy()
+
+    def model(batch):
+        sizes.append(len(batch))
+        return np.tanh(batch.sum(1))
+
+    ap.explain(model, table[:1], background=table[2:], budget=50, estimator=estimator)
+    assert 250 < sum(sizes) <= 50 * 7
+
+
+def test_an_interaction_that_no_sample_met_is_not_ruled_out():
+    rng = np.random.default_rng(0)
+    table, slopes = rng.normal(size=(80, 12)), rng.normal(size=12) / 5
+
+    def model(batch):
+        return batch @ slopes + 5 * (batch[:, :6] > -0.3).all(1)
+
+    sampled, exact = (
+        ap.explain(model, table[:60], background=table[60:], **method)
+        for method in ({"tolerance": 0.02}, {"budget": "all"})
+    )
+    assert (np.abs(sampled.values - exact.values) <= 8 * sampled.stderr + 1e-9).all()

@@ -10,12 +10,12 @@ from brute_force import coalitions, semivalue
 from lightgbm import LGBMClassifier, LGBMRegressor
 from scipy.special import logit
 from scipy.stats import percentileofscore
-from sklearn.compose import make_column_transformer
+from sklearn.compose import TransformedTargetRegressor, make_column_transformer
 from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestClassifier
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from table_truth import mixed_table, numeric_table, payoffs, truth
 
 import apportion as ap
@@ -231,6 +231,10 @@ def coded_models():
     encoder = make_pipeline(SimpleImputer(strategy="most_frequent"), OneHotEncoder())
     steps = make_column_transformer((encoder, [1]), remainder="passthrough")
     yield make_pipeline(steps, LinearRegression()), {}
+    yield TransformedTargetRegressor(make_pipeline(steps, LinearRegression())), {}
+    scaled = make_column_transformer((StandardScaler(), [0]), remainder="passthrough")
+    last = HistGradientBoostingRegressor(max_iter=5, categorical_features=[1])
+    yield make_pipeline(scaled, last), {}
     yield LGBMRegressor(n_estimators=5, verbose=-1), {"categorical_feature": [1]}
     yield HistGradientBoostingRegressor(max_iter=5, categorical_features=[1]), {}
 

@@ -3,6 +3,7 @@
 import catboost
 import lightgbm
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 import xgboost
@@ -10,6 +11,8 @@ from brute_force import semivalue
 from sklearn import ensemble, linear_model, svm, tree
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.model_selection import GridSearchCV
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.multioutput import MultiOutputRegressor
 from table_truth import mixed_table, numeric_table, truth
 
 import apportion as ap
@@ -90,6 +93,8 @@ TREES = {
     "lgb categories": (lgb(), MIXED, MIXED_Y),
     "lgb dart": (lgb(boosting_type="dart"), X, Y),
     "lgb forest": (lgb(boosting_type="rf", subsample=0.5, subsample_freq=1), X, Y),
+    "one model per target": (MultiOutputRegressor(lgb()), X, np.c_[Y, Y**2]),
+    "xgb column levels": (xgb(), pd.concat({"a": X}, axis=1), Y),
     "lgb spaces": (lgb(), X.add_prefix("the "), Y),
     "cat": (cat(), GAPPY, Y),
     "cat missing high": (cat(nan_mode="Max"), GAPPY, Y),
@@ -113,6 +118,7 @@ TREES = {
 LINEAR = {
     "ridge": (linear_model.Ridge(), X, Y),
     "two targets": (linear_model.LinearRegression(), X, np.c_[Y, Y**2]),
+    "one against the rest": (OneVsRestClassifier(linear_model.LogisticRegression()), X, THREE),
     "lasso": (linear_model.Lasso(0.4), X, Y),
     "logistic": (linear_model.LogisticRegression(), X, THREE),
     "single precision": (linear_model.LogisticRegression(), X.astype("float32"), Y > 0),

@@ -122,3 +122,40 @@ def test_none_and_nan_stay_different_categories():
     table = pd.DataFrame({"a": pd.Series(["u", None, np.nan, "v"] * 100, dtype=object), "b": X.x0})
     encoder = make_column_transformer((one_hot(), ["a"]), remainder="passthrough")
     assert_exact(make_pipeline(encoder, Ridge()), "linear", table)
+
+
+class Winsoriser:
+    def fit(self, table, y=None):
+        self.limits_ = np.quantile(table, [0.1, 0.9], axis=0)
+        return self
+
+    def transform(self, table):
+        return np.clip(np.asarray(table), *self.limits_)
+
+
+FILLED = X[NUMBERS].fillna(0)
+
+
+@pytest.mark.parametrize("route", LAST)
+@pytest.mark.parametrize("step", [Winsoriser(), pre.FunctionTransformer(lambda t: t**2)])
+def test_a_users_own_step_is_exact_if_it_proves_to_work_column_by_column(step, route):
+    assert_exact(make_pipeline(step, pre.StandardScaler(), LAST[route]()), route, FILLED)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda t: t.assign(x0=t.x0 * t.x2),
+        lambda t: t[t.columns[::-1]],
+        lambda t: t.assign(x0=t.x0 * (t.x2 != FILLED.x2[22])),
+        lambda t: t.assign(ratio=t.x0 * t.x2),
+    ],
+    ids=["product", "reversal", "one row only", "wider"],
+)
+def test_a_users_own_step_that_mixes_columns_is_found_out(function):
+    assert_exact(make_pipeline(pre.FunctionTransformer(function), Ridge()), "enumeration", FILLED)
+
+
+def test_a_pipeline_spells_names_as_its_only_step_does():
+    model = make_pipeline(LGBMRegressor(n_estimators=3, verbose=-1))
+    assert_exact(model, "tree", FILLED.add_prefix("the "))

@@ -98,10 +98,9 @@ class AsymmetricShapley(RandomOrder):
 
 def as_blocks(blocks: Iterable[Any]) -> Blocks:
     """Lists of labels, where a lone label is a list of one."""
-    if isinstance(blocks, str) or not isinstance(blocks, Iterable):
+    if not _is_list(blocks):
         raise InputError(f"Expected a list of lists of players, such as [[0, 1], [2]]: {blocks!r}.")
-    lone = str | int | np.integer
-    result = tuple(tuple(map(as_label, [b] if isinstance(b, lone) else b)) for b in blocks)
+    result = tuple(tuple(map(as_label, b if _is_list(b) else [b])) for b in blocks)
     if not all(result):
         raise InputError(f"One of the groups {result} is empty. Remove it.")
     return result
@@ -118,6 +117,10 @@ def place_blocks(
     remaining = iter(positions)
     placed = [[next(remaining) for _ in block] for block in blocks]
     return placed, [position for position in range(len(labels)) if position not in uses]
+
+
+def _is_list(value: object) -> bool:
+    return isinstance(value, Iterable) and not isinstance(value, str)
 
 
 def _arrays(blocks: Blocks) -> list[Ints]:

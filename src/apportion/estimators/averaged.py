@@ -79,12 +79,18 @@ class RowGame:
     def evaluate(self, coalitions: Flags) -> Iterator[Outcome]:
         draws = len(self._pairs.draw)
         step = max(1, min(BATCH, BATCH_CELLS // self.n) // draws)
-        for start in range(0, len(coalitions), step):
-            batch = coalitions[start : start + step]
+        sizes = coalitions.sum(1)
+        for size, payoffs in zip((0, self.n), self._game.ends(self._pairs), strict=True):
+            if len(positions := np.flatnonzero(sizes == size)):
+                yield Outcome(positions, (self._pairs.weight @ payoffs)[None])
+        between = np.flatnonzero(sizes % self.n)
+        for start in range(0, len(between), step):
+            positions = between[start : start + step]
+            batch = coalitions[positions]
             which = np.arange(draws).repeat(len(batch))
             payoffs = self._game.evaluate(self._pairs, which, np.tile(batch, (draws, 1)))
             means = np.tensordot(self._pairs.weight, payoffs.reshape(draws, len(batch), -1), 1)
-            yield Outcome(np.arange(start, start + len(batch)), means)
+            yield Outcome(positions, means)
 
 
 def _solve(entry: Entry, estimand: Estimand) -> Solution:
@@ -162,7 +168,7 @@ def _confirm_same_game(game: AveragedGame, rows: Ints, journal: Journal) -> None
         which, indices = schedule.between(0, len(stored))
         probes = np.linspace(0, len(stored) - 1, min(game.draws, len(stored))).astype(np.intp)
         fresh = schedule.evaluate(which[probes], indices[probes])
-        confirm_same_payoffs(stored[probes], fresh, np.ptp(stored))
+        confirm_same_payoffs(stored[probes], fresh, stored)
 
 
 @kernel

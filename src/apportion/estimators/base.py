@@ -135,6 +135,7 @@ class Sampler(ABC):
     """
 
     name: ClassVar[str]
+    exact: ClassVar[bool] = False
 
     def __init__(self, n: int, estimand: Estimand, seed: int) -> None:
         self.n, self.estimand, self.seed = n, estimand, seed

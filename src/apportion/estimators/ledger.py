@@ -82,17 +82,16 @@ class Ledger:
         self.on_paid(len(coalitions))
 
     def _confirm_same_game(self) -> None:
-        """Evaluate two stored coalitions again: the largest, and one of about half the players."""
+        """Evaluate two stored coalitions again."""
         game, stored, rounding = self._game, self._stored, 0.0
-        sizes = stored.coalitions.sum(1)
-        probes = np.unique([sizes.argmax(), np.abs(2 * sizes - self.n).argmin()])
+        probes = _probes(stored)
         if isinstance(game, UnsteadyGame):
             rounding = game.rounding * max(1.0, np.abs(stored.payoffs).max())
             if game.may_be_noisy:
                 return self._confirm_despite_noise(game, probes, rounding)
         for outcome in game.evaluate(stored.coalitions[probes]):
             earlier = stored.payoffs[probes[outcome.positions]]
-            confirm_same_payoffs(earlier, outcome.payoffs, np.ptp(stored.payoffs), rounding)
+            confirm_same_payoffs(earlier, outcome.payoffs, stored.payoffs, rounding)
         return None
 
     def _confirm_despite_noise(self, game: UnsteadyGame, probes: Ints, rounding: float) -> None:
@@ -126,12 +125,27 @@ class Ledger:
             self._journal.add(as_entry(*_columns(kept), self._row))
 
 
+def _probes(stored: Evaluations) -> Ints:
+    """The largest coalition and a middling one or, in a game of steps, those at the step."""
+    sizes, total = stored.coalitions.sum(1), stored.payoffs.sum(1)
+    top, bottom = np.flatnonzero(total == total.max()), np.flatnonzero(total == total.min())
+    if len(top) + len(bottom) > max(2, len(total) // 2):
+        return np.unique([top[sizes[top].argmin()], bottom[sizes[bottom].argmax()]])
+    return np.unique([sizes.argmax(), np.abs(2 * sizes - stored.n).argmin()])
+
+
 def confirm_same_payoffs(
-    stored: Floats, fresh: Floats, spread: float, rounding: float = 0.0
+    stored: Floats, fresh: Floats, among: Floats, rounding: float = 0.0
 ) -> None:
-    """Refuse to resume unless the payoffs agree up to single precision, or `rounding`."""
-    slack = max(rounding, 1e-4 * spread + 1e-6 * np.abs(stored).max())
-    if stored.shape != fresh.shape or np.abs(stored - fresh).max() > slack:
+    """Refuse to resume unless the payoffs agree up to their precision, or `rounding`.
+
+    Each output is judged by its own range `among` all the stored payoffs.
+    """
+    among = among.reshape(-1, among.shape[-1])
+    with np.errstate(over="ignore"):
+        precision = np.where((among.astype(np.float32) == among).all(0), 1e-6, 1e-9)
+    slack = np.maximum(rounding, 1e-4 * np.ptp(among, axis=0) + precision * np.abs(among).max(0))
+    if stored.shape != fresh.shape or (np.abs(stored - fresh) > slack).any():
         raise _another_game(stored, fresh)
 
 

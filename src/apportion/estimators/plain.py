@@ -83,7 +83,8 @@ def fit_evaluations(seen: Evaluations, sampler: Sampler) -> Solution:
         return from_all_coalitions(seen, sampler.estimand)
     values, stderr, notes = sampler.fit(seen)
     ends = seen.payoffs[[0]], seen.payoffs[[1]]
-    return Solution(sampler.name, values[None], stderr[None], *ends, len(seen), notes=notes)
+    errors = None if sampler.exact else stderr[None]
+    return Solution(sampler.name, values[None], errors, *ends, len(seen), notes=notes)
 
 
 def from_all_coalitions(seen: Evaluations, estimand: Estimand) -> Solution:

@@ -2,7 +2,7 @@
 
 from pkgutil import resolve_name
 
-from apportion.estimands import Estimand
+from apportion.estimands import Estimand, LeaveOneOut
 from apportion.estimators.base import Sampler
 
 # Loaded when used, so that an exact route never pays for their imports.
@@ -12,10 +12,13 @@ SAMPLERS = {
     "regression": "apportion.estimators.regression:Regression",
     "complementary": "apportion.estimators.complementary:Complementary",
     "stratified": "apportion.estimators.stratified:Stratified",
+    "direct": "apportion.estimators.direct:Direct",
 }
 
 
 def default_sampler(n: int, estimand: Estimand) -> str:
+    if isinstance(estimand, LeaveOneOut):
+        return "direct"
     return "surrogate" if resolve_name(SAMPLERS["surrogate"]).holds(n, estimand) else "permutation"
 
 

@@ -14,7 +14,7 @@ from scipy.sparse import csr_array
 
 from apportion.errors import listing
 from apportion.estimands import Diagonal, Estimand
-from apportion.game import BATCH_CELLS, Floats, Ints
+from apportion.game import BATCH_CELLS, Flags, Floats, Ints
 from apportion.solving.manifest import fingerprint
 from apportion.tables.absence import Matches, References
 from apportion.tables.data.table import Table
@@ -28,6 +28,8 @@ from apportion.tables.trees.evidence import TreeEvidence
 
 # A route's first call checks this many mixtures; a later one checks one for every few rows.
 MOST_MIXTURES, ROWS_PER_MIXTURE = 256, 4
+# How often each row is split at random to test a step of unknown kind.
+_PARTINGS = 4
 
 
 class ExactRoute(ABC):
@@ -41,7 +43,7 @@ class ExactRoute(ABC):
         # An offset or an output that passes through a logarithm has an absolute error too.
         self._link_rounding = float(model.raw_name in ("log-odds", "log-prediction"))
         self.references: References | None = None
-        self._trusted = False
+        self._trusted, self._encoding = False, fingerprint(self.owners)
         self._coins = np.random.default_rng(0).random((MOST_MIXTURES, len(layout.players))) < 0.5
 
     def take_references(self, references: References, coding: Table) -> None:
@@ -50,37 +52,58 @@ class ExactRoute(ABC):
         own = self._own_output(inputs)
         self.reference_inputs, self.reference_features = inputs.matrix, self._encode(inputs)
         self.reference_scores = self._confirmed(self.reference_features, own, "background")
+        self._encoding = fingerprint(self.owners, self.reference_features)
 
-    def evidence(self, rows: Table) -> TreeEvidence | LinearEvidence:
+    def evidence(self, rows: Table) -> tuple[TreeEvidence | LinearEvidence, str]:
+        """Also a fingerprint of the encoded tables, which tells one pipeline from another."""
         references = self.references
         matches = references.match(rows.matrix) if references and references.choose_for else None
-        return self._evidence(*self.confirmed_features(rows), matches)
+        features, prediction = self.confirmed_features(rows)
+        return self._evidence(features, prediction, matches), fingerprint(self._encoding, features)
 
     def confirmed_features(self, rows: Table) -> tuple[Floats, Floats]:
         """The encoded rows and their raw scores."""
-        inputs, references = rows.select(self.layout.taken), self.references
+        inputs = rows.select(self.layout.taken)
         features = self._encode(inputs)
-        others = (
-            (inputs.matrix, features)
-            if references is None
-            else (self.reference_inputs, self.reference_features)
-        )
         count = (
-            min(MOST_MIXTURES, len(rows) // ROWS_PER_MIXTURE) if self._trusted else MOST_MIXTURES
+            MOST_MIXTURES
+            if not self._trusted
+            else min(MOST_MIXTURES, len(rows) // ROWS_PER_MIXTURE)
         )
-        row = np.arange(count) * len(rows) // max(1, count)
-        other = (np.arange(count) * 7919 + 1) % len(others[0])
-        coins = self._coins[:count]
-        mixed = np.where(
-            coins[:, self.layout.owner[self.layout.taken]], inputs.matrix[row], others[0][other]
-        )
-        mixed_features = np.where(coins[:, self.owners], features[row], others[1][other])
+        mixed, mixed_features = self._mixtures(inputs, features, self._coins[:count])
         own = self._own_output(inputs.holding(np.vstack([inputs.matrix, mixed])))
-        prediction = self._confirmed(np.vstack([features, mixed_features]), own, "rows")[
-            : len(rows)
-        ]
+        scores = self._confirmed(np.vstack([features, mixed_features]), own, "rows")
+        if self.parsed.assumed:
+            self._confirm_column_by_column(inputs, features)
         self._trusted = True
-        return features, prediction
+        return features, scores[: len(rows)]
+
+    def _mixtures(self, inputs: Table, features: Floats, coins: Flags) -> tuple[Floats, Floats]:
+        """One mixture for each line of coins, as inputs and as features, spread over all rows."""
+        theirs = (
+            (self.reference_inputs, self.reference_features)
+            if self.references
+            else (inputs.matrix, features)
+        )
+        steps = np.arange(len(coins))
+        row, other = steps * len(inputs) // max(1, len(coins)), (steps * 7919 + 1) % len(theirs[0])
+        by_input, by_feature = coins[:, self.layout.owner[self.layout.taken]], coins[:, self.owners]
+        return np.where(by_input, inputs.matrix[row], theirs[0][other]), np.where(
+            by_feature, features[row], theirs[1][other]
+        )
+
+    def _confirm_column_by_column(self, inputs: Table, features: Floats) -> None:
+        """Every row and every reference is taken apart, and each feature must follow its column."""
+        count = max(
+            MOST_MIXTURES, len(inputs), len(self.references.weights) if self.references else 0
+        )
+        rng = np.random.default_rng(1)
+        for _ in range(_PARTINGS):
+            coins = rng.random((count, len(self.layout.players))) < 0.5
+            for side in (coins, ~coins):
+                mixed, expected = self._mixtures(inputs, features, side)
+                if not np.allclose(self._encode(inputs.holding(mixed)), expected, 1e-12, 0, True):
+                    raise Unreadable("one of its steps does not work column by column")
 
     def _means(self, per_reference: Floats, rows: int, matches: Matches | None) -> Floats:
         """Each row's weighted mean over its references."""
@@ -143,9 +166,7 @@ class TreeRoute(ExactRoute):
         if outputs.negated:
             forests = [forest._replace(value=-forest.value) for forest in forests]
         self.ensembles = [Ensemble(forest, self.owners, 1 / len(forests)) for forest in forests]
-        self.fingerprint = fingerprint(
-            self.offsets, *(a for f in forests for a in (f.threshold, f.value))
-        )
+        self.fingerprint = fingerprint(self.offsets, *(a for f in forests for a in f))
         largest = [ensemble.paths.largest for ensemble in self.ensembles]
         # Rounding errors add up like a random walk whose steps follow the running total.
         sizes = np.abs(self.offsets) + [leaves.sum() for leaves in largest] + self._link_rounding
@@ -227,6 +248,8 @@ def _owners(parsed: Parsed, layout: Layout) -> Ints:
     """The player that each feature belongs to."""
     owner_of = {}
     for sources in set(parsed.sources):
+        if max(sources, default=0) >= len(layout.inputs):
+            raise Unreadable("one of its steps does not work column by column")
         players = np.unique(layout.owner[layout.inputs[list(sources)]])
         if len(players) > 1:
             mixed = listing(layout.players[player] for player in players)

@@ -9,6 +9,7 @@ from apportion.estimands import Estimand
 from apportion.solving.method import Budget, Location, Method, as_estimand
 from apportion.tables.absence import Absence, Rule, as_absence
 from apportion.tables.data.background import as_background
+from apportion.tables.data.containers import PANDAS
 from apportion.tables.data.table import Table
 from apportion.tables.layout import Groups
 from apportion.tables.models import adapt
@@ -67,6 +68,13 @@ class Explainer:
                 else 'y is used only by the loss scale. Pass scale="loss", or leave y out.'
             )
         table = Table.read(rows, "rows")
+        background = self._setting.background
+        if (
+            background
+            and table.container is background.table.container is PANDAS
+            and rows.ndim == 1
+        ):
+            table = table.typed_like(background.table)
         layout = table.layout
         with self._lock:
             if layout not in self._prepared:

@@ -42,7 +42,7 @@ def lay_out(model: Model, rows: Table, background: Table | None, groups: Groups 
     width, unused = len(rows.columns), model.unused_inputs()
     columns = rows.names
     if rows.container.named and model.features is not None:
-        inputs = _inputs_by_name(model, columns, unused)
+        inputs = _inputs_by_name(model, rows, unused)
     elif model.width not in (None, width):
         raise InputError(
             f"The model takes {model.width} columns, but the rows have {width}. Without names on "
@@ -72,7 +72,13 @@ def background_columns(background: Table, rows: Table, layout: Layout, model: Mo
             raise InputError(
                 f"The rows lack the background's columns {listing(extra)}. Give both the same ones."
             )
-        return [positions[model.spelled(name)] for name in layout.columns]
+        order = [positions[model.spelled(name)] for name in layout.columns]
+        if model.is_positional and order != sorted(order):
+            raise InputError(
+                "The model takes its columns by position, but the rows and the background order "
+                "theirs differently. Put both in the order that the model was fitted on."
+            )
+        return order
     if len(background.columns) != width:
         raise InputError(
             f"The rows have {width} columns and the background has {len(background.columns)}. "
@@ -86,9 +92,10 @@ def background_columns(background: Table, rows: Table, layout: Layout, model: Mo
     return list(range(width))
 
 
-def _inputs_by_name(model: Model, columns: tuple[Label, ...], unused: set[int]) -> Ints:
+def _inputs_by_name(model: Model, rows: Table, unused: set[int]) -> Ints:
+    columns = rows.names
     exact = {str(name): position for position, name in enumerate(columns)}
-    positions = {model.spelled(name): position for position, name in enumerate(columns)} | exact
+    positions = {model.spelled(c.name): position for position, c in enumerate(rows.columns)} | exact
     inputs = np.array([positions.get(name, -1) for name in model.features or ()])
     missing = [
         name for i, name in enumerate(model.features or ()) if inputs[i] < 0 and i not in unused

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from apportion.estimators.base import Solution
+from apportion.estimators.journal import Entry
+from apportion.estimators.ledger import confirm_same_payoffs
 from apportion.game import AveragedGame, Floats, RandomGame
 from apportion.solving.archive import recording
 from apportion.solving.manifest import Question, fingerprint
@@ -92,8 +94,8 @@ class Prepared:
         return self._by_payoffs(rows, original, y, notes)
 
     def _by_exact_route(self, route: ExactRoute, rows: Table, original: Any) -> TableExplanation:
-        evidence = route.evidence(rows)
-        question = self._question(rows, route.fingerprint, route.outputs)
+        evidence, encoding = route.evidence(rows)
+        question = self._question(rows, route.fingerprint, route.outputs, encoding=encoding)
         with recording(self.setting.method.archive, question) as run:
             solution = evidence.compute(self.estimand)
             result = self._result(solution, question, evidence, rows, original, route.outputs)
@@ -120,6 +122,11 @@ class Prepared:
         model = fingerprint(setting.model.name, digits[0].astype(np.float16), digits[1])
         question = self._question(rows, model, scorer.outputs, scorer.truth)
         with recording(setting.method.archive, question) as run:
+            if stored := run.journal.at("scores"):
+                earlier = stored[0].arrays["scores"]
+                confirm_same_payoffs(earlier, scores, earlier)
+            else:
+                run.journal.add(Entry("scores", 0, {"scores": scores}))
             solution, evidence = solve(run.journal)
             fields = plan.manifest_fields() | {"game_notes": notes}
             result = self._result(
@@ -139,6 +146,8 @@ class Prepared:
         assert references is not None
         if route is None:
             tables = through_model(rows, layout, scorer, scores, references)
+            if references.per_row > 1:  # the full coalition's saved rows pay for this
+                scorer.confirm_repeatable(rows.select(layout.taken), scores)
         else:
             tables = through_parsed(route, rows, scorer, scores)
         return ReferenceGame(rows, layout, scorer, references, tables)
@@ -159,12 +168,12 @@ class Prepared:
             return self._population
 
     def _question(
-        self, rows: Table, model: str, outputs: Outputs, truth: Floats | None = None
+        self, rows: Table, model: str, outputs: Outputs, truth: Floats | None = None, **details: str
     ) -> Question:
         changes = {
             "model_fingerprint": model,
             "input_fingerprint": rows.fingerprint(*([] if truth is None else [truth])),
-            "details": self.question.details | {"outputs": outputs.labels},
+            "details": self.question.details | {"outputs": outputs.labels} | details,
         }
         return Question.model_validate(dict(self.question) | changes)
 

@@ -96,7 +96,9 @@ class TableExplanation(Explanation):
 def subject_of(rows: Table, layout: Layout, original: Any) -> Entry:
     """The explained rows in the form that is saved. Levels that they do not use are left out."""
     index = getattr(original, "index", None) if rows.container.name == "pandas" else None
-    if index is None or original.ndim == 1:
+    if index is not None and original.ndim == 1:
+        index = original.to_frame().columns  # a Series is one row, and is named by its label
+    if index is None:
         labels = np.arange(len(rows))
     else:
         labels = np.asarray(index)

@@ -182,7 +182,14 @@ def _log_odds(probabilities: Floats) -> Floats:
 
 def _through(function: Callable[[Floats], ArrayLike], scores: Floats) -> Floats:
     argument = scores[:, 0] if scores.shape[1] == 1 else scores
-    payoffs = as_payoffs(function(argument), len(scores), "scale")
+    try:
+        output = function(argument)
+    except Exception as error:
+        raise ModelError(
+            f"The scale failed with {type(error).__name__}: {error}. It must take an array of "
+            "scores, as NumPy's functions do."
+        ) from error
+    payoffs = as_payoffs(output, len(scores), "scale")
     if payoffs.size != scores.size:
         raise ModelError(
             f"The scale turned shape {argument.shape} into {payoffs.shape}, but it must keep the "

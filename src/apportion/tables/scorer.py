@@ -58,6 +58,16 @@ class Scorer:
         confirm_width(result, self.width)
         return self.outputs.pick(result)
 
+    def confirm_repeatable(self, table: Table, scores: Floats) -> None:
+        """Score the first row again. The slack allows for half precision in another batch."""
+        again = self.scores(table.holding(table.matrix[:1]))[0]
+        if np.abs(again - scores[0]).max() > 1e-2 * np.abs(scores).max() + 1e-6:
+            raise ModelError(
+                f"{self.model.name} gave {scores[0][:4]} for a row, and then {again[:4]}. A row's "
+                "output must not be random or depend on the rest of its batch: fix its seed, or "
+                "put it in evaluation mode."
+            )
+
     def payoffs(self, scores: Floats, rows: Ints) -> Floats:
         """`scores` on the scale; `rows` says which explained row each one is for."""
         if self.truth is not None:

@@ -66,5 +66,5 @@ class Store:
         if self._game is not None and not self._confirmed and stored.size:
             probes = np.unique([0, len(part) * 2 // 3])
             fresh = self._game.evaluate(row, coalitions[probes], draws, part[probes])
-            confirm_same_payoffs(stored[:1, probes], fresh, np.ptp(stored))
+            confirm_same_payoffs(stored[:1, probes], fresh, stored)
             self._confirmed = True

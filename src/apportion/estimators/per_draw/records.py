@@ -104,7 +104,7 @@ class Earlier:
         named = (pairs.row == row[:, None]) & (shuffled_places(pairs.row) == place[:, None])
         coalitions = unpack(from_octets(arrays["coalitions"][lines]), game.n)
         fresh = game.evaluate(pairs, named.argmax(1), coalitions)
-        confirm_same_payoffs(payoffs[lines], fresh, np.ptp(payoffs))
+        confirm_same_payoffs(payoffs[lines], fresh, payoffs)
 
 
 def _of_topic(journal: Journal, topic: str) -> list[Entry]:

@@ -15,6 +15,10 @@ from apportion.estimators.replicates.tally import Rows, Tally
 from apportion.game import BATCH_CELLS, Flags, Floats, Ints
 
 NAME = "per-draw"
+_FLAT = (
+    "In {} row(s) every payoff seen was equal, so values and errors are 0 for want of a scale. "
+    "A larger budget may find an effect."
+)
 
 
 class Sample:
@@ -95,7 +99,11 @@ class Totals:
     def solution(self, converged: bool = True) -> Solution:
         stderr = None if self.exact.all() else np.sqrt(self.variances)
         used = int(np.ceil(self._used.max().round(6)))
-        return Solution(NAME, self.values, stderr, self._ends[0], self._ends[1], used, converged)
+        flat = int((~self.exact & (self.spread == 0)).sum())
+        notes = (_FLAT.format(flat),) * bool(flat)
+        return Solution(
+            NAME, self.values, stderr, self._ends[0], self._ends[1], used, converged, notes
+        )
 
 
 def _live_terms(live: Flags, order: int) -> Flags:

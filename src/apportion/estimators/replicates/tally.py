@@ -16,6 +16,8 @@ from apportion.game import Flags, Floats, Ints
 
 # A row's pattern of disagreement over the terms weighs as much as this many repeated pairs.
 _PATTERN_WEIGHT = 12.0
+# Squared deviations below this share of the squared values are single-precision rounding.
+_ROUNDING = 1e-11
 
 
 class Rows:
@@ -76,6 +78,9 @@ class Tally:
         sampled = ~self.exact[:, None]
         squares = self._rows.total(sampled * self._squares.sum(1))
         jump = ratio(self._rows.total(sampled * self._fourths), squares)
+        # Where no repeat has differed, an unseen interaction may be as large as a typical value.
+        typical = self._rows.most((self.mean**2).mean(1))
+        jump = np.where(jump > _ROUNDING * typical, jump, typical)
         return _variances(sums, repeats[:, None, None], jump[:, None])
 
 

@@ -37,6 +37,11 @@ def container_of(table: Any) -> tuple[Container, Any]:
     if sparse and sparse.issparse(table):
         kind = SPARSE_ARRAY if isinstance(table, sparse.sparray) else SPARSE
         return kind, table if table.ndim == 2 else table.reshape(1, -1)
+    if hasattr(table, "column_names") or isinstance(table, np.ma.MaskedArray):
+        raise InputError(
+            f"A {type(table).__name__} would lose its names or its mask here. Convert it first, "
+            "with to_pandas() or filled(np.nan)."
+        )
     array = np.asarray(table, dtype=object if isinstance(table, list | tuple) else None)
     if array.ndim not in (1, 2) or array.dtype.names:
         raise InputError(

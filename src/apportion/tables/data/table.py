@@ -89,6 +89,16 @@ class Table:
         columns = tuple(common_column(ours, theirs, same) for ours, theirs in pairs)
         return self.coded_like(replace(rows, columns=columns))
 
+    def typed_like(self, other: "Table") -> "Table":
+        """A row that lost its dtypes in a Series, with those of `other` that can hold it."""
+        theirs = {column.name: column for column in other.columns if column.levels is None}
+        columns = list(self.columns)
+        for position, column in enumerate(columns):
+            like, values = theirs.get(column.name), self.matrix[:, position]
+            if like and column.levels is None and np.array_equal(like.stored(values), values, True):
+                columns[position] = like if like.holds(values) else column
+        return replace(self, columns=tuple(columns))
+
     def with_categories(self, positions: Iterable[int]) -> "Table":
         """The same table, with the numbers in some columns coded as levels."""
         columns = list(self.columns)

@@ -8,6 +8,7 @@ import numpy as np
 
 from apportion.errors import ApportionError, InputError, ModelError
 from apportion.game import Floats, Ints, as_payoffs
+from apportion.tables.data.columns import Column
 from apportion.tables.data.table import Table
 from apportion.tables.trees.forest import Forest
 
@@ -27,6 +28,7 @@ class Parsed:
     encode: Callable[[Any], Floats]  # a table as the model takes it -> (rows, features)
     sources: Sequence[frozenset[int]]  # the model's inputs that each feature depends on
     precision: float  # the relative error of one of the model's additions
+    assumed: bool = False  # whether `sources` rest on a guess about a step of unknown kind
 
 
 class Model:
@@ -60,6 +62,11 @@ class Model:
     def category_inputs(self) -> set[int]:
         """Inputs that the model reads as categories, even where they are written as numbers."""
         return set()
+
+    @property
+    def is_positional(self) -> bool:
+        """Whether it is known to take its columns by position."""
+        return self.features is None and self.width is not None
 
     def spelled(self, column: object) -> str:
         """A column's name as the model stores it."""
@@ -104,8 +111,16 @@ class FunctionModel(Model):
 
 
 class TorchModel(Model):
+    is_positional = True
+
     def native(self, table: Table) -> Any:
-        return table.numbers()
+        """Whole numbers stay whole for a module that looks them up."""
+        looks_up = any(
+            type(module).__name__.startswith("Embedding") for module in self.subject.modules()
+        )
+        whole = all(column.storage.kind in "iu" for column in table.columns)
+        numbers = table.numbers()
+        return Column(0, np.dtype(np.int64)).stored(numbers) if looks_up and whole else numbers
 
     def compute(self, method: str, table: Any) -> Any:
         import torch
@@ -117,7 +132,9 @@ class TorchModel(Model):
             for module in training:
                 module.training = False
             with torch.no_grad():
-                batch = torch.tensor(table, dtype=like.dtype, device=like.device)
+                batch = torch.tensor(
+                    table, dtype=like.dtype if table.dtype.kind == "f" else None, device=like.device
+                )
                 return self.subject(batch).cpu().double().numpy()
         finally:
             for module in training:

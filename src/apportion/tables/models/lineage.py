@@ -1,14 +1,18 @@
 """Which original columns each output of a fitted transformer depends on.
 
-Only transformers that are known to work column by column are traced as such. Every output of any
-other depends on all its inputs, which is still exact where it was given one column or one group.
+Where a rule cannot tell, every output of a step depends on all its inputs. That is still exact if
+the step was given one column or one group.
 """
 
+import inspect
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 Sources = list[frozenset[int]]
+# The sources of a single step's outputs, from those of its inputs; None where it cannot tell.
+StepRule = Callable[[Any, Sources], Sources | None]
 
 _ONE_TO_ONE = (
     *("StandardScaler", "MinMaxScaler", "MaxAbsScaler", "RobustScaler", "Binarizer"),
@@ -30,18 +34,47 @@ def transforms_of(steps: list[tuple[str, Any]]) -> list[Any]:
     return [step for _, step in steps if step not in idle and not hasattr(step, "fit_resample")]
 
 
-def trace(steps: list[Any], inputs: Sources, width: int | None) -> Sources | None:
+def trace(steps: list[Any], inputs: Sources, width: int | None, rule: StepRule) -> Sources | None:
     """The sources of the `width` columns that `steps` make of `inputs`, if that can be told."""
     everything = frozenset().union(*set(inputs))
     sources: Sources | None = inputs
     for step, following in zip(steps, [*steps[1:], None], strict=False):
         count = width if following is None else getattr(following, "n_features_in_", None)
-        traced = None if sources is None else _through(step, sources)
+        traced = None if sources is None else _through(step, sources, rule)
         if traced is None or count not in (None, len(traced)):
             mixed = everything if sources is None else frozenset().union(*set(sources))
             traced = None if count is None else [mixed] * count
         sources = traced
     return sources
+
+
+def known(step: Any, inputs: Sources) -> Sources | None:
+    """What is certain from the step's class."""
+    if not _is_stock(step):
+        return None
+    if is_sklearn(step, "PolynomialFeatures"):
+        factors = ([inputs[i] for i in np.flatnonzero(powers)] for powers in step.powers_)
+        return [frozenset().union(*sources) for sources in factors]
+    positions = _input_positions(step, np.arange(len(inputs)))
+    return None if positions is None else [inputs[position] for position in positions]
+
+
+def guessed(step: Any, inputs: Sources) -> Sources | None:
+    """A user's own step is taken to work column by column. The guess must then be tested."""
+    return (
+        inputs
+        if not _is_stock(step) or is_sklearn(step, "FunctionTransformer")
+        else known(step, inputs)
+    )
+
+
+def unchanged(step: Any, inputs: Sources) -> Sources | None:
+    """Only the columns that keep their values keep their sources."""
+    sources = known(step, inputs)
+    copies = (
+        is_sklearn(step, "SimpleImputer", "SelectorMixin") or getattr(step, "func", step) is None
+    )
+    return sources if copies else [frozenset()] * len(sources or inputs)
 
 
 def encoded_inputs(steps: list[Any], inputs: list[int]) -> set[int]:
@@ -63,32 +96,33 @@ def encoded_inputs(steps: list[Any], inputs: list[int]) -> set[int]:
     return found
 
 
-def _through(step: Any, inputs: Sources) -> Sources | None:
-    # A subclass that brings its own transform may do anything.
-    if not getattr(type(step).transform, "__module__", "").startswith("sklearn."):
-        return None
-    if is_sklearn(step, "Pipeline"):
-        return trace(transforms_of(step.steps), inputs, None)
-    if is_sklearn(step, "ColumnTransformer"):
-        return _through_columns(step, inputs)
-    if is_sklearn(step, "FeatureUnion"):
+def _is_stock(step: Any) -> bool:
+    """A subclass that brings its own transform may do anything."""
+    transform = inspect.unwrap(type(step).transform)
+    return getattr(transform, "__module__", "").startswith("sklearn.")
+
+
+def _through(step: Any, inputs: Sources, rule: StepRule) -> Sources | None:
+    if _is_stock(step) and is_sklearn(step, "Pipeline"):
+        return trace(transforms_of(step.steps), inputs, None, rule)
+    if _is_stock(step) and is_sklearn(step, "ColumnTransformer"):
+        return _through_columns(step, inputs, rule)
+    if _is_stock(step) and is_sklearn(step, "FeatureUnion"):
         branches = (step for step in step.transformer_list if step[1] != "drop")
-        parts = [trace(transforms_of([branch]), inputs, None) for branch in branches]
+        parts = [trace(transforms_of([branch]), inputs, None, rule) for branch in branches]
         return None if None in parts else [source for part in parts for source in part or ()]
-    if is_sklearn(step, "PolynomialFeatures"):
-        factors = ([inputs[i] for i in np.flatnonzero(powers)] for powers in step.powers_)
-        return [frozenset().union(*sources) for sources in factors]
-    positions = _input_positions(step, np.arange(len(inputs)))
-    return None if positions is None else [inputs[position] for position in positions]
+    return rule(step, inputs)
 
 
-def _through_columns(step: Any, inputs: Sources) -> Sources | None:
+def _through_columns(step: Any, inputs: Sources, rule: StepRule) -> Sources | None:
+    if len(inputs) != step.n_features_in_:
+        return None
     outputs: Sources = []
     for name, transformer, _ in step.transformers_:
         span = step.output_indices_[name]
         if width := span.stop - span.start:
             taken = [inputs[position] for position in step._transformer_to_input_indices[name]]
-            outputs += trace(transforms_of([(name, transformer)]), taken, width) or []
+            outputs += trace(transforms_of([(name, transformer)]), taken, width, rule) or []
     return outputs
 
 

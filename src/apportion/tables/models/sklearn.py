@@ -21,12 +21,19 @@ from apportion.tables.models.base import (
 from apportion.tables.models.features import read_features
 from apportion.tables.models.lineage import (
     Sources,
+    StepRule,
     encoded_inputs,
+    guessed,
     is_sklearn,
+    known,
     trace,
     transforms_of,
+    unchanged,
 )
+from apportion.tables.models.outputs import side_by_side_models
 from apportion.tables.models.sklearn_trees import mean_path_length, read_trees, side_by_side
+
+_ONE_PER_OUTPUT = ("MultiOutputRegressor", "OneVsRestClassifier")
 
 
 def adapt_estimator(estimator: Any, adapt: Callable[[Any], Model]) -> Model:
@@ -38,12 +45,13 @@ def adapt_estimator(estimator: Any, adapt: Callable[[Any], Model]) -> Model:
         return adapt(estimator.best_estimator_)
     if library == "sklearn" and kind == "FrozenEstimator":
         return adapt(estimator.estimator)
-    return Estimator(estimator)
+    return Estimator(estimator, adapt)
 
 
 class Estimator(Model):
-    def __init__(self, subject: Any) -> None:
+    def __init__(self, subject: Any, adapt: Callable[[Any], Model]) -> None:
         super().__init__(subject)
+        self._adapt = adapt
         if type(subject).__module__.startswith("sklearn."):
             _confirm_fitted(subject)
         self.features, self.width = _inputs(subject)
@@ -64,6 +72,9 @@ class Estimator(Model):
             return "log-prediction", "logarithm"
         if hasattr(subject, "decision_function"):
             logistic = is_sklearn(subject, "LogisticRegression", "LinearDiscriminantAnalysis")
+            logistic |= (
+                getattr(subject, "loss", None) == "log_loss" and len(self.classes or ()) == 2
+            )
             if logistic or link.__name__ in ("LogitLink", "MultinomialLogit"):
                 return "log-odds" if len(self.classes or ()) == 2 else "logit", "decision_function"
             return "decision-function", "decision_function"
@@ -73,7 +84,18 @@ class Estimator(Model):
 
     def category_inputs(self) -> set[int]:
         flags = getattr(self.subject, "is_categorical_", None)
-        return set() if flags is None else set(np.flatnonzero(flags).tolist())
+        own = set() if flags is None else set(np.flatnonzero(flags).tolist())
+        return own.union(*(member.category_inputs() for member in self._members()))
+
+    def _members(self) -> list[Model]:
+        """The models that a wrapper passes all its columns to."""
+        subject = self.subject
+        if is_sklearn(subject, "CalibratedClassifierCV"):
+            return [self._adapt(subject.calibrated_classifiers_[0].estimator)]
+        if is_sklearn(subject, "TransformedTargetRegressor"):
+            return [self._adapt(subject.regressor_)]
+        several = is_sklearn(subject, *_ONE_PER_OUTPUT, "_BaseVoting", "_BaseStacking")
+        return [self._adapt(member) for member in subject.estimators_] if several else []
 
     def gives(self, method: str) -> bool:
         needs = {"probability": "predict_proba", "prediction": "predict"}
@@ -93,7 +115,14 @@ class Estimator(Model):
         return predicted_class(output, self.classes) if self.classes else output
 
     def parse(self) -> Parsed | None:
+        if is_sklearn(self.subject, *_ONE_PER_OUTPUT):
+            return self._read_members()
         return read_trees(self.subject) or self._read_linear()
+
+    def _read_members(self) -> Parsed | None:
+        members = self._members()
+        plain = self._raw == "decision_function" or all(m.raw_name == "prediction" for m in members)
+        return side_by_side_models([member.parse() for member in members]) if plain else None
 
     def _read_linear(self) -> Parsed | None:
         """Whatever has coefficients is tried; the check against its output is the judge."""
@@ -134,27 +163,38 @@ class PipelineModel(Model):
     def compute(self, method: str, table: Any) -> Any:
         return self.last.compute(method, self._transform(table))
 
+    def spelled(self, column: object) -> str:
+        return str(column) if self.steps else self.last.spelled(column)
+
     def category_inputs(self) -> set[int]:
-        if not self.steps:
-            return self.last.category_inputs()
-        return encoded_inputs(self.steps, list(range(self.width or 0)))
+        sources = self._sources(unchanged) or []
+        native = (sources[i] for i in self.last.category_inputs() if i < len(sources))
+        passed_on = {min(inputs) for inputs in native if len(inputs) == 1}
+        return passed_on | encoded_inputs(self.steps, list(range(self.width or 0)))
 
     def unused_inputs(self) -> set[int]:
-        sources = self._sources()
+        sources = self._sources(known)
         return set() if sources is None else set(range(self.width or 0)).difference(*set(sources))
 
     def parse(self) -> Parsed | None:
         if (parsed := self.last.parse()) is None:
             return None
-        if (sources := self._sources()) is None:
-            raise Unreadable("its first step does not say how many columns it takes")
+        certain = self._sources(known)
+        assumed = certain is None or any(len(inputs) > 1 for inputs in certain)
+        sources = self._sources(guessed) if assumed else certain
+        if sources is None:
+            raise Unreadable("its steps do not say how many columns they take")
         traced = [frozenset().union(*(sources[i] for i in inputs)) for inputs in parsed.sources]
-        return replace(parsed, encode=partial(self._encode, parsed.encode), sources=traced)
+        encode = partial(self._encode, parsed.encode)
+        return replace(parsed, encode=encode, sources=traced, assumed=sources != certain)
 
-    def _sources(self) -> Sources | None:
-        if self.width is None:
+    def _sources(self, rule: StepRule) -> Sources | None:
+        width = self.width
+        if width is None and rule is guessed:  # steps that do not count columns keep their number
+            width = next(filter(None, (_inputs(step)[1] for step in self.steps)), self.last.width)
+        if width is None:
             return None
-        return trace(self.steps, own_sources(np.arange(self.width)), self.last.width)
+        return trace(self.steps, own_sources(np.arange(width)), self.last.width, rule)
 
     def _transform(self, table: Any) -> Any:
         for step in self.steps:

@@ -53,6 +53,9 @@ class XGBoostModel(Model):
         elif self.classifies:
             self.raw_name = "logit" if self.objective.startswith("multi:") else "margin"
 
+    def spelled(self, column: object) -> str:
+        return " ".join(map(str, column)) if isinstance(column, tuple) else str(column)
+
     def category_inputs(self) -> set[int]:
         return {i for i, kind in enumerate(self.booster.feature_types or ()) if kind == "c"}
 
