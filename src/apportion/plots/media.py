@@ -145,12 +145,12 @@ def waveform(
         points * (runs[player][0].stop - runs[player][0].start) > 4.8 * max(6, len(name))
         for player, name in names.items()
     )
-    joint = "\n" if upright else " "
+    joint = "\n" if upright else "  "
     for player, name in names.items():
         ax.text(
             (runs[player][0].start + runs[player][0].stop) / 2 / rate,
             -1.1 * peak,
-            name + (joint if upright else ": ") + shown.number(player, joint),
+            name + joint + shown.number(player, joint),
             ha="center",
             va="top",
             rotation=0 if upright else 90,
@@ -158,7 +158,10 @@ def waveform(
             color=INK,
             **canvas.LITERAL,
         )
-    ax.set(xlim=(0, len(samples) / rate), ylim=(-(2 if upright else 4.6) * peak, 1.1 * peak))
+    longest = max(len(text.get_text()) for text in ax.texts[-len(names) :])
+    # The share of the height that the labels take.
+    below = 0.25 if upright else min(0.75, 0.02 * longest + 0.05)
+    ax.set(xlim=(0, len(samples) / rate), ylim=((1.1 - 2.2 / (1 - below)) * peak, 1.1 * peak))
     ax.set_yticks([-peak, 0, peak], [f"{level:.2g}" for level in (-peak, 0, peak)])
     ax.spines["left"].set_bounds(-peak, peak)
     canvas.name_axes(ax, f"{shown.name} (seconds)")

@@ -59,7 +59,8 @@ def test_the_waveform_puts_each_value_under_its_word(result):
 
 
 def test_text_plots_and_html_show_the_media(result):
-    assert {"Look", "[image ", "2]", "+1"} <= drawn(result.plot.conversation)[1].keys()
+    ax, _ = drawn(result.plot.conversation)
+    assert "[image 1] 0 [image 2] +1" in "".join(text.get_text() for text in ax.texts)
     page = result.to_html()
     assert page.count('<img src="data:image/png') == 3
     assert page.count("Look") == 2  # in the conversation and in the table
