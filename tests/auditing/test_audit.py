@@ -127,7 +127,7 @@ def test_what_cannot_be_answered_says_why():
     assert lone.background_stderr is None
     assert "takes 8 rows, and it has 1" in lone.stability.finding
     assert "30 background rows" in lone.grouping.finding
-    assert "No gap can be measured for a" in lone.proxies.finding
+    assert 'No gap can be measured for "a"' in lone.proxies.finding
     assert "unanswered" in lone.to_html()
 
 

@@ -60,7 +60,7 @@ def test_a_config_file_names_the_backgrounds_and_the_report(command):
     code, out, _ = command("audit --config run.toml")
     assert code == 0
     assert "absence: conditional (method=copula)" in out
-    assert "Against high" in Path("report.html").read_text()
+    assert "Against &#34;high&#34;" in Path("report.html").read_text()
 
 
 @pytest.mark.parametrize(

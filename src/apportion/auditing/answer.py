@@ -1,8 +1,8 @@
 """The form that the answer to each of the audit's questions takes."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 import pandas as pd
 
@@ -33,9 +33,14 @@ def caution_if(condition: object) -> Verdict:
     return "caution" if condition else "holds"
 
 
-def in_words(names: Iterable[object], most: int = 5) -> str:
+def quoted(name: object) -> str:
+    """A user's name in a sentence, where it must not read as the sentence's own words."""
+    return f'"{name}"'
+
+
+def in_words(names: Iterable[Any], most: int = 5, spell: Callable[[Any], str] = quoted) -> str:
     """As in "a, b and c", cut short where there are many."""
-    words = list(map(str, names))
+    words = list(map(spell, names))
     if len(words) > most:
         words[most - 1 :] = [f"{len(words) - most + 1} more"]
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from apportion.auditing.answer import quoted
 from apportion.auditing.association import associations
 from apportion.auditing.questions import absence as absence_question
 from apportion.auditing.questions import grouping, population, proxies, stability
@@ -19,7 +20,7 @@ from apportion.plots.colours import SERIES
 from apportion.plots.view import check_top
 from apportion.solving.method import Method, as_estimand
 from apportion.tables.absence import Absence, Rule, as_absence
-from apportion.tables.conditional.rules import Causal, Conditional, MethodOption
+from apportion.tables.conditional.rules import Causal, Conditional, MethodOption, check_method
 from apportion.tables.data.background import Background, Gaussian, as_background
 from apportion.tables.layout import Groups
 from apportion.tables.scales import ScaleOption
@@ -77,7 +78,7 @@ def audit(
     method = Method(_semivalue(estimand), "auto", None, tolerance, seed, None)
     game = Game(as_absence(absence), scale, groups, method.estimand)
     others = _named_backgrounds(backgrounds, game)
-    conditional = _conditional(game.absence, sampler)
+    _check_sampler(game.absence, sampler)
     study = Study(
         model,
         rows,
@@ -101,11 +102,11 @@ def audit(
 
         baseline = counted(population.answer(study, others))
         on_scales = counted(scale_question.answer(study, other_scales))
+        conditional = _conditional(study, sampler)
         games = counted(absence_question.answer(study, conditional, causal))
         links, used = associations(study.population), proxies.used_columns(study)
         clusters = counted(grouping.answer(study, links, used))
-        chosen = games.comparison.results["conditional"].manifest.absence_parameters["method"]
-        stand_ins = counted(proxies.answer(study, links, used, watched, chosen))
+        stand_ins = counted(proxies.answer(study, links, used, watched, conditional.method))
         steady = counted(stability.answer(study, others))
         suited = counted(purpose_question.answer(study, purpose, steady.settled))
     return Audit(
@@ -147,20 +148,23 @@ def _named_backgrounds(backgrounds: Mapping[str, Any] | None, game: Game) -> dic
         )
     if backgrounds and not game.takes_background:
         raise InputError(f"The {game.absence.name} game takes no background. Drop backgrounds.")
-    if taken := {population.OWN, population.ROWS} & set(backgrounds):
+    if taken := {population.OWN, population.ROWS, "column"} & set(backgrounds):
         raise InputError(f"The audit itself uses the name {taken.pop()!r}. Rename that background.")
     return {str(name): as_background(table) for name, table in backgrounds.items()}
 
 
-def _conditional(absence: Rule | Absence, sampler: MethodOption) -> Conditional:
-    if not isinstance(absence, Conditional):
-        return Conditional(sampler)
-    if sampler not in ("auto", absence.method):
+def _check_sampler(absence: Rule | Absence, sampler: MethodOption) -> None:
+    check_method(sampler)
+    if isinstance(absence, Conditional) and sampler not in ("auto", absence.method):
         raise InputError(
             f"The audited game is conditional, so pass absence=ap.Conditional({sampler!r}) in "
             "place of sampler."
         )
-    return absence
+
+
+def _conditional(study: Study, sampler: MethodOption) -> Any:
+    own = study.game.absence
+    return own if isinstance(own, Conditional) else study.resolved(Conditional(sampler))
 
 
 def _causal(study: Study, order: Iterable[Any] | Causal | None, sampler: MethodOption) -> Any:
@@ -168,7 +172,7 @@ def _causal(study: Study, order: Iterable[Any] | Causal | None, sampler: MethodO
         return None
     if isinstance(study.game.absence, Causal):
         raise InputError("The audited game is causal, and has its own order. Leave order out.")
-    return study.by_columns(order if isinstance(order, Causal) else Causal(order, False, sampler))
+    return study.resolved(order if isinstance(order, Causal) else Causal(order, False, sampler))
 
 
 def _positions(protected: Label | Iterable[Label] | None, study: Study) -> list[int]:
@@ -180,11 +184,12 @@ def _positions(protected: Label | Iterable[Label] | None, study: Study) -> list[
 def _sampling(study: Study, others: Mapping[str, Background]) -> tuple[str, ...]:
     """What was left out to save time."""
     total, limits, notes = len(study.rows), study.limits, []
+    named = {"the background": study.background} | {quoted(k): v for k, v in others.items()}
     if len(study.audited) < total:
         notes.append(f"The audit explains a random {len(study.audited):,} of the {total:,} rows.")
     if len(study.few) < len(study.audited):
         notes.append(f"Scales, games and proxies are compared on {len(study.few):,} random rows.")
-    for name, background in {"the background": study.background, **others}.items():
+    for name, background in named.items():
         if isinstance(background, Gaussian):
             continue
         count, used = len(background.table), len(study.affordable(study.game, background).table)

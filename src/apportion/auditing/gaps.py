@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from apportion.auditing.answer import in_words
+from apportion.auditing.answer import in_words, quoted
 from apportion.auditing.association import bands_of
 from apportion.auditing.study import Study
 from apportion.game import Floats, Ints
@@ -28,7 +28,9 @@ def split_gaps(study: Study, protected: Sequence[int]) -> tuple[pd.DataFrame, pd
         groups = _groups(study, column)
         if len(groups) < 2:
             continue
-        results = {label: _explained(study, rows, len(groups)) for label, rows in groups.items()}
+        results = {
+            label: _explained(study, rows, scores, len(groups)) for label, rows in groups.items()
+        }
         (base, base_rows), *others = groups.items()
         values = {label: result.values for label, result in results.items()}
         question = results[base].statement()
@@ -60,19 +62,23 @@ def describe_gaps(
     for name in (study.layout.columns[column] for column in protected):
         if gaps.empty or (own := gaps[gaps.column == name]).empty:
             sentences.append(
-                f"No gap can be measured for {name}: that takes two groups of {FEWEST_ROWS} rows."
+                f"No gap can be measured for {quoted(name)}: that takes two groups of "
+                f"{FEWEST_ROWS} rows."
             )
         elif (own := own[own.beyond_noise]).empty:
-            sentences.append(f"The groups of {name} differ by no more than chance in mean score.")
+            sentences.append(f"No gap beyond chance was found for {quoted(name)}.")
         else:
             line = own.loc[own.gap.abs().idxmax()]
             split = parts[(parts.column == name) & (parts.group == line.group)]
             main = split[split.part / line.gap > 0.1][:3]
-            sources = [f"{p} ({x:+.3g})" for p, x in zip(main.player, main.part, strict=True)]
+            sources = [
+                f"{quoted(p)} ({x:+.3g})" for p, x in zip(main.player, main.part, strict=True)
+            ]
             sentences.append(
-                f"The mean {study.score_name} where {name} is {line.group} is {abs(line.gap):.3g} "
-                f"{'higher' if line.gap > 0 else 'lower'} than where it is {line.against}"
-                + (f", led by {in_words(sources)}." if sources else ".")
+                f"The mean {study.score_name} where {quoted(name)} is {quoted(line.group)} "
+                f"is {abs(line.gap):.3g} {'higher' if line.gap > 0 else 'lower'} than "
+                f"where it is {quoted(line.against)}"
+                + (f", led by {in_words(sources, spell=str)}." if sources else ".")
             )
     return sentences
 
@@ -87,12 +93,14 @@ def _groups(study: Study, position: int) -> dict[str, Ints]:
     return {labels[k]: np.flatnonzero(codes == k) for k in order if counts[k] >= FEWEST_ROWS}
 
 
-def _explained(study: Study, rows: Ints, groups: int) -> TableExplanation:
+def _explained(study: Study, rows: Ints, scores: Floats, groups: int) -> TableExplanation:
     """A group's own sample, so that a small group is measured as well as a large."""
     game = study.score_game
     most = study.limits.max_rows if study.is_closed(game) else 2 * study.sampled_rows // groups
-    chosen = np.random.default_rng([study.seed, 5]).permutation(rows)[: max(most, FEWEST_ROWS)]
-    return study.explain(game, np.sort(chosen))
+    count = min(max(most, FEWEST_ROWS), len(rows))
+    # Evenly spaced by score, so that the sample's gap is close to the whole group's.
+    ranks = (np.arange(count) + np.random.default_rng([study.seed, 5]).random()) * len(rows) / count
+    return study.explain(game, np.sort(rows[scores[rows].argsort()][ranks.astype(np.intp)]))
 
 
 def _difference(first: Floats, second: Floats) -> tuple[Floats, Floats]:

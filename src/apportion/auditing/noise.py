@@ -41,7 +41,7 @@ def measure(study: Study, background: Background, result: TableExplanation) -> N
     if isinstance(background, Gaussian):
         # A known population is no sample, so all that is left is the error of the draws.
         return Noise(result.values, result.stderr[None], np.zeros_like(result.values), np.inf)
-    order, game = shuffled_rows(background, study.seed), study.pinned
+    order, game = shuffled_rows(background, study.seed), study.game
     is_mean = isinstance(game.absence, Interventional) and game.scale != "rank"
     if is_mean:
         parts = np.array_split(order, min(FOLDS, len(order)))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from apportion.auditing.answer import MATERIAL, Answer
+from apportion.auditing.answer import MATERIAL, Answer, in_words
 from apportion.plots import canvas
 from apportion.plots.gaps import gap_parts
 from apportion.plots.html import image_source, render
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 # A table's further lines fold away, and past the second limit are only in the data.
 OPEN_LINES, MOST_LINES = 15, 1000
-MOST_GAP_FIGURES = 4
+MOST_GAP_FIGURES, BARS = 4, 16
 _CHANGES = (
     "Changed: the share of rows with other top reasons than in the audited game. Flipped: with a "
     "top reason of the other sign. Beyond noise: with either, by more than sampling error."
@@ -30,8 +30,12 @@ _CAPTIONS = {
     ),
     "columns": (
         "The background's columns",
-        "Shift: the share of a population that would have to change its level or range to match "
-        "the background. Few rows show some by chance.",
+        "A number's mean and standard deviation, or a category's commonest level and its share.",
+    ),
+    "shifts": (
+        "How far each population is from the background",
+        "The share of its rows that would have to change level or range to match the background. "
+        "A small sample shows some by chance.",
     ),
     "pairs": (
         "The most dependent pairs of columns that the model uses",
@@ -76,6 +80,7 @@ _CAPTIONS = {
     ),
 }
 _SHARES = ("changed", "flipped", "beyond_noise", "share", "missing", "reason_only_together")
+_LABELS = ("row", "column", "partner", "player", "through")
 
 
 def report(audit: "Audit") -> str:
@@ -93,7 +98,12 @@ def report(audit: "Audit") -> str:
 def _section(audit: "Audit", topic: str, answer: Answer) -> dict[str, Any]:
     figures, notes = [], list(answer.notes)
     if comparison := answer.comparison:
-        figures.append((image_source(comparison.plot(top=10)), ", ".join(comparison.names)))
+        figures.append(
+            (
+                image_source(comparison.plot(top=BARS // len(comparison.names) + 2)),
+                ", ".join(comparison.names),
+            )
+        )
         for name, result in comparison.results.items():
             notes += [f"{name}: {note}" for note in result.manifest.notes]
             notes += [f"{name}: some rows did not reach the tolerance."] * (not result.converged)
@@ -111,6 +121,7 @@ def _gap_figures(audit: "Audit", answer: Answer) -> list[tuple[str, str]]:
         own = parts[(parts.column == line.column) & (parts.group == line.group)]
         title = f"{line.column}: {line.group} minus {line.against}"
         ax = gap_parts(own.player.tolist(), own.part.to_numpy(), own.stderr.to_numpy())
+        canvas.name_axes(ax, f"part in the gap, {canvas.short(title, 52)}")
         canvas.caption(
             ax,
             [f"{title} = {line.gap:z.3g}", gaps.attrs["question"]],
@@ -121,17 +132,20 @@ def _gap_figures(audit: "Audit", answer: Answer) -> list[tuple[str, str]]:
 
 
 def _table(name: str, table: pd.DataFrame) -> dict[str, Any]:
-    if name == "rows":
-        table = table.sort_values(list(table.select_dtypes(bool)), kind="stable")
+    table = _arranged(name, table)
     title, caption = _CAPTIONS[name]
+    # The columns of shifts bear the user's names, which say nothing of what they hold.
+    kinds = ["share" if name == "shifts" and c != "column" else c for c in table]
     shown = table[:MOST_LINES]
-    cells = [[_cell(str(column), entry) for entry in shown[column]] for column in shown]
+    cells = [[_cell(kind, x) for x in shown.iloc[:, k]] for k, kind in enumerate(kinds)]
     lines = list(zip(*cells, strict=True))
     return {
         "name": name,
         "title": title,
         "caption": caption,
-        "headings": [_heading(str(column)) for column in table],
+        "headings": [
+            _heading(c) if c == kind else printable(c) for c, kind in zip(table, kinds, strict=True)
+        ],
         "numeric": [pd.api.types.is_numeric_dtype(dtype) for dtype in table.dtypes],
         "open": lines[:OPEN_LINES],
         "folded": lines[OPEN_LINES:],
@@ -139,24 +153,40 @@ def _table(name: str, table: pd.DataFrame) -> dict[str, Any]:
     }
 
 
+def _arranged(name: str, table: pd.DataFrame) -> pd.DataFrame:
+    """With the lines that matter most first, as the later ones fold away."""
+    match name:
+        case "rows":
+            return table.sort_values(list(table.select_dtypes(bool)), kind="stable")
+        case "shifts":
+            return table.iloc[np.argsort(-table.iloc[:, 1:].max(axis=1), kind="stable")]
+        case "credit":
+            return table.sort_values("credit", ascending=False)
+        case "gap_parts":
+            place = table.groupby(["column", "group"], sort=False).cumcount()
+            return table.iloc[np.argsort(place >= OPEN_LINES // (place == 0).sum(), kind="stable")]
+        case "groups":
+            return table.drop(columns="group")
+    return table
+
+
 def _heading(column: str) -> str:
-    words = printable(column) if column.startswith("shift: ") else column.replace("_", " ")
-    return words[:1].upper() + words[1:]
+    return column.replace("_", " ").capitalize()
 
 
 def _cell(column: str, entry: Any) -> str:
     if isinstance(entry, dict):
         return printable(", ".join(f"{name} {value:+.3g}" for name, value in entry.items()))
     if isinstance(entry, tuple):
-        return printable(", ".join(map(str, entry)))
+        return printable(in_words(entry, 10, str))
     if pd.isna(entry):
         return ""
     if isinstance(entry, bool | np.bool_):
         return "yes" if entry else "no"
-    if column == "row" or not isinstance(entry, Real):
+    if column in _LABELS or not isinstance(entry, Real):
         return printable(str(entry))
     number = float(entry)
-    if column in _SHARES or column.startswith("shift: "):
+    if column in _SHARES:
         return f"{number:z.1%}"
     if column == "p_value" and number < 1e-4:
         return "< 0.0001"

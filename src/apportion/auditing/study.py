@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from math import ceil
 from numbers import Integral
 from typing import Any
 
@@ -13,7 +14,7 @@ from apportion.estimands import Estimand, Shapley
 from apportion.game import Floats, Ints
 from apportion.tables.absence import Absence, Interventional, Rule
 from apportion.tables.conditional.rules import Causal, Conditional
-from apportion.tables.data.background import Background
+from apportion.tables.data.background import BLOCK_ROWS, Background, Gaussian
 from apportion.tables.data.containers import container_of
 from apportion.tables.data.table import Table
 from apportion.tables.explainer import explain
@@ -27,6 +28,8 @@ from apportion.tables.setting import scorer_for
 MOST_COLUMNS = 500
 # A sampled row costs in proportion to its columns, so by default wide tables get fewer rows.
 SAMPLED_CELLS, FEWEST_SAMPLED_ROWS = 1600, 20
+# A row's draws at a tolerance of 0.1: enough for ten replicates of the usual shape.
+DRAWS_PER_COLUMN, FEWEST_DRAWS = 1300, 40_000
 
 
 @dataclass(frozen=True)
@@ -92,16 +95,18 @@ class Study:
         # These two share one coding, in which the audit takes its own statistics.
         self.population = self.aligned(self.large)
         self.rows = self._table.coded_like(self.population.table)
-        self.game = replace(game, absence=self.by_columns(game.absence))
         # A loss needs outcomes, which only the rows have, so populations are scored without it.
-        self.score_scale = "raw" if game.scale == "loss" else game.scale
-        self._scorer = self._one_output_scorer()
+        score_scale = "raw" if game.scale == "loss" else game.scale
+        self._scorer = self._one_output_scorer(score_scale)
 
         count = max(FEWEST_SAMPLED_ROWS, SAMPLED_CELLS // len(self.layout.columns))
         self.sampled_rows = min(limits.sampled_rows or count, limits.max_rows)
         order = np.random.default_rng([seed, 0]).permutation(len(self.rows))
         self.few, self.many = np.sort(order[: self.sampled_rows]), np.sort(order[: limits.max_rows])
-        self._closed: list[tuple[Game, bool]] = []
+        self._routes: list[tuple[Game, str]] = []
+        # Its values add up to a row's score, and credit only what the model uses.
+        self.score_game = Game(Interventional(), score_scale, game.groups, Shapley())
+        self.game = replace(game, absence=self.resolved(game.absence))
 
     @cached_property
     def reference(self) -> TableExplanation:
@@ -118,11 +123,6 @@ class Study:
         return self.reference.index if self.rows.container.name == "pandas" else self.audited
 
     @property
-    def score_game(self) -> Game:
-        """The game whose values add up to a row's score, and credit only what the model uses."""
-        return Game(Interventional(), self.score_scale, self.game.groups, Shapley())
-
-    @property
     def score_name(self) -> str:
         return self._scorer.scale.name
 
@@ -131,38 +131,19 @@ class Study:
     ) -> TableExplanation:
         """`game` on some of the rows, by default against the sample that it can afford."""
         y = self._y[positions] if self._y is not None and game.scale == "loss" else None
-        if self.rows.container.name == "pandas":
-            rows = self._given.iloc[positions]
-        else:
-            rows = self._table.holding(self._table.matrix[positions]).native()
-        return self.play(game, rows, background or self.affordable(game, self.background), y)
+        background = background or self.affordable(game, self.background)
+        return self.play(game, self._native(positions), background, y)
 
     def play(
         self, game: Game, rows: Any, background: Background, y: Any = None
     ) -> TableExplanation:
-        follows_y = y is not None and self.adapted.classes
-        return explain(
-            self.model,
-            rows,
-            background=background if game.takes_background else None,
-            absence=game.absence,
-            scale=game.scale,
-            target=None if follows_y else self._target,
-            y=y,
-            groups=game.groups,
-            estimand=game.estimand,
-            tolerance=self.tolerance,
-            seed=self.seed,
-        )
+        budget = self.budget(game.absence, rows.shape[1], background)
+        return self._call(game, rows, background, y, tolerance=self.tolerance, budget=budget)
 
     def is_closed(self, game: Game) -> bool:
         """Whether `game` has a route whose cost does not grow with the number of coalitions."""
-        if isinstance(game.absence, Rule) and game.absence.is_drawn:
-            return False
-        if not any(game == known for known, _ in self._closed):
-            route = self.explain(game, self.few[:1], self.small).manifest.estimator
-            self._closed.append((game, route in ("tree", "linear")))
-        return next(closed for known, closed in self._closed if known == game)
+        is_drawn = isinstance(game.absence, Rule) and game.absence.is_drawn
+        return not is_drawn and self._route(game) in ("tree", "linear")
 
     def affordable(self, game: Game, background: Background) -> Background:
         large = sample_of(background, self.limits.max_background, self.seed)
@@ -179,23 +160,65 @@ class Study:
         scores = self._scorer.scores(table.select(self.layout.taken))
         return self._scorer.payoffs(scores, np.arange(len(table)))[:, 0]
 
-    def by_columns(self, absence: Rule | Absence) -> Rule | Absence:
-        """A causal order that names only columns, and so holds under any grouping."""
-        if not isinstance(absence, Causal):
+    def resolved(self, absence: Rule | Absence) -> Rule | Absence:
+        """The rule in a form that no variant changes.
+
+        It has the method that "auto" picks, and a causal order names columns in place of groups.
+        """
+        if not isinstance(absence, Conditional | Causal):
             return absence
+        method = absence.method
+        if method == "auto":
+            # Only the fit is wanted, so one row to any precision will do.
+            game = replace(self.score_game, absence=absence)
+            row = self._native(self.few[:1])
+            probe = self._call(game, row, self.large, None, tolerance=1e9, budget=None)
+            method = probe.manifest.absence_parameters["method"]
+        if isinstance(absence, Conditional):
+            return Conditional(method)
         columns = np.array(self.layout.columns, dtype=object)
         order = [columns[stage].tolist() for stage in absence.groups(self.layout)]
-        return Causal(order, absence.confounded, absence.method)
+        return Causal(order, absence.confounded, method)
 
-    @cached_property
-    def pinned(self) -> Game:
-        """The audited game with the method that "auto" chose, so that no variant picks another."""
-        absence, chosen = self.game.absence, self.reference.manifest.absence_parameters
-        if isinstance(absence, Conditional) and absence.method == "auto":
-            absence = Conditional(chosen["method"])
-        elif isinstance(absence, Causal) and absence.method == "auto":
-            absence = Causal(absence.order, absence.confounded, chosen["method"])
-        return replace(self.game, absence=absence)
+    def budget(self, absence: Rule | Absence, width: int, background: Background) -> int | None:
+        """A cap on a row's draws, as a few hard rows could take most of the audit's time."""
+        if not isinstance(absence, Conditional | Causal) or absence.method == "surrogate":
+            return None
+        if absence.method == "gaussian" and self._route(self.score_game) == "linear":
+            return None  # a closed form, which makes no draws
+        draws = max(FEWEST_DRAWS, DRAWS_PER_COLUMN * width) * max(1, 0.1 / self.tolerance) ** 2
+        unit = BLOCK_ROWS if isinstance(background, Gaussian) else len(background.table)
+        return 2 + ceil(draws / unit)
+
+    def _route(self, game: Game) -> str:
+        for known, route in self._routes:
+            if known == game:
+                return route
+        self._routes.append((game, self.explain(game, self.few[:1], self.small).manifest.estimator))
+        return self._routes[-1][1]
+
+    def _native(self, positions: Ints) -> Any:
+        if self.rows.container.name == "pandas":
+            return self._given.iloc[positions]
+        return self._table.holding(self._table.matrix[positions]).native()
+
+    def _call(
+        self, game: Game, rows: Any, background: Background, y: Any, **effort: Any
+    ) -> TableExplanation:
+        follows_y = y is not None and self.adapted.classes
+        return explain(
+            self.model,
+            rows,
+            background=background if game.takes_background else None,
+            absence=game.absence,
+            scale=game.scale,
+            target=None if follows_y else self._target,
+            y=y,
+            groups=game.groups,
+            estimand=game.estimand,
+            seed=self.seed,
+            **effort,
+        )
 
     def _check(self, game: Game) -> None:
         if (width := len(self._table.columns)) > MOST_COLUMNS:
@@ -210,8 +233,8 @@ class Study:
                 f"y has {len(self._y):,} entries for {len(self._table):,} rows. Give one per row."
             )
 
-    def _one_output_scorer(self) -> Scorer:
-        scale, first = as_scale(self.score_scale, self.adapted), self.rows.matrix[:1]
+    def _one_output_scorer(self, option: ScaleOption) -> Scorer:
+        scale, first = as_scale(option, self.adapted), self.rows.matrix[:1]
         scorer, scores = scorer_for(
             self.adapted,
             scale,

@@ -25,5 +25,4 @@ def gap_parts(players: Sequence[Label], parts: Floats, stderr: Floats) -> Axes:
     canvas.error_bars(ax, heights, lines, errors)
     canvas.zero_line(ax)
     canvas.name_lines(ax, names)
-    canvas.name_axes(ax, "part in the gap in mean score")
     return ax

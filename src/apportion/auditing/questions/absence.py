@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from apportion.auditing.answer import Answer, caution_if
+from apportion.auditing.answer import Answer, caution_if, quoted
 from apportion.auditing.compare import Comparison
 from apportion.auditing.contrast import contrast, describe_change, matters
 from apportion.auditing.study import Study
@@ -62,6 +62,6 @@ def _largest_move(comparison: Comparison, name: str) -> str:
     ours, theirs = np.abs(comparison.values[[0, comparison.names.index(name)]]).mean(1)
     most = np.abs(theirs - ours).argmax()
     return (
-        f"The mean size of the credit moves most for {comparison.terms[most][0]}: from "
+        f"The mean size of the credit moves most for {quoted(comparison.terms[most][0])}: from "
         f"{ours[most]:.3g} to {theirs[most]:.3g} in the {name} game."
     )

@@ -36,9 +36,11 @@ def answer(study: Study, links: Associations, used: Flags) -> Answer:
     if not found:
         finding = f"No columns that the model uses have an association of {STRONG} or more."
     elif not split:
-        finding = f"Your groups hold each cluster of dependent columns: {in_words(found)}."
+        finding = (
+            f"Your groups hold each cluster of dependent columns: {in_words(found, spell=str)}."
+        )
     else:
-        finding = f"Dependent columns are credited separately: {in_words(split, 3)}."
+        finding = f"Dependent columns are credited separately: {in_words(split, 3, str)}."
     if not (found or layout.groups):
         return Answer(QUESTION, "holds", finding, tables=tables)
 
@@ -46,7 +48,7 @@ def answer(study: Study, links: Associations, used: Flags) -> Answer:
     background = study.affordable(study.game, study.background)
     for name, groups in (("separate", None), ("grouped", found)):
         if name not in results and (groups is None or split):
-            game = replace(study.pinned, groups=groups)
+            game = replace(study.game, groups=groups)
             results[name] = study.explain(game, study.audited, background)
     grouped = results.get("grouped", study.reference)
     tables["groups"], hidden = _against_members(grouped, results["separate"], study.top)

@@ -14,7 +14,7 @@ from apportion.tables.data.background import Background, Gaussian
 from apportion.tables.data.columns import Column
 
 QUESTION = "Which population is the baseline?"
-OWN, ROWS = "background", "explained rows"
+OWN, ROWS = "background", "rows passed"
 FEW_ROWS = 100
 # A column has shifted if this share of its rows would have to change band, beyond chance.
 SHIFT, BANDS = 0.2, 8
@@ -32,8 +32,8 @@ def answer(study: Study, backgrounds: Mapping[str, Background]) -> Answer:
     )
     columns.insert(0, "column", pd.Series(study.layout.columns, dtype=object))
     shifts = {name: _shifts(own, other) for name, other in aligned.items() if name != OWN}
-    columns = columns.assign(**{f"shift: {name}": shift for name, shift in shifts.items()})
-    tables = {"populations": populations, "columns": columns}
+    by_column = pd.concat([columns[["column"]], pd.DataFrame(shifts)], axis=1)
+    tables = {"populations": populations, "columns": columns, "shifts": by_column}
     if not study.game.takes_background:
         finding = (
             f"The {study.game.absence.name} game has no background, so its baseline is no "
@@ -47,8 +47,10 @@ def answer(study: Study, backgrounds: Mapping[str, Background]) -> Answer:
         described += f" (worth {size:,.0f} of equal weight)"
     sentences = [
         f"The baseline is {described}, with a mean {study.score_name} of {means.iloc[0]:z.4g}, "
-        f"against {means.iloc[-1]:z.4g} for the rows explained."
+        f"against {means.iloc[-1]:z.4g} for the rows passed."
     ]
+    if (used := len(study.affordable(study.game, study.background).table)) < len(own.table):
+        sentences.append(f"The audited game uses a random {used:,} of its rows.")
     if is_small := round(size) < FEW_ROWS:
         sentences.append(f"Under {FEW_ROWS} rows describe a population only roughly.")
     chance = np.sqrt(BANDS * (1 / size + 1 / len(study.rows))) / 2
@@ -61,12 +63,14 @@ def answer(study: Study, backgrounds: Mapping[str, Background]) -> Answer:
 
 
 def _line(study: Study, name: str, population: Background) -> dict[str, object]:
+    scores = study.scores(population.table)
+    mean = population.weights @ scores
     return {
         "population": name,
         "rows": len(population.table),
         "effective_rows": round(effective_size(population.weights)),
         "largest_weight": population.weights.max(),
-        "mean_output": population.weights @ study.scores(population.table),
+        "mean_output": mean if abs(mean) > 1e-12 * np.abs(scores).max() else 0.0,
     }
 
 

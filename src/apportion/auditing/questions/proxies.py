@@ -10,13 +10,13 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from apportion.auditing.answer import Answer, caution_if, in_words
+from apportion.auditing.answer import Answer, caution_if, in_words, quoted
 from apportion.auditing.association import Associations, bands_of
 from apportion.auditing.gaps import describe_gaps, split_gaps
 from apportion.auditing.populations import sample_of
 from apportion.auditing.study import Study
 from apportion.game import Flags, Floats, Ints
-from apportion.tables.conditional.rules import Conditional
+from apportion.tables.conditional.rules import Conditional, MethodOption
 from apportion.tables.data.background import Background
 from apportion.tables.data.table import Table
 from apportion.tables.explainer import explain
@@ -48,7 +48,7 @@ def used_columns(study: Study) -> Flags:
 
 
 def answer(
-    study: Study, links: Associations, used: Flags, protected: Sequence[int], chosen: str
+    study: Study, links: Associations, used: Flags, protected: Sequence[int], chosen: MethodOption
 ) -> Answer:
     """`chosen` is the method of the conditional game that the audit has played."""
     names, unused = study.layout.columns, np.flatnonzero(~used)
@@ -61,7 +61,8 @@ def answer(
         tables["credit"] = credit = _credit(study, links, used, Conditional(method))
         proxies = unused[credit.proxy]
         if len(proxies):
-            tables["channels"] = _channels(study, links, proxies)
+            tables["channels"], sampled = _channels(study, links, proxies)
+            notes.append(f"What carries a proxy is measured on {sampled:,} background rows.")
         sentences += _describe(credit, tables.get("channels"))
         notes.append(
             f"Credit is from the conditional game, by the {method} method. It shows that the "
@@ -87,6 +88,7 @@ def answer(
     sentences += describe_gaps(study, protected, gaps, parts)
     if len(gaps):
         tables |= {"gaps": gaps, "gap_parts": parts}
+        notes.append("A gap in mean score is not by itself unfair: outcomes may differ too.")
     alarming = direct or "channels" in tables or (len(gaps) and gaps.beyond_noise.any())
     verdict = caution_if(alarming) if alarming or testable else "unanswered"
     return Answer(QUESTION, verdict, " ".join(sentences), tuple(notes), tables)
@@ -105,11 +107,12 @@ def _credit(study: Study, links: Associations, used: Flags, method: Conditional)
     sizes = np.abs(result.values).mean(0)
     control = sizes[width:].max()
     chance = (links.chance[np.ix_(unused, used)].min(1) * used.sum() * len(unused)).clip(0, 1)
-    clear = sizes[unused] > MARGIN * control + 1e-9 * sizes.sum()
+    rounding = 1e-9 * sizes.sum()
+    clear = sizes[unused] > MARGIN * control + rounding
     return pd.DataFrame(
         {
             "column": [study.layout.columns[column] for column in unused],
-            "credit": sizes[unused],
+            "credit": sizes[unused] * (sizes[unused] > rounding),
             "stderr": result.stderr.mean(0)[unused],
             "share": sizes[unused] / (sizes[:width].sum() or 1),
             "control": control,
@@ -139,6 +142,7 @@ def _with_controls(
         _as_codes(table.holding(rows)),
         background=Background(_as_codes(table), weights),
         absence=method,
+        budget=study.budget(method, len(table.columns), study.population),
         tolerance=study.tolerance,
         seed=study.seed,
     )
@@ -155,8 +159,8 @@ def _as_codes(table: Table) -> pd.DataFrame:
     return pd.DataFrame(dict(enumerate(parts)))
 
 
-def _channels(study: Study, links: Associations, proxies: Ints) -> pd.DataFrame:
-    """Each player's share of how the mean output varies with a proxy.
+def _channels(study: Study, links: Associations, proxies: Ints) -> tuple[pd.DataFrame, int]:
+    """Each player's share of how the mean output varies with a proxy, and the number of rows used.
 
     Interventional values add up to the output, so their means within the proxy's bands add up to
     the band's mean output, and their covariances with it to its variance.
@@ -186,7 +190,7 @@ def _channels(study: Study, links: Associations, proxies: Ints) -> pd.DataFrame:
             for rank, player in enumerate(np.argsort(-np.abs(shares), kind="stable"))
             if rank == 0 or abs(shares[player]) >= LEAST_CHANNEL
         ]
-    return pd.DataFrame(lines)
+    return pd.DataFrame(lines), len(table)
 
 
 def _describe(credit: pd.DataFrame, channels: pd.DataFrame | None) -> list[str]:
@@ -196,11 +200,17 @@ def _describe(credit: pd.DataFrame, channels: pd.DataFrame | None) -> list[str]:
         assert channels is not None
         through = channels.through[(channels.column == line.column) & (channels.share > 0)]
         sentences.append(
-            f"The model does not use {line.column}, yet it gets {line.share:.1%} of the "
+            f"The model does not use {quoted(line.column)}, yet it gets {line.share:.1%} of the "
             f"conditional game's credit, mainly through {in_words(through[:3])}."
         )
     if len(found) > 3:
         sentences.append(f"There is credit beyond noise for {in_words(found.column[3:])} too.")
-    if cleared := credit.column[~credit.proxy].tolist():
+    tied = credit.p_value < LEVEL
+    if weak := credit.column[tied & ~credit.proxy].tolist():
+        sentences.append(
+            f"Columns that the model uses depend on {in_words(weak)}, but too little reaches the "
+            "output to tell its credit from noise."
+        )
+    if cleared := credit.column[~tied].tolist():
         sentences.append(f"No proxy was found for {in_words(cleared)}.")
     return sentences

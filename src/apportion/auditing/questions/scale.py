@@ -41,7 +41,7 @@ def answer(study: Study, others: dict[str, ScaleOption]) -> Answer:
     # One background for all, so that only the scale differs.
     background = study.small if study.game.visits_background else study.large
     results = {
-        name: study.explain(replace(study.pinned, scale=scale), study.few, background)
+        name: study.explain(replace(study.game, scale=scale), study.few, background)
         for name, scale in ({own: study.game.scale} | others).items()
     }
     comparison, changes = contrast(results, study.top)
@@ -49,6 +49,8 @@ def answer(study: Study, others: dict[str, ScaleOption]) -> Answer:
         f"On the {line.result} scale, {describe_change(line, study.top)}."
         for _, line in changes.iterrows()
     ]
+    if (players := len(study.layout.players)) <= study.top and players > 1:
+        sentences.append(f"But all {players} players fit among the top reasons: try a lower top.")
     note = "Each scale is a game of its own: these are not one set of values, rescaled."
     return Answer(
         QUESTION,

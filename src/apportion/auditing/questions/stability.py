@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from apportion.auditing import noise
-from apportion.auditing.answer import MATERIAL, Answer, caution_if, share_of_rows
+from apportion.auditing.answer import MATERIAL, Answer, caution_if, quoted, share_of_rows
 from apportion.auditing.compare import Comparison, top_reasons
 from apportion.auditing.contrast import contrast, describe_change, top_words
 from apportion.auditing.questions.population import OWN
@@ -35,10 +35,10 @@ def answer(study: Study, backgrounds: Mapping[str, Background]) -> Stability:
     for name, given in {OWN: study.background, **backgrounds}.items():
         background = study.affordable(game, given)
         results[name] = (
-            reference if name == OWN else study.explain(study.pinned, study.audited, background)
+            reference if name == OWN else study.explain(study.game, study.audited, background)
         )
         if reason := noise.obstacle(study, background):
-            called = "the background" if name == OWN else name
+            called = "the background" if name == OWN else quoted(name)
             sentences.append(f"The sampling noise of {called} cannot be measured: {reason}.")
         else:
             noises[name] = noise.measure(study, background, results[name])
@@ -111,10 +111,11 @@ def _survives(comparison: Comparison, top: int) -> np.ndarray:
 def _describe_noise(study: Study, own: noise.Noise, firm: int) -> str:
     values = study.reference.values
     share = np.linalg.norm(own.stderr) / (np.linalg.norm(values) or 1)
+    count = len(study.affordable(study.game, study.background).table)
     source = (
         "The background is a known population, with no sampling noise,"
         if isinstance(study.background, Gaussian)
-        else f"The luck of the background's sample moves the values by {share:.1%} of their size,"
+        else f"The luck of drawing {count:,} background rows moves the values by {share:.1%},"
     )
     return (
         f"{source} and {top_words(study.top)} and their signs are settled in "
@@ -123,9 +124,9 @@ def _describe_noise(study: Study, own: noise.Noise, firm: int) -> str:
 
 
 def _describe(line: pd.Series, top: int) -> str:
-    text = f"Against {line.result}, {describe_change(line, top)}"
+    text = f"Against {quoted(line.result)}, {describe_change(line, top)}"
     if pd.isna(line.different):
         return f"{text}."
     if line.different:
-        return f"{text}. Its values differ by more than sampling noise: it is another population."
-    return f"{text}. Its values differ no more than those of another sample would."
+        return f"{text}. The values really differ, beyond the noise of the two samples."
+    return f"{text}. Two samples of one population can differ as much."
