@@ -3,7 +3,8 @@
 python benchmarks/conditional_coverage.py [--seeds 60]
 
 Over a known Gaussian, the truth comes from closed forms. For a fitted method it is a long run of
-the same game, since stderr leaves the fit out.
+the same game, since stderr leaves the fit out. Those games cost more, and get a quarter
+of the seeds.
 """
 
 import argparse
@@ -72,7 +73,7 @@ def main():
     for name, absence in rules.items():
         game = {"background": case.table[ROWS:], "absence": absence}
         truth = ap.explain(case, case.table[:ROWS], **game, budget=1500, seed=seeds).values
-        report(f"{name}, 7 columns", case, truth, seeds, **game)
+        report(f"{name}, 7 columns", case, truth, max(1, seeds // 4), **game)
 
 
 if __name__ == "__main__":
