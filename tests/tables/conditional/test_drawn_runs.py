@@ -44,7 +44,9 @@ def test_a_tolerance_is_met_or_reported():
     met = explain(Wavy(N), tolerance=0.05)
     assert met.converged
     assert (np.linalg.norm(met.stderr, axis=1) <= 0.05 * np.linalg.norm(met.values, axis=1)).all()
-    assert not explain(Wavy(N), tolerance=1e-4, budget=8).converged
+    short = explain(Wavy(N), tolerance=1e-4, budget=8)
+    assert not short.converged
+    assert not short.reanalyze().converged
 
 
 def test_a_row_does_not_depend_on_its_batch_but_on_the_seed():

@@ -58,9 +58,11 @@ def sample_replicates(
                 bar.update(met.sum())
                 if not len(rows):
                     break
-    header = {"shape": list(shape), "unit": game.unit, "spent": spent, "estimand": estimand.name}
+    converged = not (stopping.tolerance and len(rows) and shape.cost)
+    outcome = {"unit": game.unit, "spent": spent, "converged": converged}
+    header = {"shape": list(shape), "estimand": estimand.name, "outcome": outcome}
     journal.add(Entry(RUNS, 0, {"replicates": tally.count, **tally.ends._asdict()}, [header]))
-    return tally.solution(game.unit, spent, not (stopping.tolerance and len(rows) and shape.cost))
+    return tally.solution(game.unit, spent, converged)
 
 
 def refit_replicates(journal: Journal, n: int, estimand: Estimand, seed: int) -> Solution:
@@ -78,4 +80,4 @@ def refit_replicates(journal: Journal, n: int, estimand: Estimand, seed: int) ->
     for number in range(counts.max()):
         rows = np.flatnonzero(counts > number)
         tally.add(Replicate(shape, design, n, seed, number), rows, store)
-    return tally.solution(run.header["unit"], run.header["spent"], converged=True)
+    return tally.solution(**run.header["outcome"])
