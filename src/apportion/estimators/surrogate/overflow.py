@@ -20,7 +20,7 @@ def estimate_part(
     reader: Reader, posterior: Posterior, rest: Part, rng: np.random.Generator
 ) -> tuple[Floats, Floats]:
     """The posterior's values and variances (terms, outputs), improved by `rest`."""
-    values, variances = posterior.estimate(rng)
+    values, variances = posterior.calibrated(rng)
     block = max(BLOCK, 2 * reader.n)
     if len(rest.coalitions) < (block if reader.diagonal is None else BLOCK // 4):
         return values, variances

@@ -40,7 +40,24 @@ class Posterior:
             probes = ingredient.kernel.probes(rng)
             errors = probes.values - probes.at(self.signs).T @ weights
             variances += ingredient.weight * (errors**2).sum(0)
-        return weights.T @ self.part.payoffs, np.outer(variances, self._surprise())
+        return weights.T @ self.part.payoffs, np.outer(variances, self._surprise)
+
+    def calibrated(self, rng: np.random.Generator) -> tuple[Floats, Floats]:
+        """`estimate`, widened if the later observations moved the values more than expected.
+
+        Leave-one-out residuals miss a bias that all the observations share. The fit to the earlier
+        ones has that bias more strongly, and so drifts.
+        """
+        values, variances = self.estimate(rng)
+        count, n = self.signs.shape
+        if count <= n + PRIOR_ROWS:
+            return values, variances
+        earlier = Posterior(self.prior, self.part.rows(slice((count + n) // 2)), self.optimism)
+        before, doubt = earlier.estimate(rng)
+        doubt *= self._surprise / earlier._surprise
+        expected = np.maximum(doubt.sum(0) - variances.sum(0), 0.2 * doubt.sum(0))
+        drift = ((values - before) ** 2).sum(0) / (expected + 1e-300)
+        return values, variances * np.maximum(drift, 1)
 
     def prospects(self, candidates: Flags) -> tuple[Floats, Floats]:
         """The covariance (k, k) of the candidates' payoffs, and that (k, terms) with the values."""
@@ -50,6 +67,7 @@ class Posterior:
         with_values = with_values[: len(signs)] - known.T @ self._whiten(with_values[len(signs) :])
         return self._covariance(signs, signs) - known.T @ known, with_values
 
+    @cached_property
     def _surprise(self) -> Floats:
         """(outputs,) the leave-one-out residuals' mean square, over what the prior expects."""
         root = lapack.dtrtri(self.factor, lower=True)[0]
