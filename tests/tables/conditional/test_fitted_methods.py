@@ -356,3 +356,11 @@ def test_the_comparison_takes_a_models_category_codes_for_categories():
     model = HistGradientBoostingClassifier(max_iter=5, categorical_features=[2])
     model.fit(X, total(X) > 2)
     assert list(ap.compare_conditionals(model, X).index) == ["forest", "empirical", "surrogate"]
+
+
+def test_a_deep_forest_does_not_fit_a_coins_noise():
+    rng = np.random.default_rng(6)
+    X = np.c_[rng.multivariate_normal(np.zeros(6), chain_cov(6), 8000), rng.integers(2, size=8000)]
+    game = {"background": X, "absence": ap.Conditional("forest"), "tolerance": 0.2}
+    result = ap.explain(lambda Z: total(Z[:, :6]), X[:3], **game)
+    assert result.values[:, 6] == pytest.approx(0, abs=1e-12)

@@ -36,9 +36,11 @@ class ForestSampler(Sampler):
         self._offsets = self._bins.sizes.cumsum() - self._bins.sizes
         least = max(LEAST_LEAF_ROWS, len(bins) // MOST_LEAVES)
         splittable = _related(bins, self._bins.sizes, training)
+        # Nor may the others steer splits: leaves would fit their noise, and pass it for a lift.
+        steering = bins * np.isin(np.arange(bins.shape[1]), splittable)
 
         def tree(seed: int) -> tuple[Ints, Floats]:
-            leaf = grow(bins, weights, self._bins.is_category, splittable, least, seed)
+            leaf = grow(steering, weights, self._bins.is_category, splittable, least, seed)
             columns = zip(bins.T, self._bins.sizes, strict=True)
             return leaf, np.vstack([_lifts(leaf, *column, training) for column in columns])
 
