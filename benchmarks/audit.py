@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 from sklearn.compose import make_column_transformer
-from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.ensemble import GradientBoostingClassifier, HistGradientBoostingClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
@@ -50,18 +50,18 @@ def applicants(count, rng, extra_columns=0):
     return table, rng.random(count) < expit(odds)
 
 
-def boosted(table, outcomes, trees):
+def boosted(table, outcomes):
     encoder = OneHotEncoder(handle_unknown="ignore", sparse_output=False)
     columns = make_column_transformer(
         (encoder, ["job", "region", "housing"]), remainder="passthrough"
     )
-    booster = HistGradientBoostingClassifier(max_iter=trees, early_stopping=False)
+    booster = HistGradientBoostingClassifier(early_stopping=False)
     return make_pipeline(columns, booster).fit(table.drop(columns=UNREAD), outcomes)
 
 
 def cost(rows, extra_columns, out):
     table, outcomes = applicants(rows, np.random.default_rng(0), extra_columns)
-    model = boosted(table, outcomes, trees=100)
+    model = boosted(table, outcomes)
     approved = table[model.predict(table.drop(columns=UNREAD))]
     wall, cpu = time.perf_counter(), time.process_time()
     audit = ap.audit(
@@ -74,16 +74,22 @@ def cost(rows, extra_columns, out):
 
 def truths(trials):
     rng = np.random.default_rng(0)
-    model = boosted(*applicants(5000, rng), trees=20)
-    rows, calls, values, stderr = applicants(8, rng)[0], [], [], []
-    truth = ap.explain(model, rows, background=applicants(100_000, rng)[0]).values
+    read = ["years_worked", "hours", "income", "debt", "late_payments"]
+
+    def sample(count):
+        return applicants(count, rng)[0][read + UNREAD]
+
+    table, outcomes = applicants(5000, rng)
+    model = GradientBoostingClassifier(n_estimators=30, random_state=0).fit(table[read], outcomes)
+    rows, calls, values, stderr = sample(8), [], [], []
+    truth = ap.explain(model, rows, background=sample(200_000)).values
     for seed in range(trials):
-        background, again, pool = (applicants(count, rng)[0] for count in (400, 150, 600))
+        background, again, pool = map(sample, (400, 150, 600))
         audit = ap.audit(
             model,
             rows,
             background=background,
-            backgrounds={"again": again, "over 30": pool[pool.age > 30]},
+            backgrounds={"again": again, "worked": pool[pool.years_worked > 10]},
             scales=[],
             sampler="forest",
             seed=seed,
@@ -96,7 +102,7 @@ def truths(trials):
                 "the coin is called a proxy": proxy["coin"],
                 "another sample has p < 0.01": chance["again"] < 0.01,
                 "another sample has p < 0.05": chance["again"] < 0.05,
-                "those over 30 have p < 0.01": chance["over 30"] < 0.01,
+                "those who worked over 10 years have p < 0.01": chance["worked"] < 0.01,
             }
         )
         values.append(audit.explanation.values)

@@ -100,7 +100,7 @@ def test_samples_of_one_population_are_seldom_called_different_and_another_is():
     firsts, seconds = [sample(100) for _ in range(60)], [sample(40) for _ in range(60)]
     chances = np.array([noise.difference(a, b)[1] for a, b in zip(firsts, seconds, strict=True)])
     assert (chances < 0.01).sum() <= 3
-    assert 0.3 < np.median(chances) < 0.7
+    assert 0.1 < (chances < 0.5).mean() < 0.65
     other = sample(200, older=1.0)
     assert np.mean([noise.difference(first, other)[1] < 0.01 for first in firsts]) > 0.9
 

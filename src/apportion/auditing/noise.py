@@ -66,14 +66,23 @@ def measure(study: Study, background: Background, result: TableExplanation) -> N
 def difference(first: Noise, second: Noise) -> tuple[float, float]:
     """The size of the difference over that of its noise, and the chance of one so large.
 
-    The squared size is a weighted sum of chi-squares, which Satterthwaite's rule makes an F.
+    Other players' noise can drown a shift in one, so half of the chance goes to testing each alone.
     """
-    gap = float(((first.centre - second.centre) ** 2).sum())
-    variances = np.array([(noise.deviations**2).sum() for noise in (first, second)])
+    players = first.centre.shape[1]
+    ratio, together = _test(first, second, slice(None))
+    alone = min(_test(first, second, slice(k, k + 1))[1] for k in range(players))
+    return ratio, min(1.0, 2 * together, 2 * players * alone)
+
+
+def _test(first: Noise, second: Noise, players: slice) -> tuple[float, float]:
+    """The squared difference is a weighted sum of chi-squares: an F, by Satterthwaite's rule."""
+    gap = float(((first.centre - second.centre)[:, players] ** 2).sum())
+    parts = [n.deviations[..., players].reshape(len(n.deviations), -1) for n in (first, second)]
+    variances = np.array([(part**2).sum() for part in parts])
     rounding = 1e-18 * float((first.centre**2).sum() + (second.centre**2).sum())
     if variances.sum() <= rounding:
         return (np.inf, 0.0) if gap > rounding else (0.0, 1.0)
-    both = np.vstack([n.deviations.reshape(len(n.deviations), -1) for n in (first, second)])
+    both = np.vstack(parts)
     dimensions = variances.sum() ** 2 / ((both @ both.T) ** 2).sum()
     unsteadiness = (variances**2 / [first.freedom, second.freedom]).sum() / variances.sum() ** 2
     ratio = gap / variances.sum()
