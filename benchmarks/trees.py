@@ -4,7 +4,7 @@ python benchmarks/trees.py [WORKLOAD ...]
 
 Each tool runs in a process of its own, on all cores, after a warm-up on another model. shap and
 shapiq cost the same for every row, so they run for about two seconds and are extrapolated. A peer
-that fails, or takes over a minute, is shown as "-".
+that fails, or takes over 40 seconds, is shown as "-".
 """
 
 import contextlib
@@ -24,7 +24,7 @@ from xgboost import XGBRegressor
 
 import apportion as ap
 
-PATIENCE = 60
+PATIENCE = 40
 XGBOOST = XGBRegressor(n_estimators=300, max_depth=6)
 FOREST = RandomForestRegressor(20, min_samples_leaf=3, max_features=0.5, random_state=0, n_jobs=-1)
 CATBOOST = CatBoostRegressor(iterations=500, verbose=0, allow_writing_files=False)

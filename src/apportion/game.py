@@ -90,7 +90,7 @@ class Ends(NamedTuple):
     """The payoffs (rows, outputs) of the empty and of the full coalition."""
 
     empty: Floats
-    empty_stderr: Floats
+    empty_stderr: Floats  # infinite where the estimator must draw the empty coalition's payoff
     full: Floats
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from apportion.errors import InputError, listing
 from apportion.estimands.orders import as_blocks, place_blocks
 from apportion.game import Flags, Ints, Label, as_label
+from apportion.tables.data.background import Background, Gaussian
 from apportion.tables.data.table import Table
 from apportion.tables.models.base import Model
 
@@ -90,6 +91,14 @@ def background_columns(background: Table, rows: Table, layout: Layout, model: Mo
             "order, so it is unclear which is which. Pass the background as a DataFrame."
         )
     return list(range(width))
+
+
+def with_model_categories(background: Background, layout: Layout, model: Model) -> Background:
+    """Rules that average or measure distances must not take a category's code for a number."""
+    if isinstance(background, Gaussian):
+        return background
+    categories = [column for column in layout.inputs[list(model.category_inputs())] if column >= 0]
+    return Background(background.table.with_categories(categories), background.weights)
 
 
 def _inputs_by_name(model: Model, rows: Table, unused: set[int]) -> Ints:

@@ -14,11 +14,10 @@ from apportion.solving.manifest import Question, fingerprint
 from apportion.solving.method import check_result_size
 from apportion.solving.rows import plan_rows
 from apportion.tables.absence import Interventional, Rule, absence_parameters
-from apportion.tables.data.background import Background, Gaussian
 from apportion.tables.data.table import Table
 from apportion.tables.exact import ExactRoute
 from apportion.tables.games import CustomGame, ReferenceGame, through_model
-from apportion.tables.layout import background_columns, lay_out
+from apportion.tables.layout import background_columns, lay_out, with_model_categories
 from apportion.tables.links import through_parsed
 from apportion.tables.models.base import Unreadable
 from apportion.tables.result import TableExplanation, subject_of
@@ -39,16 +38,8 @@ class Prepared:
         if background is not None:
             columns = background_columns(background.table, rows, self.layout, model)
             background = background.aligned(columns, rows)
-            # Rules that average or measure distances must not take a category's code for a number.
-            if not isinstance(setting.absence, Interventional) and not isinstance(
-                background, Gaussian
-            ):
-                categories = [
-                    i for i in self.layout.inputs[list(model.category_inputs())] if i >= 0
-                ]
-                background = Background(
-                    background.table.with_categories(categories), background.weights
-                )
+            if not isinstance(setting.absence, Interventional):
+                background = with_model_categories(background, self.layout, model)
         self.background = background
         # The columns that every call's rows are coded like.
         self.coding = background.table if background else rows.holding(rows.matrix[:0])

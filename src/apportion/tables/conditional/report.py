@@ -7,8 +7,8 @@ from apportion.errors import InputError
 from apportion.tables.conditional.methods import suited_methods
 from apportion.tables.conditional.population import Scored
 from apportion.tables.conditional.rules import MethodOption, check_method
-from apportion.tables.data.background import Background, Gaussian, as_background
-from apportion.tables.layout import Groups, lay_out
+from apportion.tables.data.background import as_background
+from apportion.tables.layout import Groups, lay_out, with_model_categories
 from apportion.tables.models import adapt
 from apportion.tables.scales import ScaleOption, as_scale
 from apportion.tables.setting import scorer_for
@@ -44,10 +44,8 @@ def compare_conditionals(
     adapted, population = adapt(model), as_background(background)
     table = population.table
     layout = lay_out(adapted, table, table, groups)
-    if not isinstance(population, Gaussian):
-        categories = [i for i in layout.inputs[list(adapted.category_inputs())] if i >= 0]
-        table = table.with_categories(categories)
-        population = Background(table, population.weights)
+    population = with_model_categories(population, layout, adapted)
+    table = population.table
     scorer, _ = scorer_for(adapted, as_scale(scale, adapted), target, layout, population, table)
     scored = Scored(population, layout, scorer)
     scores = scored.compare(methods or suited_methods(scored.training))
