@@ -5,6 +5,7 @@ and on mixtures of the two. The mixtures are made after encoding on our side and
 model's, so they also test that each feature belongs to the player that we think it does.
 """
 
+import struct
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import ClassVar
@@ -235,7 +236,7 @@ def open_route(model: Model, layout: Layout, pick: Callable[[int], Outputs]) -> 
     """The route that this kind of model has, if any. `pick` chooses among its raw outputs."""
     try:
         parsed = model.parse()
-    except (AttributeError, KeyError, IndexError, ValueError, TypeError) as error:
+    except (AttributeError, KeyError, IndexError, ValueError, TypeError, struct.error) as error:
         # Readers lean on libraries' internals, which a new release may change.
         raise Unreadable(f"its internals could not be read ({error!r})") from error
     if parsed is None:

@@ -2,11 +2,10 @@
 
 import json
 from functools import partial
-from itertools import chain, pairwise
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from pydantic_core import from_json
 
 from apportion.game import Floats, Ints
 from apportion.tables.data.columns import Column
@@ -19,6 +18,7 @@ from apportion.tables.models.base import (
     predicted_class,
 )
 from apportion.tables.models.features import read_features
+from apportion.tables.models.ubjson import from_ubjson
 from apportion.tables.trees.forest import Nodes, category_words
 
 _LOGISTIC = ("binary:logistic", "reg:logistic")
@@ -86,7 +86,7 @@ class XGBoostModel(Model):
         return np.c_[1 - output, output] if self.objective == "binary:logistic" else output
 
     def parse(self) -> Parsed:
-        learner = from_json(bytes(self.booster.save_raw("json")))["learner"]
+        learner = from_ubjson(bytes(self.booster.save_raw("ubj")))["learner"]
         shape, booster = learner["learner_model_param"], learner["gradient_booster"]
         outputs = max(int(shape["num_class"]), int(shape["num_target"]), 1)
         offsets = np.broadcast_to(self._margin(json.loads(shape["base_score"])), outputs)
@@ -102,8 +102,10 @@ class XGBoostModel(Model):
         if self.wrapped and (best := learner["attributes"].get("best_iteration")):
             count = model["iteration_indptr"][int(best) + 1]
         trees = model["trees"][:count]
-        tree_weights = booster.get("weight_drop") or model.get("weight_drop") or [1.0] * count
-        nodes, leaves = _read_trees(trees, _single(tree_weights[:count]))
+        tree_weights = booster.get("weight_drop", model.get("weight_drop", ()))
+        nodes, leaves = _read_trees(
+            trees, _single(tree_weights[:count] if len(tree_weights) else np.ones(count))
+        )
         if leaves.shape[1] > 1:
             forests = [nodes.forest(leaves[:, output]) for output in range(outputs)]
         else:
@@ -140,7 +142,7 @@ def _read_trees(trees: list[dict[str, Any]], tree_weights: Floats) -> tuple[Node
     """The nodes, and their values (nodes, outputs of one tree)."""
 
     def joined(key: str, dtype: type) -> np.ndarray:
-        return np.fromiter(chain.from_iterable(tree[key] for tree in trees), dtype)
+        return np.concatenate([np.empty(0, np.uint8), *(tree[key] for tree in trees)]).astype(dtype)
 
     sizes = np.array([len(tree["left_children"]) for tree in trees], dtype=np.intp)
     roots = sizes.cumsum() - sizes
@@ -151,8 +153,9 @@ def _read_trees(trees: list[dict[str, Any]], tree_weights: Floats) -> tuple[Node
         leaves = np.vstack([_leaf_vectors(tree, width) for tree in trees])
 
     sets = {
-        root + node: category_words(tree["categories"][start : start + size])
+        root + int(node): category_words(tree["categories"][start : start + size])
         for root, tree in zip(roots.tolist(), trees, strict=True)
+        if len(tree["categories_nodes"])
         for node, start, size in zip(
             tree["categories_nodes"],
             tree["categories_segments"],
@@ -189,11 +192,11 @@ def _stored_categories(model: dict[str, Any]) -> dict[int, list[Any]]:
     stored = {}
     for position, entry in enumerate(model.get("cats", {}).get("enc", ())):
         if "offsets" in entry:
-            text = bytes(value & 0xFF for value in entry["values"])
+            text = np.asarray(entry["values"]).astype(np.uint8).tobytes()
             spans = pairwise(entry["offsets"])
             stored[position] = [text[start:end].decode(errors="replace") for start, end in spans]
         else:
-            stored[position] = entry["values"]
+            stored[position] = np.asarray(entry["values"]).tolist()
     return stored
 
 

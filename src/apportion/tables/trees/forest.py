@@ -1,6 +1,6 @@
 """One form for every library's trees: flat arrays in preorder, and how a row moves through them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from math import prod
 from typing import NamedTuple
 
@@ -78,8 +78,8 @@ class Nodes:
         )
 
 
-def category_words(categories: Sequence[int]) -> np.ndarray:
-    flags = np.zeros((max(categories, default=0) // 32 + 1) * 32, dtype=bool)
+def category_words(categories: Ints) -> np.ndarray:
+    flags = np.zeros((categories.max(initial=0) // 32 + 1) * 32, dtype=bool)
     flags[categories] = True
     return np.packbits(flags, bitorder="little").view("<u4")
 
