@@ -47,8 +47,8 @@ class Strata:
         return strata[due[available].argsort(kind="stable")[:more]]
 
     def batch_size(self, counts: Ints) -> int:
-        """An eighth more pairs, so that a tolerance is tested often."""
-        return max(1, min(8 + int(counts.sum()) // 8, BATCH_CELLS // (2 * self.n)))
+        """An eighth more pairs, to test a tolerance often; in eights, to fill a server's slots."""
+        return max(1, min(8 + int(counts.sum()) // 64 * 8, BATCH_CELLS // (2 * self.n)))
 
     def tally(self, strata: Ints) -> Ints:
         return np.bincount(strata, minlength=len(self.sizes))

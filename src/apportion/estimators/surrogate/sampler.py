@@ -8,6 +8,7 @@ from apportion.errors import BudgetError, InputError
 from apportion.estimands import Estimand
 from apportion.estimators.base import Estimate, Evaluations, Sampler
 from apportion.estimators.surrogate import design, votes
+from apportion.estimators.surrogate.blas import one_blas_thread
 from apportion.estimators.surrogate.model import Effort, fit_model
 from apportion.estimators.surrogate.overflow import estimate_part
 from apportion.estimators.surrogate.parts import Part, split
@@ -54,6 +55,13 @@ class Surrogate(Sampler):
         return 2 * self.n + 2
 
     def batches(self, seen: Evaluations) -> Iterator[Flags]:
+        steps = self._design(seen)
+        while True:
+            with one_blas_thread():  # the game itself keeps its threads
+                batch = next(steps)
+            yield batch
+
+    def _design(self, seen: Evaluations) -> Iterator[Flags]:
         rng = np.random.default_rng([self.seed, 0])
         # The opening ends with n pairs that fix the slopes, unless the game shows itself a vote.
         for goal in (4, self.n // 4 + 6, self.n):
@@ -88,6 +96,7 @@ class Surrogate(Sampler):
         posteriors = [Posterior(prior, part) for prior in model.priors for part in model.parts]
         return pool[design.most_telling(posteriors, pool, count)]
 
+    @one_blas_thread()
     def fit(self, seen: Evaluations) -> Estimate:
         rng = np.random.default_rng([self.seed, 1])
         payoffs, span = _standardised(seen.payoffs)
