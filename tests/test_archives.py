@@ -40,6 +40,10 @@ def curved(table):
     return np.tanh(table.sum(axis=1)) + table.x0 * table.x1 * table.x2
 
 
+def lengths(prompts):
+    return [len(prompt) ** 2 for prompt in prompts]
+
+
 def in_child(code, *arguments):
     prelude = "import os, sys, apportion as ap\nfrom brute_force import rough_game\n"
     command = [sys.executable, "-c", prelude + code, *map(str, arguments)]
@@ -75,6 +79,10 @@ RUNS = {
     "per-draw": lambda budget=100, **a: ap.explain(
         curved, X[:3], background=X[9:30], budget=budget, **a
     ),
+    "conditional": lambda **a: ap.explain(
+        curved, X.iloc[:2, :3], background=X.iloc[:, :3], absence=ap.Conditional("copula"), **a
+    ),
+    "prompt": lambda **a: ap.explain_prompt(lengths, "Ann has a cat.", players="words", **a),
     "table by a sampler": lambda budget=100, **a: ap.explain(
         curved, X[:2], background=X[9:15], budget=budget, estimator="surrogate", **a
     ),
@@ -264,9 +272,11 @@ def test_files_of_format_1_still_open(name, path):
         ("shapley", loaded),
         ("banzhaf", loaded.reanalyze(estimand="banzhaf")),
     ):
-        method = {} if loaded.exact else {"budget": "all"}
-        exact = RUNS[name](estimand=estimand, **method)
-        assert (np.abs(result.values - exact.values) <= 6 * result.stderr + 1e-9).all()
+        method = {} if loaded.exact or name == "conditional" else {"budget": "all"}
+        fresh = RUNS[name](estimand=estimand, **method)
+        slack = 6 * (result.stderr + fresh.stderr) + 1e-9
+        assert (np.abs(result.values - fresh.values) <= slack).all()
+        assert result.manifest.estimand == estimand
 
 
 @pytest.mark.parametrize(

@@ -143,14 +143,17 @@ def _set_constants(
     constants: Floats,
 ) -> None:
     for node in range(root + 1, end):
-        earlier = paths.earlier[paths.parent[node]]
-        before = 1.0 if earlier < 0 else covers[earlier - root]
-        cover = covers[node - root] = before * forest.share[node]
+        earlier = at(paths.earlier, at(paths.parent, node))
+        before = 1.0 if earlier < 0 else at(covers, earlier - root)
+        cover = covers[np.uintp(node - root)] = before * at(forest.share, node)
         for q in range(len(present)):
-            t, s, own = present[q], absent[q], ((node - root) * len(present) + q) * _CONSTANTS
-            inverse, ratio = 1 / (t + s * before), (1 - cover) / (t + s * cover)
-            constants[own + _PASS] = (t + s * cover) * inverse
-            constants[own + _FAIL] = s * cover * inverse
-            constants[own + _PASS_CHANGE] = weights[q] * (ratio - (1 - before) * inverse)
-            constants[own + _FAIL_CHANGE] = -weights[q] * inverse / s
-            constants[own + _RATIO] = ratio
+            t, s, weight = at(present, q), at(absent, q), at(weights, q)
+            old, new = t + s * before, t + s * cover
+            shared = 1 / (old * new * s)  # one division serves for all three
+            inverse, ratio = shared * new * s, (1 - cover) * shared * old * s
+            own = ((node - root) * len(present) + q) * _CONSTANTS
+            constants[np.uintp(own + _PASS)] = new * inverse
+            constants[np.uintp(own + _FAIL)] = s * cover * inverse
+            constants[np.uintp(own + _PASS_CHANGE)] = weight * (ratio - (1 - before) * inverse)
+            constants[np.uintp(own + _FAIL_CHANGE)] = -weight * shared * new
+            constants[np.uintp(own + _RATIO)] = ratio
