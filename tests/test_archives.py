@@ -274,8 +274,8 @@ def test_files_of_format_1_still_open(name, path):
     ):
         method = {} if loaded.exact or name == "conditional" else {"budget": "all"}
         fresh = RUNS[name](estimand=estimand, **method)
-        slack = 6 * (result.stderr + fresh.stderr) + 1e-9
-        assert (np.abs(result.values - fresh.values) <= slack).all()
+        slack = 4 * np.linalg.norm(result.stderr + fresh.stderr) + 1e-9
+        assert np.linalg.norm(result.values - fresh.values) <= slack
         assert result.manifest.estimand == estimand
 
 
