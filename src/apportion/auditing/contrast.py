@@ -55,7 +55,8 @@ def describe_change(line: pd.Series, top: int) -> str:
     if flipped:
         text += f", and a top reason changes sign in {flipped:,}"
     if clear < 0.8 * max(changed, flipped):
-        text += f", but {f'only {clear:,}' if clear else 'none'} by more than sampling error"
+        rows = f"only {clear:,} of these rows" if clear else "none of these rows"
+        text += f"; the change exceeds sampling error in {rows}"
     return text
 
 
