@@ -6,6 +6,7 @@ pools are avoided because, depending on the platform, they break after a fork or
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import numba
@@ -18,10 +19,8 @@ R = TypeVar("R")
 def kernel(function: F) -> F:
     """Compile `function` on first use, and keep the result on disk for later processes."""
     compiled = numba.njit(nogil=True, error_model="numpy")(function)
-    try:
+    with suppress(RuntimeError):  # neither the install nor the user's cache folder is writable
         compiled.enable_caching()
-    except RuntimeError:  # neither the install nor the user's cache folder is writable
-        return compiled
     return compiled
 
 

@@ -68,8 +68,7 @@ class AveragedEvidence(Journaled):
     kind: ClassVar[str] = "averaged"
 
     def solve(self, estimand: Estimand, estimator: str | None, manifest: Manifest) -> Solution:
-        self.entries()
-        journal, made_by = self.journal, manifest.estimator
+        journal, made_by = self.whole_journal(), manifest.estimator
         name = made_by if estimator in (None, "auto") else estimator
         # A sampler that saw every coalition of each row is labelled as enumeration.
         if made_by in SAMPLERS or (made_by == "enumeration" and not journal.rows(TABLES)):

@@ -53,10 +53,10 @@ class DrawnEvidence(Journaled):
     kind: ClassVar[str] = "drawn"
 
     def solve(self, estimand: Estimand, estimator: str | None, manifest: Manifest) -> Solution:
-        self.entries()
+        journal = self.whole_journal()
         if estimator not in (None, "auto", manifest.estimator):
             raise BudgetError(
                 f"The {estimator!r} route cannot work from the random draws of "
                 f"{manifest.estimator!r}. Leave estimator out."
             )
-        return refit_replicates(self.journal, len(manifest.players), estimand, manifest.seed)
+        return refit_replicates(journal, len(manifest.players), estimand, manifest.seed)

@@ -33,20 +33,22 @@ class Journaled:
     journal: Journal
 
     def entries(self) -> list[Entry]:
+        return self.whole_journal().entries()
+
+    def whole_journal(self) -> Journal:
         if not self.journal.complete:
             raise BudgetError(
                 "This run's evaluations were too many to keep in memory. Run it with archive=path, "
                 "which keeps them all, and work from ap.load(path)."
             )
-        return self.journal.entries()
+        return self.journal
 
 
 class PlainEvidence(Journaled):
     kind: ClassVar[str] = "plain"
 
     def solve(self, estimand: Estimand, estimator: str | None, manifest: Manifest) -> Solution:
-        self.entries()
-        return refit(self.journal, 0, estimand, estimator, manifest)
+        return refit(self.whole_journal(), 0, estimand, estimator, manifest)
 
 
 def refit(
