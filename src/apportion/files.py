@@ -10,11 +10,16 @@ from apportion.errors import ApportionError
 
 
 @contextmanager
-def atomically(path: Path) -> Iterator[Path]:
-    """A draft to write, which takes the place of `path` once it is complete."""
+def atomically(path: Path, scratch: Path | None = None) -> Iterator[Path]:
+    """A draft to write, which takes the place of `path` once it is complete.
+
+    It is made beside `path`, or in `scratch`, a folder on the same disk.
+    """
     target = path.expanduser().resolve()
     try:
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".apportion") as folder:
+        with tempfile.TemporaryDirectory(
+            dir=scratch or target.parent, prefix=".apportion"
+        ) as folder:
             draft = Path(folder, f"draft{path.suffix.lower()}")
             yield draft
             if target.exists():

@@ -5,7 +5,7 @@ import pytest
 
 from apportion.cli.reading.grid import Dialect
 from apportion.cli.reading.schema import Schema
-from apportion.cli.reading.tables import TableReader
+from apportion.cli.reading.tables import Expectations, TableFile
 from apportion.errors import InputError
 
 CLEAN = "pay,age,town\n1234.5,30,Köln\n-0.125,41,Oslo\n,52,Oslo\n"
@@ -17,7 +17,7 @@ NAMED = Schema(("pay", "age", "town"))
 def read(tmp_path):
     def from_text(text, schema=NAMED, encoding="utf-8", **dialect):
         (tmp_path / "t.csv").write_bytes(text.encode(encoding))
-        return TableReader(schema, Dialect(**dialect)).read(tmp_path / "t.csv")[0]
+        return TableFile(tmp_path / "t.csv", Expectations(schema, Dialect(**dialect))).whole()
 
     return from_text
 
@@ -94,12 +94,14 @@ def test_a_workbook_with_a_title_and_two_sheets(tmp_path):
         )
         book.sheets["staff"]["A1"] = "Staff"
     with pytest.raises(InputError, match="--sheet"):
-        TableReader().read(path)
-    assert as_lists(TableReader(dialect=Dialect(sheet="staff")).read(path)[0]) == EXPECTED
-    assert as_lists(TableReader(NAMED).read(path)[0]) == EXPECTED
+        TableFile(path, Expectations())
+    assert (
+        as_lists(TableFile(path, Expectations(dialect=Dialect(sheet="staff"))).whole()) == EXPECTED
+    )
+    assert as_lists(TableFile(path, Expectations(NAMED)).whole()) == EXPECTED
 
 
 def test_an_error_in_a_workbook_is_no_missing_value(tmp_path):
     pd.DataFrame(EXPECTED).assign(age=[1, "#DIV/0!", 3]).to_excel(tmp_path / "t.xlsx", index=False)
     with pytest.raises(InputError, match="line 3, column 'age': '#DIV/0!'"):
-        TableReader(NAMED).read(tmp_path / "t.xlsx")
+        TableFile(tmp_path / "t.xlsx", Expectations(NAMED))

@@ -15,6 +15,7 @@ from apportion.cli.demo import demo
 from apportion.cli.explain import explain
 from apportion.cli.lab import lab
 from apportion.cli.prompt import prompt
+from apportion.cli.wording import in_options
 from apportion.errors import ApportionError, InputError
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
@@ -69,4 +70,4 @@ def main() -> None:
 def _say(message: str) -> None:
     from apportion.solving.printing import printable
 
-    print(f"apportion: {printable(' '.join(message.splitlines()))}", file=sys.stderr)
+    print(f"apportion: {printable(in_options(' '.join(message.splitlines())))}", file=sys.stderr)

@@ -8,16 +8,17 @@ from typer import Option
 import apportion as ap
 from apportion.cli import options
 from apportion.cli.config import Config
+from apportion.cli.groups import with_groups
 from apportion.cli.objects import as_estimand, build
 from apportion.cli.writing import Outputs
 from apportion.errors import InputError
 
 
+@with_groups
 def show(
     archive: options.Archive,
-    out: options.Out = None,
-    plot: options.Plot = None,
-    as_json: options.Json = False,
+    *,
+    outputs: Outputs,
     config: Config = None,
 ) -> None:
     """Print or export the result in an archive.
@@ -28,11 +29,11 @@ def show(
 
     apportion show run.apportion --out values.xlsx --plot values.png
     """
-    outputs = Outputs(out, plot, as_json)
     outputs.check([archive, config])
     outputs.deliver(ap.load(archive))
 
 
+@with_groups
 def reanalyze(
     archive: options.Archive,
     estimand: options.Estimand = None,
@@ -42,9 +43,8 @@ def reanalyze(
         Option(help="For a prompt: another value function, by name or as module:object."),
     ] = None,
     save: Annotated[Path | None, Option(help="Write the new result as an archive.")] = None,
-    out: options.Out = None,
-    plot: options.Plot = None,
-    as_json: options.Json = False,
+    *,
+    outputs: Outputs,
     config: Config = None,
 ) -> None:
     """Compute another estimand from an archive, with no call to the model.
@@ -57,7 +57,6 @@ def reanalyze(
 
     apportion reanalyze chat.apportion --value judges:politeness
     """
-    outputs = Outputs(out, plot, as_json)
     outputs.check([archive, save, config])
     if not (estimand or estimator or value):
         raise InputError("Say what to change: --estimand, --estimator or --value. Or use show.")

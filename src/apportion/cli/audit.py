@@ -1,6 +1,6 @@
 """`apportion audit`: an explanation's assumptions, and whether its reasons survive them."""
 
-from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -8,16 +8,14 @@ from typer import Exit
 
 import apportion as ap
 from apportion.cli import options
+from apportion.cli.cluster import Cluster
 from apportion.cli.config import Config
+from apportion.cli.groups import Game, Reading, as_named, as_scale, with_groups
 from apportion.cli.objects import as_estimand, build
 from apportion.cli.options import in_panel
 from apportion.cli.writing import NOT_CONVERGED, check_destination
-from apportion.errors import InputError
 
-Background = Annotated[
-    str,
-    in_panel("Game", "The population to compare with: a table, a Gaussian's .json, module:object."),
-]
+Background = Annotated[str, in_panel("Game", options.POPULATION)]
 Backgrounds = Annotated[
     list[str] | None, in_panel("Audit", "Another population to try: NAME=FILE. Repeatable.")
 ]
@@ -43,24 +41,18 @@ SampledBackground = Annotated[
 Report = Annotated[Path | None, in_panel("Output", "Write the report (.html) or its data (.json).")]
 
 
+@with_groups
 def audit(
     model: options.Model,
     rows: options.Rows,
     background: Background,
+    *,
     backgrounds: Backgrounds = None,
     protected: Protected = None,
     purpose: Purpose = None,
     scales: Scales = None,
     top: Top = 3,
-    weights: options.Weights = None,
-    absence: options.Absence = "interventional",
-    sampler: options.Sampler = None,
-    order: options.Order = None,
-    confounded: options.Confounded = False,
-    scale: options.Scale = "raw",
-    target: options.Target = None,
-    y: options.Y = None,
-    group: options.Group = None,
+    game: Game,
     estimand: options.Estimand = "shapley",
     tolerance: options.Tolerance = 0.1,
     seed: options.Seed = 0,
@@ -70,15 +62,8 @@ def audit(
     sampled_background: SampledBackground = 200,
     out: Report = None,
     as_json: options.Json = False,
-    allow_pickle: options.AllowPickle = False,
-    trust: options.Trust = None,
-    index: options.Index = None,
-    ignore: options.Ignore = None,
-    categorical: options.Categorical = None,
-    decimal: options.Decimal = None,
-    spaces: options.Spaces = None,
-    encoding: options.Encoding = None,
-    sheet: options.Sheet = None,
+    reading: Reading,
+    cluster: Cluster,
     config: Config = None,
 ) -> None:
     """Show an explanation's assumptions, and test whether its reasons survive them.
@@ -94,52 +79,37 @@ def audit(
     apportion audit --config run.toml --order age,sex --order income --json
     """
     from apportion.auditing.result import REPORTS
-    from apportion.cli.inputs import Inputs, as_groups, as_scale
+    from apportion.cli.inputs import Inputs
     from apportion.solving.printing import printable
 
-    files = _named_files(backgrounds or ())
+    files = as_named("--backgrounds", backgrounds, "a file, as in approved=yes.csv")
     if out is not None:
         check_destination(out, REPORTS, [model, rows, background, config, *files.values()])
-    question: dict[str, Any] = _games(absence, sampler, order, confounded) | {
-        "scale": as_scale(scale),
-        "scales": scales and list(map(as_scale, scales)),
-        "groups": as_groups(group),
-        "estimand": as_estimand(estimand),
-        "tolerance": tolerance,
-    }
-    inputs = Inputs(
-        model,
-        rows,
-        [background, *files.values()],
-        allow_pickle=allow_pickle,
-        trust=trust,
-        index=index,
-        ignore=ignore,
-        categorical=categorical,
-        y=y,
-        weights=weights,
-        decimal=decimal,
-        spaces=spaces,
-        encoding=encoding,
-        sheet=sheet,
-    )
-    result = ap.audit(
-        inputs.model,
-        inputs.rows,
-        background=inputs.backgrounds[0],
-        backgrounds=dict(zip(files, inputs.backgrounds[1:], strict=True)),
-        protected=protected,
-        purpose=purpose,
-        target=inputs.target(target),
-        y=inputs.y,
-        top=top,
-        max_rows=max_rows,
-        max_background=max_background,
-        sampled_rows=sampled_rows,
-        sampled_background=sampled_background,
-        seed=seed,
-        **question,
-    )
+    question = game.arguments() | _games(game)
+    question["scales"] = scales and list(map(as_scale, scales))
+    question |= {"estimand": as_estimand(estimand), "tolerance": tolerance}
+    with cluster.executor() as executor:
+        inputs = Inputs(model, rows, [background, *files.values()], game, reading)
+        table, y = inputs.whole()
+        result = ap.audit(
+            inputs.model,
+            table,
+            background=inputs.backgrounds[0],
+            backgrounds=dict(zip(files, inputs.backgrounds[1:], strict=True)),
+            protected=protected,
+            purpose=purpose,
+            target=inputs.target(game.target),
+            y=y,
+            top=top,
+            max_rows=max_rows,
+            max_background=max_background,
+            sampled_rows=sampled_rows,
+            sampled_background=sampled_background,
+            seed=seed,
+            executor=executor,
+            threads=cluster.threads,
+            **question,
+        )
     if out is not None:
         result.save(out)
     if as_json:
@@ -151,30 +121,14 @@ def audit(
         raise Exit(NOT_CONVERGED)
 
 
-def _named_files(texts: Sequence[str]) -> dict[str, str]:
-    files: dict[str, str] = {}
-    for text in texts:
-        name, _, file = text.partition("=")
-        if not (name and file) or name in files:
-            raise InputError(
-                f"--backgrounds takes a new name and a file, as in approved=yes.csv, not {text!r}."
-            )
-        files[name] = file
-    return files
-
-
-def _games(
-    absence: str, sampler: str | None, order: Sequence[str] | None, confounded: bool
-) -> dict[str, Any]:
+def _games(game: Game) -> dict[str, Any]:
     """The audited game takes the options that it can, and the games beside it take the rest."""
-    from apportion.cli.inputs import as_absence, rule_name
-
-    name = rule_name(absence)
-    games = {"sampler": build("--sampler", sampler or "auto", {})}
-    if name == "causal":
-        return games | {"absence": as_absence(absence, sampler, order, confounded)}
-    if order or confounded:
-        games["order"] = as_absence("causal", sampler, order, confounded)
-    if name == "conditional":
-        return games | {"absence": as_absence(absence, sampler, None, False), "sampler": "auto"}
-    return games | {"absence": as_absence(absence, None, None, False)}
+    games = {"sampler": build("--sampler", game.sampler or "auto", {})}
+    if game.rule_name == "causal":
+        return games | {"absence": game.rule()}
+    if game.order or game.confounded:
+        games["order"] = replace(game, absence="causal").rule()
+    unordered = replace(game, order=None, confounded=False)
+    if game.rule_name == "conditional":
+        return games | {"absence": unordered.rule(), "sampler": "auto"}
+    return games | {"absence": replace(unordered, sampler=None).rule()}

@@ -1,46 +1,31 @@
 """`apportion explain`: a model's output on the rows of a file, divided among the columns."""
 
+from functools import partial
+
 import apportion as ap
 from apportion.cli import options
+from apportion.cli.cluster import Cluster
 from apportion.cli.config import Config
-from apportion.cli.objects import as_budget, as_estimand
-from apportion.cli.writing import Outputs
+from apportion.cli.groups import Game, Method, Reading, with_groups
+from apportion.cli.writing import STREAMED, Outputs, write_result
 
 
+@with_groups
 def explain(
     model: options.Model,
     rows: options.Rows,
     background: options.Background = None,
-    weights: options.Weights = None,
-    absence: options.Absence = "interventional",
-    sampler: options.Sampler = None,
-    order: options.Order = None,
-    confounded: options.Confounded = False,
-    scale: options.Scale = "raw",
-    target: options.Target = None,
-    y: options.Y = None,
-    group: options.Group = None,
-    estimand: options.Estimand = "shapley",
-    estimator: options.Estimator = "auto",
-    budget: options.Budget = None,
-    tolerance: options.Tolerance = None,
-    seed: options.Seed = 0,
-    archive: options.Recording = None,
-    out: options.Out = None,
-    plot: options.Plot = None,
-    as_json: options.Json = False,
-    allow_pickle: options.AllowPickle = False,
-    trust: options.Trust = None,
-    index: options.Index = None,
-    ignore: options.Ignore = None,
-    categorical: options.Categorical = None,
-    decimal: options.Decimal = None,
-    spaces: options.Spaces = None,
-    encoding: options.Encoding = None,
-    sheet: options.Sheet = None,
+    *,
+    game: Game,
+    method: Method,
+    outputs: Outputs,
+    reading: Reading,
+    cluster: Cluster,
     config: Config = None,
 ) -> None:
     """Attribute a model's output on each row of a table to the columns.
+
+    With --out .parquet, .csv or .tsv, and neither --archive nor --json, the rows may be larger than memory, and a killed run resumes.
 
     Examples:
 
@@ -51,45 +36,42 @@ def explain(
     apportion explain scoring:predict new.csv --background train.csv --absence conditional
 
     apportion explain --config run.toml --estimand banzhaf --archive run.apportion
-    """
-    outputs = Outputs(out, plot, as_json)
-    outputs.check([model, rows, background, archive, config])
+    """  # noqa: E501
+    outputs.check([model, rows, background, method.archive, config])
+    question = game.arguments() | method.arguments() | {"absence": game.rule()}
 
-    from apportion.cli.inputs import Inputs, as_absence, as_groups, as_scale
+    from apportion.cli.inputs import Inputs
 
-    question = {
-        "absence": as_absence(absence, sampler, order, confounded),
-        "scale": as_scale(scale),
-        "groups": as_groups(group),
-        "estimand": as_estimand(estimand),
-        "budget": as_budget(budget),
-    }
-    inputs = Inputs(
-        model,
-        rows,
-        [background] if background else [],
-        allow_pickle=allow_pickle,
-        trust=trust,
-        index=index,
-        ignore=ignore,
-        categorical=categorical,
-        y=y,
-        weights=weights,
-        decimal=decimal,
-        spaces=spaces,
-        encoding=encoding,
-        sheet=sheet,
-    )
-    result = ap.explain(
-        inputs.model,
-        inputs.rows,
-        background=inputs.backgrounds[0] if background else None,
-        target=inputs.target(target),
-        y=inputs.y,
-        estimator=estimator or "auto",
-        tolerance=tolerance,
-        seed=seed,
-        archive=archive,
-        **question,
-    )
-    outputs.deliver(result)
+    with cluster.executor() as executor:
+        inputs = Inputs(model, rows, [background] if background else [], game, reading)
+        merged = sum(len(columns) - 1 for columns in (question["groups"] or {}).values())
+        outputs.check_length(inputs.file.rows * (len(inputs.players) - merged))
+        prepare = partial(
+            ap.Explainer,
+            inputs.model,
+            background=inputs.backgrounds[0] if background else None,
+            target=inputs.target(game.target),
+            threads=cluster.threads,
+            **question,
+        )
+        out = outputs.out
+        # An archive, and JSON, hold the whole result.
+        if out is None or out.suffix.lower() not in STREAMED or method.archive or outputs.as_json:
+            table, y = inputs.whole()
+            outputs.deliver(prepare(executor=executor)(table, y=y))
+            return
+
+        from apportion.cli.streaming.run import FEW_ROWS, Stream
+        from apportion.cli.streaming.store import work_on
+
+        explainer, count = prepare(), inputs.file.rows
+        words = [game.absence, game.sampler, game.scale, method.estimand, repr((game, method))]
+        with work_on(out) as store:
+            stream = Stream(inputs, explainer, words) if count > FEW_ROWS else None
+            if stream and count > stream.block_rows:
+                result = stream.write(out, store, executor)
+            else:
+                table, y = inputs.whole()
+                result = (prepare(executor=executor) if executor else explainer)(table, y=y)
+                write_result(result, out, store.folder)
+    outputs.present(result, count if count > len(result.values) else None)

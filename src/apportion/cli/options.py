@@ -16,12 +16,8 @@ Model = Annotated[
 Rows = Annotated[Path, Argument(help="The rows to explain: .csv, .tsv, .parquet or .xlsx.")]
 Archive = Annotated[Path, Argument(help="An archive, as --archive or result.save() wrote it.")]
 
-Background = Annotated[
-    str | None,
-    in_panel(
-        "Game", "The population to compare with: a table, a Gaussian's .json, or module:object."
-    ),
-]
+POPULATION = "The population to compare with: a table, a Gaussian's .json, or module:object."
+Background = Annotated[str | None, in_panel("Game", POPULATION)]
 Weights = Annotated[str | None, in_panel("Game", "The background's column of weights.")]
 Absence = Annotated[
     str,
@@ -89,5 +85,5 @@ Out = Annotated[
     Path | None,
     in_panel("Output", "Write the values: .csv, .tsv, .xlsx, .parquet, .json or .html."),
 ]
-Plot = Annotated[Path | None, in_panel("Output", "Draw the largest values: .png, .svg or .pdf.")]
+Plot = Annotated[Path | None, in_panel("Output", "Draw the values: .png, .svg or .pdf.")]
 Json = Annotated[bool, in_panel("Output", "Print the result as JSON.", "--json")]

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from apportion.cli import options as shared
 from apportion.cli.config import Config
-from apportion.cli.objects import as_budget, as_estimand, build
+from apportion.cli.groups import Method, with_groups
+from apportion.cli.objects import build
 from apportion.cli.writing import Outputs
 from apportion.errors import InputError
 
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from apportion.prompts.backend import Backend
 
 
+@with_groups
 def prompt(
     model: Annotated[str, Argument(help="A Hugging Face name or folder, or a name at --url.")],
     text: Annotated[str | None, Argument(help="The prompt, unless --file gives it.")] = None,
@@ -63,14 +64,9 @@ def prompt(
     max_new_tokens: Annotated[
         int | None, Option(help="The longest answer to generate. Default: 64.")
     ] = None,
-    estimand: shared.Estimand = "shapley",
-    estimator: shared.Estimator = "auto",
-    budget: shared.Budget = None,
-    tolerance: shared.Tolerance = None,
-    seed: shared.Seed = 0,
-    archive: shared.Recording = None,
-    out: shared.Out = None,
-    plot: shared.Plot = None,
+    *,
+    method: Method,
+    outputs: Outputs,
     revision: Annotated[str | None, Option(help="The model's hub revision.")] = None,
     device: Annotated[str | None, Option(help="Default: cuda if present, else cpu.")] = None,
     dtype: Annotated[str | None, Option(help="float32, bfloat16 or float16.")] = None,
@@ -93,7 +89,6 @@ def prompt(
     repeats: Annotated[
         int | None, Option(help="Evaluations repeated to measure noise. Default: 16.")
     ] = None,
-    as_json: shared.Json = False,
     config: Config = None,
 ) -> None:
     """Show which parts of a prompt caused a language model's answer.
@@ -108,8 +103,7 @@ def prompt(
 
     apportion prompt llama3.2 -f chat.json --url http://localhost:11434/v1 --value tfidf
     """
-    outputs = Outputs(out, plot, as_json)
-    outputs.check([file, archive, config, *(attach or ())])
+    outputs.check([file, method.archive, config, *(attach or ())])
 
     from apportion.prompts import Contrast
     from apportion.prompts.conversation import Conversation
@@ -129,7 +123,7 @@ def prompt(
     conversation = Conversation.of(_with_attachments(given, attach) if attach else given or "")
     named = as_value(build("--value", value, BY_NAME)) if value and foil is None else None
     chosen = named if foil is None else Contrast(foil)
-    wanted, limit = as_estimand(estimand), as_budget(budget)
+    how = method.arguments()
     loading = _set(revision=revision, device=device, dtype=dtype, language=language)
     loading |= _set(image_options=image_options and _as_object(image_options, "--image-options"))
     units, rules = _with_parameters("--players", players), _with_parameters("--absence", absence)
@@ -149,12 +143,7 @@ def prompt(
         absence=rules,
         value=chosen,
         max_new_tokens=max_new_tokens,
-        estimand=wanted,
-        estimator=estimator or "auto",
-        budget=limit,
-        tolerance=tolerance,
-        seed=seed,
-        archive=archive,
+        **how,
     )
     outputs.deliver(result)
 

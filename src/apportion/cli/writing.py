@@ -9,29 +9,26 @@ from typing import TYPE_CHECKING, Any
 
 from typer import Exit
 
+from apportion.cli import options
+from apportion.cli.wording import in_options
 from apportion.errors import InputError
 from apportion.files import atomically, write_text
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from apportion.solving.explanation import Explanation
 
-TABLES = (".csv", ".tsv", ".xlsx", ".parquet", ".json", ".html")
+STREAMED = (".csv", ".tsv", ".parquet")
+TABLES = (*STREAMED, ".xlsx", ".json", ".html")
 PICTURES = (".png", ".svg", ".pdf")
 NOT_CONVERGED = 3
 MOST_SHEET_LINES = 1_048_575
-# A spreadsheet runs a cell that starts with one of these.
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
 @dataclass(frozen=True)
 class Outputs:
-    """Where a result goes."""
-
-    out: Path | None
-    plot: Path | None
-    as_json: bool
+    out: options.Out = None
+    plot: options.Plot = None
+    as_json: options.Json = False
 
     def check(self, others: Iterable[str | Path | None]) -> None:
         """Refuse, before any work, a file that cannot be written or is one of `others`."""
@@ -40,17 +37,27 @@ class Outputs:
             if path is not None:
                 check_destination(path, kinds, files)
 
+    def check_length(self, lines: int) -> None:
+        if self.out and self.out.suffix.lower() == ".xlsx" and lines > MOST_SHEET_LINES:
+            raise InputError(
+                f"A sheet holds {MOST_SHEET_LINES:,} lines, and the result has at least "
+                f"{lines:,}. Write .parquet or .csv."
+            )
+
     def deliver(self, result: "Explanation") -> None:
         if self.out is not None:
+            self.check_length(result.values.size)
             write_result(result, self.out)
-        if self.plot is not None:
-            with atomically(self.plot) as draft:
-                figure: Any = result.plot.bar().figure
-                figure.savefig(draft, dpi=160)
+        self.present(result)
+
+    def present(self, result: "Explanation", rows: int | None = None) -> None:
+        """Draw and print. With `rows`, the result's few rows stand for that many."""
         if self.as_json:
             print(as_json(result))
         else:
-            _show(result)
+            _show(result, rows)
+        if self.plot is not None:
+            _draw(result, rows, self.plot)
         if not result.converged:
             raise Exit(NOT_CONVERGED)
 
@@ -69,37 +76,29 @@ def check_destination(
         raise InputError(f"Writing {name} would replace a file that this command uses. Rename it.")
 
 
-def write_result(result: "Explanation", path: Path) -> None:
-    from apportion.plots.html import result_html
+def write_result(result: "Explanation", path: Path, scratch: Path | None = None) -> None:
+    if (kind := path.suffix.lower()) == ".json":
+        write_text(as_json(result), path)
+    elif kind == ".html":
+        from apportion.plots.html import result_html
 
-    kind = path.suffix.lower()
-    if kind in (".json", ".html"):
-        write_text(as_json(result) if kind == ".json" else result_html(result, page=True), path)
-        return
-    frame, manifest = _with_ends(result), result.manifest
-    frame.attrs["manifest"] = manifest.model_dump(mode="json")
-    # A CSV has no other place to say which question its numbers answer.
-    for name in ("estimand", "absence", "scale", "background"):
-        if (setting := getattr(manifest, name)) is not None:
-            frame[name] = setting
-    write_table(frame, path)
+        write_text(result_html(result, page=True), path)
+    else:
+        from apportion.cli.lines import Numbers, label_type, lines_of, write_lines
 
-
-def write_table(frame: "pd.DataFrame", path: Path) -> None:
-    """As .csv, .tsv, .xlsx or .parquet. No text cell is a formula to a spreadsheet."""
-    kind, texts = path.suffix.lower(), frame.select_dtypes(exclude=["number", "bool", "datetime"])
-    with atomically(path) as draft:
-        if kind == ".parquet":
-            frame.astype(dict.fromkeys(texts, "string")).to_parquet(draft, index=False)
-        elif kind == ".xlsx":
-            _write_workbook(frame, draft)
-        else:
-            inert = frame.assign(**{name: texts[name].map(_inert) for name in texts})
-            inert.to_csv(draft, sep="\t" if kind == ".tsv" else ",", index=False)
+        numbers = Numbers.of(result)
+        lines = lines_of(result, [numbers], label_type(numbers.labels, path))
+        with atomically(path, scratch) as draft:
+            write_lines(lines, result.manifest, draft)
 
 
 def as_json(result: "Explanation") -> str:
-    frame = _with_ends(result)
+    import numpy as np
+
+    frame, shape = result.to_frame(), result.as_cube(result.values).shape
+    for name in ("base_value", "prediction"):
+        ends = np.reshape(getattr(result, name), (shape[0], 1, shape[2]))
+        frame[name] = np.broadcast_to(ends, shape).ravel()
     response = {"response": result.response} if hasattr(result, "response") else {}
     data = {
         "question": result.manifest.statement(),
@@ -114,18 +113,9 @@ def as_json(result: "Explanation") -> str:
     return json.dumps(data, indent=2, default=str)
 
 
-def _with_ends(result: "Explanation") -> "pd.DataFrame":
-    """The result's frame, with each line's base value and prediction."""
-    import numpy as np
+def _show(result: "Explanation", rows: int | None) -> None:
+    from apportion.solving.printing import printable
 
-    frame, shape = result.to_frame(), result.as_cube(result.values).shape
-    for name in ("base_value", "prediction"):
-        ends = np.reshape(getattr(result, name), (shape[0], 1, shape[2]))
-        frame[name] = np.broadcast_to(ends, shape).ravel()
-    return frame
-
-
-def _show(result: "Explanation") -> None:
     if result.manifest.kind == "prompt":
         from rich.console import Console
 
@@ -133,38 +123,31 @@ def _show(result: "Explanation") -> None:
         from apportion.prompts.terminal import coloured
 
         Console().print(coloured(as_prompt(result)), "", sep="\n", soft_wrap=True)
-    print(result)
+    text = str(result)
+    for note in map(printable, result.manifest.notes):
+        text = text.replace(note, in_options(note))
+    if rows is not None:
+        heading = f"mean |value| of {len(result.values)} rows"
+        text = text.replace(heading, "mean |value|".rjust(len(heading))) + f"\n{rows:,} rows"
+    print(text)
 
 
-def _inert(cell: object) -> object:
-    return (
-        f"'{cell}"
-        if isinstance(cell, str) and cell.lstrip(" ").startswith(_FORMULA_STARTS)
-        else cell
-    )
+def _draw(result: "Explanation", rows: int | None, path: Path) -> None:
+    """Over the image or along the sound, where that holds all the players. Otherwise as bars."""
+    from apportion.plots.colours import SERIES
 
+    # Of many outputs, such as classes, the one with the largest prediction.
+    lone = None
+    if result.outputs:
+        lone = result.outputs[result.prediction.reshape(-1, len(result.outputs)).mean(0).argmax()]
+    layouts = getattr(result, "layouts", {})
+    if len(layouts) == 1 and all(hasattr(span, "piece") for span in getattr(result, "spans", ())):
+        from apportion.plots.media import figures
 
-def _write_workbook(frame: "pd.DataFrame", path: Path) -> None:
-    from openpyxl import Workbook
-    from openpyxl.cell import WriteOnlyCell
-
-    from apportion.solving.printing import printable
-
-    if len(frame) > MOST_SHEET_LINES:
-        raise InputError(
-            f"A sheet holds {MOST_SHEET_LINES:,} lines, and the result has {len(frame):,}. Write "
-            ".parquet or .csv."
-        )
-    book = Workbook(write_only=True)
-    sheet = book.create_sheet("values")
-
-    def as_cell(entry: object) -> object:
-        if entry is None or isinstance(entry, int | float):
-            return entry
-        cell = WriteOnlyCell(sheet, printable(str(entry)))
-        cell.data_type = "s"  # openpyxl would take a leading "=" for a formula
-        return cell
-
-    for line in [list(frame), *frame.astype(object).where(frame.notna(), None).to_numpy().tolist()]:
-        sheet.append([as_cell(entry) for entry in line])
-    book.save(path)
+        ax: Any = next(figures(result, lone))
+    else:
+        ax = result.plot.bar(output=lone if len(result.outputs) > len(SERIES) else None)
+    if rows is not None:
+        ax.set_xlabel(ax.get_xlabel().replace(f"{len(result.values)} rows", f"{rows:,} rows", 1))
+    with atomically(path) as draft:
+        ax.get_figure(root=True).savefig(draft, dpi=160)

@@ -1,1 +1,4 @@
-"""Models and tables from files. A table is cut into cells, then typed as the model expects."""
+"""Models and tables from files.
+
+A table is read twice, in batches: once to decide each column's type, and once to convert it.
+"""

@@ -1,28 +1,26 @@
-"""A file as named columns of cells: the separator, the header and the rows that hold data."""
+"""A file as named columns of cells, in batches: its header, and the rows that hold data."""
 
-import csv
-import io
 import re
-import zipfile
 from collections import Counter
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
-from pathlib import Path
-from typing import Any
+from itertools import chain, zip_longest
+from typing import Any, NamedTuple, TypeAlias
 from unicodedata import normalize
 
-import pandas as pd
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from apportion.errors import InputError, choose, listing
+from apportion.errors import InputError, listing
 
-SEPARATORS = ",;\t|"
 # Titles and notes may fill this many lines above the header.
 MOST_TITLE_LINES = 30
+# A first or last row is compared with this many beside it.
+NEIGHBOURS = 200
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?", re.IGNORECASE)
 _NUMERAL = re.compile(r"[-+]?\d[\d.,]*(e[-+]?\d+)?")
-Lines = list[tuple[int, list[str]]]  # each with its number in the file
+Lines: TypeAlias = list[tuple[int, list[str]]]  # each with its number in the file
 
 
 @dataclass(frozen=True)
@@ -35,11 +33,17 @@ class Dialect:
     spaces: str | None = None
 
 
+class Batch(NamedTuple):
+    lines: np.ndarray  # each row's number in the file
+    cells: list[Any]  # by column: Arrow's text, or pandas' series if the grid is typed
+    labels: Any = None  # of the rows, where the file has some
+
+
 @dataclass(frozen=True, eq=False)
 class Grid:
     name: str  # of the file, quoted
-    cells: pd.DataFrame  # indexed by line number; all text unless `typed`
-    labels: pd.Index | None = None  # of the rows, where the file has some
+    columns: list[str]
+    batches: Callable[[], Iterator[Batch]]  # reads the file from its start
     typed: bool = False
     separator: str | None = None
 
@@ -57,137 +61,106 @@ def key(name: object) -> str:
     return plain(str(name).replace("_", " "))
 
 
-def read_grid(path: Path, dialect: Dialect, expected: Sequence[str] = ()) -> Grid:
-    """`expected` holds column names, which help to find the header."""
-    name, kind = repr(str(path)), path.suffix.lower()
-    try:
-        if kind in (".parquet", ".pq"):
-            frame = pd.read_parquet(path).rename(columns=str)
-            return Grid(name, frame.set_axis(range(1, len(frame) + 1)), frame.index, typed=True)
-        if kind in (".xlsx", ".xlsm"):
-            return _under_header(name, _sheet_lines(path, dialect.sheet, expected), expected, None)
-        if kind not in (".csv", ".tsv", ".tab", ".txt", ".data", ""):
+class Header:
+    """The header among a file's first lines, and the rows that it heads."""
+
+    def __init__(self, name: str, head: Lines, expected: Sequence[str], separator: str | None):
+        """`expected` holds column names, which help to find the header."""
+        self._name, self._separator = name, separator
+        lines = [line for line in head if any(map(str.strip, line[1]))]
+        if len(lines) < 2:
+            raise InputError(f"{name} has no rows of data. It needs a header line and a row.")
+        start = _header_position(lines, expected)
+        self._number, cells = lines[start]
+        self.cells = [cell.strip() for cell in cells]
+        _check_header(name, self._number, self.cells, expected)
+        self._named = [position for position, cell in enumerate(self.cells) if cell]
+        self._first = self._data_in(lines[start + 1 :])
+        rows = _as_lines(self._first.lines, self._first.cells, slice(NEIGHBOURS))
+        if not rows:
             raise InputError(
-                f"{name} is no known kind of table. Use .csv, .tsv, .parquet or .xlsx."
+                f"{name} has no rows under its header on line {self._number}. Add some."
             )
-        lines, separator = _text_lines(path.read_bytes().decode(dialect.encoding), name)
-        return _under_header(name, lines, expected, separator)
-    except InputError:
-        raise
-    except UnicodeError as error:
-        raise InputError(
-            f"{name} is not {dialect.encoding.removesuffix('-sig')} text. Save it as UTF-8, or "
-            "name its encoding, as in --encoding cp1252 or --encoding utf-16."
-        ) from error
-    except (OSError, ValueError, LookupError, zipfile.BadZipFile) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise InputError(f"Could not read the table {name}: {cause}.") from error
+        _check_first_row(name, rows)
+        # pandas and R write the row labels first, with no name.
+        filled = (i for i in range(self._named[0]) if not _blank(self._first.cells[i]).all())
+        self._labels = next(filled, None)
+
+    def grid(self, rest: Callable[[], Iterator[Batch | Lines]]) -> Grid:
+        """`rest` reads what follows the first lines. A `Batch` is as wide as the header."""
+
+        def batches() -> Iterator[Batch]:
+            last: Lines = []
+            for lines, cells, _ in chain([self._first], map(self._data_in, rest())):
+                self._check_unnamed(cells)
+                last = [*last, *_as_lines(lines, cells, slice(-NEIGHBOURS, None))][-NEIGHBOURS:]
+                labels = None if self._labels is None else cells[self._labels]
+                if len(lines):
+                    yield Batch(lines, [cells[position] for position in self._named], labels)
+            _check_last_row(self._name, last)
+
+        names = [self.cells[position] for position in self._named]
+        return Grid(self._name, names, batches, separator=self._separator)
+
+    def _data_in(self, part: Batch | Lines) -> Batch:
+        """Without empty lines and repeats of the header."""
+        lines, cells, _ = part if isinstance(part, Batch) else self._squared(part)
+        dropped = np.zeros(len(lines), dtype=bool)
+        for wanted in ([""] * len(cells), self.cells):
+            alike = np.ones(len(lines), dtype=bool)
+            for column, text in zip(cells, wanted, strict=True):
+                alike &= _equal(column, text)
+                if not alike.any():
+                    break
+            dropped |= alike
+        if dropped.any():
+            return Batch(lines[~dropped], [column.filter(~dropped) for column in cells])
+        return Batch(lines, cells)
+
+    def _squared(self, lines: Lines) -> Batch:
+        width, least = len(self.cells), self._named[-1] + 1
+        for line, cells in lines:
+            if len(cells) != width and any(map(str.strip, cells[width * (len(cells) >= least) :])):
+                raise InputError(
+                    f"{self._name}, line {line}, has {len(cells)} cells, and the header on line "
+                    f"{self._number} has {width}. Complete or delete that line, and quote cells "
+                    f"that hold {self._separator!r}."
+                )
+        columns = list(zip_longest(self.cells, *(cells for _, cells in lines), fillvalue=""))
+        numbers = np.array([line for line, _ in lines], dtype=np.int64)
+        return Batch(numbers, [pa.array(column[1:], pa.string()) for column in columns[:width]])
+
+    def _check_unnamed(self, cells: list[pa.Array]) -> None:
+        for position, name in enumerate(self.cells):
+            if not (name or position == self._labels or _blank(cells[position]).all()):
+                raise InputError(
+                    f"{self._name}: column {position + 1} has no name on line {self._number}. "
+                    "Name it."
+                )
 
 
-def _text_lines(text: str, name: str) -> tuple[Lines, str]:
-    if "\0" in text:
-        raise UnicodeError
-    # Excel's own way to name the separator.
-    declared = re.match(r'"?sep=(.)"?\r?\n', text)
-    separator = declared[1] if declared else max(SEPARATORS, key=lambda s: _regularity(text, s))
-    # After ", " a quotation mark would otherwise be read as part of the text.
-    spaced = re.search(rf'{re.escape(separator)} "[^"{re.escape(separator)}]', text) is not None
-    reader = csv.reader(
-        io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=spaced, strict=True
-    )
-    try:
-        return [(reader.line_num, cells) for cells in reader][bool(declared) :], separator
-    except csv.Error as error:
-        raise InputError(
-            f"{name}, line {reader.line_num}: {error}. Check the quotation marks up to that line."
-        ) from error
+def _equal(cells: pa.Array, text: str) -> np.ndarray:
+    return pc.equal(pc.utf8_trim_whitespace(cells), text).to_numpy(zero_copy_only=False)
 
 
-def _regularity(text: str, separator: str) -> tuple[int, int]:
-    """How many of the first lines split into the commonest number of cells, and that number."""
-    reader = csv.reader(io.StringIO(text[: 1 << 17], newline=""), delimiter=separator)
-    widths = Counter(len(cells) for cells in islice(reader, 200) if len(cells) > 1)
-    return max(((count, width) for width, count in widths.items()), default=(0, 1))
+def _blank(cells: pa.Array) -> np.ndarray:
+    return _equal(cells, "")
 
 
-def _sheet_lines(path: Path, sheet: str | None, expected: Sequence[str]) -> Lines:
-    """The named sheet, or else the only visible one that could be meant."""
-    from openpyxl import load_workbook
-
-    # pandas' reader would turn an error such as #DIV/0! into a missing value.
-    with closing(load_workbook(path, read_only=True, data_only=True)) as book:
-        pages = {page.title: page for page in book.worksheets}
-        wanted = [page for page in pages.values() if page.sheet_state == "visible"]
-        if sheet is not None:
-            wanted = [choose("sheet", sheet, pages)]
-        sheets = {page.title: lines for page in wanted if (lines := _lines_of(page))}
-    fitting = [
-        title for title, lines in sheets.items() if _named_header(lines, expected) is not None
-    ]
-    if len(titles := fitting or list(sheets)) > 1:
-        raise InputError(f"{str(path)!r} has the sheets {listing(titles)}. Pick one with --sheet.")
-    return sheets[titles[0]] if titles else []
+def _as_lines(lines: np.ndarray, cells: list[pa.Array], part: slice) -> Lines:
+    rows = zip(*(column[part].to_numpy(zero_copy_only=False) for column in cells), strict=True)
+    return list(zip(lines[part].tolist(), map(list, rows), strict=True))
 
 
-def _lines_of(page: Any) -> Lines:
-    # Some programs state a wrong size for the sheet, which would cut it short.
-    page.reset_dimensions()
-    rows = [[_cell_text(cell) for cell in row] for row in page.iter_rows(values_only=True)]
-    width = max(map(len, rows), default=0)
-    return [(n, row + [""] * (width - len(row))) for n, row in enumerate(rows, 1) if any(row)]
-
-
-def _cell_text(cell: object) -> str:
-    """A number is written so that no rule about separators of thousands can apply to it."""
-    text = "" if cell is None else str(cell)
-    return f"{text}0" if isinstance(cell, float) and re.search(r"\.\d{3}$", text) else text
-
-
-def _under_header(name: str, lines: Lines, expected: Sequence[str], separator: str | None) -> Grid:
-    lines = [line for line in lines if any(map(str.strip, line[1]))]
-    if len(lines) < 2:
-        raise InputError(f"{name} has no rows of data. It needs a header line and a row.")
-    start = _header_position(lines, expected)
-    (number, header), rows = lines[start], lines[start + 1 :]
-    header = [cell.strip() for cell in header]
-    rows = [row for row in rows if [cell.strip() for cell in row[1]] != header]
-    _check_header(name, number, header, expected)
-    width = len(header)
-    named = max(position for position, cell in enumerate(header) if cell) + 1
-    for line, cells in rows:
-        if len(cells) < named or any(map(str.strip, cells[width:])):
-            raise InputError(
-                f"{name}, line {line}, has {len(cells)} cells, and the header on line {number} has "
-                f"{width}. Complete or delete that line, and quote cells that hold {separator!r}."
-            )
-    if not rows:
-        raise InputError(f"{name} has no rows under its header on line {number}. Add some.")
-    _check_first_row(name, rows)
-    _check_last_row(name, rows)
-    frame = pd.DataFrame(
-        [cells[:width] + [""] * (width - len(cells)) for _, cells in rows],
-        index=[line for line, _ in rows],
-        dtype=object,
-    )
-    # pandas and R write the row labels first, with no name.
-    unnamed = [i for i in range(width) if not header[i] and frame[i].str.strip().any()]
-    if stray := [i for i in unnamed if any(header[:i]) or i != unnamed[0]]:
-        raise InputError(f"{name}: column {stray[0] + 1} has no name on line {number}. Name it.")
-    kept = [position for position in range(width) if header[position]]
-    labels = pd.Index(frame[unnamed[0]].str.strip()) if unnamed else None
-    cells_by_name = frame[kept].set_axis([header[position] for position in kept], axis=1)
-    return Grid(name, cells_by_name, labels, separator=separator)
-
-
-def _named_header(lines: Lines, expected: Sequence[str]) -> int | None:
+def named_header(lines: Lines, expected: Sequence[str]) -> int | None:
     wanted = set(map(key, expected))
     matches = [len(wanted & set(map(key, cells))) for _, cells in lines[:MOST_TITLE_LINES]]
-    return matches.index(max(matches)) if 2 * max(matches) > len(wanted) else None
+    return matches.index(max(matches)) if 2 * max(matches, default=0) > len(wanted) else None
 
 
 def _header_position(lines: Lines, expected: Sequence[str]) -> int:
     """The line with most of the expected names, or else the first that is as full as the rows."""
-    if (named := _named_header(lines, expected)) is not None:
+    if (named := named_header(lines, expected)) is not None:
         return named
     first = [cells for _, cells in lines[:MOST_TITLE_LINES]]
     filled = [sum(bool(cell.strip()) for cell in cells) for cells in first]
@@ -219,7 +192,7 @@ def _check_header(name: str, number: int, header: list[str], expected: Sequence[
 def _check_first_row(name: str, rows: Lines) -> None:
     """A line of units under the header would be explained as a row of missing values."""
     line, cells = rows[0]
-    below = [cell for _, row in rows[1:200] for cell in row]
+    below = [cell for _, row in rows[1:] for cell in row]
     new = {cell.strip() for cell in cells}.isdisjoint(filter(None, map(str.strip, below)))
     if new and any(map(_NUMERAL.fullmatch, below)) and not any(map(_NUMERAL.search, cells)):
         raise InputError(f"{name}, line {line}, holds no number, like a line of units. Delete it.")
@@ -229,7 +202,7 @@ def _check_last_row(name: str, rows: Lines) -> None:
     """A total or a note under the table would be explained as if it were a row."""
     line, cells = rows[-1]
     filled = [cell.strip() for cell in cells if cell.strip()]
-    above = {cell.strip() for _, row in rows[-200:-1] for cell in row}
+    above = {cell.strip() for _, row in rows[:-1] for cell in row}
     lone_text = len(filled) == 1 and len(cells) > 2 and " " in filled[0]
     if len(rows) > 1 and filled[0] not in above and (_TOTAL.fullmatch(filled[0]) or lone_text):
         raise InputError(

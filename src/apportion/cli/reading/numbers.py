@@ -1,97 +1,96 @@
 """Numbers as people write them, with either decimal mark. What reads two ways is refused."""
 
-import re
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
 
 import numpy as np
-import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from apportion.cli.reading.grid import Grid, plain
+from apportion.cli.reading.cells import NO_NUMBER, Census, Kind, Witness, as_numeral, is_among
+from apportion.cli.reading.grid import Grid
 from apportion.errors import InputError
 
-MISSING = frozenset(["", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"])
-# Among numbers these can mean nothing else.
-_NO_NUMBER = MISSING | {"?", "-", ".", "\N{EN DASH}", "\N{EM DASH}"}
-_SIGNS = str.maketrans("\N{MINUS SIGN}\N{RIGHT SINGLE QUOTATION MARK}", "-'")
-# Negative numbers as accounts write them: (1.5) and 1.5-.
-_BOOKKEEPING = re.compile(r"^\(([\d.,' ]+)\)$|^([\d.,' ]+)-$")
-_WITH_UNIT = re.compile(r"[-+(]?[$€£¥]? ?-?\d[\d.,' ]*( ?[%$€£¥]|-)?\)?")
-
-
-def _pattern(mark: str, other: str) -> re.Pattern[str]:
-    whole = rf"\d+|[1-9]\d{{0,2}}(?:[{other} ']\d{{3}})+"
-    return re.compile(rf"[-+]?(?:(?:(?:{whole})(?:[{mark}]\d*)?|[{mark}]\d+)(?:e[-+]?\d+)?|inf)")
-
-
-_NUMBER = {".": _pattern(".", ","), ",": _pattern(",", ".")}
+_FITS = {".": Kind.POINT, ",": Kind.COMMA}
+_HOLDS = {".": Kind.HAS_POINT, ",": Kind.HAS_COMMA}
+_OTHER = {".": ",", ",": "."}
 
 
 class Numbers:
-    """Reads one file's columns. A column that does not show its decimal mark takes the file's."""
+    """Decides one file's columns. A column that does not show its decimal mark takes the file's."""
 
-    def __init__(self, grid: Grid, decimal: str | None) -> None:
-        self._grid, self._decimal = grid, decimal
+    def __init__(self, grid: Grid, columns: Mapping[str, Census], decimal: str | None) -> None:
+        self._grid, self._columns, self._allowed = grid, columns, decimal or ".,"
+        fitting = (_fitting(census, ".,") for census in columns.values())
+        self._shown = {marks[0] for marks in fitting if len(marks) == 1}
 
-    def read(self, name: str, required: bool) -> pd.Series | None:
-        """The column as numbers, or None if it is text. A mixture of the two is refused."""
-        cells = self._grid.cells[name]
-        entries = _entries(cells)
-        marks = [mark for mark in self._decimal or _NUMBER if _all_fit(entries, mark)]
+    def reader(self, name: str, required: bool) -> Callable[[pa.Array], np.ndarray] | None:
+        """What converts the column, or None if it is text. A mixture of the two is refused."""
+        census = self._columns[name]
+        entries, marks = _entries(census), _fitting(census, self._allowed)
         if not marks:
-            like_numbers = [
-                cell for cell, text in entries.items() if _marks(text) or _WITH_UNIT.fullmatch(text)
-            ]
-            if required or cells.isin(like_numbers).sum() * 2 > cells.isin(list(entries)).sum():
+            like_numbers = _count(entries, Kind.POINT | Kind.COMMA | Kind.UNIT)
+            if required or 2 * like_numbers > sum(seen.count for seen in entries.values()):
                 raise self._not_a_number(name, entries)
             return None
-        open_cells = [cell for cell, text in entries.items() if "." in text or "," in text]
-        mark = self._file_mark(name, open_cells[0]) if marks[1:] and open_cells else marks[0]
-        as_python = str.maketrans({".": None, ",": None, " ": None, "'": None} | {mark: "."})
-        texts = {cell: text.translate(as_python) for cell, text in entries.items()}
-        whole = all(text.lstrip("+-").isdecimal() and len(text) < 19 for text in texts.values())
-        if whole and cells.isin(list(texts)).all():
-            return cells.map({cell: int(text) for cell, text in texts.items()}).astype(np.int64)
-        return cells.map({cell: float(text) for cell, text in texts.items()}).astype(np.float64)
+        marked = (
+            seen for kind, seen in entries.items() if kind & (Kind.HAS_POINT | Kind.HAS_COMMA)
+        )
+        unclear = next(marked, None) if marks[1:] else None
+        mark = self._file_mark(name, unclear) if unclear else marks[0]
+        whole = all(kind & Kind.SHORT and not kind & _HOLDS[mark] for kind in census.kinds)
+        grouped = any(kind & _HOLDS[_OTHER[mark]] for kind in entries)
+        dtype = pa.int64() if whole else pa.float64()
+        return partial(_converted, mark, grouped, census.first(Kind.GAP) is not None, dtype)
 
-    def _file_mark(self, name: str, cell: str) -> str:
-        """The mark by which to read `cell`, such as 1,234, in a column of nothing clearer."""
-        shown = set()
-        for _, cells in self._grid.cells.items():
-            entries = _entries(cells)
-            if len(marks := [mark for mark in _NUMBER if _all_fit(entries, mark)]) == 1:
-                shown.add(marks[0])
-        if len(shown) == 1:
-            return shown.pop()
-        if "." in cell and not shown and self._grid.separator != ";":
+    def _file_mark(self, name: str, seen: Witness) -> str:
+        """The mark by which to read a cell such as 1,234, in a column of nothing clearer."""
+        if len(self._shown) == 1:
+            return min(self._shown)
+        if "." in seen.cell and not self._shown and self._grid.separator != ";":
             return "."
         raise InputError(
-            f"{self._where(name, cell)}: the mark in {cell!r} could set off decimals or thousands. "
-            "Say which is the decimal mark: --decimal point or --decimal comma."
+            f"{self._grid.at(seen.line, name)}: the mark in {seen.cell!r} could set off decimals "
+            "or thousands. Say which is the decimal mark: --decimal point or --decimal comma."
         )
 
-    def _not_a_number(self, name: str, entries: dict[str, str]) -> InputError:
-        allowed = self._decimal or _NUMBER
-        mark = max(allowed, key=lambda m: sum(m in _marks(text) for text in entries.values()))
-        cell = next(cell for cell, text in entries.items() if mark not in _marks(text))
+    def _not_a_number(self, name: str, entries: dict[Kind, Witness]) -> InputError:
+        mark = max(self._allowed, key=lambda each: _count(entries, _FITS[each]))
+        seen = next(seen for kind, seen in entries.items() if not kind & _FITS[mark])
         return InputError(
-            f"{self._where(name, cell)}: {cell!r} is not a plain number with {mark!r} as its "
-            f"decimal mark. Correct it, or pass --categorical {name!r} if the column holds labels."
+            f"{self._grid.at(seen.line, name)}: {seen.cell!r} is not a plain number with {mark!r} "
+            f"as its decimal mark. Correct it, or pass --categorical {name!r} if the column holds "
+            "labels."
         )
 
-    def _where(self, name: str, cell: str) -> str:
-        return self._grid.at((self._grid.cells[name] == cell).idxmax(), name)
+
+def _entries(census: Census) -> dict[Kind, Witness]:
+    return {kind: seen for kind, seen in census.kinds.items() if not kind & Kind.GAP}
 
 
-def _entries(cells: pd.Series) -> dict[str, str]:
-    """Each distinct cell that is not missing, in plain characters and with its sign in front."""
-    texts = ((cell, plain(cell).translate(_SIGNS)) for cell in cells.unique())
-    return {
-        cell: _BOOKKEEPING.sub(r"-\1\2", text) for cell, text in texts if text not in _NO_NUMBER
-    }
+def _fitting(census: Census, marks: str) -> list[str]:
+    return [mark for mark in marks if all(kind & _FITS[mark] for kind in _entries(census))]
 
 
-def _marks(text: str) -> list[str]:
-    return [mark for mark, pattern in _NUMBER.items() if pattern.fullmatch(text)]
+def _count(entries: dict[Kind, Witness], wanted: Kind) -> int:
+    return sum(seen.count for kind, seen in entries.items() if kind & wanted)
 
 
-def _all_fit(entries: dict[str, str], mark: str) -> bool:
-    return all(map(_NUMBER[mark].fullmatch, entries.values()))
+def _converted(
+    mark: str, grouped: bool, gaps: bool, dtype: pa.DataType, cells: pa.Array
+) -> np.ndarray:
+    """Arrow parses the usual forms. The census has shown that any other cell is a number too."""
+    text = pc.if_else(is_among(cells, NO_NUMBER), None, cells) if gaps else cells
+    text = pc.replace_substring(text, _OTHER[mark], "") if grouped else text
+    text = pc.replace_substring(text, ",", ".") if mark == "," else text
+    # A failed cast is slow, so it is tried on a few cells first.
+    for tidy in (lambda same: same, pc.utf8_trim_whitespace):
+        with suppress(pa.ArrowInvalid):
+            tidy(text[:64]).cast(dtype)
+            return tidy(text).cast(dtype).to_numpy(zero_copy_only=False)
+    as_python = str.maketrans({".": None, ",": None, " ": None, "'": None} | {mark: "."})
+    parse, coded = int if dtype == pa.int64() else float, cells.dictionary_encode()
+    numerals = map(as_numeral, coded.dictionary.to_numpy(False))
+    numbers = [np.nan if x in NO_NUMBER else parse(x.translate(as_python)) for x in numerals]
+    return np.array(numbers)[coded.indices.to_numpy()]

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import combinations
 from math import comb
 from typing import Any, NamedTuple
@@ -29,8 +30,17 @@ class Schema:
     # Whether the model's other columns must be numbers.
     numeric: bool = False
 
+    def spelled(self, name: str) -> str:
+        """LightGBM stores spaces as underscores."""
+        return name if name in self._names else name.replace(" ", "_")
+
     def reads(self, name: str) -> bool:
-        return not self.names or (name in self.names and name not in self.unused)
+        own = self.spelled(name)
+        return not self.names or (own in self._names and own not in self.unused)
+
+    @cached_property
+    def _names(self) -> frozenset[str]:
+        return frozenset(self.names)
 
 
 def schema_of(model: Any) -> Schema:

@@ -1,25 +1,37 @@
-"""A table file as a data frame with the names, dtypes and categories that a model expects."""
+"""A table file as data frames with the names, dtypes and categories that a model expects."""
 
-import warnings
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
+import pyarrow as pa
 
-from apportion.cli.reading.grid import Dialect, Grid, key, plain, read_grid
-from apportion.cli.reading.numbers import MISSING, Numbers
+from apportion.cli.reading import columns
+from apportion.cli.reading.cells import MISSING, Census, Kind, TypedCensus
+from apportion.cli.reading.columns import Reader
+from apportion.cli.reading.delimited import delimited_grid
+from apportion.cli.reading.grid import Batch, Dialect, Grid, key
+from apportion.cli.reading.numbers import Numbers
+from apportion.cli.reading.parquet import parquet_grid
 from apportion.cli.reading.schema import Categories, Schema
-from apportion.errors import InputError, listing
+from apportion.cli.reading.workbooks import uncalculated, workbook_grid
+from apportion.errors import InputError
+from apportion.estimators.progress import progress
+from apportion.tables.data.containers import MOST_CELLS
 
-_FLAGS = {"true": True, "false": False}
+PARQUET, WORKBOOKS = (".parquet", ".pq"), (".xlsx", ".xlsm")
+_TEXT = (".csv", ".tsv", ".tab", ".txt", ".data", "")
 
 
 @dataclass(frozen=True)
-class TableReader:
+class Expectations:
+    """What the model and the user say of every table that a command reads."""
+
     schema: Schema = field(default_factory=Schema)
     dialect: Dialect = field(default_factory=Dialect)
     categorical: Sequence[str] = ()  # columns to read as categories, whatever they hold
@@ -33,161 +45,175 @@ class TableReader:
     def aside(self) -> list[str]:
         return [*self.measures, *([self.index] if self.index else [])]
 
-    def read(self, path: Path, like: Sequence[str] = ()) -> tuple[pd.DataFrame, list[str]]:
-        """The table, and all the file's column names. Those in `like` set their spelling."""
-        grid = read_grid(path.expanduser(), self.dialect, self.schema.names or like)
-        spellings = [*like, *self.categorical, *self.ignored, *self.aside]
-        grid = replace(grid, cells=_respelled(grid.cells, self.schema.names, spellings))
-        found = list(grid.cells)
-        grid = replace(grid, cells=grid.cells.drop(columns=list(self.ignored), errors="ignore"))
-        numbers, columns = Numbers(grid, self.dialect.decimal), {}
-        positions = {name: i for i, name in enumerate(n for n in grid.cells if n not in self.aside)}
-        for name in grid.cells:
-            own = self._model_name(name)
-            known = self.schema.categories.get(
-                own if self.schema.names else positions.get(name, -1)
+
+class TableFile:
+    """A file that has been checked to its end, so that any part of it is read as the whole is."""
+
+    def __init__(self, path: Path, expected: Expectations, like: Sequence[str] = ()) -> None:
+        """The names in `like` set the spelling of the columns."""
+        self.path, self._expected = path.expanduser(), expected
+        schema, aside = expected.schema, expected.aside
+        with self._explained():
+            self._version = self._current_version()
+            self._grid = grid = self._open(schema.names or like)
+        spellings = [*schema.names, *like, *expected.categorical, *expected.ignored, *aside]
+        self.names = _respelled(grid.columns, spellings)  # of all the file's columns
+        self._places = {n: i for i, n in enumerate(self.names) if n not in expected.ignored}
+        self.columns = [name for name in self._places if name != expected.index]
+        inputs = [name for name in self._places if name not in aside]
+        self._known = {
+            name: schema.categories.get(schema.spelled(name) if schema.names else position)
+            for position, name in enumerate(inputs)
+        }
+        censuses = self._survey()
+        numbers = None if grid.typed else Numbers(grid, censuses, expected.dialect.decimal)
+        self._readers = {name: self._reader(name, censuses[name], numbers) for name in censuses}
+
+    def whole(self) -> pd.DataFrame:
+        if self.rows * len(self.columns) > MOST_CELLS:
+            raise InputError(
+                f"{self._grid.name} has {self.rows:,} x {len(self.columns):,} cells, and at most "
+                f"{MOST_CELLS:,} are held at once. Take a sample. The rows to explain have no "
+                "limit with --out values.parquet and neither --archive nor --json."
             )
-            read = self.schema.reads(own) and name not in self.aside
-            columns[name] = self._column(grid, numbers, name, known, read)
-        labels = pd.RangeIndex(len(grid.cells)) if grid.labels is None else grid.labels.rename(None)
-        if self.index in columns:
-            labels = pd.Index(columns.pop(self.index)).rename(None)
-        return pd.DataFrame(columns, index=grid.cells.index).set_axis(labels), found
+        (frame,) = self.blocks(self.rows)
+        pa.default_memory_pool().release_unused()
+        return frame
 
-    def _model_name(self, name: str) -> str:
-        return name if name in self.schema.names else name.replace(" ", "_")
+    def blocks(self, size: int) -> Iterator[pd.DataFrame]:
+        """Each `size` rows, and then those left over."""
+        held: list[pd.DataFrame] = []
+        count = done = 0
+        for batch in self._batches():
+            with self._explained():
+                held.append(self._frame(batch, done))
+            count, done = count + len(batch.lines), done + len(batch.lines)
+            if count >= size:
+                frame, full = pd.concat(held), count - count % size
+                held, count = [frame.iloc[full:].copy()], count - full
+                yield from (frame.iloc[start : start + size] for start in range(0, full, size))
+        if count:
+            yield pd.concat(held)
 
-    def _column(
-        self, grid: Grid, numbers: Numbers, name: str, known: Categories | None, read: bool
-    ) -> pd.Series:
-        cells = grid.cells[name]
-        if name == self.index:
-            return cells if grid.typed else cells.str.strip()
+    def _open(self, names: Sequence[str]) -> Grid:
+        path, dialect = self.path, self._expected.dialect
+        name, kind = repr(str(path)), path.suffix.lower()
+        if kind in PARQUET:
+            return parquet_grid(path, name)
+        if kind in WORKBOOKS:
+            return workbook_grid(path, name, dialect.sheet, names)
+        if kind in _TEXT:
+            return delimited_grid(path, name, dialect.encoding, names)
+        raise InputError(f"{name} is no known kind of table. Use .csv, .tsv, .parquet or .xlsx.")
+
+    def _batches(self) -> Iterator[Batch]:
+        with self._explained():
+            for batch in self._grid.batches():
+                self._check_unchanged()
+                yield batch
+            self._check_unchanged()
+
+    def _survey(self) -> dict[str, Any]:
+        """Count the rows, and take each column's census."""
+        listed = {name for name, known in self._known.items() if known and known.levels is not None}
+        labels = {*listed, *self._expected.categorical}
+        kind = TypedCensus if self._grid.typed else Census
+        censuses = {name: kind(name in labels) for name in self._places}
+        self.rows = 0
+        with progress(0, "rows checked") as bar:
+            for batch in self._batches():
+                for name, position in self._places.items():
+                    with self._explained():
+                        censuses[name].add(batch.lines, batch.cells[position])
+                self.rows += len(batch.lines)
+                bar.update(len(batch.lines))
+        return censuses
+
+    def _reader(self, name: str, census: Any, numbers: Numbers | None) -> Reader:
+        grid, expected, known = self._grid, self._expected, self._known.get(name)
+        if numbers and (formula := census.first(Kind.FORMULA)):
+            raise uncalculated(grid.at(formula.line, name))
         if known and known.levels is not None:
-            return _as_levels(grid, name, known)
-        if grid.typed:
-            if known and known.declared and pd.api.types.is_string_dtype(cells.dtype):
-                raise _unknown_codes(grid, name)
-            if known and not known.declared:
-                return cells.astype(str)
-            return cells.astype("category") if name in self.categorical else cells
+            return columns.level_reader(grid, name, census.distinct, known)
+        if numbers is None:
+            return columns.typed_reader(grid, name, census, known, name in expected.categorical)
+        return self._text_reader(name, census, numbers, known)
+
+    def _text_reader(
+        self, name: str, census: Census, numbers: Numbers, known: Categories | None
+    ) -> Reader:
+        grid, expected = self._grid, self._expected
+        as_text = partial(columns.text_reader, grid, name, census, expected.dialect.spaces)
+        if name == expected.index:
+            return columns.stripped
         if known and known.declared:
-            if (codes := numbers.read(name, required=False)) is None:
-                raise _unknown_codes(grid, name)
-            return codes
+            if codes := numbers.reader(name, required=False):
+                return codes
+            raise columns.unknown_codes(grid, name)
         if known:
             # CatBoost hashes the text itself, and has no missing category.
-            return self._as_text(grid, name, missing=frozenset())
-        if name in self.categorical:
-            text = self._as_text(grid, name, MISSING)
-            whole = text.dropna().str.fullmatch(r"0|-?[1-9]\d{0,14}").all()
-            labels = text.astype("category")
-            if whole:
-                labels = labels.cat.rename_categories(int)
-                labels = labels.cat.reorder_categories(sorted(labels.cat.categories))
-            return labels
-        words = {cell: cell.strip().lower() for cell in cells.unique()}
-        if set(words.values()) - MISSING <= _FLAGS.keys() and set(words.values()) & _FLAGS.keys():
-            flags = cells.map({cell: _FLAGS.get(word, np.nan) for cell, word in words.items()})
-            return flags.astype(np.float64 if flags.isna().any() else bool)
+            return as_text(missing=frozenset())
+        if name in expected.categorical:
+            return columns.category_reader(as_text(), census)
+        if flags := columns.flag_reader(census):
+            return flags
+        read = expected.schema.reads(name) and name not in expected.aside
         try:
-            found = numbers.read(name, required=read and self.schema.numeric)
+            if found := numbers.reader(name, required=read and expected.schema.numeric):
+                return found
         except InputError:
             # A column that only stands by, such as an identifier, may hold anything.
-            if read or name in self.measures:
+            if read or name in expected.measures:
                 raise
-            found = None
-        if found is not None:
-            return found
-        return self._as_text(grid, name, MISSING) if read else _blanked(cells.str.strip(), MISSING)
+        return as_text() if read else partial(columns.as_text, strip=True, missing=MISSING)
 
-    def _as_text(self, grid: Grid, name: str, missing: frozenset[str]) -> pd.Series:
-        """Text whose categories the model does not list, so that only the file can be checked."""
-        cells = grid.cells[name]
-        stripped = cells.str.strip()
-        padded = (cells != stripped) & (stripped != "")
-        if self.dialect.spaces is None and padded.any():
-            raise InputError(
-                f"{grid.at(padded.idxmax(), name)}: {cells[padded].iloc[0]!r} has spaces around "
-                "it, and the model does not say whether it was trained with them. Pass --spaces "
-                "strip or --spaces keep."
-            )
-        text = _blanked(stripped if self.dialect.spaces == "strip" else cells, missing)
-        distinct = text.dropna().unique()
-        counts = Counter(map(str.casefold, distinct))
-        if alike := sorted((x for x in distinct if counts[x.casefold()] > 1), key=str.casefold):
-            warnings.warn(
-                f"{grid.name}, column {name!r}: {listing(alike, 4)} differ only in case, and are "
-                "read as separate categories.",
-                stacklevel=1,
-            )
-        return text
+    def _frame(self, batch: Batch, before: int) -> pd.DataFrame:
+        labels = pd.RangeIndex(before, before + len(batch.lines))
+        found = {}
+        for name, read in self._readers.items():
+            values = read(batch.cells[self._places[name]])
+            found[name] = values.set_axis(labels) if isinstance(values, pd.Series) else values
+        own = found.pop(self._expected.index, None) if self._expected.index else None
+        if own is None and batch.labels is not None:
+            own = batch.labels if self._grid.typed else columns.stripped(batch.labels)
+        frame = pd.DataFrame(found, index=labels)
+        return frame if own is None else frame.set_axis(pd.Index(own).rename(None))
 
+    def _current_version(self) -> tuple[int, ...]:
+        status = self.path.stat()
+        return (status.st_size, status.st_mtime_ns) if self.path.is_file() else ()
 
-def _respelled(cells: pd.DataFrame, model: Sequence[str], others: Sequence[str]) -> pd.DataFrame:
-    """Columns that differ from a known name only in case or spacing take that name."""
-    names, known = list(cells), [*model, *others]
-    for wanted in dict.fromkeys(known):
-        # LightGBM stores spaces as underscores, and the library matches those itself.
-        if any(wanted in (name, name.replace(" ", "_")) for name in names):
-            continue
-        alike = [
-            i for i, name in enumerate(names) if key(name) == key(wanted) and name not in known
-        ]
-        if len(alike) == 1:
-            names[alike[0]] = wanted
-    return cells.set_axis(names, axis=1)
+    def _check_unchanged(self) -> None:
+        if self._current_version() != self._version:
+            raise InputError(f"{self._grid.name} changed while it was read. Run the command again.")
 
-
-def _blanked(cells: pd.Series, missing: frozenset[str]) -> pd.Series:
-    return cells.mask(cells.str.strip().str.lower().isin(missing))
-
-
-def _as_levels(grid: Grid, name: str, known: Categories) -> pd.Series:
-    """Each cell as the model's own category, whatever its case, its spacing or its type."""
-    cells, levels = grid.cells[name].astype(object), known.levels or []
-    exact = {str(level): level for level in levels}
-    counts = Counter(map(_level_key, levels))
-    loose = {_level_key(level): level for level in levels if counts[_level_key(level)] == 1}
-    found: dict[Any, Any] = {}
-    unseen: list[Any] = []
-    for cell in cells.dropna().unique():
-        level = exact.get(str(cell), loose.get(_level_key(cell)))
-        if level is None and str(cell).strip().lower() not in MISSING:
-            number = _level_key(cell)
-            numeric = not any(isinstance(level, str) for level in levels)
-            if numeric and isinstance(number, str):
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        name, encoding = repr(str(self.path)), self._expected.dialect.encoding
+        try:
+            yield
+        except InputError:
+            raise
+        except (OSError, ValueError, LookupError, pa.ArrowException) as error:
+            if isinstance(error, UnicodeError) and self.path.suffix.lower() in _TEXT:
                 raise InputError(
-                    f"{grid.at((cells == cell).idxmax(), name)}: the model's categories are "
-                    f"{listing(levels)}, not {cell!r}. Correct it."
-                )
-            level = type(levels[0])(number) if numeric and levels else str(cell)
-            unseen.append(level)
-        found[cell] = np.nan if level is None else level
-    if unseen:
-        warnings.warn(
-            f"{grid.name}, column {name!r}: the model never saw {listing(unseen, 4)}. It knows "
-            f"{listing(levels)}.",
-            stacklevel=1,
-        )
-    column = cells.map(found)
-    if known.declared:
-        return column.astype(pd.CategoricalDtype(list(dict.fromkeys([*levels, *unseen]))))
-    return column
+                    f"{name} is not {encoding.removesuffix('-sig')} text. Save it as UTF-8, or "
+                    "name its encoding, as in --encoding cp1252 or --encoding utf-16."
+                ) from error
+            cause = str(getattr(error, "strerror", None) or error).rstrip(".")
+            raise InputError(f"Could not read the table {name}: {cause}.") from error
 
 
-def _level_key(level: object) -> str | float:
-    """Equal for 2, "2" and "2,0", and for "Self-employed" and " self-employed"."""
-    text = plain(level)
-    try:
-        number = float(_FLAGS.get(text, text.replace(",", ".")))
-    except ValueError:
-        return text
-    return number if np.isfinite(number) else text
-
-
-def _unknown_codes(grid: Grid, name: str) -> InputError:
-    return InputError(
-        f"{grid.name}, column {name!r}, holds text, and the model keeps only the codes of its "
-        "categories. Write the codes, or use a Parquet file with the training categories."
-    )
+def _respelled(columns: Sequence[str], known: Sequence[str]) -> list[str]:
+    """Columns that differ from a known name only in case or spacing take that name."""
+    names = list(columns)
+    # LightGBM stores spaces as underscores, and the library matches those itself.
+    present, taken = {*names, *(name.replace(" ", "_") for name in names)}, set(known)
+    places = defaultdict(list)
+    for position, name in enumerate(names):
+        if name not in taken:
+            places[key(name)].append(position)
+    for wanted in dict.fromkeys(known):
+        if wanted not in present and len(alike := places.pop(key(wanted), [])) == 1:
+            names[alike[0]] = wanted
+    return names

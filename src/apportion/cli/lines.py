@@ -1,0 +1,191 @@
+"""A result as lines of a table, one per row, term and output, written a piece at a time.
+
+Most columns repeat a few entries, so they are held as Arrow dictionaries and formatted once.
+"""
+
+import json
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from pathlib import Path
+from typing import NamedTuple, Self, TypeAlias
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from apportion.game import Floats
+from apportion.solving.explanation import Explanation
+from apportion.solving.manifest import Manifest
+from apportion.solving.printing import printable
+
+Lines: TypeAlias = dict[str, pa.Array]
+# Lines are formatted this many at a time.
+PIECE = 1 << 18
+# A spreadsheet runs a cell that starts like this.
+_FORMULA = r"^( *[-=+@\t\r\n])"
+
+
+class Numbers(NamedTuple):
+    """What a table's result says of some rows."""
+
+    labels: np.ndarray
+    values: Floats  # (rows, terms, outputs)
+    stderr: Floats | None  # None where exact
+    base_value: Floats  # (rows, outputs)
+    prediction: Floats
+
+    @classmethod
+    def of(cls, result: Explanation) -> Self:
+        values = result.as_cube(result.values)
+        ends = (
+            np.reshape(end, (len(values), -1)) for end in (result.base_value, result.prediction)
+        )
+        stderr = None if result.exact else result.as_cube(result.stderr)
+        return cls(getattr(result, "index", np.zeros(1)), values, stderr, *ends)
+
+
+def label_type(labels: np.ndarray, path: Path) -> np.dtype:
+    """In text, dates go without the parts that are zero in all of them."""
+    if labels.dtype.kind != "M" or path.suffix.lower() == ".parquet":
+        return labels.dtype
+    units = (np.dtype(f"M8[{unit}]") for unit in ("D", "s", "ms", "us"))
+    return next((u for u in units if np.array_equal(labels.astype(u), labels, True)), labels.dtype)
+
+
+def lines_of(result: Explanation, parts: Iterable[Numbers], labels: np.dtype) -> Iterator[Lines]:
+    """The lines of `parts`, whose terms and question are those of `result`."""
+    if result.manifest.kind == "table":
+        first = result.as_cube(result.values)[0]
+        layout = result.labelled({"value": first, "stderr": first})
+    else:
+        layout = result.to_frame()
+    width = len(layout)
+    fixed = {name: _as_arrow(column) for name, column in layout.items()}
+    for part in parts:
+        step, outputs = max(1, PIECE // width), part.values.shape[2]
+        for rows in (slice(start, start + step) for start in range(0, len(part.values), step)):
+            count = len(part.values[rows])
+            row, place = np.indices((count, width), dtype=np.int32).reshape(2, -1)
+            first, end = np.zeros_like(row), row * outputs + place % outputs
+            lines = {}
+            if result.manifest.kind == "table":
+                lines["row"] = _repeated(_as_labels(part.labels[rows].astype(labels)), row)
+            lines |= {name: _repeated(entries, place) for name, entries in fixed.items()}
+            lines["value"] = pa.array(part.values[rows].ravel())
+            if part.stderr is None:
+                lines["stderr"] = _repeated([0.0], first)
+            else:
+                lines["stderr"] = pa.array(part.stderr[rows].ravel())
+            lines["base_value"] = _repeated(part.base_value[rows].ravel(), end)
+            lines["prediction"] = _repeated(part.prediction[rows].ravel(), end)
+            # A CSV has no other place to say which question its numbers answer.
+            for name in ("estimand", "absence", "scale", "background"):
+                if (setting := getattr(result.manifest, name)) is not None:
+                    lines[name] = _repeated([setting], first)
+            yield lines
+
+
+def write_lines(pieces: Iterator[Lines], manifest: Manifest, path: Path) -> None:
+    """As .csv, .tsv, .xlsx or .parquet. No text cell is a formula to a spreadsheet."""
+    kind, first = path.suffix.lower(), next(pieces)
+    names, pieces = list(first), chain([first], pieces)
+    if kind == ".parquet":
+        _write_parquet(pieces, _for_parquet(first).schema, manifest, path)
+    elif kind == ".xlsx":
+        _write_workbook(pieces, names, path)
+    else:
+        _write_text(pieces, names, "\t" if kind == ".tsv" else ",", path)
+
+
+def _as_arrow(column: pd.Series) -> pa.Array:
+    if column.dtype.kind in "biuf":
+        return pa.array(column.to_numpy(), from_pandas=True)
+    return pa.array(column.astype("string").to_numpy(object, na_value=None), pa.string())
+
+
+def _as_labels(labels: np.ndarray) -> pa.Array:
+    return pa.array(labels.astype(object) if labels.dtype.kind == "U" else labels)
+
+
+def _repeated(entries: object, places: np.ndarray) -> pa.Array:
+    return pa.DictionaryArray.from_arrays(places, entries, safe=False)
+
+
+def _for_parquet(lines: Lines) -> pa.Table:
+    """Arrow takes a dictionary as it is only if that holds distinct texts."""
+
+    def column(cells: pa.Array) -> pa.Array:
+        if not pa.types.is_dictionary(cells.type):
+            return cells
+        text = pa.types.is_string(cells.dictionary.type)
+        return (cells.dictionary.dictionary_encode() if text else cells.dictionary).take(
+            cells.indices
+        )
+
+    return pa.table({name: column(cells) for name, cells in lines.items()})
+
+
+def _write_parquet(
+    pieces: Iterator[Lines], schema: pa.Schema, manifest: Manifest, path: Path
+) -> None:
+    attrs = {"question": manifest.statement(), "manifest": manifest.model_dump(mode="json")}
+    texts = [field.name for field in schema if pa.types.is_dictionary(field.type)]
+    # Without Arrow's own schema, the dictionaries read back as plain text.
+    with pq.ParquetWriter(
+        path, schema, use_dictionary=texts, write_statistics=["row"], store_schema=False
+    ) as writer:
+        for lines in pieces:
+            writer.write_table(_for_parquet(lines))
+        writer.add_key_value_metadata({"PANDAS_ATTRS": json.dumps(attrs)})
+
+
+def _write_text(pieces: Iterator[Lines], names: list[str], separator: str, path: Path) -> None:
+    with path.open("wb") as file:
+        file.write(f"{separator.join(names)}\n".encode())
+        for lines in pieces:
+            marks = [*[separator] * (len(lines) - 1), "\n"]
+            cells = [_spelled(*pair, separator) for pair in zip(lines.values(), marks, strict=True)]
+            text = pc.binary_join_element_wise(*cells, pa.scalar("", pa.large_string()))
+            file.write(text.buffers()[2][: pc.sum(pc.binary_length(text)).as_py()])
+
+
+def _spelled(cells: pa.Array, end: str, separator: str) -> pa.Array | pa.Scalar:
+    """Each cell as a CSV writes it, followed by `end`."""
+    if pa.types.is_dictionary(cells.type):
+        entries = _spelled(cells.dictionary, end, separator)
+        return entries[0] if len(cells.dictionary) == 1 else entries.take(cells.indices)
+    if pa.types.is_duration(cells.type) or pa.types.is_boolean(cells.type):
+        cells = pa.array(cells.to_pandas().astype(str), pa.string())
+    text = cells.cast(pa.string())
+    if pa.types.is_string(cells.type):
+        text = pc.replace_substring_regex(text, _FORMULA, r"'\1")
+        quoted = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
+        text = pc.if_else(pc.match_substring_regex(text, f'["\r\n{separator}]'), quoted, text)
+    ends = end
+    if pa.types.is_floating(cells.type):
+        # Arrow writes 1.0 as 1, which would read back as an integer.
+        ends = pc.if_else(pc.ascii_is_decimal(pc.ascii_ltrim(text, "-")), f".0{end}", end)
+    return pc.binary_join_element_wise(text, ends, "").fill_null(end).cast(pa.large_string())
+
+
+def _write_workbook(pieces: Iterator[Lines], names: list[str], path: Path) -> None:
+    from openpyxl import Workbook
+    from openpyxl.cell import WriteOnlyCell
+
+    book = Workbook(write_only=True)
+    sheet = book.create_sheet("values")
+
+    def as_cell(entry: object) -> object:
+        if entry is None or isinstance(entry, int | float):
+            return entry
+        cell = WriteOnlyCell(sheet, printable(str(entry)))
+        cell.data_type = "s"  # openpyxl would take a leading "=" for a formula
+        return cell
+
+    sheet.append(names)
+    for lines in pieces:
+        for line in zip(*(cells.to_pylist() for cells in lines.values()), strict=True):
+            sheet.append(list(map(as_cell, line)))
+    book.save(path)

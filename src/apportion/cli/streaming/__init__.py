@@ -1,0 +1,1 @@
+"""Explaining a file of any length in blocks, which are kept on disk until the output is whole."""

@@ -1,0 +1,124 @@
+"""One streamed run: explain the blocks that are not yet stored, then write them all in order."""
+
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Executor
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from apportion.cli.inputs import Inputs
+from apportion.cli.lines import Numbers, label_type, lines_of, write_lines
+from apportion.cli.streaming.keys import block_key, run_key
+from apportion.cli.streaming.store import Block, Store
+from apportion.estimators.progress import progress
+from apportion.files import atomically
+from apportion.solving.explanation import Explanation
+from apportion.solving.manifest import Manifest, fingerprint
+from apportion.tables.explainer import Explainer
+from apportion.workers import Workers
+
+# A block holds at most this many numbers, and takes about this many of the model's rows.
+BLOCK_NUMBERS, BLOCK_PAYOFFS = 1 << 21, 1 << 23
+# No more rows than this are worth a trial, which finds the size of a block.
+FEW_ROWS, LEAST_BLOCK = 32, 8
+# Games other than the interventional one use about this many draws, whatever their background.
+_USUAL_DRAWS = 128
+
+
+class _Task(NamedTuple):
+    key: str
+    rows: pd.DataFrame
+    y: pd.Series | None
+
+
+class Stream:
+    """The blocks depend only on the files and the question, so every run cuts the same ones."""
+
+    def __init__(self, inputs: Inputs, explainer: Explainer, words: Iterable[str | None]) -> None:
+        """`words` are the arguments that may name code, or else set the question."""
+        self._inputs, self._explainer = inputs, explainer
+        rows, y = next(inputs.blocks(1))
+        self._first = first = explainer(rows, y=y)
+        self._key = run_key(first, rows, [inputs.model_name, *words])
+        self._parsed = first.manifest.estimator in ("tree", "linear")
+        draws = len(inputs.backgrounds[0].table) if inputs.backgrounds else 1
+        if first.manifest.absence != "interventional":
+            draws = min(draws, _USUAL_DRAWS)
+        cost = max(1, first.manifest.evaluations * draws)
+        most = BLOCK_NUMBERS // max(first.values.size, rows.size)
+        self.block_rows = max(1, min(most, max(LEAST_BLOCK, BLOCK_PAYOFFS // cost)))
+
+    def write(self, out: Path, store: Store, executor: Executor | None) -> Explanation:
+        """Returns a result of two equal rows, which hold the means that a summary shows."""
+        keys = self._explain(store, executor)
+        summary, labels = self._summary((store[key] for key in keys), out)
+        with atomically(out, store.folder) as draft, self._bar("rows written") as bar:
+
+            def parts() -> Iterator[Numbers]:
+                for key in keys:
+                    yield (numbers := store[key].numbers)
+                    bar.update(len(numbers.values))
+
+            write_lines(lines_of(summary, parts(), labels), summary.manifest, draft)
+        return summary
+
+    def _bar(self, unit: str) -> Any:
+        return progress(self._inputs.file.rows, unit)
+
+    def _explain(self, store: Store, executor: Executor | None) -> list[str]:
+        inputs, keys = self._inputs, []
+        unpinned = None if self._parsed and Path(inputs.model_name).is_file() else inputs.model
+        with self._bar("rows") as bar:
+
+            def tasks() -> Iterator[_Task]:
+                for rows, y in inputs.blocks(self.block_rows):
+                    keys.append(key := block_key(self._key, rows, y, unpinned))
+                    if key in store:
+                        bar.update(len(rows))
+                    else:
+                        yield _Task(key, rows, y)
+
+            for key, block in Workers(executor, self._explainer).map(_explained, tasks()):
+                store[key] = block
+                bar.update(len(block.numbers.values))
+        return keys
+
+    def _summary(self, blocks: Iterable[Block], out: Path) -> tuple[Explanation, np.dtype]:
+        """Also the dtype that holds every row's label."""
+        names = ("values", "stderr", "base_value", "prediction")
+        totals: dict[str, Any] = dict.fromkeys(names, 0.0)
+        manifest, labels, exact, converged = None, set(), True, True
+        for numbers, own, met in blocks:
+            sizes = numbers._replace(values=np.abs(numbers.values))._asdict()
+            for name in names:
+                totals[name] += 0.0 if sizes[name] is None else sizes[name].sum(0).ravel()
+            manifest = own if manifest is None else _merged(manifest, own)
+            labels.add(label_type(numbers.labels, out))
+            exact, converged = exact and numbers.stderr is None, converged and met
+        assert manifest is not None
+        means = {}
+        for name, total in totals.items():
+            shape = getattr(self._first, name).shape[1:]
+            mean = np.resize(total / self._inputs.file.rows, shape)
+            means[name] = np.stack([mean, mean])
+        flags = {"exact": exact, "converged": converged}
+        summary = replace(self._first, manifest=manifest, **flags | means)  # type: ignore[arg-type]
+        return summary, np.result_type(*labels)
+
+
+def _explained(explainer: Explainer, task: _Task) -> tuple[str, Block]:
+    return task.key, Block.of(explainer(task.rows, y=task.y))
+
+
+def _merged(ours: Manifest, theirs: Manifest) -> Manifest:
+    """A block on which the parsed model fails its check takes another route, which then shows."""
+    costlier = theirs if theirs.evaluations > ours.evaluations else ours
+    changes: dict[str, Any] = {
+        name: tuple(dict.fromkeys(getattr(ours, name) + getattr(theirs, name)))
+        for name in ("game_notes", "method_notes")
+    }
+    changes["input_fingerprint"] = fingerprint(*(str(m.input_fingerprint) for m in (ours, theirs)))
+    return costlier.model_copy(update=changes)
