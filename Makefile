@@ -23,5 +23,5 @@ $(VENV)/.product: pyproject.toml
 	touch $@
 
 $(VENV)/.tests: $(VENV)/.product
-	$(BIN)/pip install --quiet --editable ".[api,audio,image,text]" --group test
+	$(BIN)/pip install --quiet --editable ".[api,audio,dask,image,text]" --group test
 	touch $@

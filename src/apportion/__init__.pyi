@@ -7,6 +7,7 @@ from .errors import ArchiveError as ArchiveError
 from .errors import BudgetError as BudgetError
 from .errors import InputError as InputError
 from .errors import ModelError as ModelError
+from .errors import WorkerError as WorkerError
 from .estimands import AsymmetricShapley as AsymmetricShapley
 from .estimands import Banzhaf as Banzhaf
 from .estimands import BanzhafInteractions as BanzhafInteractions

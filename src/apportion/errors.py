@@ -27,6 +27,10 @@ class ArchiveError(ApportionError):
     """An archive cannot be read, written or resumed."""
 
 
+class WorkerError(ApportionError):
+    """An executor lost a task, or could not take one."""
+
+
 def choose(option: str, name: object, choices: Mapping[str, T]) -> T:
     """The choice called `name`, or an error that lists the choices."""
     if isinstance(name, str) and name in choices:

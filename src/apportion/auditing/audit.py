@@ -1,6 +1,7 @@
 """One call that shows an explanation's assumptions, and tests whether its reasons survive them."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import Executor
 from typing import Any
 
 from apportion.auditing.answer import quoted
@@ -24,6 +25,7 @@ from apportion.tables.conditional.rules import Causal, Conditional, MethodOption
 from apportion.tables.data.background import Background, Gaussian, as_background
 from apportion.tables.layout import Groups
 from apportion.tables.scales import ScaleOption
+from apportion.threads import capped
 
 # A figure tells this many backgrounds or scales apart, beside the audited one.
 MOST_ALTERNATIVES = len(SERIES) - 1
@@ -53,6 +55,8 @@ def audit(
     sampled_background: int = 200,
     tolerance: float = 0.1,
     seed: int = 0,
+    executor: Executor | None = None,
+    threads: int | None = None,
 ) -> Audit:
     """Answer seven questions about the explanation that `ap.explain` gives for these arguments.
 
@@ -75,7 +79,7 @@ def audit(
         )
     if isinstance(scales, str) or callable(scales) or len(scales or ()) > MOST_ALTERNATIVES:
         raise InputError(f"scales must be a list of up to {MOST_ALTERNATIVES}, not {scales!r}.")
-    method = Method(_semivalue(estimand), "auto", None, tolerance, seed, None)
+    method = Method(_semivalue(estimand), "auto", None, tolerance, seed, None, executor, threads)
     game = Game(as_absence(absence), scale, groups, method.estimand)
     others = _named_backgrounds(backgrounds, game)
     _check_sampler(game.absence, sampler)
@@ -88,13 +92,12 @@ def audit(
         target=target,
         y=y,
         top=top,
-        tolerance=tolerance,
-        seed=seed,
+        method=method,
     )
     causal, watched = _causal(study, order, sampler), _positions(protected, study)
     other_scales = scale_question.other_scales(study, scales)
 
-    with progress(7, "questions") as bar:
+    with capped(threads), progress(7, "questions") as bar:
 
         def counted(answer: Any) -> Any:
             bar.update()

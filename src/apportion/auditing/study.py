@@ -12,6 +12,7 @@ from apportion.auditing.populations import sample_of
 from apportion.errors import InputError, listing
 from apportion.estimands import Estimand, Shapley
 from apportion.game import Floats, Ints
+from apportion.solving.method import Method
 from apportion.tables.absence import Absence, Interventional, Rule
 from apportion.tables.conditional.rules import Causal, Conditional
 from apportion.tables.data.background import BLOCK_ROWS, Background, Gaussian
@@ -81,11 +82,17 @@ class Study:
         target: object,
         y: Any,
         top: int,
-        tolerance: float,
-        seed: int,
+        method: Method,
     ) -> None:
+        assert method.tolerance is not None
+        seed = method.seed
+        self.running: dict[str, Any] = {
+            "seed": seed,
+            "executor": method.executor,
+            "threads": method.threads,
+        }
         self.model, self.adapted, self.background = model, adapt(model), background
-        self.limits, self.top, self.tolerance, self.seed = limits, top, tolerance, seed
+        self.limits, self.top, self.tolerance, self.seed = limits, top, method.tolerance, seed
         self._target, self._y = target, None if y is None else np.atleast_1d(np.asarray(y))
         self._given, self._table = container_of(rows)[1], Table.read(rows, "rows")
         self._check(game)
@@ -216,7 +223,7 @@ class Study:
             y=y,
             groups=game.groups,
             estimand=game.estimand,
-            seed=self.seed,
+            **self.running,
             **effort,
         )
 

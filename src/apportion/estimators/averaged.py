@@ -5,6 +5,8 @@ coalitions that differ from it in the other players.
 """
 
 from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
+from functools import partial
 
 import numpy as np
 
@@ -14,7 +16,7 @@ from apportion.estimators.base import Solution
 from apportion.estimators.journal import Entry, Journal
 from apportion.estimators.ledger import confirm_same_payoffs
 from apportion.estimators.plain import check_enumerable
-from apportion.estimators.progress import progress
+from apportion.estimators.spreading import by_rows
 from apportion.game import (
     BATCH_CELLS,
     AveragedGame,
@@ -29,23 +31,39 @@ TABLES, BATCHES = "tables", "table-batch"
 BATCH = 1 << 15
 
 
-def enumerate_rows(game: AveragedGame, estimand: Estimand, journal: Journal) -> Solution:
-    active = game.active
-    size = 1 << int(active.sum())
+def enumerate_rows(
+    game: AveragedGame, estimand: Estimand, journal: Journal, executor: Executor | None = None
+) -> Solution:
+    size = 1 << int(game.active.sum())
     step = max(1, BATCH_CELLS // 4 // (game.draws * max(size, game.n)))
+    _confirm_same_game(game, np.arange(min(step, game.rows)), journal)
+
+    def stored(rows: range) -> list[Entry]:
+        return journal.among(rows[::step], TABLES, BATCHES)
+
+    solve = partial(_enumerate_block, estimand=estimand, step=step)
+    return joined(by_rows(solve, game, journal, executor, stored, step))
+
+
+def _enumerate_block(
+    game: AveragedGame,
+    block: range,
+    journal: Journal,
+    advance: Callable[[float], object],
+    estimand: Estimand,
+    step: int,
+) -> Solution:
     parts = []
-    with progress(game.rows, "rows") as bar:
-        for first in range(0, game.rows, step):
-            rows = np.arange(first, min(first + step, game.rows))
-            if first == 0:
-                _confirm_same_game(game, rows, journal)
-            if stored := journal.at(TABLES, first):
-                entry = stored[0]
-            else:
-                tables = _tables(game, rows, journal, bar.update)
-                entry = Entry(TABLES, first, {"payoffs": tables, "active": active})
-                journal.add(entry)
-            parts.append(_solve(entry, estimand))
+    for first in block[::step]:
+        if stored := journal.at(TABLES, first):
+            entry = stored[0]
+        else:
+            tables = _tables(
+                game, np.arange(first, min(first + step, block.stop)), journal, advance
+            )
+            entry = Entry(TABLES, first, {"payoffs": tables, "active": game.active})
+            journal.add(entry)
+        parts.append(_solve(entry, estimand))
     return joined(parts)
 
 
@@ -55,6 +73,8 @@ def refit_tables(journal: Journal, estimand: Estimand) -> Solution:
 
 def joined(parts: list[Solution]) -> Solution:
     """One solution from those of consecutive rows."""
+    if len(parts) == 1:
+        return parts[0]
     sampled = [part for part in parts if part.stderr is not None]
     errors = [np.zeros_like(p.values) if p.stderr is None else p.stderr for p in parts if sampled]
     return Solution(
@@ -153,10 +173,8 @@ def _tables(
         which, indices = schedule.between(start, start + step)
         if (payoffs := stored.get(start)) is None:
             payoffs = schedule.evaluate(which, indices)
-            if journal.write:  # only a resumed run needs these, so memory does not keep them
-                journal.write(
-                    Entry(BATCHES, rows[0], {"start": np.array(start), "payoffs": payoffs})
-                )
+            arrays = {"start": np.array(start), "payoffs": payoffs}
+            journal.archive_only(Entry(BATCHES, rows[0], arrays))
         _spread(tables, table_of, live, pairs.weight, which, indices, payoffs)
         advance(len(rows) * len(which) / total)
     return tables

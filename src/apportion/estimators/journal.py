@@ -35,6 +35,11 @@ class Journal:
         for entry in earlier:
             self._entries[entry.topic, entry.row].append(entry)
 
+    def archive_only(self, entry: Entry) -> None:
+        """For what only a resumed run needs, so that memory does not keep it."""
+        if self.write:
+            self.write(entry)
+
     def add(self, entry: Entry) -> None:
         if self.write:
             self.write(entry)
@@ -46,6 +51,9 @@ class Journal:
     def at(self, topic: str, row: int = 0) -> list[Entry]:
         """The entries of one topic and row, oldest first."""
         return list(self._entries.get((topic, row), ()))
+
+    def among(self, rows: range, *topics: str) -> list[Entry]:
+        return [entry for topic in topics for row in rows for entry in self.at(topic, row)]
 
     def rows(self, topic: str) -> list[int]:
         return sorted(row for other, row in self._entries if other == topic)

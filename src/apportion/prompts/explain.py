@@ -1,6 +1,7 @@
 """The front door for prompts."""
 
 from collections.abc import Iterable
+from concurrent.futures import Executor
 from numbers import Integral
 
 from apportion.errors import InputError
@@ -16,6 +17,7 @@ from apportion.prompts.result import PromptExplanation
 from apportion.prompts.run import play
 from apportion.prompts.values import Value, ValueChoice, as_value, check_supported
 from apportion.solving.method import Budget, Location, Method, as_estimand
+from apportion.threads import run_capped
 
 
 def explain_prompt(
@@ -34,6 +36,8 @@ def explain_prompt(
     tolerance: float | None = None,
     seed: int = 0,
     archive: Location | None = None,
+    executor: Executor | None = None,
+    threads: int | None = None,
 ) -> PromptExplanation:
     """Divide a model's response among the parts of its prompt.
 
@@ -57,12 +61,14 @@ def explain_prompt(
     With neither `budget` nor `tolerance`, up to 8 players are enumerated. More are sampled, with
     256 coalitions or 4 per player, whichever is more.
     """
-    method = Method(as_estimand(estimand), estimator, budget, tolerance, seed, archive)
+    method = Method(
+        as_estimand(estimand), estimator, budget, tolerance, seed, archive, executor, threads
+    )
     conversation = Conversation.of(prompt)
     if response is not None and not (isinstance(response, str) and response):
         raise InputError(f"response must be a text or a class label, or None, not {response!r}.")
     chosen = None if value is None else as_value(value)
-    backend = as_backend(model, conversation)
+    backend = as_backend(model, conversation, executor)
     found = find_players(conversation, players, roles, backend)
     chosen = chosen or as_value(backend.default_value)
     check_supported(chosen, backend)
@@ -71,7 +77,7 @@ def explain_prompt(
     limit = _new_token_limit(max_new_tokens, backend, chosen, response)
     hiding = find_absence(absence, conversation, found, backend)
     rules = Rules(backend, conversation, found, hiding, chosen, limit)
-    return play(PromptExplanation, rules, method, response)
+    return run_capped(threads, play, PromptExplanation, rules, method, response)
 
 
 def _new_token_limit(

@@ -2,8 +2,9 @@
 
 import asyncio
 import inspect
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
 from functools import cached_property
 from typing import Any
 from weakref import finalize
@@ -23,6 +24,7 @@ from apportion.prompts.backend import (
     Task,
 )
 from apportion.prompts.conversation import Conversation, Variant
+from apportion.workers import Workers
 
 # Small, because each batch is archived only when the whole of it has returned.
 BATCH = 32
@@ -31,8 +33,14 @@ BATCH = 32
 class FunctionModel(Backend):
     """Its reply to the full prompt shows which kind of function it is, and is asked for once."""
 
-    def __init__(self, function: Callable[[list[Any]], Any], conversation: Conversation) -> None:
+    def __init__(
+        self,
+        function: Callable[[list[Any]], Any],
+        conversation: Conversation,
+        executor: Executor | None = None,
+    ) -> None:
         self._function, self._full = function, Variant(conversation)
+        self._workers = executor and Workers(executor, function)
 
     @property
     def abilities(self) -> frozenset[str]:
@@ -62,9 +70,9 @@ class FunctionModel(Backend):
         if self._full in variants:
             yield [(variants.index(self._full), self._full_record)]
         others = [place for place, variant in enumerate(variants) if variant != self._full]
-        for start in range(0, len(others), BATCH):
-            places = others[start : start + BATCH]
-            records = self._call([variants[place] for place in places])
+        for span, replies in self._replies([variants[place] for place in others]):
+            places = others[span]
+            records = _records(replies, len(places))
             if _form(records[0]) != _form(self._full_record):
                 raise ModelError(
                     f"The function returned {_form(records[0])} per prompt, but "
@@ -78,7 +86,7 @@ class FunctionModel(Backend):
 
     @cached_property
     def _full_record(self) -> Record:
-        return self._call([self._full])[0]
+        return _records(self._call(_as_given([self._full])), 1)[0]
 
     @cached_property
     def _loop(self) -> asyncio.AbstractEventLoop:
@@ -87,24 +95,41 @@ class FunctionModel(Backend):
         finalize(self, loop.close)
         return loop
 
-    def _call(self, variants: Sequence[Variant]) -> list[Record]:
-        # Fresh copies: the function may append to the messages that it is given.
-        replies = self._function([v.conversation.as_given() for v in variants])
+    def _replies(self, variants: Sequence[Variant]) -> Iterator[tuple[slice, Any]]:
+        if self._workers:
+            count = len(variants)
+            return self._workers.over(
+                operator.call, count, lambda s: _as_given(variants[s]), most=BATCH
+            )
+        spans = (slice(start, start + BATCH) for start in range(0, len(variants), BATCH))
+        return ((span, self._call(_as_given(variants[span]))) for span in spans)
+
+    def _call(self, prompts: list[Any]) -> Any:
+        replies = self._function(prompts)
         if inspect.isawaitable(replies):
             # In a thread of its own, as a notebook already runs a loop in this one.
             with ThreadPoolExecutor(1) as thread:
-                replies = thread.submit(self._loop.run_until_complete, replies).result()
-        items = list(replies) if isinstance(replies, list | tuple | np.ndarray) else [replies]
-        if not any(isinstance(item, str) for item in items):
-            numbers = as_payoffs(replies, len(variants), "function")
-            return [{"output": row} for row in numbers.reshape(len(variants), -1).tolist()]
-        all_text = all(isinstance(item, str) for item in items)
-        if isinstance(replies, str) or len(items) != len(variants) or not all_text:
-            raise ModelError(
-                f"The function returned {replies!r:.80} for a batch of {len(variants)}. It must "
-                "take a list of prompts, and return a list with one text for each."
-            )
-        return [{"text": str(item)} for item in items]
+                return thread.submit(self._loop.run_until_complete, replies).result()
+        return replies
+
+
+def _as_given(variants: Sequence[Variant]) -> list[Any]:
+    """Fresh copies: the function may append to the messages that it is given."""
+    return [variant.conversation.as_given() for variant in variants]
+
+
+def _records(replies: Any, count: int) -> list[Record]:
+    items = list(replies) if isinstance(replies, list | tuple | np.ndarray) else [replies]
+    if not any(isinstance(item, str) for item in items):
+        numbers = as_payoffs(replies, count, "function")
+        return [{"output": row} for row in numbers.reshape(count, -1).tolist()]
+    all_text = all(isinstance(item, str) for item in items)
+    if isinstance(replies, str) or len(items) != count or not all_text:
+        raise ModelError(
+            f"The function returned {replies!r:.80} for a batch of {count}. It must take a list of "
+            "prompts, and return a list with one text for each."
+        )
+    return [{"text": str(item)} for item in items]
 
 
 def _form(record: Record) -> str:

@@ -1,5 +1,6 @@
 """The explanation of a prompt, and the follow-up questions that it can answer."""
 
+from concurrent.futures import Executor
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
@@ -34,6 +35,7 @@ from apportion.solving.evidence import PlainEvidence
 from apportion.solving.explanation import Explanation
 from apportion.solving.manifest import Manifest
 from apportion.solving.method import Budget, Location, Method, as_estimand
+from apportion.threads import run_capped
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -120,19 +122,23 @@ class PromptExplanation(Explanation):
         tolerance: float | None = None,
         seed: int = 0,
         archive: Location | None = None,
+        executor: Executor | None = None,
+        threads: int | None = None,
     ) -> Self:
         """Split the `top` text players by absolute value, and explain the same response again.
 
         This is another game, in which all else is always present. `value` defaults to this
         result's, and is needed where that is your own function.
         """
-        method = Method(as_estimand(estimand), estimator, budget, tolerance, seed, archive)
+        method = Method(
+            as_estimand(estimand), estimator, budget, tolerance, seed, archive, executor, threads
+        )
         if not isinstance(top, int) or top < 1:
             raise InputError(f"top must be a positive integer, not {top!r}.")
         texts = [span for span in self.spans if isinstance(span, Span)]
         if not texts:
             raise InputError("Only text is refined. For a finer game, pass Masks or Stretches.")
-        rules = self._rules(model, value)
+        rules = self._rules(model, value, executor)
         if isinstance(rules.absence, Mixed):
             rules = replace(rules, absence=rules.absence.text)
         sizes = np.abs(self.as_cube(self.values)[0, : len(texts)]).sum(1)
@@ -144,7 +150,7 @@ class PromptExplanation(Explanation):
             "smaller game, and need not add up to the coarse values."
         )
         response, rules = self.response or None, replace(rules, players=finer)
-        return play(type(self), rules, method, response, self._answer, (note,))
+        return run_capped(threads, play, type(self), rules, method, response, self._answer, (note,))
 
     def faithfulness(
         self,
@@ -180,9 +186,9 @@ class PromptExplanation(Explanation):
 
         return measure(self.values, pay, steps, orders, seed)
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self, *, complete: bool = False) -> "pd.DataFrame":
         """One line per term and output, with the place and the role of its first player."""
-        frame, messages = super().to_frame(), self.conversation.messages
+        frame, messages = super().to_frame(complete=complete), self.conversation.messages
         places = dict(zip(self.players, self.spans, strict=True))
         frame[list(Span._fields)] = np.array([places[player][:3] for player in frame["player"]])
         frame["role"] = [messages[number]["role"] for number in frame["message"]]
@@ -228,14 +234,16 @@ class PromptExplanation(Explanation):
             )
         return self.reanalyze(value=as_value(name, **self.manifest.scale_parameters | options))
 
-    def _rules(self, model: Model, value: ValueChoice | None) -> Rules:
+    def _rules(
+        self, model: Model, value: ValueChoice | None, executor: Executor | None = None
+    ) -> Rules:
         """The rules of this result's game, once `model` is known to be the same."""
         manifest, details = self.manifest, self.manifest.details
         if value is None and manifest.scale not in BY_NAME:
             raise InputError("This result was scored by your own function: pass it as value=.")
         if value is None:
             value = as_value(str(manifest.scale), **manifest.scale_parameters)
-        backend, value = as_backend(model, self.conversation), as_value(value)
+        backend, value = as_backend(model, self.conversation, executor), as_value(value)
         identity = backend.identity(self.conversation)
         if identity.fingerprint != manifest.model_fingerprint:
             raise InputError(

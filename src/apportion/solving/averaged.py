@@ -1,5 +1,8 @@
 """Solving an averaged game: which estimator runs, and with what budget."""
 
+from collections.abc import Callable
+from concurrent.futures import Executor
+from functools import partial
 from typing import ClassVar
 
 from apportion.errors import BudgetError
@@ -7,11 +10,11 @@ from apportion.estimands import Diagonal, Estimand
 from apportion.estimators.averaged import TABLES, RowGame, enumerate_rows, joined, refit_tables
 from apportion.estimators.base import Solution, Stopping
 from apportion.estimators.journal import Journal
-from apportion.estimators.ledger import TOPIC
+from apportion.estimators.ledger import TOPIC, Ledger
 from apportion.estimators.per_draw import refit_draws, sample_draws
 from apportion.estimators.plain import check_enumerable
-from apportion.estimators.progress import progress
 from apportion.estimators.samplers import SAMPLERS
+from apportion.estimators.spreading import by_rows
 from apportion.game import AveragedGame, Label
 from apportion.solving.evidence import Journaled, refit
 from apportion.solving.manifest import Manifest
@@ -54,14 +57,32 @@ def plan_averaged(game: AveragedGame, players: tuple[Label, ...], method: Method
     )
 
 
-def run_averaged(plan: Plan, game: AveragedGame, journal: Journal) -> Solution:
+def run_averaged(
+    plan: Plan, game: AveragedGame, journal: Journal, executor: Executor | None
+) -> Solution:
     if plan.estimator == "enumeration":
-        return enumerate_rows(game, plan.estimand, journal)
+        return enumerate_rows(game, plan.estimand, journal, executor)
     if plan.estimator == "per-draw":
-        return sample_draws(game, plan.estimand, plan.stopping, plan.seed, journal)
-    with progress(game.rows * plan.stopping.budget, "coalitions") as bar:
-        rows = range(game.rows)
-        return joined([plan.run_row(RowGame(game, row), journal, row, bar.update) for row in rows])
+        return sample_draws(game, plan.estimand, plan.stopping, plan.seed, journal, executor)
+    if executor:
+        Ledger(
+            RowGame(game, 0), journal
+        )  # refuses another game's archive before a block adds to it
+    solve = partial(_run_each_row, plan)
+    return joined(by_rows(solve, game, journal, executor, lambda rows: journal.among(rows, TOPIC)))
+
+
+def _run_each_row(
+    plan: Plan,
+    game: AveragedGame,
+    rows: range,
+    journal: Journal,
+    advance: Callable[[float], object],
+) -> Solution:
+    def on_paid(coalitions: int) -> None:
+        advance(coalitions / plan.stopping.budget)
+
+    return joined([plan.run_row(RowGame(game, row), journal, row, on_paid) for row in rows])
 
 
 class AveragedEvidence(Journaled):

@@ -126,11 +126,17 @@ class Explanation:
 
         save(self, path)
 
-    def to_frame(self) -> "pd.DataFrame":
-        """One line per row, term and output. `attrs["question"]` states the question."""
+    def to_frame(self, *, complete: bool = False) -> "pd.DataFrame":
+        """One line per row, term and output. `attrs["question"]` states the question.
+
+        A `complete` frame also gives each line's base value and prediction.
+        """
         numbers = {"value": self.values, "stderr": self.stderr}
         if self.manifest.kind == "table":
             numbers = {name: self.as_cube(array) for name, array in numbers.items()}
+        rows, _, outputs = shape = self.as_cube(self.values).shape
+        for name in ("base_value", "prediction") if complete else ():
+            numbers[name] = np.broadcast_to(getattr(self, name).reshape(rows, 1, outputs), shape)
         return self.labelled(numbers)
 
     def to_html(self) -> str:

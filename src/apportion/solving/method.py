@@ -1,6 +1,7 @@
 """The arguments that every entry point shares, checked once."""
 
 import inspect
+from concurrent.futures import Executor
 from dataclasses import dataclass
 from fractions import Fraction
 from math import isfinite
@@ -40,6 +41,8 @@ class Method:
     tolerance: float | None
     seed: int
     archive: Location | None
+    executor: Executor | None = None
+    threads: int | None = None
 
     def __post_init__(self) -> None:
         check_estimator(self.estimator)
@@ -55,6 +58,13 @@ class Method:
             raise InputError(f"seed must be an integer from 0 to 2^63 - 1, not {self.seed!r}.")
         if not isinstance(self.archive, str | PathLike | None):
             raise InputError(f"archive must be a file's path, not {self.archive!r}.")
+        if not isinstance(self.executor, Executor | None):
+            raise InputError(
+                "executor must be a concurrent.futures executor, such as a ProcessPoolExecutor or "
+                f"a Dask client's get_executor(), not {self.executor!r}."
+            )
+        if not (self.threads is None or _is_count(self.threads, 1)):
+            raise InputError(f"threads must be a positive integer, not {self.threads!r}.")
 
     def coalition_limit(self, n: int) -> int | None:
         """The budget as a count."""

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable
+from concurrent.futures import Executor
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -20,12 +21,14 @@ from apportion.estimators.plain import (
 )
 from apportion.estimators.progress import progress
 from apportion.estimators.samplers import SAMPLERS, default_sampler, make_sampler
+from apportion.estimators.spreading import SpreadGame
 from apportion.game import Flags, FunctionGame, Game, Label, as_label
 from apportion.solving.archive import recording
 from apportion.solving.evidence import PlainEvidence
 from apportion.solving.explanation import Explanation
 from apportion.solving.manifest import Question
 from apportion.solving.method import Budget, Location, Method, as_estimand, check_result_size
+from apportion.threads import run_capped
 
 MOST_PLAYERS = 1_000_000
 # Most coalitions of a sampled game.
@@ -46,6 +49,8 @@ def solve(
     tolerance: float | None = None,
     seed: int = 0,
     archive: Location | None = None,
+    executor: Executor | None = None,
+    threads: int | None = None,
 ) -> Explanation:
     """Divide the payoff of a cooperative game among its players.
 
@@ -55,12 +60,16 @@ def solve(
     """
     if not callable(game):
         raise InputError(f"game must be a function of a batch of coalitions, not {game!r}.")
-    method = Method(as_estimand(estimand), estimator, budget, tolerance, seed, archive)
+    method = Method(
+        as_estimand(estimand), estimator, budget, tolerance, seed, archive, executor, threads
+    )
     question = Question(players=_as_players(players))
     n = len(question.players)
     plan = plan_game(question.players, method, default_budget=max(4096, 8 * n))
     with recording(archive, question) as run:
-        solution = plan.run(FunctionGame(game, n), run.journal)
+        played: Game = FunctionGame(game, n)
+        played = SpreadGame(played, executor) if executor else played
+        solution = run_capped(threads, plan.run, played, run.journal)
         count = solution.prediction.shape[1]
         outputs = tuple(range(count)) if count > 1 else ()
         evidence = PlainEvidence(run.journal)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from apportion.estimators.base import Solution
 from apportion.estimators.drawn import sample_replicates
 from apportion.estimators.journal import Journal
+from apportion.estimators.spreading import spread_draws
 from apportion.game import AveragedGame, Label, RandomGame
 from apportion.solving.averaged import AveragedEvidence, plan_averaged, run_averaged
 from apportion.solving.drawn import DrawnEvidence, plan_drawn
@@ -19,9 +20,13 @@ def plan_rows(
     """The plan, and the function that carries it out. A refusal comes before any archive opens."""
     if isinstance(game, RandomGame):
         plan, shape = plan_drawn(game, players, method)
+        drawn = spread_draws(game, method.executor)
         return plan, lambda journal: (
-            sample_replicates(game, plan.estimand, shape, plan.stopping, plan.seed, journal),
+            sample_replicates(drawn, plan.estimand, shape, plan.stopping, plan.seed, journal),
             DrawnEvidence(journal),
         )
     plan = plan_averaged(game, players, method)
-    return plan, lambda journal: (run_averaged(plan, game, journal), AveragedEvidence(journal))
+    return plan, lambda journal: (
+        run_averaged(plan, game, journal, method.executor),
+        AveragedEvidence(journal),
+    )

@@ -1,7 +1,8 @@
 """The front door for tables."""
 
-import threading
 from collections.abc import Hashable
+from concurrent.futures import Executor
+from dataclasses import replace
 from typing import Any
 
 from apportion.errors import InputError
@@ -13,10 +14,12 @@ from apportion.tables.data.containers import PANDAS
 from apportion.tables.data.table import Table
 from apportion.tables.layout import Groups
 from apportion.tables.models import adapt
+from apportion.tables.partitions import explain_partitions
 from apportion.tables.prepared import Prepared
 from apportion.tables.result import TableExplanation
 from apportion.tables.scales import ScaleOption, as_scale
 from apportion.tables.setting import Setting
+from apportion.threads import Lock, run_capped
 
 # Rows that come in this many column orders or dtypes are all served without preparing again.
 MOST_LAYOUTS = 4
@@ -26,7 +29,7 @@ class Explainer:
     """`ap.explain`, prepared once for many calls: `Explainer(model, background=...)(rows)`.
 
     The model is parsed, and the background is summarised or modelled, at the first call. An
-    explainer can be pickled, and called from several threads.
+    explainer can be called from several threads and after a fork. A pickled copy has no executor.
     """
 
     def __init__(
@@ -44,8 +47,12 @@ class Explainer:
         tolerance: float | None = None,
         seed: int = 0,
         archive: Location | None = None,
+        executor: Executor | None = None,
+        threads: int | None = None,
     ) -> None:
-        method = Method(as_estimand(estimand), estimator, budget, tolerance, seed, archive)
+        method = Method(
+            as_estimand(estimand), estimator, budget, tolerance, seed, archive, executor, threads
+        )
         adapted = adapt(model)
         population = None if background is None else as_background(background)
         self._setting = Setting(
@@ -57,7 +64,7 @@ class Explainer:
             groups,
             method,
         )
-        self.__setstate__(self.__getstate__())
+        self.__setstate__({"_setting": self._setting})
 
     def __call__(self, rows: Any, *, y: Any = None) -> TableExplanation:
         """Explain `rows`. `y` holds their true outcomes, for the loss scale."""
@@ -67,6 +74,25 @@ class Explainer:
                 if y is None
                 else 'y is used only by the loss scale. Pass scale="loss", or leave y out.'
             )
+        if hasattr(rows, "map_partitions"):
+            raise InputError("These rows are lazy. Call Explainer(...).map_partitions(rows).")
+        return run_capped(self._setting.method.threads, self._explain, rows, y)
+
+    def map_partitions(self, frame: Any, *, y: Hashable | None = None) -> Any:
+        """Explain a Dask DataFrame lazily. `y` names its column of true outcomes.
+
+        Each partition becomes its result's `to_frame(complete=True)`, with a `converged` column.
+        The explainer is sent to each worker once, and prepared there once.
+        """
+        method = self._setting.method
+        if method.archive is not None or method.executor is not None:
+            raise InputError(
+                "Dask runs the partitions, and an archive holds one table, so map_partitions takes "
+                "neither executor nor archive. Make the Explainer without them."
+            )
+        return explain_partitions(self, frame, y)
+
+    def _explain(self, rows: Any, y: Any) -> TableExplanation:
         table = Table.read(rows, "rows")
         background = self._setting.background
         if (
@@ -85,11 +111,12 @@ class Explainer:
         return prepared.explain(table, rows, y)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"_setting": self._setting}
+        method = replace(self._setting.method, executor=None)
+        return {"_setting": replace(self._setting, method=method)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._setting = state["_setting"]
-        self._lock = threading.Lock()
+        self._lock = Lock()
         self._prepared: dict[Hashable, Prepared] = {}
 
 
@@ -109,6 +136,8 @@ def explain(
     tolerance: float | None = None,
     seed: int = 0,
     archive: Location | None = None,
+    executor: Executor | None = None,
+    threads: int | None = None,
 ) -> TableExplanation:
     """Attribute a model's output on each row to the row's columns.
 
@@ -129,5 +158,7 @@ def explain(
         tolerance=tolerance,
         seed=seed,
         archive=archive,
+        executor=executor,
+        threads=threads,
     )
     return explainer(rows, y=y)

@@ -1,6 +1,5 @@
 """One setting, prepared for rows of one layout: it turns rows into a game and a labelled result."""
 
-import threading
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -25,6 +24,7 @@ from apportion.tables.routing import choose_route, fall_back
 from apportion.tables.scales import Outputs
 from apportion.tables.scorer import Scorer
 from apportion.tables.setting import Setting, scorer_for
+from apportion.threads import Lock
 
 if TYPE_CHECKING:
     from apportion.tables.conditional.population import Population
@@ -62,7 +62,7 @@ class Prepared:
             details={"groups": self.layout.groups},
         )
         self._population: Population | None = None
-        self._fitting = threading.Lock()
+        self._fitting = Lock()
         self.notes: tuple[str, ...] = ()
         try:
             self.route, self.closed_form = choose_route(setting, self.layout, self.estimand)

@@ -49,8 +49,8 @@ class TableExplanation(Explanation):
             columns[name] = values
         return pd.DataFrame(columns, index=self.index)
 
-    def to_frame(self) -> "pd.DataFrame":
-        frame = super().to_frame()
+    def to_frame(self, *, complete: bool = False) -> "pd.DataFrame":
+        frame = super().to_frame(complete=complete)
         frame["row"] = self.index[frame["row"]]
         return frame
 

@@ -144,7 +144,7 @@ def _with_controls(
         absence=method,
         budget=study.budget(method, len(table.columns), study.population),
         tolerance=study.tolerance,
-        seed=study.seed,
+        **study.running,
     )
 
 

@@ -1,6 +1,7 @@
 """Sampling an averaged game, shard by shard, until each row is precise enough."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
 from functools import partial
 
 import numpy as np
@@ -14,10 +15,10 @@ from apportion.estimators.per_draw.sample import Sample, Totals
 from apportion.estimators.per_draw.schedule import Prices, Schedule
 from apportion.estimators.per_draw.shard import Shard, shuffled_places
 from apportion.estimators.per_draw.store import Payer, batch_length
-from apportion.estimators.progress import progress
 from apportion.estimators.replicates.bits import Words, unpack
 from apportion.estimators.replicates.choice import choose_design, least_budget
 from apportion.estimators.replicates.tally import Rows
+from apportion.estimators.spreading import by_rows
 from apportion.estimators.variance import ratio
 from apportion.game import BATCH_CELLS, AveragedGame, Floats, Ints, Pairs
 
@@ -32,7 +33,12 @@ _BOUNDLESS = 1 << 40
 
 
 def sample_draws(
-    game: AveragedGame, estimand: Estimand, stopping: Stopping, seed: int, journal: Journal
+    game: AveragedGame,
+    estimand: Estimand,
+    stopping: Stopping,
+    seed: int,
+    journal: Journal,
+    executor: Executor | None = None,
 ) -> Solution:
     """Each row's values of a bound estimand. What `journal` holds is not evaluated again."""
     n, active = game.n, int(game.active.sum())
@@ -42,31 +48,48 @@ def sample_draws(
             f"the per-draw estimator needs at least {least} for {estimand.name}. Raise the budget, "
             "or merge players into groups."
         )
-    budget, terms = min(stopping.budget, 2 ** max(active, 1), _BOUNDLESS), estimand.term_count(n)
-    design, earlier = choose_design(estimand, n, active, budget), Earlier(journal)
+    budget, earlier = min(stopping.budget, 2 ** max(active, 1), _BOUNDLESS), Earlier(journal)
     earlier.confirm_same_game(game)
-    run, totals = earlier.next_run, None
-    room = max(1, min(_SHARD_PAYOFFS // budget, BATCH_CELLS // 4 // terms))
-    with progress(game.rows, "rows") as bar:
-        for shard, pay in _shards(game, journal, room):
-            totals = totals or Totals(game.rows, terms, shard.empty.shape[1])
-            sample = Sample(shard, estimand, design, seed, pay)
-            earlier.restore(sample)
-            _fill(sample, totals, Stopping(budget, stopping.tolerance))
-            totals.add(sample)
-            journal.add(shard_entry(sample, run))
-            bar.update(shard.weight.sum())
-    assert totals, "a game has at least one row"
+    run, each = earlier.next_run, Stopping(budget, stopping.tolerance)
+    solve = partial(_sample_block, estimand=estimand, stopping=each, seed=seed, run=run)
+    totals = Totals.joined(by_rows(solve, game, journal, executor, earlier.payoffs_of))
     journal.add(run_entry(run, estimand, game.rows, active, budget))
     met = stopping.met(totals.values, np.sqrt(totals.variances), totals.spread) | totals.exact
     return totals.solution(converged=not stopping.tolerance or bool(met.all()))
 
 
-def _shards(game: AveragedGame, journal: Journal, room: int) -> Iterator[tuple[Shard, Payer]]:
+def _sample_block(
+    game: AveragedGame,
+    block: range,
+    journal: Journal,
+    advance: Callable[[float], object],
+    estimand: Estimand,
+    stopping: Stopping,
+    seed: int,
+    run: int,
+) -> Totals:
+    design = choose_design(estimand, game.n, int(game.active.sum()), stopping.budget)
+    earlier, terms, totals = Earlier(journal), estimand.term_count(game.n), None
+    room = max(1, min(_SHARD_PAYOFFS // stopping.budget, BATCH_CELLS // 4 // terms))
+    for shard, pay in _shards(game, block, journal, room):
+        totals = totals or Totals(block, terms, shard.empty.shape[1])
+        sample = Sample(shard, estimand, design, seed, pay)
+        earlier.restore(sample)
+        _fill(sample, totals, stopping)
+        totals.add(sample)
+        journal.add(shard_entry(sample, run))
+        advance(shard.weight.sum())
+    assert totals, "a block has at least one row"
+    return totals
+
+
+def _shards(
+    game: AveragedGame, block: range, journal: Journal, room: int
+) -> Iterator[tuple[Shard, Payer]]:
     """Shards of about `room` pairs at most. How a row is cut depends on that row alone."""
     step = max(1, min(room, 2 * _SHARD_PAIRS) // game.draws)
-    for start in range(0, game.rows, step):
-        pairs = game.pairs(np.arange(start, min(start + step, game.rows)))
+    for start in block[::step]:
+        pairs = game.pairs(np.arange(start, min(start + step, block.stop)))
         rows = Rows(pairs.row)
         place, draws = shuffled_places(pairs.row), rows.repeat(rows.sizes)
         names = pairs.row, place, draws, rows.repeat(game.seeds(rows.ids))
@@ -122,7 +145,7 @@ def _aims(sample: Sample, totals: Totals, stopping: Stopping) -> Floats:
     allowed variance that it has of the row's weight, which leaves the last one a reserve.
     """
     values, variances, weight, spread = totals.with_sample(sample)
-    ids, steps = sample.rows.ids, np.append(1.0, _STEPS)
+    ids, steps = totals.places(sample), np.append(1.0, _STEPS)
     size = ratio(np.linalg.norm(values, axis=(1, 2)), weight)
     settled = totals.variances[ids].sum((1, 2))
     own = np.outer(steps, variances.sum((1, 2)) - settled)

@@ -6,7 +6,7 @@ run just starts again, and finds what has been paid for.
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -76,15 +76,17 @@ class Earlier:
             shard = Shard(**{name: arrays[name] for name in Shard._fields})._replace(live=live)
             yield shard, arrays["replicates"], arrays["enumerated"]
 
+    def payoffs_of(self, rows: Iterable[int]) -> list[Entry]:
+        indices = {index for row in rows for index in self._by_row.get(row, ())}
+        return [self._payoffs[index] for index in sorted(indices)]
+
     def restore(self, sample: Sample) -> None:
         """Give the sample's store all the payoffs of its pairs."""
-        indices = {i for row in sample.rows.ids.tolist() for i in self._by_row.get(row, ())}
-        if not indices:
+        if not (entries := self.payoffs_of(sample.rows.ids.tolist())):
             return
         names = sample.shard.row << 32 | sample.shard.place
         order = names.argsort()
-        for index in sorted(indices):
-            arrays = self._payoffs[index].arrays
+        for _, _, arrays, _ in entries:
             theirs = arrays["row"] << 32 | arrays["place"]
             pairs = order[np.searchsorted(names, theirs, sorter=order) % len(names)]
             if (ours := names[pairs] == theirs).any():

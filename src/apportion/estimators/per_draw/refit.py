@@ -36,7 +36,7 @@ def refit_draws(journal: Journal, n: int, estimand: Estimand, seed: int) -> Solu
         sample = Sample(shard, estimand, design or BalancedOrderings(), seed, refuse)
         earlier.restore(sample)
         sample.grow(counts, enumerated)
-        totals = totals or Totals(run["rows"], *sample.tally.mean.shape[1:])
+        totals = totals or Totals(range(run["rows"]), *sample.tally.mean.shape[1:])
         totals.add(sample)
         if isinstance(design, Reweighted):
             worth = ~enumerated * counts * design.efficiency(sample.sizes)

@@ -71,29 +71,44 @@ class Sample:
 class Totals:
     """Sums over the shards that are done, by row."""
 
-    def __init__(self, rows: int, terms: int, outputs: int) -> None:
+    def __init__(self, block: range, terms: int, outputs: int) -> None:
+        self._block, rows = block, len(block)
         self.values, self.variances = np.zeros((2, rows, terms, outputs))
         self.weight, self.spread, self._used = np.zeros((3, rows))
         self.exact = np.ones(rows, dtype=bool)
-        self._ends = np.zeros((2, rows, outputs))
+        self._empty, self._full = np.zeros((2, rows, outputs))
+
+    @classmethod
+    def joined(cls, parts: "list[Totals]") -> "Totals":
+        """The totals of consecutive blocks, from the first row on."""
+        if len(parts) == 1:
+            return parts[0]
+        whole = cls(range(parts[-1]._block.stop), *parts[0].values.shape[1:])
+        for name in vars(whole).keys() - {"_block"}:
+            np.concatenate([getattr(part, name) for part in parts], out=getattr(whole, name))
+        return whole
+
+    def places(self, sample: Sample) -> Ints:
+        """Where the sample's rows stand in the block."""
+        return sample.rows.ids - self._block.start
 
     def with_sample(self, sample: Sample) -> tuple[Floats, Floats, Floats, Floats]:
         """The values, variances, weights and spreads of the sample's rows, were it added now."""
-        rows = sample.rows
+        rows, ids = sample.rows, self.places(sample)
         return (
-            self.values[rows.ids] + sample.tally.values(),
-            self.variances[rows.ids] + sample.tally.variances(),
-            self.weight[rows.ids] + rows.total(sample.shard.weight),
-            np.maximum(self.spread[rows.ids], rows.most(sample.store.spread)),
+            self.values[ids] + sample.tally.values(),
+            self.variances[ids] + sample.tally.variances(),
+            self.weight[ids] + rows.total(sample.shard.weight),
+            np.maximum(self.spread[ids], rows.most(sample.store.spread)),
         )
 
     def add(self, sample: Sample) -> None:
-        rows, shard, ids = sample.rows, sample.shard, sample.rows.ids
+        rows, shard, ids = sample.rows, sample.shard, self.places(sample)
         sums = self.with_sample(sample)
         self.values[ids], self.variances[ids], self.weight[ids], self.spread[ids] = sums
         self.exact[ids] &= ~rows.most(~sample.tally.exact)
         self._used[ids] += rows.total(np.maximum(sample.store.used, 2)) / shard.draws[rows.first]
-        for total, payoffs in zip(self._ends, (shard.empty, shard.full), strict=True):
+        for total, payoffs in ((self._empty, shard.empty), (self._full, shard.full)):
             total[ids] += rows.total(shard.weight[:, None] * payoffs)
 
     def solution(self, converged: bool = True) -> Solution:
@@ -101,9 +116,7 @@ class Totals:
         used = int(np.ceil(self._used.max().round(6)))
         flat = int((~self.exact & (self.spread == 0)).sum())
         notes = (_FLAT.format(flat),) * bool(flat)
-        return Solution(
-            NAME, self.values, stderr, self._ends[0], self._ends[1], used, converged, notes
-        )
+        return Solution(NAME, self.values, stderr, self._empty, self._full, used, converged, notes)
 
 
 def _live_terms(live: Flags, order: int) -> Flags:

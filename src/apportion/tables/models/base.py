@@ -11,8 +11,10 @@ from apportion.game import Floats, Ints, as_payoffs
 from apportion.tables.data.columns import Column
 from apportion.tables.data.table import Table
 from apportion.tables.trees.forest import Forest
+from apportion.threads import Lock
 
 SINGLE, DOUBLE = float(np.finfo(np.float32).eps), 1e-13
+_switching_modes = Lock()
 
 
 class Unreadable(ApportionError):
@@ -123,22 +125,27 @@ class TorchModel(Model):
         return Column(0, np.dtype(np.int64)).stored(numbers) if looks_up and whole else numbers
 
     def compute(self, method: str, table: Any) -> Any:
+        # Dropout and batch statistics would make the payoffs random. The modes are put back, and
+        # meanwhile no other thread may take the module to be in evaluation mode for good.
+        with _switching_modes:
+            if training := [module for module in self.subject.modules() if module.training]:
+                try:
+                    for module in training:
+                        module.training = False
+                    return self._forward(table)
+                finally:
+                    for module in training:
+                        module.training = True
+        return self._forward(table)
+
+    def _forward(self, table: Any) -> Any:
         import torch
 
         like = next(self.subject.parameters(), torch.empty(0))
-        # Dropout and batch statistics would make the payoffs random. The modes are put back.
-        training = [module for module in self.subject.modules() if module.training]
-        try:
-            for module in training:
-                module.training = False
-            with torch.no_grad():
-                batch = torch.tensor(
-                    table, dtype=like.dtype if table.dtype.kind == "f" else None, device=like.device
-                )
-                return self.subject(batch).cpu().double().numpy()
-        finally:
-            for module in training:
-                module.training = True
+        dtype = like.dtype if table.dtype.kind == "f" else None
+        with torch.no_grad():
+            batch = torch.tensor(table, dtype=dtype, device=like.device)
+            return self.subject(batch).cpu().double().numpy()
 
 
 def qualified_name(subject: Any) -> str:
