@@ -10,38 +10,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from archived_runs import RUNS, STORED, Counted, X, Y, assert_same, curved
 from brute_force import banzhaf_weight, coalitions, rough_game, semivalue
-from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from table_truth import numeric_table
 
 import apportion as ap
-
-X, Y = numeric_table(200, 9)
-FOREST = RandomForestClassifier(3, max_depth=5, random_state=0).fit(X, np.digitize(Y, [-1, 1]))
-
-
-class Counted:
-    """A function that counts the rows that it is given, and fails once it has had `limit`."""
-
-    def __init__(self, function, limit=np.inf):
-        self.function, self.limit, self.rows = function, limit, 0
-
-    def __call__(self, batch):
-        if self.rows >= self.limit:
-            raise KeyboardInterrupt
-        self.rows += len(batch)
-        return self.function(batch)
-
-
-def curved(table):
-    return np.tanh(table.sum(axis=1)) + table.x0 * table.x1 * table.x2
-
-
-def lengths(prompts):
-    return [len(prompt) ** 2 for prompt in prompts]
 
 
 def in_child(code, *arguments):
@@ -50,43 +25,9 @@ def in_child(code, *arguments):
     return subprocess.run(command, cwd=Path(__file__).parent, capture_output=True, text=True)
 
 
-def assert_same(first, second):
-    assert type(first) is type(second)
-    assert (first.manifest, first.exact, first.converged) == (
-        second.manifest,
-        second.exact,
-        second.converged,
-    )
-    for name in ("values", "stderr", "base_value", "prediction"):
-        np.testing.assert_allclose(getattr(first, name), getattr(second, name), atol=1e-12)
-
-
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "a run? #1.sqlite"
-
-
-RUNS = {
-    "enumerated game": lambda **a: ap.solve(rough_game, 7, **a),
-    "sampled game": lambda budget=150, **a: ap.solve(rough_game, 14, budget=budget, **a),
-    "trees": lambda **a: ap.explain(FOREST, X[:3], background=X[9:40], **a),
-    "trees by path": lambda **a: ap.explain(FOREST, X[:3], absence="path", **a),
-    "trees by neighbours": lambda **a: ap.explain(
-        FOREST, X[:3], background=X, absence=ap.Local(4), **a
-    ),
-    "linear": lambda **a: ap.explain(LinearRegression().fit(X, Y), X[:3], background=X, **a),
-    "enumerated table": lambda **a: ap.explain(curved, X[:3], background=X[9:15], **a),
-    "per-draw": lambda budget=100, **a: ap.explain(
-        curved, X[:3], background=X[9:30], budget=budget, **a
-    ),
-    "conditional": lambda **a: ap.explain(
-        curved, X.iloc[:2, :3], background=X.iloc[:, :3], absence=ap.Conditional("copula"), **a
-    ),
-    "prompt": lambda **a: ap.explain_prompt(lengths, "Ann has a cat.", players="words", **a),
-    "table by a sampler": lambda budget=100, **a: ap.explain(
-        curved, X[:2], background=X[9:15], budget=budget, estimator="surrogate", **a
-    ),
-}
 
 
 @pytest.mark.parametrize("name", RUNS)
@@ -214,20 +155,6 @@ def test_a_newer_or_altered_file(path, statement, message):
     assert path.read_bytes() == before
 
 
-def test_random_damage_is_refused_or_harmless(path):
-    expected = ap.solve(rough_game, 7, archive=path)
-    intact, rng, refused = path.read_bytes(), np.random.default_rng(0), 0
-    for trial in range(400):
-        damaged = bytearray(intact)
-        damaged[rng.integers(len(intact) if trial % 2 else 200)] ^= 1 << rng.integers(8)
-        path.write_bytes(damaged[: rng.integers(len(intact))] if trial % 10 == 0 else damaged)
-        try:
-            assert_same(ap.load(path).reanalyze(), expected)
-        except ap.ArchiveError:
-            refused += 1
-    assert refused > 100
-
-
 def test_a_second_writer(path):
     def game(S):
         with pytest.raises(ap.ArchiveError, match="Another run is writing"):
@@ -258,9 +185,6 @@ def test_missing_files_and_folders(tmp_path):
     for write in (ap.solve(rough_game, 6).save, lambda file: ap.solve(rough_game, 6, archive=file)):
         with pytest.raises(ap.ArchiveError, match="folder exists"):
             write(tmp_path / "absent" / "run")
-
-
-STORED = Path(__file__).parent / "fixtures" / "format-1"
 
 
 @pytest.mark.parametrize("name", RUNS)
