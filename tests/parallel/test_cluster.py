@@ -76,7 +76,8 @@ def test_outcomes_categories_and_empty_partitions_without_a_cluster(table):
     model = lightgbm.LGBMRegressor(n_estimators=5, verbose=-1).fit(frame, outcome)
     explainer = ap.Explainer(model, background=frame[:10], scale="loss", budget=40)
     parts = dd.from_pandas(frame.assign(truth=outcome), npartitions=8)
-    lines = explainer.map_partitions(parts[parts.index > 1000], y="truth").compute()
+    parts = parts.map_partitions(lambda part: part[part.index > 1000])
+    lines = explainer.map_partitions(parts, y="truth").compute()
     kept = frame.index > 1000
     expected = explainer(frame[kept], y=outcome[kept]).to_frame()
     np.testing.assert_array_equal(lines["row"], expected["row"])
