@@ -1,6 +1,6 @@
 """How often values +- 1.96 stderr cover the truth, where the draws are random.
 
-python benchmarks/conditional_coverage.py [--seeds 60]
+python -m benchmarks.studies.conditional_coverage [--seeds 60]
 
 Over a known Gaussian, the truth comes from closed forms. For a fitted method it is a long run of
 the same game, since stderr leaves the fit out. Those games cost more, and get a quarter

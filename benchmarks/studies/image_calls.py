@@ -1,17 +1,17 @@
-"""Time to equal error on one image game, beside shap's image explainer and captum.
+"""Model calls to equal error on one image game, beside shap's image explainer and captum.
+
+python -m benchmarks.studies.image_calls
 
 The game: ResNet-50's log-probability of its top class for a photograph, with the cells of a grid
 as players and a blurred copy behind the absent ones. Every coalition is evaluated once, for the
 true Shapley values. On that table, each method's budget grows until its error over several seeds
-reaches the target. Then it is timed with that budget on the real model. The peers get ready
-tensors in batches, so they pay for no preprocessing. Needs shap, captum and scikit-image.
+reaches the target. Needs shap, captum and scikit-image.
 
 shap's image explainer gives Owen values of its own hierarchy of cells, so its error has a floor.
 Its KernelExplainer, which does converge to Shapley values, is therefore measured too.
 """
 
 import argparse
-import time
 from functools import cache
 from math import comb
 
@@ -29,8 +29,6 @@ from apportion.prompts import Blur, Grid
 MODEL = "microsoft/resnet-50"
 BATCH = 8
 BUDGETS = [round(13 * 2 ** (step / 2)) * 2 for step in range(19)]
-# A peer's time is proportional to its calls, so a longer run is scaled from one of this many.
-MOST_TIMED = 400
 
 
 class Game:
@@ -108,12 +106,6 @@ def shapley_values(table, coalitions):
     return np.array(values)
 
 
-def seconds(work, *arguments):
-    start = time.perf_counter()
-    work(*arguments)
-    return time.perf_counter() - start
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--photograph", default="chelsea", help="a name in skimage.data")
@@ -133,7 +125,7 @@ def main():
     def look_up(flags):
         return table[np.asarray(flags, dtype=bool) @ bits]
 
-    # This also loads our compiled code, as the table has warmed the peers' model up.
+    # The table must be the game that `explain_prompt` plays.
     records = game.explain(BUDGETS[0]).records
     paid = look_up([record["coalition"] for record in records])
     np.testing.assert_allclose([record["payoff"] for record in records], paid, atol=1e-3)
@@ -143,24 +135,15 @@ def main():
         runs = [METHODS[name](look_up, game.shape, budget, seed) for seed in range(options.seeds)]
         return np.sqrt(np.square(runs - truth).sum(1).mean()) / np.linalg.norm(truth)
 
-    print(f"{game.n} cells, {options.side} pixels a side, {torch.get_num_threads()} thread(s)")
+    print(f"{game.n} cells, {options.side} pixels a side")
     for target in options.errors:
-        print(f"\nTo a relative error of {target:.0%}\n{'':22}{'budget':>8}{'error':>8}{'s':>8}")
-        times = {}
-        for name, method in METHODS.items():
+        print(f"\nTo a relative error of {target:.0%}\n{'':22}{'budget':>8}{'error':>8}")
+        for name in METHODS:
             budget = next((b for b in BUDGETS if error(name, b) <= target), None)
             if budget is None:
                 print(f"{name:22}not reached: {error(name, BUDGETS[-1]):.1%} at {BUDGETS[-1]:,}")
-                continue
-            timed = budget if method is ours else min(budget, MOST_TIMED)
-            if method is ours:
-                times[name] = seconds(game.explain, budget)
             else:
-                times[name] = seconds(method, game.pay, game.shape, timed, 0) * budget / timed
-            scaled = f"  (scaled from {timed} calls)" * (timed < budget)
-            print(f"{name:22}{budget:8,}{error(name, budget):8.1%}{times[name]:8.2f}{scaled}")
-        if (own := times.pop("apportion", None)) and times:
-            print(f"The fastest peer takes {min(times.values()) / own:.1f} times as long.")
+                print(f"{name:22}{budget:8,}{error(name, budget):8.1%}")
 
 
 if __name__ == "__main__":

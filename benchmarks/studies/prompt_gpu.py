@@ -1,28 +1,20 @@
 """256 coalitions on a random 1B Llama in bfloat16: the public call against plain passes.
 
-python benchmarks/prompt_gpu.py                                        # needs CUDA
-python benchmarks/prompt_gpu.py --device cpu --layers 1 --facts 2 --repeats 1
+python -m benchmarks.studies.prompt_gpu                                        # needs CUDA
+python -m benchmarks.studies.prompt_gpu --device cpu --layers 1 --facts 2 --repeats 1
 """
 
 import argparse
+import timeit
 from functools import partial
+from itertools import product
 
 import numpy as np
 import torch
-from prompt_cases import (
-    ANSWER,
-    FACTS,
-    MODEL,
-    SYSTEMS,
-    conversation,
-    plain_logprobs,
-    render,
-    subsets,
-    timed,
-)
 from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig
 
 import apportion as ap
+from benchmarks.jobs.prompts import ANSWER, FACTS, MODEL, SYSTEMS, conversation, render
 
 
 def random_llama(layers, device):
@@ -41,10 +33,39 @@ def random_llama(layers, device):
         return AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
 
 
+def subsets(facts):
+    return [
+        [fact for fact, kept in zip(facts, flags, strict=True) if kept]
+        for flags in product((False, True), repeat=len(facts))
+    ]
+
+
+@torch.inference_mode()
+def plain_logprobs(model, tokenizer, texts, batch_size):
+    """The answer's log-probability after each text, in batches that are padded on the left."""
+    target = tokenizer.encode(ANSWER, add_special_tokens=False)
+    rows = [ids + target[:-1] for ids in tokenizer(texts, add_special_tokens=False)["input_ids"]]
+    scores = []
+    for start in range(0, len(rows), batch_size):
+        batch = rows[start : start + batch_size]
+        width = max(map(len, batch))
+        ids = torch.tensor([[-1] * (width - len(row)) + row for row in batch], device=model.device)
+        mask = (ids >= 0).long()
+        logits = model(
+            ids.clamp(0),
+            attention_mask=mask,
+            position_ids=(mask.cumsum(1) - 1).clamp(0),
+            logits_to_keep=len(target),
+            use_cache=False,
+        ).logits
+        scores += logits.float().log_softmax(-1)[:, range(len(target)), target].sum(1).tolist()
+    return scores
+
+
 def best_time(function, repeats):
     """The least time of several calls after a first that warms up, and the result."""
     result = function()
-    return min(timed(function)[0] for _ in range(repeats)), result
+    return min(timeit.repeat(function, number=1, repeat=repeats)), result
 
 
 def main():

@@ -1,7 +1,7 @@
 """Peak memory beyond the weights, for a context of 8,000 tokens with 200 players, on the CPU.
 
-python benchmarks/prompt_memory.py --seconds 300   # the whole model, stopped after a while
-python benchmarks/prompt_memory.py --layers 1      # its first layer, to the end of the run
+python -m benchmarks.studies.prompt_memory --seconds 300   # the whole model, for a while
+python -m benchmarks.studies.prompt_memory --layers 1      # its first layer, to the end
 
 The whole run on the whole model takes hours on a small CPU. Only the cache of one prompt grows
 with the layers, and it is full once the full prompt has been scored, in the first batch.
@@ -13,10 +13,10 @@ import sys
 import time
 
 import psutil
-from prompt_cases import ANSWER, FACTS, MODEL, conversation, render
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import apportion as ap
+from benchmarks.jobs.prompts import ANSWER, FACTS, MODEL, conversation, render
 
 PLAYERS, TOKENS = 200, 8000
 

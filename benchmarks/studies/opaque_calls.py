@@ -1,6 +1,6 @@
-"""A model seen only as a function: the cost of reaching each peer's default error.
+"""A model seen only as a function: the model rows that it takes to reach each peer's default error.
 
-python benchmarks/opaque_models.py [--rows 40] [--tables friedman cancer]
+python -m benchmarks.studies.opaque_calls [--rows 40] [--tables friedman cancer]
 
 Needs shap and lightshap. The truth is shap's exact interventional values of the same trees. Error
 is the root mean square, over rows, of norm(estimate - truth) / norm(truth). apportion is given the
@@ -8,7 +8,6 @@ peer's error as its tolerance.
 """
 
 import argparse
-import time
 import warnings
 
 import lightshap
@@ -58,11 +57,9 @@ class Counted:
         return self.booster.inplace_predict(np.asarray(batch))
 
     def measure(self, explain, rows, background):
-        """The result, and the model rows and seconds per explained row, after a warm-up."""
-        explain(self, rows[:2], background)
-        self.rows, start = 0, time.perf_counter()
-        result = explain(self, rows, background)
-        return result, self.rows / len(rows), (time.perf_counter() - start) / len(rows)
+        """The result, and the model rows per explained row."""
+        self.rows = 0
+        return explain(self, rows, background), self.rows / len(rows)
 
 
 def error(values, truth):
@@ -78,19 +75,19 @@ def compare(name, count):
     truth = shap.TreeExplainer(model, background).shap_values(rows)
     function = Counted(model.get_booster())
     for peer, theirs in PEERS.items():
-        values, their_rows, their_time = function.measure(theirs, rows, background)
+        values, their_rows = function.measure(theirs, rows, background)
         goal = error(values, truth)
 
         def ours(f, rows, background, goal=goal):
             return ap.explain(f, rows, background=background, tolerance=goal)
 
-        result, our_rows, our_time = function.measure(ours, rows, background)
+        result, our_rows = function.measure(ours, rows, background)
         slack = 1e-5 * np.abs(truth).max()  # the trees add up in single precision
         coverage = (np.abs(result.values - truth) <= 1.96 * result.stderr + slack).mean()
         print(
             f"| {name} ({X.shape[1]}) | {peer} | {goal:.4f} | {error(result.values, truth):.4f} "
             f"| {their_rows:,.0f} | {our_rows:,.0f} | {their_rows / our_rows:.1f}x "
-            f"| {their_time / our_time:.1f}x | {coverage:.0%} |",
+            f"| {coverage:.0%} |",
             flush=True,
         )
 
@@ -103,9 +100,9 @@ def main():
     warnings.simplefilter("ignore")
     print(
         "| Table (columns) | Peer | Its error | Our error | Its model rows | Ours | Fewer rows "
-        "| Less time | Coverage |"
+        "| Coverage |"
     )
-    print("|---" * 9 + "|")
+    print("|---" * 8 + "|")
     for name in arguments.tables:
         compare(name, arguments.rows)
 

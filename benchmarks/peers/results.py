@@ -1,0 +1,29 @@
+"""shap's figures, and our own run without an archive."""
+
+from benchmarks.jobs.results import render
+from benchmarks.timing.case import peer
+
+
+@peer("shap", "shap")
+def shap_plot(job):
+    from matplotlib import pyplot
+    from shap import Explanation, plots
+
+    def draw(_):
+        result = Explanation(job.saved["values"], job.saved["base"], job.saved["data"])
+        if job.kind == "waterfall":
+            plots.waterfall(result[0], show=False)
+        elif job.kind == "dependence":
+            plots.scatter(result[:, 1], color=result[:, 2], hist=False, show=False)
+        elif job.kind == "heatmap":  # in our order: its default clusters the rows, which is slow
+            plots.heatmap(result, result.values.sum(1).argsort(), show=False)
+        else:
+            getattr(plots, job.kind)(result, show=False)
+        render(pyplot.gcf())
+
+    return draw
+
+
+@peer("no archive", "apportion")
+def unrecorded(job):
+    return lambda _: job.explain().values
