@@ -2,13 +2,21 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: demo test test-oldest lint
 
 demo: $(VENV)/.product
 	$(BIN)/apportion demo
 
 test: lint
 	$(BIN)/pytest
+
+# The tests, with each dependency at the oldest version that pyproject.toml admits.
+test-oldest:
+	mkdir -p $(VENV)-oldest
+	grep -oE '"[a-z0-9-]+(\[[a-z,]+\])?>=[0-9.]+"' pyproject.toml \
+		| sed -E 's/"|\[.*\]//g; s/>=/==/' > $(VENV)-oldest/floors.txt
+	PIP_CONSTRAINT=$(VENV)-oldest/floors.txt $(MAKE) VENV=$(VENV)-oldest $(VENV)-oldest/.tests
+	$(VENV)-oldest/bin/pytest
 
 lint: $(VENV)/.tests
 	$(BIN)/ruff check .
