@@ -19,6 +19,7 @@ _EVIDENCE = {
     "drawn": "apportion.solving.drawn:DrawnEvidence",
     "linear": "apportion.tables.linear:LinearEvidence.from_journal",
     "tree": "apportion.tables.trees.evidence:TreeEvidence.from_journal",
+    "combination": "apportion.tables.combinations.evidence:CombinationEvidence.from_journal",
 }
 
 

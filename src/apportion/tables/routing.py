@@ -1,16 +1,22 @@
 """Whether a setting is played inside a parsed model, and what happens where parsing fails."""
 
+import struct
+from collections.abc import Callable
 from functools import partial
 
 from apportion.errors import InputError, ModelError
 from apportion.estimands import Estimand
 from apportion.tables.absence import Path, Rule
-from apportion.tables.exact import ExactRoute, open_route
+from apportion.tables.combinations.route import CombinationRoute
+from apportion.tables.combinations.symmetric import SymmetricModel
+from apportion.tables.exact import ExactRoute, LinearRoute, TreeRoute
 from apportion.tables.layout import Layout
 from apportion.tables.links import link_to
-from apportion.tables.models.base import Unreadable
+from apportion.tables.models.base import Model, Unreadable
 from apportion.tables.scales import Outputs, choose_outputs
 from apportion.tables.setting import Setting
+
+_ROUTES: dict[type, type[ExactRoute]] = {list: TreeRoute, SymmetricModel: CombinationRoute}
 
 
 def choose_route(
@@ -43,7 +49,27 @@ def choose_route(
             f"The {needed} route cannot compute {estimand.name}. Pass a background and "
             'estimator="auto".'
         )
-    return route, additive and not setting.is_drawn and route.supports(estimand)
+    is_path = isinstance(setting.absence, Path)
+    if is_path and isinstance(route, CombinationRoute) and not route.path.supports(estimand):
+        raise InputError(
+            f"{model.name} combines categorical columns, so its path game has no "
+            f'{estimand.name}. Pass a background and absence="interventional".'
+        )
+    affordable = needed != "auto" or not isinstance(route, CombinationRoute) or route.game.is_cheap
+    return route, additive and not setting.is_drawn and route.supports(estimand) and affordable
+
+
+def open_route(model: Model, layout: Layout, pick: Callable[[int], Outputs]) -> ExactRoute | None:
+    """The route that this kind of model has, if any. `pick` chooses among its raw outputs."""
+    try:
+        parsed = model.parse()
+    except (AttributeError, KeyError, IndexError, ValueError, TypeError, struct.error) as error:
+        # Readers lean on libraries' internals, which a new release may change.
+        raise Unreadable(f"its internals could not be read ({error!r})") from error
+    if parsed is None:
+        return None
+    kind = _ROUTES.get(type(parsed.terms), LinearRoute)
+    return kind(model, parsed, pick(len(parsed.offsets)), layout)
 
 
 def fall_back(setting: Setting, reason: Unreadable) -> tuple[str, ...]:

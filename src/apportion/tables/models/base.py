@@ -8,6 +8,7 @@ import numpy as np
 
 from apportion.errors import ApportionError, InputError, ModelError
 from apportion.game import Floats, Ints, as_payoffs
+from apportion.tables.combinations.symmetric import SymmetricModel
 from apportion.tables.data.columns import Column
 from apportion.tables.data.table import Table
 from apportion.tables.trees.forest import Forest
@@ -25,7 +26,8 @@ class Unreadable(ApportionError):
 class Parsed:
     """A raw score as an offset plus trees, or plus linear terms, over encoded features."""
 
-    terms: list[Forest] | Floats  # a forest per output, or coefficients (features, outputs)
+    # A forest per output, trees that combine features, or coefficients (features, outputs).
+    terms: list[Forest] | SymmetricModel | Floats
     offsets: Floats  # (outputs,)
     encode: Callable[[Any], Floats]  # a table as the model takes it -> (rows, features)
     sources: Sequence[frozenset[int]]  # the model's inputs that each feature depends on

@@ -8,12 +8,15 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from apportion.game import Floats
-from apportion.tables.models.base import Parsed
+from apportion.tables.combinations.symmetric import SymmetricModel
+from apportion.tables.models.base import Parsed, Unreadable
 
 
 def side_by_side_models(members: list[Parsed | None]) -> Parsed | None:
     """Each member keeps its own features. None unless all are trees, or all are linear."""
     parts = [member for member in members if member is not None]
+    if any(isinstance(part.terms, SymmetricModel) for part in parts):
+        raise Unreadable("it holds several CatBoost models that combine categorical columns")
     forests = [part.terms for part in parts if isinstance(part.terms, list)]
     if len(parts) < len(members) or 0 < len(forests) < len(parts):
         return None

@@ -1,0 +1,103 @@
+"""The interventional game over the original columns: a mixed row gets its own statistics."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
+from itertools import pairwise
+
+import numpy as np
+
+from apportion.estimands import Diagonal, Estimand
+from apportion.game import Floats, Ints, coalitions_at
+from apportion.tables.combinations.by_coalition import Game, Side, explain_by_coalition
+from apportion.tables.combinations.by_match import explain_by_match
+from apportion.tables.combinations.symmetric import MOST_LEVELS, SymmetricModel
+from apportion.tables.trees.ensemble import Replacements
+from apportion.threads import in_threads, thread_count
+
+# Leaves or values in one pass over some of the rows, or over some of the references.
+_CHUNK_CELLS = 1 << 24
+# Coalitions of a tree's players, on average, up to which playing them all beats sampling.
+_CHEAP_COALITIONS = 1 << 12
+
+
+class InterventionalGame:
+    def __init__(self, model: SymmetricModel, owners: Ints, n: int) -> None:
+        """`owners` holds the player, among `n`, of each encoded column."""
+        self.model, self.owners, self.n = model, owners, n
+        features = model.splits.feature.tolist()
+        reads = {f: set(owners[model.columns_of(f)].tolist()) for f in set(features)}
+        starts = model.trees.split_starts.tolist()
+        self._reads = [[reads[f] for f in features[a:b]] for a, b in pairwise(starts)]
+        self._players = [sorted(set().union(*splits)) for splits in self._reads]
+        self.sizes = np.array(list(map(len, self._players)), dtype=np.intp)
+        self._step = max(1, _CHUNK_CELLS // max(len(self.sizes), len(owners), 256))
+
+    def supports(self, estimand: Estimand) -> bool:
+        return isinstance(estimand, Diagonal) and self.sizes.max(initial=0) <= MOST_LEVELS
+
+    @property
+    def is_cheap(self) -> bool:
+        """Whether sampling would cost more. Both grow with rows x references at the worst."""
+        return bool((2.0**self.sizes).mean() <= _CHEAP_COALITIONS)
+
+    def values(self, rows: Floats, references: Replacements, estimand: Diagonal) -> Floats:
+        """(rows, terms, outputs)."""
+        used, outputs = np.unique(self.owners), len(self.model.trees.values)
+        terms, plans = estimand.terms_among(used, self.n), list(self._plans(estimand, used))
+        values = np.zeros((len(rows), estimand.term_count(self.n), outputs))
+        step = max(1, min(self._step, _CHUNK_CELLS // 4 // max(1, len(terms) * outputs)))
+        game, threads = self._game, thread_count()
+
+        def solve(kernel: Callable[..., None], ours: Side, rest: tuple, thread: int) -> Floats:
+            out = np.zeros((len(terms), outputs, ours.leaves.shape[1]))
+            for trees, places, coefficients in plans:
+                share = trees[thread::threads].copy(), places[thread::threads].copy()
+                kernel(game, *share, coefficients, ours, *rest, out)
+            return out
+
+        kernel = explain_by_coalition if references.matches is None else explain_by_match
+        for chunk, *rest in self._passes(len(rows), references, step):
+            task = partial(solve, kernel, self._side(rows[chunk]), tuple(rest))
+            values[chunk, terms] += np.sum(in_threads(task, range(threads)), 0).transpose(2, 0, 1)
+        return values
+
+    def _passes(self, rows: int, references: Replacements, step: int) -> Iterator[tuple]:
+        """Some rows, some references, and their weights or matches. All the passes add up."""
+        if references.matches is None:
+            for first in range(0, len(references.weights), self._step):
+                chunk = slice(first, first + self._step)
+                theirs = self._side(references.matrix[chunk]), references.weights[chunk].copy()
+                yield from ((slice(row, row + step), *theirs) for row in range(0, rows, step))
+            return
+        row, reference, weight = references.matches
+        for first in range(0, len(row), step):
+            own = slice(first, first + step)
+            low, high = row[own].min(), row[own].max() + 1
+            distinct, position = np.unique(reference[own], return_inverse=True)
+            matches = row[own].searchsorted(np.arange(low, high + 1)), position, weight[own].copy()
+            yield slice(low, high), self._side(references.matrix[distinct]), matches
+
+    def _plans(self, estimand: Diagonal, used: Ints) -> Iterator[tuple[Ints, Ints, Floats]]:
+        """The trees of each number of players, with their terms and each coalition's weights.
+
+        The players that a tree lacks are dummies in it, which no semivalue or interaction notices.
+        """
+        for size in np.unique(self.sizes[self.sizes > 0]).tolist():
+            trees = np.flatnonzero(self.sizes == size)
+            players = used.searchsorted(self._game.players[trees, :size])
+            places = np.array([estimand.terms_among(own, len(used)) for own in players])
+            coefficients = estimand.coefficients(coalitions_at(np.arange(1 << size), size))
+            yield trees, places, np.ascontiguousarray(coefficients)
+
+    @cached_property
+    def _game(self) -> Game:
+        players, seats = np.zeros((len(self.sizes), MOST_LEVELS), np.intp), []
+        for tree, (own, splits) in enumerate(zip(self._players, self._reads, strict=True)):
+            players[tree, : len(own)] = own
+            seats += [sum(1 << own.index(player) for player in read) for read in splits]
+        model = self.model
+        parts = model.trees, model.splits, model.statistics, model.index
+        return Game(*parts, self.owners, players, np.array(seats, dtype=np.intp))
+
+    def _side(self, rows: Floats) -> Side:
+        return Side(np.array(rows.T, order="C"), self.model.leaves(rows))

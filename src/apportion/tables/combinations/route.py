@@ -1,0 +1,53 @@
+"""The tree route for symmetric trees whose statistics combine columns."""
+
+import numpy as np
+
+from apportion.estimands import Estimand
+from apportion.game import Floats
+from apportion.solving.manifest import fingerprint
+from apportion.tables.absence import Matches
+from apportion.tables.combinations.evidence import CombinationEvidence
+from apportion.tables.combinations.interventional import InterventionalGame
+from apportion.tables.combinations.path import PathGame
+from apportion.tables.combinations.symmetric import SymmetricModel
+from apportion.tables.exact import ExactRoute
+from apportion.tables.layout import Layout
+from apportion.tables.models.base import Model, Parsed
+from apportion.tables.scales import Outputs
+from apportion.tables.trees.ensemble import Replacements
+
+
+class CombinationRoute(ExactRoute):
+    name = "tree"
+
+    def __init__(self, model: Model, parsed: Parsed, outputs: Outputs, layout: Layout) -> None:
+        super().__init__(model, parsed, outputs, layout)
+        assert isinstance(parsed.terms, SymmetricModel)
+        self.symmetric = parsed.terms.with_values(outputs.pick(parsed.terms.trees.values.T).T)
+        trees, splits = self.symmetric.trees, self.symmetric.splits
+        self.fingerprint = fingerprint(self.offsets, *trees, *splits, *self.symmetric.statistics)
+        self.game = InterventionalGame(self.symmetric, self.owners, len(layout.players))
+        self.path = PathGame(self.symmetric, self.owners, len(layout.players))
+        largest = np.maximum.reduceat(np.abs(trees.values), trees.leaf_starts[:-1], axis=1)
+        self._allowed = (np.abs(self.offsets) + largest.sum(1) + 1) * (
+            2 + np.sqrt(largest.shape[1])
+        )
+
+    def supports(self, estimand: Estimand) -> bool:
+        return self.game.supports(estimand)
+
+    def scores(self, features: Floats) -> Floats:
+        return self.symmetric.predict(features) + self.offsets
+
+    def _rounding(self, features: Floats) -> Floats:
+        return self._allowed
+
+    def _evidence(  # type: ignore[override]
+        self, features: Floats, prediction: Floats, matches: Matches | None
+    ) -> CombinationEvidence:
+        if self.references is None:
+            base_value = np.broadcast_to(self.offsets + self.path.means, prediction.shape)
+            return CombinationEvidence(self.path, features, None, base_value, prediction)
+        replacements = Replacements(self.reference_features, self.references.weights, matches)
+        base_value = self._means(self.reference_scores, len(features), matches)
+        return CombinationEvidence(self.game, features, replacements, base_value, prediction)

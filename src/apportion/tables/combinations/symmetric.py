@@ -1,0 +1,162 @@
+"""Symmetric trees over encoded columns and statistics, and the leaves that rows reach."""
+
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from apportion.compiled import kernel
+from apportion.game import Flags, Floats, Ints
+from apportion.tables.combinations.statistics import Index, Statistics, index_of, with_statistics
+from apportion.tables.trees.forest import Nodes
+from apportion.tables.trees.lanes import at
+from apportion.threads import in_threads
+
+MOST_LEVELS = 16
+# The features of this many rows stay in cache while every tree reads them.
+_TILE = 512
+
+
+class Splits(NamedTuple):
+    """A row goes right where its feature is above the border."""
+
+    feature: Ints  # an encoded column, or their count plus a statistic
+    border: Floats
+    missing_right: Flags
+
+    def nodes(self, sizes: Ints, left: Ints, right: Ints, split: Ints, weights: Floats) -> Nodes:
+        """Trees whose nodes make these splits. Children count from the first tree's root."""
+        roots = sizes.cumsum() - sizes
+        cover, levels = weights.copy(), [roots[left[roots] >= 0]]
+        while len(levels[-1]):
+            children = np.append(left[levels[-1]], right[levels[-1]])
+            levels.append(children[left[children] >= 0])
+        for level in reversed(levels):
+            cover[level] = cover[left[level]] + cover[right[level]]
+        split, root = np.where(left < 0, -1, split), roots.repeat(sizes)
+        feature, border = np.append(self.feature, 0), np.append(self.border, 0)
+        missing_left = np.append(~self.missing_right, False)
+        tests = feature[split], border[split], missing_left[split]
+        return Nodes(sizes, np.where(left < 0, -1, left - root), right - root, *tests, cover)
+
+
+class Trees(NamedTuple):
+    """A tree's split i sets bit i of a leaf's index."""
+
+    split_starts: Ints  # per tree, with one more for the end
+    leaf_starts: Ints
+    values: Floats  # (outputs, leaves)
+    weights: Floats  # of each leaf, in training
+
+
+def as_nodes(trees: Trees, splits: Splits) -> tuple[Nodes, Floats]:
+    """Each tree as a heap whose root is its last split, with values (outputs, nodes)."""
+    sizes = 2 * np.diff(trees.leaf_starts) - 1
+    root = (sizes.cumsum() - sizes).repeat(sizes)
+    position = np.arange(len(root)) - root
+    is_leaf = position >= sizes.repeat(sizes) // 2
+    split = trees.split_starts[1:].repeat(sizes) - np.frexp(position + 1)[1]
+    values, weights = np.zeros((len(trees.values), len(root))), np.zeros(len(root))
+    values[:, is_leaf], weights[is_leaf] = trees.values, trees.weights
+    left = np.where(is_leaf, -1, root + 2 * position + 1)
+    return splits.nodes(sizes, left, left + 1, split, weights), values
+
+
+class SymmetricModel:
+    def __init__(self, trees: Trees, splits: Splits, statistics: Statistics, width: int) -> None:
+        """`width` counts the encoded columns. Raises ValueError for arrays that do not agree."""
+        self.trees, self.splits, self.statistics, self.width = trees, splits, statistics, width
+        check_trees(trees, splits, width + len(statistics.table))
+        check_statistics(statistics, width)
+
+    @cached_property
+    def index(self) -> Index:
+        return index_of(self.statistics)
+
+    def with_values(self, values: Floats) -> Self:
+        trees = self.trees._replace(values=np.ascontiguousarray(values))
+        return type(self)(trees, self.splits, self.statistics, self.width)
+
+    def columns_of(self, feature: int) -> Ints:
+        """The encoded columns that a feature reads."""
+        if feature < self.width:
+            return np.array([feature])
+        return self.statistics.column[self.statistics.parts_of(feature - self.width)]
+
+    def features(self, rows: Floats) -> Floats:
+        return with_statistics(self.statistics, self.index, rows)
+
+    def leaves(self, rows: Floats) -> np.ndarray:
+        """The index (trees, rows) of each row's leaf."""
+        return np.hstack(in_threads(self._leaves, self._tiles(rows)))
+
+    def predict(self, rows: Floats) -> Floats:
+        def of_tile(tile: Floats) -> Floats:
+            return _sum_leaves(self.trees, self._leaves(tile)).T
+
+        return np.vstack(in_threads(of_tile, self._tiles(rows)))
+
+    def _tiles(self, rows: Floats) -> list[Floats]:
+        _ = self.index  # built before threads would each build their own
+        return [rows[start : start + _TILE] for start in range(0, max(1, len(rows)), _TILE)]
+
+    def _leaves(self, rows: Floats) -> np.ndarray:
+        return _find_leaves(self.trees.split_starts, self.splits, self.features(rows))
+
+
+def check_trees(trees: Trees, splits: Splits, features: int) -> None:
+    """Kernels check no bounds, so whatever was read from a file is checked here."""
+    depths = _lengths(trees.split_starts, len(splits.feature))
+    leaves = _lengths(trees.leaf_starts, len(trees.weights))
+    require(below(depths, MOST_LEVELS + 1) and np.array_equal(leaves, 1 << depths))
+    require(trees.values.shape[1:] == trees.weights.shape and np.isfinite(trees.values).all())
+    require(len(set(map(np.shape, splits))) == 1 and below(splits.feature, features))
+
+
+def check_statistics(statistics: Statistics, width: int) -> None:
+    table, value_starts, values, key_starts, part_starts, keys, *parts = statistics
+    sizes, counts = _lengths(key_starts, len(keys)), _lengths(part_starts, len(parts[0]))
+    require(len(sizes) == len(counts) and (counts > 0).all() and below(table, len(sizes)))
+    require(np.array_equal(_lengths(value_starts, len(values)), sizes[table] + 1))
+    require(len(set(map(np.shape, parts))) == 1 and below(statistics.column, width))
+
+
+def require(condition: object) -> None:
+    if not condition:
+        raise ValueError("the parts of the model do not fit together")
+
+
+def _lengths(starts: Ints, total: int) -> Ints:
+    lengths = np.diff(starts)
+    require(len(starts) and starts[0] == 0 and starts[-1] == total and below(lengths, total + 1))
+    return lengths
+
+
+def below(positions: Ints, count: int) -> bool:
+    return positions.dtype.kind == "i" and bool(((positions >= 0) & (positions < count)).all())
+
+
+@kernel
+def _find_leaves(split_starts: Ints, splits: Splits, features: Floats) -> np.ndarray:
+    leaves = np.zeros((len(split_starts) - 1, features.shape[1]), np.uint16)
+    for tree in range(len(leaves)):
+        target = leaves[tree]
+        for split in range(split_starts[tree], split_starts[tree + 1]):
+            numbers, border = features[splits.feature[split]], splits.border[split]
+            bit, missing_right = 1 << split - split_starts[tree], splits.missing_right[split]
+            for row in range(len(target)):
+                x = numbers[row]
+                target[row] |= bit * ((x > border) | (missing_right & (x != x)))
+    return leaves
+
+
+@kernel
+def _sum_leaves(trees: Trees, leaves: np.ndarray) -> Floats:
+    totals = np.zeros((len(trees.values), leaves.shape[1]))
+    for output in range(len(totals)):
+        values, total = trees.values[output], totals[output]
+        for tree in range(len(leaves)):
+            first, reached = trees.leaf_starts[tree], leaves[tree]
+            for row in range(len(total)):
+                total[row] += at(values, first + reached[row])
+    return totals
