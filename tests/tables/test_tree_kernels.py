@@ -141,3 +141,15 @@ def test_symmetric_trees_give_the_same_values_through_their_tables(depth):
         np.testing.assert_allclose(values[:2], [expected(game) for game in games], atol=1e-11)
         values = many.reanalyze(estimand=estimand).values
         np.testing.assert_allclose(values[:2], few.reanalyze(estimand=estimand).values, atol=1e-11)
+
+
+def test_a_deep_tree_against_a_background_that_is_summarised_in_pieces():
+    X, y = numeric_table(40_000, 20)
+    model = ExtraTreesRegressor(1, max_features=1, random_state=0).fit(X[:2500], y[:2500])
+    weights = np.random.default_rng(0).random(len(X))
+    result = ap.explain(model, X[:24], background=ap.Background(X, weights))
+    assert any(key[1] for key in result.evidence.ensembles[0]._summaries.kept)
+    # A lone row is walked with each reference, which shares no code with the summaries.
+    walked = ap.explain(model, X[:1], background=ap.Background(X, weights))
+    assert not walked.evidence.ensembles[0]._summaries.kept
+    np.testing.assert_allclose(result.values[:1], walked.values, atol=1e-11)

@@ -7,41 +7,20 @@ game.
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, is_dataclass
-from functools import partial
 from numbers import Integral
 from pkgutil import resolve_name
-from typing import Any, ClassVar, NamedTuple, Protocol, runtime_checkable
+from typing import Any, ClassVar, Protocol, runtime_checkable
 
 import numpy as np
 
 from apportion.errors import InputError, choose
-from apportion.game import Flags, Floats, Ints
+from apportion.game import Flags, Floats
 from apportion.tables.data.background import Background, Gaussian
+from apportion.tables.data.cells import Cells, entry_rows, stays_sparse
 from apportion.tables.data.table import Table
-from apportion.tables.neighbours import nearest
-
-
-class Matches(NamedTuple):
-    """Rows paired with references, sorted by row."""
-
-    row: Ints
-    reference: Ints
-    weight: Floats  # adding up to 1 within a row
-
-
-@dataclass(frozen=True, eq=False)
-class References:
-    matrix: Floats  # (references, columns), coded like the rows
-    weights: Floats
-    per_row: int
-    # Each row's own references, where rows do not share them all.
-    choose_for: Callable[[Floats], tuple[Ints, Ints, Floats]] | None = None
-
-    def match(self, rows: Floats) -> Matches:
-        if self.choose_for:
-            return Matches(*self.choose_for(rows))
-        row, reference = np.indices((len(rows), len(self.weights))).reshape(2, -1)
-        return Matches(row, reference, self.weights[reference])
+from apportion.tables.neighbours import Neighbours
+from apportion.tables.references import Matches as Matches
+from apportion.tables.references import References as References
 
 
 @runtime_checkable
@@ -81,7 +60,7 @@ class Interventional(Rule):
 
     def references(self, rows: Table, background: Background | None) -> References:
         assert background is not None
-        return _shared(background.table.matrix, background.weights)
+        return _shared(background.table.cells, background.weights)
 
 
 class Mean(Rule):
@@ -92,6 +71,8 @@ class Mean(Rule):
         if isinstance(background, Gaussian):
             return _shared(background.mean[None], np.ones(1))
         table, typical = background.table, []
+        if stays_sparse(table.cells) and table.container.name == "sparse":
+            return _shared(_typical_entries(table, background.weights), np.ones(1))
         for column, values in zip(table.columns, table.matrix.T, strict=True):
             known = ~np.isnan(values) & (background.weights > 0)
             values, weights = values[known], background.weights[known]
@@ -142,8 +123,7 @@ class Local(Rule):
                 f"{len(shared.weights)}. Lower k, or pass more rows."
             )
         categories = np.array([column.is_category for column in background.table.columns])
-        choose_for = partial(nearest, shared.matrix, shared.weights, categories, int(self.k))
-        return References(shared.matrix, shared.weights, int(self.k), choose_for)
+        return Neighbours.among(shared, categories, int(self.k))
 
 
 RULES: dict[str, Callable[[], Rule]] = {
@@ -183,7 +163,22 @@ def _fields(absence: Rule | Absence) -> dict[str, Any]:
     return asdict(absence) if is_dataclass(absence) else {}
 
 
-def _shared(matrix: Floats, weights: Floats) -> References:
+def _typical_entries(table: Table, weights: Floats) -> Floats:
+    """The row of the mean game, from a sparse table's entries."""
+    cells, weights = _shared(table.cells, weights)[:2]
+    column, width = table.columns[0], cells.shape[1]
+    gaps, weight = np.isnan(cells.data), weights[entry_rows(cells)]
+    totals = np.bincount(cells.indices, np.where(gaps, 0, cells.data) * weight, width)
+    known = 1 - np.bincount(cells.indices[gaps], weight[gaps], width)
+    lowest, highest = (end(axis=0).toarray().ravel() for end in (cells.nanmin, cells.nanmax))
+    with np.errstate(invalid="ignore", divide="ignore"):
+        means = np.clip(totals / known, lowest, highest)
+    if column.is_category:
+        means = means.round()
+    return (column.stored(means) if column.storage.kind == "f" else means)[None].astype(np.float64)
+
+
+def _shared(matrix: Cells, weights: Floats) -> References:
     if not weights.all():
         matrix, weights = matrix[weights > 0], weights[weights > 0]
-    return References(matrix, weights, len(weights))
+    return References(matrix, weights)

@@ -5,32 +5,45 @@ and on mixtures of the two. The mixtures are made after encoding on our side and
 model's, so they also test that each feature belongs to the player that we think it does.
 """
 
-import struct
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cached_property, partial
+from itertools import chain
 from typing import ClassVar
 
 import numpy as np
-from scipy.sparse import csr_array
 
-from apportion.errors import listing
 from apportion.estimands import Diagonal, Estimand
-from apportion.game import BATCH_CELLS, Flags, Floats, Ints
+from apportion.game import Floats
 from apportion.solving.manifest import fingerprint
-from apportion.tables.absence import Matches, References
+from apportion.tables.data.cells import (
+    Cells,
+    alike,
+    cells_per_row,
+    dense,
+    fingerprint_of,
+    is_sparse,
+    row_batches,
+    stacked,
+)
 from apportion.tables.data.table import Table
-from apportion.tables.layout import Layout
-from apportion.tables.linear import LinearEvidence, pays_own_worth
+from apportion.tables.layout import Layout, feature_owners
+from apportion.tables.linear import LinearEvidence, pays_own_worth, worth_of
+from apportion.tables.mixtures import Encoded, mixtures, toss
 from apportion.tables.models.base import Model, Parsed, Unreadable
+from apportion.tables.references import Matches, References
 from apportion.tables.scales import Outputs
-from apportion.tables.scorer import call_in_batches
-from apportion.tables.trees.ensemble import Ensemble, Replacements
+from apportion.tables.trees.ensemble import Ensemble
 from apportion.tables.trees.evidence import TreeEvidence
+from apportion.tables.trees.soundness import Unsound, require, require_finite
+from apportion.tables.trees.well_formed import has_chances
 
 # A route's first call checks this many mixtures; a later one checks one for every few rows.
 MOST_MIXTURES, ROWS_PER_MIXTURE = 256, 4
 # How often each row is split at random to test a step of unknown kind.
 _PARTINGS = 4
+_JOINED_CELLS = 1 << 18
 
 
 class ExactRoute(ABC):
@@ -38,98 +51,103 @@ class ExactRoute(ABC):
     fingerprint: str
 
     def __init__(self, model: Model, parsed: Parsed, outputs: Outputs, layout: Layout) -> None:
-        self.model, self.parsed, self.outputs, self.layout = model, parsed, outputs, layout
-        self.owners = _owners(parsed, layout)
+        self.model, self.outputs, self.layout = model, outputs, layout
+        # A linear model's features stay sparse within the route, and are dense for all others.
+        self._encoder = parsed.encode
+        self.parsed = replace(parsed, encode=partial(_densely, parsed.encode))
+        self.owners = feature_owners(parsed, layout)
         self.offsets = outputs.pick(parsed.offsets[None])[0]
+        require(np.isfinite(self.offsets).all(), "its offset is not finite")
         # An offset or an output that passes through a logarithm has an absolute error too.
         self._link_rounding = float(model.raw_name in ("log-odds", "log-prediction"))
         self.references: References | None = None
         self._trusted, self._encoding = False, fingerprint(self.owners)
-        self._coins = np.random.default_rng(0).random((MOST_MIXTURES, len(layout.players))) < 0.5
+        self._coins = toss(np.random.default_rng(0), MOST_MIXTURES, len(layout.players))
+        self._all_owners = layout.owner[layout.taken], self.owners
 
     def take_references(self, references: References, coding: Table) -> None:
         self.references = references
-        inputs = coding.holding(references.matrix).select(self.layout.taken)
+        inputs = coding.holding(references.cells).select(self.layout.taken)
         own = self._own_output(inputs)
-        self.reference_inputs, self.reference_features = inputs.matrix, self._encode(inputs)
+        self.reference_inputs, self.reference_features = inputs.cells, self._encode(inputs)
         self.reference_scores = self._confirmed(self.reference_features, own, "background")
-        self._encoding = fingerprint(self.owners, self.reference_features)
+        self._encoding = fingerprint_of(self.owners, self.reference_features)
 
     def evidence(self, rows: Table) -> tuple[TreeEvidence | LinearEvidence, str]:
         """Also a fingerprint of the encoded tables, which tells one pipeline from another."""
-        references = self.references
-        matches = references.match(rows.matrix) if references and references.choose_for else None
+        matches = self.references.chosen_for(rows.cells).matches if self.references else None
         features, prediction = self.confirmed_features(rows)
-        return self._evidence(features, prediction, matches), fingerprint(self._encoding, features)
+        evidence = self._evidence(features, prediction, matches)
+        return evidence, fingerprint_of(self._encoding, features)
 
-    def confirmed_features(self, rows: Table) -> tuple[Floats, Floats]:
+    def confirmed_features(self, rows: Table) -> tuple[Cells, Floats]:
         """The encoded rows and their raw scores."""
         inputs = rows.select(self.layout.taken)
-        features = self._encode(inputs)
-        count = (
-            MOST_MIXTURES
-            if not self._trusted
-            else min(MOST_MIXTURES, len(rows) // ROWS_PER_MIXTURE)
-        )
-        mixed, mixed_features = self._mixtures(inputs, features, self._coins[:count])
-        own = self._own_output(inputs.holding(np.vstack([inputs.matrix, mixed])))
-        scores = self._confirmed(np.vstack([features, mixed_features]), own, "rows")
+        ours = Encoded(inputs.cells, self._encode(inputs))
+        count = len(rows) // ROWS_PER_MIXTURE if self._trusted else MOST_MIXTURES
+        parts = [ours, *self._mixtures(ours, self._coins[:count])]
+        # A few rows share one call to the model with their mixtures.
+        if len(parts) == 2 and len(rows) * max(map(cells_per_row, parts[1])) <= _JOINED_CELLS:
+            parts = [Encoded(*map(stacked, zip(*parts, strict=True)))]
+        scores = [
+            self._confirmed(part.features, self._own_output(inputs.holding(part.inputs)), "rows")
+            for part in parts
+        ]
         if self.parsed.assumed:
-            self._confirm_column_by_column(inputs, features)
+            self._confirm_column_by_column(inputs, ours)
         self._trusted = True
-        return features, scores[: len(rows)]
+        return ours.features, scores[0][: len(rows)]
 
-    def _mixtures(self, inputs: Table, features: Floats, coins: Flags) -> tuple[Floats, Floats]:
-        """One mixture for each line of coins, as inputs and as features, spread over all rows."""
+    def _mixtures(self, ours: Encoded, coins: np.ndarray) -> Iterator[Encoded]:
         theirs = (
-            (self.reference_inputs, self.reference_features)
-            if self.references
-            else (inputs.matrix, features)
+            Encoded(self.reference_inputs, self.reference_features) if self.references else ours
         )
-        steps = np.arange(len(coins))
-        row, other = steps * len(inputs) // max(1, len(coins)), (steps * 7919 + 1) % len(theirs[0])
-        by_input, by_feature = coins[:, self.layout.owner[self.layout.taken]], coins[:, self.owners]
-        return np.where(by_input, inputs.matrix[row], theirs[0][other]), np.where(
-            by_feature, features[row], theirs[1][other]
-        )
+        return mixtures(ours, theirs, self._all_owners, coins)
 
-    def _confirm_column_by_column(self, inputs: Table, features: Floats) -> None:
+    def _confirm_column_by_column(self, inputs: Table, ours: Encoded) -> None:
         """Every row and every reference is taken apart, and each feature must follow its column."""
         count = max(
             MOST_MIXTURES, len(inputs), len(self.references.weights) if self.references else 0
         )
         rng = np.random.default_rng(1)
         for _ in range(_PARTINGS):
-            coins = rng.random((count, len(self.layout.players))) < 0.5
-            for side in (coins, ~coins):
-                mixed, expected = self._mixtures(inputs, features, side)
-                if not np.allclose(self._encode(inputs.holding(mixed)), expected, 1e-12, 0, True):
+            coins = toss(rng, count, len(self.layout.players))
+            for part in chain(self._mixtures(ours, coins), self._mixtures(ours, ~coins)):
+                if not alike(self._encode(inputs.holding(part.inputs)), part.features):
                     raise Unreadable("one of its steps does not work column by column")
 
-    def _means(self, per_reference: Floats, rows: int, matches: Matches | None) -> Floats:
-        """Each row's weighted mean over its references."""
+    def _means(self, per_reference: Cells, rows: int, matches: Matches | None) -> Floats:
         assert self.references is not None
-        if matches is None:
-            return np.broadcast_to(
-                self.references.weights @ per_reference, (rows, per_reference.shape[1])
-            )
-        return csr_array((matches.weight, matches[:2]), (rows, len(per_reference))) @ per_reference
+        return References(*self.references[:2], matches).means(per_reference, rows)
 
-    def _encode(self, inputs: Table) -> Floats:
-        step = max(1, BATCH_CELLS // max(len(self.owners), len(inputs.columns)))
-        batches = (inputs.holding(inputs.matrix[i : i + step]) for i in range(0, len(inputs), step))
-        parts = [
-            self.model.guarded(self.parsed.encode, self.model.native(batch)) for batch in batches
-        ]
-        return np.ascontiguousarray(parts[0]) if len(parts) == 1 else np.concatenate(parts)
+    def _encode(self, inputs: Table) -> Cells:
+        def encoded(span: slice) -> Cells:
+            return self.model.guarded(self._encoder, self.model.native(inputs.part(span)))
+
+        rows, width = len(inputs), _batch_width(inputs)
+        head, *rest = row_batches(rows, max(width, len(self.owners)))
+        first = encoded(head)
+        if is_sparse(first):
+            rest = row_batches(rows, max(width, cells_per_row(first)), head.stop)
+            return stacked([first, *map(encoded, rest)])
+        features = np.empty((rows, len(self.owners)))
+        features[head] = first
+        for span in rest:
+            features[span] = encoded(span)
+        return features
 
     def _own_output(self, inputs: Table) -> Floats:
-        own = call_in_batches(self.model, "raw", inputs)
-        if own.shape[1] != len(self.parsed.offsets):
-            raise Unreadable(f"the model has {own.shape[1]} outputs, and its parsed form has not")
-        return self.outputs.pick(own)
+        parts = []
+        for span in row_batches(len(inputs), _batch_width(inputs)):
+            own = self.model.call("raw", inputs.part(span))
+            if own.shape[1] != len(self.parsed.offsets):
+                raise Unreadable(
+                    f"the model has {own.shape[1]} outputs, and its parsed form has not"
+                )
+            parts.append(self.outputs.pick(own))
+        return stacked(parts)
 
-    def _confirmed(self, features: Floats, own: Floats, what: str) -> Floats:
+    def _confirmed(self, features: Cells, own: Floats, what: str) -> Floats:
         """The parsed model's scores, if they are the model's `own`."""
         scores = self.scores(features)
         gaps = np.abs(scores - own)
@@ -176,6 +194,10 @@ class TreeRoute(ExactRoute):
     def supports(self, estimand: Estimand) -> bool:
         return isinstance(estimand, Diagonal)
 
+    @cached_property
+    def _has_chances(self) -> bool:
+        return all(has_chances(ensemble.forest) for ensemble in self.ensembles)
+
     def scores(self, features: Floats) -> Floats:
         totals = np.stack([ensemble.predict(features) for ensemble in self.ensembles], axis=1)
         return totals + self.offsets
@@ -188,10 +210,11 @@ class TreeRoute(ExactRoute):
     ) -> TreeEvidence:
         if self.references is None:
             means = self.offsets + [ensemble.paths.mean.sum() for ensemble in self.ensembles]
+            if not self._has_chances:
+                raise Unreadable("the training covers of its nodes are not weights")
             replacements, base_value = None, np.broadcast_to(means, prediction.shape)
         else:
-            own = None if matches is None else (matches.row, matches.reference, matches.weight)
-            replacements = Replacements(self.reference_features, self.references.weights, own)
+            replacements = References(self.reference_features, self.references.weights, matches)
             base_value = self._means(self.reference_scores, len(features), matches)
         n = len(self.layout.players)
         return TreeEvidence(
@@ -205,55 +228,49 @@ class LinearRoute(ExactRoute):
     def __init__(self, model: Model, parsed: Parsed, outputs: Outputs, layout: Layout) -> None:
         super().__init__(model, parsed, outputs, layout)
         self.weights = outputs.pick(np.asarray(parsed.terms))
+        require_finite("coefficients", self.weights, len(self.owners), None)
         self.fingerprint = fingerprint(self.offsets, self.weights)
 
     def supports(self, estimand: Estimand) -> bool:
         return pays_own_worth(estimand)
 
-    def scores(self, features: Floats) -> Floats:
+    def scores(self, features: Cells) -> Floats:
         return features @ self.weights + self.offsets
 
-    def _rounding(self, features: Floats) -> Floats:
-        size = np.abs(features) @ np.abs(self.weights) + np.abs(self.offsets)
+    def _rounding(self, features: Cells) -> Floats:
+        size = abs(features) @ np.abs(self.weights) + np.abs(self.offsets)
         size += self._link_rounding
         return size * (4 + np.sqrt(len(self.weights)))
 
     def _evidence(
-        self, features: Floats, prediction: Floats, matches: Matches | None
+        self, features: Cells, prediction: Floats, matches: Matches | None
     ) -> LinearEvidence:
-        gaps = features - self._means(self.reference_features, len(features), matches)
-        places, shape = (
-            (np.arange(len(self.owners)), self.owners),
-            (len(self.owners), len(self.layout.players)),
-        )
-        worth = np.stack([gaps @ csr_array((w, places), shape) for w in self.weights.T], axis=2)
-        return LinearEvidence(
-            worth, self._means(self.reference_scores, len(features), matches), prediction
-        )
+        rows, n = features.shape[0], len(self.layout.players)
+        means = self._means(self.reference_features, rows if matches else 1, matches)
+        worth = worth_of(features, means, self.weights, self.owners, n)
+        return LinearEvidence(worth, self._means(self.reference_scores, rows, matches), prediction)
 
 
 def open_route(model: Model, layout: Layout, pick: Callable[[int], Outputs]) -> ExactRoute | None:
     """The route that this kind of model has, if any. `pick` chooses among its raw outputs."""
     try:
         parsed = model.parse()
-    except (AttributeError, KeyError, IndexError, ValueError, TypeError, struct.error) as error:
+    except (AttributeError, LookupError, ValueError, TypeError, ArithmeticError) as error:
         # Readers lean on libraries' internals, which a new release may change.
         raise Unreadable(f"its internals could not be read ({error!r})") from error
     if parsed is None:
         return None
     kind = TreeRoute if isinstance(parsed.terms, list) else LinearRoute
-    return kind(model, parsed, pick(len(parsed.offsets)), layout)
+    try:
+        return kind(model, parsed, pick(len(parsed.offsets)), layout)
+    except Unsound as error:
+        raise Unreadable(f"its internals are damaged: {error}") from error
 
 
-def _owners(parsed: Parsed, layout: Layout) -> Ints:
-    """The player that each feature belongs to."""
-    owner_of = {}
-    for sources in set(parsed.sources):
-        if max(sources, default=0) >= len(layout.inputs):
-            raise Unreadable("one of its steps does not work column by column")
-        players = np.unique(layout.owner[layout.inputs[list(sources)]])
-        if len(players) > 1:
-            mixed = listing(layout.players[player] for player in players)
-            raise Unreadable(f"one of its features may combine the players {mixed}")
-        owner_of[sources] = players[0] if sources else 0
-    return np.array([owner_of[sources] for sources in parsed.sources], dtype=np.intp)
+def _densely(encode: Callable[[object], Cells], table: object) -> Floats:
+    return dense(encode(table))
+
+
+def _batch_width(inputs: Table) -> int:
+    """A sparse background is made dense for a model that is given dense rows."""
+    return cells_per_row(inputs.cells) if inputs.container.name == "sparse" else len(inputs.columns)

@@ -17,6 +17,7 @@ from apportion.tables.models import adapt
 from apportion.tables.partitions import explain_partitions
 from apportion.tables.prepared import Prepared
 from apportion.tables.result import TableExplanation
+from apportion.tables.resuming import explain_or_resume
 from apportion.tables.scales import ScaleOption, as_scale
 from apportion.tables.setting import Setting
 from apportion.threads import Lock, run_capped
@@ -108,7 +109,7 @@ class Explainer:
                     del self._prepared[next(iter(self._prepared))]
                 self._prepared[layout] = Prepared(self._setting, table)
             prepared = self._prepared[layout]
-        return prepared.explain(table, rows, y)
+        return explain_or_resume(prepared, table, rows, y)
 
     def __getstate__(self) -> dict[str, Any]:
         method = replace(self._setting.method, executor=None)

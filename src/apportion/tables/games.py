@@ -10,10 +10,12 @@ from numpy.typing import NDArray
 from apportion.compiled import kernel
 from apportion.errors import InputError
 from apportion.game import Flags, Floats, Ints, Pairs
-from apportion.tables.absence import Absence, References
+from apportion.tables.absence import Absence
 from apportion.tables.data.background import Background, as_background
+from apportion.tables.data.cells import Cells, dense
 from apportion.tables.data.table import Table
 from apportion.tables.layout import Layout
+from apportion.tables.references import References
 from apportion.tables.scorer import Scorer, batch_rows
 
 
@@ -43,8 +45,8 @@ class TableGame:
 class Mixable(NamedTuple):
     """The rows and their references in some coding, and the scores of any mixture of them."""
 
-    ours: Floats
-    theirs: Floats
+    ours: Cells
+    theirs: Cells
     owners: Ints  # the player of each of their columns
     read: Flags  # of each of their columns
     our_scores: Floats
@@ -71,7 +73,7 @@ class ReferenceGame(TableGame):
     ) -> None:
         super().__init__(rows, layout, scorer, tables.our_scores)
         self.references, self.draws, self.active = references, references.per_row, layout.active
-        self._tables = tables
+        self._tables = tables._replace(ours=dense(tables.ours), theirs=dense(tables.theirs))
 
     @cached_property
     def _reference_scores(self) -> Floats:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from apportion.estimands.orders import as_blocks, place_blocks
 from apportion.game import Flags, Ints, Label, as_label
 from apportion.tables.data.background import Background, Gaussian
 from apportion.tables.data.table import Table
-from apportion.tables.models.base import Model
+from apportion.tables.models.base import Model, Parsed, Unreadable
 
 Groups = Mapping[Any, Any]
 
@@ -26,9 +27,9 @@ class Layout:
     groups: dict[str, list[Label]]
 
     @property
-    def taken(self) -> list[int]:
+    def taken(self) -> Ints:
         """The columns that are passed to the model, in its order."""
-        return self.inputs[self.inputs >= 0].tolist()
+        return self.inputs[self.inputs >= 0]
 
     @property
     def active(self) -> Flags:
@@ -61,7 +62,7 @@ def lay_out(model: Model, rows: Table, background: Table | None, groups: Groups 
     return Layout(columns, *_players(columns, members), inputs, read, described)
 
 
-def background_columns(background: Table, rows: Table, layout: Layout, model: Model) -> list[int]:
+def background_columns(background: Table, rows: Table, layout: Layout, model: Model) -> Ints:
     """The position in the background of each column of the rows."""
     width = len(layout.columns)
     if background.container.named and (rows.container.named or model.features is not None):
@@ -69,7 +70,8 @@ def background_columns(background: Table, rows: Table, layout: Layout, model: Mo
         if missing := [name for name in layout.columns if model.spelled(name) not in positions]:
             raise InputError(f"The background lacks the columns {listing(missing)}. Add them.")
         if model.features is None and len(positions) > width:
-            extra = [name for name in background.names if name not in set(layout.columns)]
+            ours = set(layout.columns)
+            extra = [name for name in background.names if name not in ours]
             raise InputError(
                 f"The rows lack the background's columns {listing(extra)}. Give both the same ones."
             )
@@ -79,18 +81,18 @@ def background_columns(background: Table, rows: Table, layout: Layout, model: Mo
                 "The model takes its columns by position, but the rows and the background order "
                 "theirs differently. Put both in the order that the model was fitted on."
             )
-        return order
+        return np.array(order)
     if len(background.columns) != width:
         raise InputError(
             f"The rows have {width} columns and the background has {len(background.columns)}. "
             "Give both the same ones."
         )
-    if layout.taken != sorted(layout.taken):
+    if (np.diff(layout.taken) < 0).any():
         raise InputError(
             "The background has no column names, and the rows' columns are not in the model's "
             "order, so it is unclear which is which. Pass the background as a DataFrame."
         )
-    return list(range(width))
+    return np.arange(width)
 
 
 def with_model_categories(background: Background, layout: Layout, model: Model) -> Background:
@@ -99,6 +101,21 @@ def with_model_categories(background: Background, layout: Layout, model: Model) 
         return background
     categories = [column for column in layout.inputs[list(model.category_inputs())] if column >= 0]
     return Background(background.table.with_categories(categories), background.weights)
+
+
+def feature_owners(parsed: Parsed, layout: Layout) -> Ints:
+    """The player that each feature belongs to."""
+    counts = np.fromiter(map(len, parsed.sources), np.intp)
+    inputs = np.fromiter(chain.from_iterable(parsed.sources), np.intp)
+    if inputs.max(initial=0) >= len(layout.inputs):
+        raise Unreadable("one of its steps does not work column by column")
+    feature, players = np.arange(len(counts)).repeat(counts), layout.owner[layout.inputs[inputs]]
+    owners = np.zeros(len(counts), np.intp)
+    owners[feature] = players
+    if len(shared := feature[owners[feature] != players]):
+        mixed = listing(layout.players[p] for p in np.unique(players[feature == shared[0]]))
+        raise Unreadable(f"one of its features may combine the players {mixed}")
+    return owners
 
 
 def _inputs_by_name(model: Model, rows: Table, unused: set[int]) -> Ints:
@@ -130,6 +147,8 @@ def _players(
     columns: tuple[Label, ...], members: dict[Label, list[int]]
 ) -> tuple[tuple[Label, ...], Ints]:
     """Each group stands where its first column stood."""
+    if not members:
+        return columns, np.arange(len(columns))
     owners = {column: name for name, group in members.items() for column in group}
     if clashes := [name for i, name in enumerate(columns) if name in members and i not in owners]:
         raise InputError(f"The group {clashes[0]!r} is named like a column outside it. Rename it.")

@@ -4,18 +4,37 @@ from dataclasses import dataclass
 from typing import ClassVar, Self
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from apportion.errors import BudgetError
 from apportion.estimands import Diagonal, Estimand, RandomOrder
 from apportion.estimators.base import Solution
 from apportion.estimators.journal import Entry, Journal
-from apportion.game import Floats
+from apportion.game import Floats, Ints
 from apportion.solving.manifest import Manifest
+from apportion.tables.data.cells import Cells, is_sparse, row_batches
+from apportion.tables.trees.soundness import require, require_finite, soundly_stored
 
 
 def pays_own_worth(estimand: Estimand) -> bool:
     """Whether, in an additive game, it gives each player what that player adds."""
     return isinstance(estimand, Diagonal | RandomOrder)
+
+
+def worth_of(features: Cells, means: Floats, weights: Floats, owners: Ints, n: int) -> Floats:
+    """(rows, players, outputs). `means` has one line for all rows, or one for each."""
+    worth = np.empty((features.shape[0], n, weights.shape[1]))
+    for output, own in enumerate(weights.T):
+        terms = csr_array((own, owners, np.arange(len(own) + 1)), (len(own), n))
+        if is_sparse(features):
+            worth[..., output] = -(means @ terms)
+            stored = (features @ terms).tocoo()
+            worth[stored.row, stored.col, output] += stored.data
+        else:
+            for span in row_batches(len(features), len(owners)):
+                gaps = features[span] - np.broadcast_to(means, features.shape)[span]
+                worth[span, :, output] = gaps @ terms
+    return worth
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +47,8 @@ class LinearEvidence:
 
     def compute(self, estimand: Estimand) -> Solution:
         n = self.worth.shape[1]
-        values = np.pad(self.worth, ((0, 0), (0, estimand.term_count(n) - n), (0, 0)))
+        pairs = estimand.term_count(n) - n
+        values = np.pad(self.worth, ((0, 0), (0, pairs), (0, 0))) if pairs else self.worth
         return Solution("linear", values, None, self.base_value, self.prediction)
 
     def solve(self, estimand: Estimand, estimator: str | None, manifest: Manifest) -> Solution:
@@ -37,6 +57,8 @@ class LinearEvidence:
                 f"This result keeps a linear model's terms, and no evaluations. For "
                 f"{estimand.name} by {estimator or 'another route'}, call ap.explain again."
             )
+        with soundly_stored("linear terms"):
+            require(self.worth.shape[1] == len(manifest.players), "they are for other players")
         return self.compute(estimand)
 
     def entries(self) -> list[Entry]:
@@ -44,4 +66,10 @@ class LinearEvidence:
 
     @classmethod
     def from_journal(cls, journal: Journal) -> Self:
-        return cls(**journal.at("linear-game")[0].arrays)
+        with soundly_stored("linear terms"):
+            evidence = cls(**journal.at("linear-game")[0].arrays)
+            require_finite("worth", evidence.worth, None, None, None)
+            rows, _, outputs = evidence.worth.shape
+            for end in (evidence.base_value, evidence.prediction):
+                require_finite("base_value or prediction", end, rows, outputs)
+        return evidence

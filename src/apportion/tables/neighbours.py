@@ -1,9 +1,34 @@
 """Each row's nearest background rows, by Gower distance."""
 
+from typing import Self
+
 import numpy as np
 
 from apportion.compiled import in_threads, kernel
 from apportion.game import BATCH_CELLS, Flags, Floats, Ints
+from apportion.tables.data.cells import Cells, dense
+from apportion.tables.references import Matches, References
+
+
+class Neighbours(References):
+    """References of which each row takes its `k` nearest."""
+
+    categories: Flags
+    k: int
+
+    @classmethod
+    def among(cls, references: References, categories: Flags, k: int) -> Self:
+        neighbours = cls(*references)
+        neighbours.categories, neighbours.k = categories, k
+        return neighbours
+
+    @property
+    def per_row(self) -> int:
+        return self.k
+
+    def chosen_for(self, rows: Cells) -> References:
+        found = nearest(self.matrix, self.weights, self.categories, self.k, dense(rows))
+        return References(self.matrix, self.weights, Matches(*found))
 
 
 def nearest(

@@ -10,7 +10,15 @@ from apportion.estimators.journal import Entry
 from apportion.game import Floats, Label
 from apportion.solving.explanation import Explanation
 from apportion.solving.to_shap import to_shap
-from apportion.tables.data.columns import as_positions
+from apportion.tables.data.cells import (
+    Cells,
+    as_arrays,
+    dense,
+    from_arrays,
+    is_sparse,
+    stays_sparse,
+)
+from apportion.tables.data.columns import as_positions, with_levels
 from apportion.tables.data.table import Table
 from apportion.tables.layout import Layout
 
@@ -28,26 +36,46 @@ class TableExplanation(Explanation):
     @property
     def data(self) -> "pd.DataFrame":
         """The rows that were explained, as numbers and as categories of text."""
-        return self._data.copy()
-
-    def column_of(self, player: Label) -> "pd.Series | None":
-        """A player's entry in each row; None for a group of several columns."""
-        columns = self.manifest.details["groups"].get(str(player), [player])
-        return self._data[columns[0]].copy() if len(columns) == 1 else None
-
-    @cached_property
-    def _data(self) -> "pd.DataFrame":
         import pandas as pd
 
         assert self.subject is not None
-        header, columns = self.subject.header, {}
-        for name, levels, values in zip(
-            header["columns"], header["levels"], self.subject.arrays["matrix"].T, strict=True
-        ):
+        header, cells = self.subject.header, self._cells
+        matrix = dense(cells.tocsr()) if is_sparse(cells) else cells.copy()
+        frame = pd.DataFrame(matrix, self.index, header["columns"], copy=False)
+        for position, levels in enumerate(header["levels"]):
             if levels is not None:
-                values = pd.Categorical(np.array([*levels, None])[as_positions(values)])
-            columns[name] = values
-        return pd.DataFrame(columns, index=self.index)
+                frame.isetitem(position, self._column(position))
+        return frame
+
+    def column_of(self, player: Label) -> "pd.Series | None":
+        """A player's entry in each row; None for a group of several columns."""
+        import pandas as pd
+
+        names = self.manifest.details["groups"].get(str(player), [player])
+        if len(names) != 1:
+            return None
+        return pd.Series(self._column(self._positions[names[0]]), self.index, name=names[0])
+
+    @cached_property
+    def _positions(self) -> dict[Label, int]:
+        assert self.subject is not None
+        return {name: position for position, name in enumerate(self.subject.header["columns"])}
+
+    @cached_property
+    def _cells(self) -> Cells:
+        assert self.subject is not None
+        arrays = self.subject.arrays
+        return arrays["matrix"] if "matrix" in arrays else from_arrays(arrays).tocsc()
+
+    def _column(self, position: int) -> Any:
+        import pandas as pd
+
+        assert self.subject is not None
+        values, levels = self._cells[:, [position]], self.subject.header["levels"][position]
+        values = (values.toarray() if is_sparse(values) else values)[:, 0]
+        if levels is None:
+            return values
+        return pd.Categorical(np.array([*levels, None])[as_positions(values)])
 
     def to_frame(self, *, complete: bool = False) -> "pd.DataFrame":
         frame = super().to_frame(complete=complete)
@@ -56,13 +84,15 @@ class TableExplanation(Explanation):
 
     def to_shap(self, *, relabel: bool = False) -> Any:
         """A `shap.Explanation`. Its `data` holds categories as codes, and NaN for groups."""
-        data = np.full((len(self.index), len(self.players)), np.nan)
-        shown = data.astype(object)
-        for position, column in enumerate(map(self.column_of, self.players)):
-            if column is not None:
-                coded = column.dtype == "category"
-                data[:, position] = column.cat.codes.where(column.notna()) if coded else column
-                shown[:, position] = column
+        groups, frame = self.manifest.details["groups"], self.data
+        members = [groups.get(str(player), [player]) for player in self.players]
+        positions = [self._positions[names[0]] for names in members]
+        shown = frame.to_numpy(object)[:, positions]
+        for position in np.flatnonzero(frame.dtypes == "category").tolist():
+            column = frame.iloc[:, position]
+            frame.isetitem(position, column.cat.codes.where(column.notna()))
+        data, several = frame.to_numpy(np.float64)[:, positions], [len(m) > 1 for m in members]
+        data[:, several] = shown[:, several] = np.nan
         return to_shap(self, relabel, data=data, display_data=shown)
 
     def importance(self) -> "pd.DataFrame":
@@ -103,15 +133,13 @@ def subject_of(rows: Table, layout: Layout, original: Any) -> Entry:
     else:
         labels = np.asarray(index)
         labels = np.array(list(map(str, labels))) if labels.dtype.hasobject else labels
-    matrix = rows.matrix
-    levels: list[list[str] | None] = []
-    for position, column in enumerate(rows.columns):
-        if column.levels is None:
-            levels.append(None)
-            continue
-        matrix = matrix.copy() if matrix is rows.matrix else matrix
-        known = ~np.isnan(matrix[:, position])
-        used, matrix[known, position] = np.unique(matrix[known, position], return_inverse=True)
-        levels.append([str(column.levels[int(code)]) for code in used])
+    coded = with_levels(rows.columns)
+    cells = rows.matrix.copy() if coded else rows.cells
+    levels: list[list[str] | None] = [None] * len(rows.columns)
+    for position in coded:
+        known, names = ~np.isnan(cells[:, position]), rows.columns[position].levels or ()
+        used, cells[known, position] = np.unique(cells[known, position], return_inverse=True)
+        levels[position] = [str(names[int(code)]) for code in used]
+    arrays = as_arrays(cells) if stays_sparse(cells) else {"matrix": dense(cells)}
     header = {"columns": layout.columns, "levels": levels}
-    return Entry("subject", 0, {"matrix": matrix, "index": labels}, [header])
+    return Entry("subject", 0, arrays | {"index": labels}, [header])

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from apportion.errors import InputError, listing
-from apportion.game import Draws, Floats
+from apportion.game import Draws, Floats, Ints
 from apportion.tables.data.noise import normal_draws, square_root
 from apportion.tables.data.table import Table
 
@@ -23,7 +23,7 @@ class Background:
         self.table = table if isinstance(table, Table) else Table.read(table, "background")
         self.weights = _as_weights(weights, len(self.table))
 
-    def aligned(self, columns: list[int], rows: Table) -> Self:
+    def aligned(self, columns: Ints, rows: Table) -> Self:
         """These of its columns, typed to hold `rows` too."""
         aligned = copy.copy(self)
         aligned.table = self.table.select(columns).conformed_to(rows)
@@ -65,7 +65,7 @@ class Gaussian(Background):
 
             super().__init__(pd.DataFrame(sample, columns=names))
 
-    def aligned(self, columns: list[int], rows: Table) -> Self:
+    def aligned(self, columns: Ints, rows: Table) -> Self:
         if categories := [c.name for c in rows.columns if c.is_category]:
             raise InputError(
                 f"A Gaussian population has only numbers, but the rows have the categories "

@@ -3,6 +3,7 @@
 NaN is a missing value in both.
 """
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
@@ -39,6 +40,30 @@ class Column:
         """Numbers in their own dtype, or as floats where it cannot hold them."""
         fits = self.storage.kind == "f" or (not np.isnan(values).any() and self.holds(values))
         return values.astype(self.storage) if fits else values
+
+
+@dataclass(frozen=True)
+class Numbered(Sequence[Column]):
+    """The columns of an array of numbers, which may be too many to keep an object for each."""
+
+    width: int
+    storage: np.dtype
+
+    def __len__(self) -> int:
+        return self.width
+
+    def __getitem__(self, position: Any) -> Any:
+        return Column(range(self.width)[position], self.storage)
+
+    def __iter__(self) -> Iterator[Column]:
+        return (Column(position, self.storage) for position in range(self.width))
+
+
+def with_levels(columns: Sequence[Column]) -> list[int]:
+    """The positions of the columns that are coded as levels."""
+    if isinstance(columns, Numbered):
+        return []
+    return [position for position, column in enumerate(columns) if column.levels is not None]
 
 
 def common_column(ours: Column, theirs: Column, same_container: bool) -> Column:

@@ -6,16 +6,17 @@ from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from apportion.errors import InputError
 from apportion.game import Floats
-from apportion.tables.data.columns import FLOAT, Column, as_positions
+from apportion.tables.data.cells import MOST_CELLS as MOST_CELLS
+from apportion.tables.data.cells import Cells, canonical, is_sparse
+from apportion.tables.data.columns import FLOAT, Column, Numbered, as_positions
 
-# A table is held as dense floats, so this is 4 GB.
-MOST_CELLS = 1 << 29
 _EXACT_INTEGERS = 2**53
 
-Coded = tuple[list[Column], Floats]
+Coded = tuple[Sequence[Column], Cells]
 
 
 class Container(NamedTuple):
@@ -27,14 +28,14 @@ class Container(NamedTuple):
 
 def container_of(table: Any) -> tuple[Container, Any]:
     """The kind of `table`, and the table itself; a lone row becomes a table of one."""
-    pd, pl, sparse = (sys.modules.get(name) for name in ("pandas", "polars", "scipy.sparse"))
+    pd, pl = sys.modules.get("pandas"), sys.modules.get("polars")
     if pd and isinstance(table, pd.Series):
         return PANDAS, table.to_frame().T.infer_objects()
     if pd and isinstance(table, pd.DataFrame):
         return PANDAS, table
     if pl and isinstance(table, pl.DataFrame):
         return POLARS, table
-    if sparse and sparse.issparse(table):
+    if sparse.issparse(table):
         kind = SPARSE_ARRAY if isinstance(table, sparse.sparray) else SPARSE
         return kind, table if table.ndim == 2 else table.reshape(1, -1)
     if hasattr(table, "column_names") or isinstance(table, np.ma.MaskedArray):
@@ -63,7 +64,7 @@ def _fits_floats(matrix: Floats, dtypes: Sequence[Any]) -> bool:
 
 
 def _stacked(parts: list[tuple[Column, Floats]]) -> Coded:
-    return [column for column, _ in parts], np.stack([values for _, values in parts], axis=1)
+    return tuple(column for column, _ in parts), np.stack([values for _, values in parts], axis=1)
 
 
 def _uniform(columns: Sequence[Column]) -> Column | None:
@@ -78,13 +79,15 @@ def _read_numpy(array: np.ndarray) -> Coded:
     if _is_plain(array.dtype):
         matrix = np.array(array, dtype=np.float64, order="C")
         if _fits_floats(matrix, [array.dtype] * count):
-            return [Column(position, array.dtype) for position in range(count)], matrix
+            return Numbered(count, array.dtype), matrix
     import pandas as pd
 
     return _read_pandas(pd.DataFrame(array, dtype=object if array.dtype.kind in "OUST" else None))
 
 
 def _build_numpy(columns: Sequence[Column], matrix: Floats) -> np.ndarray:
+    if isinstance(columns, Numbered):
+        return columns[0].stored(matrix)
     if all(c.levels is None and c.native is None for c in columns):
         return Column(0, np.result_type(*{c.storage for c in columns})).stored(matrix)
     return _build_pandas(columns, matrix).to_numpy(copy=True)
@@ -92,25 +95,22 @@ def _build_numpy(columns: Sequence[Column], matrix: Floats) -> np.ndarray:
 
 def _read_sparse(table: Any) -> Coded:
     # A stored zero is kept apart from an absent entry, as -0.0: XGBoost reads only one as missing.
-    entries = table.tocoo(copy=True)
-    entries.sum_duplicates()
-    matrix = np.zeros(table.shape)
-    matrix[entries.row, entries.col] = np.where(entries.data == 0, -0.0, entries.data)
-    return [Column(position, table.dtype) for position in range(table.shape[1])], matrix
+    cells = canonical(table)
+    cells.data[cells.data == 0] = -0.0
+    return Numbered(table.shape[1], table.dtype), cells
 
 
-def _build_sparse(columns: Sequence[Column], matrix: Floats) -> Any:
-    from scipy.sparse import csr_matrix
-
-    table = csr_matrix(np.ascontiguousarray(matrix).view(np.int64))
+def _build_sparse(columns: Sequence[Column], cells: Cells) -> Any:
+    if is_sparse(cells):
+        table = sparse.csr_matrix(cells, copy=True)
+    else:
+        table = sparse.csr_matrix(np.ascontiguousarray(cells).view(np.int64))
     table.data = columns[0].stored(table.data.view(np.float64) + 0.0)
     return table
 
 
-def _build_sparse_array(columns: Sequence[Column], matrix: Floats) -> Any:
-    from scipy.sparse import csr_array
-
-    return csr_array(_build_sparse(columns, matrix))
+def _build_sparse_array(columns: Sequence[Column], cells: Cells) -> Any:
+    return sparse.csr_array(_build_sparse(columns, cells))
 
 
 def _read_pandas(frame: Any) -> Coded:
@@ -118,7 +118,7 @@ def _read_pandas(frame: Any) -> Coded:
     if all(map(_is_plain, dtypes)):
         matrix = np.array(frame.to_numpy(np.float64), order="C")
         if _fits_floats(matrix, dtypes):
-            return list(map(Column, frame.columns.tolist(), dtypes)), matrix
+            return tuple(map(Column, frame.columns.tolist(), dtypes)), matrix
     return _stacked([_read_series(name, series) for name, series in frame.items()])
 
 

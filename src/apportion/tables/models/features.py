@@ -5,7 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from apportion.game import Floats, Ints
-from apportion.tables.data.columns import Column, level_numbers, look_up
+from apportion.tables.data.cells import Cells, canonical, filled
+from apportion.tables.data.columns import Column, level_numbers, look_up, with_levels
 from apportion.tables.data.containers import container_of
 
 
@@ -14,26 +15,32 @@ def read_features(
     used: Ints,
     *,
     single: bool = False,
-    absent: float = 0.0,
+    absent: float | None = 0.0,
     codes: Callable[[int, Column], list[float]] = lambda position, column: level_numbers(column),
-) -> Floats:
+    convert: Callable[[Floats], Floats] = np.asarray,
+) -> Cells:
     """The `used` columns (rows, used), which may repeat.
 
-    `single` rounds them to float32. `absent` is what a sparse table's gaps mean. `codes` gives the
-    number for each level of the column at a position.
+    `codes` gives the number for each level of the column at a position. `single` rounds numbers to
+    float32, and `convert` then maps each. `absent` fills a sparse table's gaps; with None, it stays
+    sparse.
     """
+
+    def finished(values: np.ndarray) -> Floats:
+        values = values.astype(np.float64, copy=False)
+        with np.errstate(over="ignore"):
+            return convert(values.astype(np.float32).astype(np.float64) if single else values)
+
     container, native = container_of(table)
     if container.name == "sparse":
-        entries = native.tocsr()[:, used].tocoo()
-        matrix = np.full(entries.shape, absent)
-        matrix[entries.row, entries.col] = entries.data
-    elif container.name == "numpy" and native.dtype.kind in "biuf":
-        matrix = native[:, used].astype(np.float64)
-    else:
-        columns, matrix = container.read(native)
-        matrix = matrix[:, used]
-        for feature, position in enumerate(used.tolist()):
-            if columns[position].levels is not None:
-                matrix[:, feature] = look_up(matrix[:, feature], codes(position, columns[position]))
-    with np.errstate(over="ignore"):
-        return matrix.astype(np.float32).astype(np.float64) if single else matrix
+        cells = canonical(native.tocsr()[:, used])
+        cells.data = finished(cells.data)
+        return cells if absent is None else filled(cells, absent)
+    if container.name == "numpy" and native.dtype.kind in "biuf":
+        return finished(native.take(used, axis=1))
+    columns, matrix = container.read(native)
+    matrix = matrix.take(used, axis=1)
+    for feature in np.flatnonzero(np.isin(used, with_levels(columns))).tolist():
+        position = int(used[feature])
+        matrix[:, feature] = look_up(matrix[:, feature], codes(position, columns[position]))
+    return finished(matrix)

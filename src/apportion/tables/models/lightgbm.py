@@ -17,6 +17,7 @@ from apportion.tables.models.base import (
 )
 from apportion.tables.models.features import read_features
 from apportion.tables.trees.forest import Nodes
+from apportion.tables.trees.soundness import require
 
 # The bits of a split's `decision_type`.
 _CATEGORICAL, _DEFAULT_LEFT, _ZERO_IS_MISSING, _NAN_IS_MISSING = 1, 2, 4, 8
@@ -41,7 +42,7 @@ class LightGBMModel(Model):
         self.booster = subject.booster_ if wrapped else subject
         header = _fields(self.booster.model_to_string(num_iteration=1).partition("\nTree=")[0])
         self._ranges = header["feature_infos"].split()
-        names = tuple(self.booster.feature_name())
+        names = tuple(header["feature_names"].split(" "))
         self.width, self.outputs = len(names), int(header["num_tree_per_iteration"])
         if names != tuple(f"Column_{position}" for position in range(len(names))):
             self.features = names
@@ -112,8 +113,14 @@ class LightGBMModel(Model):
             known = {level: code for code, level in enumerate(stored.get(position, levels))}
             return [known.get(level, np.nan) for level in levels]
 
-        matrix = read_features(table, used, codes=codes)
-        return np.where(np.abs(matrix) <= _ZERO, np.where(zero_is_missing, np.nan, 0.0), matrix)
+        def flushed(values: Floats) -> Floats:
+            values[np.abs(values) <= _ZERO] = 0.0
+            return values
+
+        matrix = read_features(table, used, codes=codes, convert=flushed)
+        if zero_is_missing.any():
+            matrix[(matrix == 0) & zero_is_missing] = np.nan
+        return matrix
 
 
 def _fields(block: str) -> dict[str, str]:
@@ -123,13 +130,17 @@ def _fields(block: str) -> dict[str, str]:
 def _read_trees(trees: list[dict[str, str]]) -> tuple[Nodes, Floats]:
     """Each tree's splits, then its leaves. Column 2j + 1 is input j with zeros as missing."""
     leaf_counts = np.array([int(tree["num_leaves"]) for tree in trees], dtype=np.intp)
+    listed = [tree["leaf_value"].count(" ") + 1 for tree in trees]
+    require(np.array_equal(listed, leaf_counts), "a tree has the wrong number of leaves")
     sizes = 2 * leaf_counts - 1
     is_split = np.arange(sizes.sum()) < (sizes.cumsum() - leaf_counts).repeat(sizes)
 
     def joined(key: str, dtype: type, on_splits: bool = True) -> np.ndarray:
         spread: np.ndarray = np.zeros(len(is_split), dtype)
         words = " ".join(tree[key] for tree in trees)
-        spread[is_split == on_splits] = np.fromstring(words.strip(), dtype, sep=" ")
+        numbers: np.ndarray = np.fromstring(words.strip(), dtype, sep=" ")
+        require(len(numbers) == (is_split == on_splits).sum(), f"its {key} is incomplete")
+        spread[is_split == on_splits] = numbers
         return spread
 
     def children(key: str) -> Ints:

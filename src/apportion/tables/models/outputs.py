@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 from scipy.linalg import block_diag
+from scipy.sparse import hstack
 
-from apportion.game import Floats
 from apportion.tables.combinations.symmetric import SymmetricModel
+from apportion.tables.data.cells import Cells, is_sparse
 from apportion.tables.models.base import Parsed, Unreadable
 
 
@@ -36,5 +37,6 @@ def side_by_side_models(members: list[Parsed | None]) -> Parsed | None:
     )
 
 
-def _encode_all(encoders: list[Callable[[Any], Floats]], table: Any) -> Floats:
-    return np.hstack([encode(table) for encode in encoders])
+def _encode_all(encoders: list[Callable[[Any], Cells]], table: Any) -> Cells:
+    parts = [encode(table) for encode in encoders]
+    return hstack(parts, format="csr") if any(map(is_sparse, parts)) else np.hstack(parts)

@@ -139,7 +139,7 @@ class Estimator(Model):
         used = np.flatnonzero(weights.any(0))
         offsets = np.broadcast_to(np.ravel(offsets), len(weights)).astype(np.float64)
         precision = SINGLE if weights.dtype == np.float32 else DOUBLE
-        encode = partial(read_features, used=used)
+        encode = partial(read_features, used=used, absent=None)
         return Parsed(
             weights.T[used].astype(np.float64), offsets, encode, own_sources(used), precision
         )

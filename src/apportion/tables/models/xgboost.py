@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from apportion.game import Floats, Ints
+from apportion.game import Flags, Floats, Ints
 from apportion.tables.data.columns import Column
 from apportion.tables.models.base import (
     SINGLE,
@@ -18,11 +18,15 @@ from apportion.tables.models.base import (
     predicted_class,
 )
 from apportion.tables.models.features import read_features
-from apportion.tables.models.ubjson import from_ubjson
-from apportion.tables.trees.forest import Nodes, category_words
+from apportion.tables.models.ubjson import Records, from_ubjson
+from apportion.tables.trees.forest import Nodes
+from apportion.tables.trees.soundness import require, require_positions
 
 _LOGISTIC = ("binary:logistic", "reg:logistic")
 _LOGARITHMIC = ("count:poisson", "reg:gamma", "reg:tweedie", "survival:cox", "survival:aft")
+_CATEGORY_LISTS = ("categories", "categories_sizes")
+# Past this, float32 cannot tell codes apart, and XGBoost refuses them.
+_MOST_CATEGORIES = 1 << 24
 
 
 class XGBoostModel(Model):
@@ -39,6 +43,7 @@ class XGBoostModel(Model):
         learner = json.loads(self.booster.save_config())["learner"]
         self.objective = learner["objective"]["name"]
         shape = learner["learner_model_param"]
+        self._outputs = max(int(shape["num_class"]), int(shape["num_target"]), 1)
         self.features = self.booster.feature_names and tuple(self.booster.feature_names)
         self.takes_arrays = "c" not in (self.booster.feature_types or ())
         self.classifies = self.objective.startswith(("binary:", "multi:")) or hasattr(
@@ -86,9 +91,9 @@ class XGBoostModel(Model):
         return np.c_[1 - output, output] if self.objective == "binary:logistic" else output
 
     def parse(self) -> Parsed:
-        learner = from_ubjson(bytes(self.booster.save_raw("ubj")))["learner"]
+        learner = from_ubjson(bytes(self.booster.save_raw("ubj")), "trees")["learner"]
         shape, booster = learner["learner_model_param"], learner["gradient_booster"]
-        outputs = max(int(shape["num_class"]), int(shape["num_target"]), 1)
+        outputs = self._outputs
         offsets = np.broadcast_to(self._margin(json.loads(shape["base_score"])), outputs)
         model = booster.get("gbtree", booster)["model"]
         if booster["name"] == "gblinear":
@@ -101,7 +106,7 @@ class XGBoostModel(Model):
         # A wrapper stops at its best iteration; a bare booster predicts with all its trees.
         if self.wrapped and (best := learner["attributes"].get("best_iteration")):
             count = model["iteration_indptr"][int(best) + 1]
-        trees = model["trees"][:count]
+        trees = model["trees"].first(count)
         tree_weights = booster.get("weight_drop", model.get("weight_drop", ()))
         nodes, leaves = _read_trees(
             trees, _single(tree_weights[:count] if len(tree_weights) else np.ones(count))
@@ -130,40 +135,40 @@ class XGBoostModel(Model):
             by_name = all(level in known for level in levels)
             return [known[level] if by_name else code for code, level in enumerate(levels)]
 
-        matrix = read_features(table, used, single=True, absent=np.nan, codes=codes)
-        sentinel = getattr(self.subject, "missing", None)
-        matrix[
-            np.isnan(matrix) | (matrix == np.float32(np.nan if sentinel is None else sentinel))
-        ] = missing_as
-        return matrix
+        def gaps_filled(values: Floats) -> Floats:
+            values[np.isnan(values) | (values == sentinel)] = missing_as
+            return values
+
+        missing = getattr(self.subject, "missing", None)
+        sentinel = np.float32(np.nan if missing is None else missing)
+        absent = None if missing_as == 0 else missing_as
+        return read_features(
+            table, used, single=True, absent=absent, codes=codes, convert=gaps_filled
+        )
 
 
-def _read_trees(trees: list[dict[str, Any]], tree_weights: Floats) -> tuple[Nodes, Floats]:
+def _read_trees(trees: Records, tree_weights: Floats) -> tuple[Nodes, Floats]:
     """The nodes, and their values (nodes, outputs of one tree)."""
+    sizes = trees.joined("left_children")[1]
 
     def joined(key: str, dtype: type) -> np.ndarray:
-        return np.concatenate([np.empty(0, np.uint8), *(tree[key] for tree in trees)]).astype(dtype)
+        numbers, counts = trees.joined(key)
+        require(np.array_equal(counts, sizes), f"a tree has the wrong number of {key}")
+        return numbers.astype(dtype)
 
-    sizes = np.array([len(tree["left_children"]) for tree in trees], dtype=np.intp)
-    roots = sizes.cumsum() - sizes
     left, right = joined("left_children", np.intp), joined("right_children", np.intp)
     conditions, missing_left = joined("split_conditions", np.float32), joined("default_left", bool)
     leaves = conditions[:, None].astype(np.float64)
-    if trees and (width := int(trees[0]["tree_param"]["size_leaf_vector"])) > 1:
-        leaves = np.vstack([_leaf_vectors(tree, width) for tree in trees])
+    first = trees.record(0) if len(trees) else None
+    if first and (width := int(first["tree_param"]["size_leaf_vector"])) > 1:
+        by_leaf = "leaf_weights" in first
+        vectors, counts = trees.joined("leaf_weights" if by_leaf else "base_weights")
+        leaves = _single(vectors).reshape(-1, width)
+        if by_leaf:  # a leaf keeps the position of its vector where a split keeps its right child
+            starts = (counts.cumsum() - counts).repeat(sizes) // width
+            leaves = leaves[starts + np.where(left < 0, right, 0)]
 
-    sets = {
-        root + int(node): category_words(tree["categories"][start : start + size])
-        for root, tree in zip(roots.tolist(), trees, strict=True)
-        if len(tree["categories_nodes"])
-        for node, start, size in zip(
-            tree["categories_nodes"],
-            tree["categories_segments"],
-            tree["categories_sizes"],
-            strict=True,
-        )
-        if tree["left_children"][node] >= 0
-    }
+    sets = _category_sets(trees, sizes, left >= 0)
     swapped = list(sets)  # our sets lead left
     left[swapped], right[swapped] = right[swapped], left[swapped]
     missing_left[swapped] ^= True
@@ -180,12 +185,23 @@ def _read_trees(trees: list[dict[str, Any]], tree_weights: Floats) -> tuple[Node
     return nodes, leaves * tree_weights.repeat(sizes)[:, None]
 
 
-def _leaf_vectors(tree: dict[str, Any], width: int) -> Floats:
-    if "leaf_weights" not in tree:
-        return _single(tree["base_weights"]).reshape(-1, width)
-    # A leaf keeps the position of its vector where a split keeps its right child.
-    positions = np.where(np.array(tree["left_children"]) < 0, tree["right_children"], 0)
-    return _single(tree["leaf_weights"]).reshape(-1, width)[positions]
+def _category_sets(trees: Records, sizes: Ints, is_split: Flags) -> dict[int, np.ndarray]:
+    """The words of each categorical split. Their categories are listed one split after another."""
+    nodes, counts = trees.joined("categories_nodes")
+    if not len(nodes):
+        return {}
+    categories, lengths = (trees.joined(k)[0].astype(np.intp) for k in _CATEGORY_LISTS)
+    require(((nodes >= 0) & (nodes < sizes.repeat(counts))).all(), "a set is outside its tree")
+    require_positions("categories", categories, _MOST_CATEGORIES)
+    require_positions("categories_sizes", lengths, len(categories) + 1, len(nodes))
+    require(lengths.sum() == len(categories), "categories are missing")
+    nodes = nodes + (sizes.cumsum() - sizes).repeat(counts)
+    owner, widths = np.arange(len(nodes)).repeat(lengths), np.ones(len(nodes), np.intp)
+    np.maximum.at(widths, owner, (categories >> 5) + 1)
+    starts, words = widths.cumsum() - widths, np.zeros(widths.sum(), np.uint32)
+    np.bitwise_or.at(words, starts[owner] + (categories >> 5), np.uint32(1 << (categories & 31)))
+    places = np.c_[nodes, starts, starts + widths][is_split[nodes]]
+    return {node: words[start:end] for node, start, end in places.tolist()}
 
 
 def _stored_categories(model: dict[str, Any]) -> dict[int, list[Any]]:

@@ -28,7 +28,8 @@ from apportion.tables.trees.forest import (
 )
 from apportion.tables.trees.lanes import at, load, store, where
 from apportion.tables.trees.paths import Paths, trace_paths
-from apportion.tables.trees.patterns import pattern_type, summarise
+from apportion.tables.trees.patterns import NO_END, pattern_type, summarise
+from apportion.tables.trees.summaries import Tiles
 from apportion.tables.trees.tasks import Task, batches
 
 _MOST_TESTS = 10
@@ -71,9 +72,9 @@ class CodedForest:
         return self._tasks(tables, np.zeros((len(self.trees), 1), np.intp), columns)
 
     def value_tasks(
-        self, columns: Floats, estimand: Diagonal, n: int, references: tuple[Floats, Floats] | None
+        self, columns: Floats, estimand: Diagonal, n: int, references: Tiles | None
     ) -> list[Task]:
-        """`references` are columns and weights, the same in all calls; None for the path game."""
+        """`references` are the same in all calls; None for the path game."""
         chances, weights = map(np.array, estimand.checked_rule(self.width))
         moments, pairs = moment_table(chances, weights, self.width), estimand.order == 2
         coded = self.copy, self.paths
@@ -82,10 +83,20 @@ class CodedForest:
             if references is None:
                 explain_by_cover(*coded, tree, self.columns, chances, weights, pairs, table)
             else:
-                masses = _masses(self.forest, self.tests[tree[0]], *references)
-                summary = summarise(*coded, tree, self.columns, masses, pattern_type(self.width))
+                tests, like = self.tests[tree[0]], pattern_type(self.width)
+                masses = np.sum([_masses(self.forest, tests, *t) for t in references.made()], 0)
+                summary = summarise(*coded, tree, self.columns, masses, like, 0, NO_END)
                 explain_by_pattern(
-                    *coded, tree, self.columns, self.codes, summary, moments, pairs, table
+                    *coded,
+                    tree,
+                    self.columns,
+                    self.codes,
+                    summary,
+                    moments,
+                    pairs,
+                    table,
+                    0,
+                    NO_END,
                 )
 
         key = pairs, moments.tobytes()

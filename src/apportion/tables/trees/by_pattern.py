@@ -27,9 +27,12 @@ from apportion.tables.trees.paths import Paths, pair_term
 from apportion.tables.trees.patterns import (
     HASH_SIZE,
     MOST_SLOTS,
+    NO_END,
     Summary,
     all_occur,
+    below_split,
     find_distinct,
+    mirrors_last_leaf,
     split_patterns,
 )
 
@@ -53,8 +56,10 @@ def explain_by_pattern(
     moments: Floats,
     pairs: bool,
     out: Floats,
+    first: int = 0,
+    last: int = NO_END,
 ) -> None:
-    """Add the `trees`' values for `count` rows to `out` (terms, padded rows)."""
+    """Add the values of the summary's leaves for `count` rows to `out` (terms, padded rows)."""
     size, dtype, most = columns.shape[1], summary.patterns.dtype, len(moments) - MARGIN
     most_terms = most * (most + 1) // 2 if pairs else most
     widest = _bundle_width(most_terms, len(out))
@@ -75,15 +80,16 @@ def explain_by_pattern(
     scratch = summary, moments, pairs, square, line
 
     for tree in trees:
-        top = 0
+        following, top = forest.roots[tree], 0
         stack[0] = 0
-        for node in range(forest.roots[tree], forest.roots[tree + 1]):
+        while following < min(last, forest.roots[tree + 1]):
+            node = following
             if at(forest.right, node):
                 slot_players[at(paths.slot, node)] = at(paths.player, node)
                 split_patterns(forest, paths, node, columns, stack, top)
-                top += 1
+                following, top = below_split(forest, node, top, first)
                 continue
-            top -= 1
+            following, top = node + 1, top - 1
             value, slots = at(forest.value, node), at(paths.slots, node)
             if value == 0 or slots == 0:
                 continue
@@ -96,7 +102,7 @@ def explain_by_pattern(
                             out[np.uintp(at(terms, i)), row] += value * at(line, i)
                 continue
 
-            if _mirrors_last_leaf(forest, paths, node):
+            if mirrors_last_leaf(forest, paths, node, first):
                 for i in range(found):
                     distinct[i] ^= np.uint64(1) << np.uint64(slots - 1)
             else:
@@ -126,17 +132,10 @@ def explain_by_pattern(
                 )
             for i in range(found):
                 if _solve(at(distinct, i), slots, leaf, scratch):
-                    first = filled_to - (found - i) * width
+                    own = filled_to - (found - i) * width
                     for j in range(term_count):
-                        lines[np.uintp(first + at(lanes, j))] += value * at(line, j)
+                        lines[np.uintp(own + at(lanes, j))] += value * at(line, j)
     _add_bundle(lines, positions, firsts, bundled, width, term_in, used, out)
-
-
-@inner
-def _mirrors_last_leaf(forest: Forest, paths: Paths, node: int) -> bool:
-    """Whether its patterns are its sibling's with the last bit flipped, so they share lines."""
-    parent = at(paths.parent, node)
-    return node == parent + 2 and at(forest.value, node - 1) != 0 and at(paths.earlier, parent) < 0
 
 
 @inner

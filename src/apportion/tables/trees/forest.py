@@ -9,6 +9,12 @@ import numpy as np
 from apportion.compiled import inner, kernel
 from apportion.game import Flags, Floats, Ints
 from apportion.tables.trees.lanes import aligned, at, at_most, load, not_above, store, where
+from apportion.tables.trees.soundness import (
+    require,
+    require_finite,
+    require_form,
+    require_trees,
+)
 
 # Rows move through a split this many at a time, as the bits of an integer.
 BLOCK = 32
@@ -49,26 +55,34 @@ class Nodes:
         cover: np.ndarray,
         sets: Mapping[int, np.ndarray] | None = None,
     ) -> None:
+        fields = left, right, column, threshold, missing_left, cover
+        require(all(f.shape == (len(left),) for f in fields), "its nodes differ in their fields")
         self._roots = np.asarray(sizes.cumsum() - sizes, dtype=np.intp)
         self._children = np.array([left, right], dtype=np.intp)
+        require_trees(sizes, self._children)
         self._cover = np.array(cover, dtype=np.float64)
-        column = np.where(left >= 0, column, -1)
+        require_finite("cover", self._cover, None)
+        splits = np.flatnonzero(left >= 0)
+        columns = column[splits].astype(np.intp)
+        require(columns.min(initial=0) >= 0, "a split has no column")
         # The columns that some split reads. A forest's features are positions in this.
-        self.used = np.flatnonzero(np.bincount(column + 1)[1:])
-        feature = np.zeros(self.used.max(initial=0) + 2, dtype=np.intp)
-        feature[self.used] = np.arange(len(self.used))
+        self.used = np.unique(columns)
+        feature, set_start = np.zeros((2, len(left)), dtype=np.intp)
+        feature[splits] = self.used.searchsorted(columns)
         sets = sets or {}
-        words = [np.zeros(1), *(np.append(len(bits), bits) for bits in sets.values())]
-        set_start = np.zeros(len(left), dtype=np.intp)
-        set_start[list(sets)] = np.cumsum([len(part) for part in words])[:-1]
+        lengths = np.array([len(bits) for bits in sets.values()], dtype=np.intp)
+        starts = 1 + lengths.cumsum() - lengths
+        words = np.concatenate([np.zeros(1, np.uint32), *sets.values()]).astype(np.int64)
+        self._words = np.insert(words, starts, lengths)
+        set_start[list(sets)] = starts + np.arange(len(sets))
         thresholds = np.array(threshold, np.float64)
-        self._splits: list[np.ndarray] = [feature[column], thresholds, missing_left, set_start]
-        self._words = np.concatenate(words).astype(np.int64)
+        self._splits: list[np.ndarray] = [feature, thresholds, missing_left, set_start]
 
     def forest(self, values: Floats, trees: Flags | None = None) -> Forest:
         """Some or all of the trees, with `values` at their leaves."""
         roots = self._roots if trees is None else self._roots[trees]
         values = np.array(values, dtype=np.float64)
+        require_form("values", values, np.float64, len(self._cover))
         starts, source, right, value, share = _in_preorder(
             roots, self._children, values, self._cover
         )
@@ -88,11 +102,22 @@ def zeros(shape: tuple[int, ...]) -> Floats:
     return aligned(prod(shape), np.float64).reshape(shape)
 
 
-def by_feature(matrix: Floats) -> Floats:
-    """Encoded rows as the kernels take them: (features, rows padded to whole blocks)."""
-    columns = zeros((matrix.shape[1], -(-len(matrix) // BLOCK) * BLOCK))
-    columns[:, : len(matrix)] = matrix.T
+def by_feature(matrix: Floats, features: Ints | None = None) -> Floats:
+    """Some or all columns of encoded rows as the kernels take them: (features, padded rows)."""
+    features = np.arange(matrix.shape[1]) if features is None else features
+    columns = zeros((len(features), -(-len(matrix) // BLOCK) * BLOCK))
+    _transpose(np.ascontiguousarray(matrix), features, columns)
     return columns
+
+
+@kernel
+def _transpose(matrix: Floats, features: Ints, columns: Floats) -> None:
+    for start in range(0, len(matrix), BLOCK):
+        for place, feature in enumerate(features):
+            for row in range(start, min(start + BLOCK, len(matrix))):
+                columns[np.uintp(place), np.uintp(row)] = at(
+                    matrix, row * matrix.shape[1] + feature
+                )
 
 
 @kernel

@@ -16,6 +16,9 @@ from apportion.tables.trees.paths import Paths
 
 MOST_SLOTS = 64
 HASH_SIZE = 1 << 16
+NO_END = 1 << 62
+# Up to this many possible patterns for each row, counting them all is cheaper than hashing.
+_TALLIES_PER_ROW = 4
 
 
 class Summary(NamedTuple):
@@ -78,6 +81,21 @@ def all_occur(slots: int, count: int) -> bool:
 
 
 @inner
+def mirrors_last_leaf(forest: Forest, paths: Paths, node: int, first: int) -> bool:
+    """Whether its patterns are those of its sibling, just done, with the last bit flipped."""
+    parent = at(paths.parent, node)
+    follows = node == parent + 2 and node > first and at(forest.value, node - 1) != 0
+    return follows and at(paths.earlier, parent) < 0
+
+
+@inner
+def below_split(forest: Forest, node: int, top: int, first: int) -> tuple[int, int]:
+    """The next node and top of the stack. A left side that ends before `first` is skipped."""
+    right = at(forest.right, node)
+    return (right, top) if right <= first else (node + 1, top + 1)
+
+
+@inner
 def _tally(
     patterns: np.ndarray,
     weights: Floats,
@@ -86,24 +104,52 @@ def _tally(
     distinct: np.ndarray,
     masses: Floats,
 ) -> int:
-    """Like `find_distinct`, with masses. Eight tallies a pattern keep equal rows from queueing."""
-    tallies[: 8 << slots] = 0
+    """List the patterns that occur. Several tallies for each keep equal rows from queueing."""
+    spread = 3 if all_occur(slots, len(weights)) else 0
+    ways, found = 1 << spread, 0
+    tallies[: ways << slots] = 0
     for row in range(len(weights)):
-        tallies[np.uintp(8 * np.int64(at(patterns, row)) + (row & 7))] += at(weights, row)
-    found = 0
+        place = (np.int64(at(patterns, row)) << spread) + (row & (ways - 1))
+        tallies[np.uintp(place)] += at(weights, row)
     for pattern in range(1 << slots):
-        distinct[found], masses[found] = pattern, tallies[8 * pattern : 8 * pattern + 8].sum()
-        found += masses[found] > 0
+        mass = tallies[8 * pattern : 8 * pattern + 8].sum() if spread else at(tallies, pattern)
+        distinct[np.uintp(found)], masses[np.uintp(found)] = pattern, mass
+        found += mass > 0
+    return found
+
+
+@inner
+def _weigh(
+    patterns: np.ndarray,
+    weights: Floats,
+    seen: np.ndarray,
+    positions: np.ndarray,
+    distinct: np.ndarray,
+    masses: Floats,
+) -> int:
+    """Like `_tally`, where most possible patterns do not occur."""
+    found = find_distinct(patterns, len(weights), seen, distinct, positions)
+    masses[:found] = 0
+    for row in range(len(weights)):
+        masses[at(positions, row)] += at(weights, row)
     return found
 
 
 @kernel
 def summarise(
-    forest: Forest, paths: Paths, trees: Ints, columns: Floats, weights: Floats, like: np.ndarray
+    forest: Forest,
+    paths: Paths,
+    trees: Ints,
+    columns: Floats,
+    weights: Floats,
+    like: np.ndarray,
+    first: int = 0,
+    last: int = NO_END,
 ) -> Summary:
+    """Of the leaves of the `trees` that lie from node `first` up to node `last`."""
     count, leaves, room = len(weights), 0, BLOCK
     for tree in trees:
-        for node in range(forest.roots[tree], forest.roots[tree + 1]):
+        for node in range(max(first, forest.roots[tree]), min(last, forest.roots[tree + 1])):
             if forest.value[node] != 0 and paths.slots[node]:
                 leaves += 1
                 room += count if paths.slots[node] > 16 else min(count, 1 << paths.slots[node])
@@ -111,28 +157,45 @@ def summarise(
     masses = np.empty(room)
     stack = aligned((paths.levels + 1) * columns.shape[1], like.dtype).reshape(paths.levels + 1, -1)
     seen, positions = np.zeros(HASH_SIZE, np.uint32), np.empty(count, np.uint32)
-    tallies, leaf = np.empty(count), 0
+    tallies, leaf, found = np.empty(_TALLIES_PER_ROW * count), 0, 0
     for tree in trees:
-        top = 0
+        node, top = forest.roots[tree], 0
         stack[0] = 0
-        for node in range(forest.roots[tree], forest.roots[tree + 1]):
+        while node < min(last, forest.roots[tree + 1]):
             if forest.right[node]:
                 split_patterns(forest, paths, node, columns, stack, top)
-                top += 1
+                node, top = below_split(forest, node, top, first)
                 continue
-            if forest.value[node] != 0 and paths.slots[node]:
+            slots = paths.slots[node]
+            if forest.value[node] != 0 and slots:
                 start = starts[leaf]
-                mine, own_masses = stack[top], masses[start:]
-                if all_occur(paths.slots[node], count):
-                    found = _tally(
-                        mine, weights, paths.slots[node], tallies, patterns[start:], own_masses
-                    )
+                distinct, own_masses = patterns[start:], masses[start:]
+                if mirrors_last_leaf(forest, paths, node, first):
+                    flip = np.uint64(1) << np.uint64(slots - 1)
+                    for i in range(found):
+                        distinct[i] = at(patterns, start - found + i) ^ flip
+                        own_masses[i] = at(masses, start - found + i)
+                elif slots <= 16 and 1 << slots <= len(tallies):
+                    found = _tally(stack[top], weights, slots, tallies, distinct, own_masses)
                 else:
-                    found = find_distinct(mine, count, seen, patterns[start:], positions)
-                    own_masses[:found] = 0
-                    for row in range(count):
-                        own_masses[at(positions, row)] += at(weights, row)
+                    found = _weigh(stack[top], weights, seen, positions, distinct, own_masses)
                 leaf += 1
                 starts[leaf] = start + found
-            top -= 1
+            node, top = node + 1, top - 1
+    return Summary(starts, patterns[: starts[-1] + BLOCK].copy(), masses[: starts[-1]].copy())
+
+
+@kernel
+def merged(one: Summary, other: Summary) -> Summary:
+    """The summary of two parts of a background."""
+    starts, room = np.zeros_like(one.starts), len(one.masses) + len(other.masses)
+    patterns, masses = np.empty(room + BLOCK, one.patterns.dtype), np.empty(room)
+    seen, positions = np.zeros(HASH_SIZE, np.uint32), np.empty(room, np.uint32)
+    for leaf in range(len(starts) - 1):
+        ours = slice(one.starts[leaf], one.starts[leaf + 1])
+        theirs = slice(other.starts[leaf], other.starts[leaf + 1])
+        both = np.concatenate((one.patterns[ours], other.patterns[theirs]))
+        weights, start = np.concatenate((one.masses[ours], other.masses[theirs])), starts[leaf]
+        found = _weigh(both, weights, seen, positions, patterns[start:], masses[start:])
+        starts[leaf + 1] = start + found
     return Summary(starts, patterns[: starts[-1] + BLOCK].copy(), masses[: starts[-1]].copy())

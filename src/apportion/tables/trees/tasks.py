@@ -5,13 +5,22 @@ from math import ceil
 
 from apportion.compiled import in_threads, thread_count
 from apportion.game import Floats, Ints
-from apportion.tables.trees.forest import zeros
+from apportion.tables.trees.forest import BLOCK, zeros
 
 # Work, in node visits by a block of rows, that does not repay starting a thread.
 _THREAD_WORK = 1 << 16
+# Rows per pass: enough to repay solving each leaf's patterns, few enough to stay in cache.
+_CHUNK_ROWS = 1 << 14
+_CHUNK_CELLS = 1 << 23
 
 # A kernel with all its arguments but the array that it adds to.
 Task = Callable[[Floats], None]
+
+
+def chunks(rows: int, width: int) -> list[slice]:
+    """Passes of about equal size over rows of `width` numbers."""
+    count = ceil(rows / min(max(BLOCK, _CHUNK_CELLS // max(1, width)), _CHUNK_ROWS))
+    return [slice(rows * i // count, rows * (i + 1) // count) for i in range(count)]
 
 
 def batches(trees: Ints, least: int = 1) -> list[Ints]:

@@ -1,0 +1,90 @@
+"""Summarising a background of any size against trees of any size, in bounded memory."""
+
+from itertools import pairwise
+from math import ceil
+from typing import NamedTuple
+
+import numpy as np
+
+from apportion.game import Floats, Ints
+from apportion.tables.references import References
+from apportion.tables.trees.forest import Forest, by_feature
+from apportion.tables.trees.paths import Paths
+from apportion.tables.trees.patterns import NO_END, Summary, merged, summarise
+from apportion.tables.trees.tasks import batches, chunks
+from apportion.threads import Lock
+
+# Patterns in the summary of one piece, and in all the summaries kept between calls.
+_PIECE_PATTERNS = 1 << 21
+_KEPT_PATTERNS = 1 << 24
+
+Tile = tuple[Floats, Floats]
+
+
+class Tiles:
+    """References as columns and weights, in parts that fit the cache. They last for one call."""
+
+    def __init__(self, references: References, features: Ints) -> None:
+        self.count = len(references.weights)
+        self._references, self._features = references, features
+        self._tiles: list[Tile] = []
+        self._making = Lock()
+
+    def made(self) -> list[Tile]:
+        matrix, weights = self._references[:2]
+        with self._making:
+            if not self._tiles:
+                spans = chunks(self.count, len(self._features))
+                self._tiles = [(by_feature(matrix[s], self._features), weights[s]) for s in spans]
+        return self._tiles
+
+
+class Piece(NamedTuple):
+    """The leaves of some trees that lie from node `first` up to node `last`."""
+
+    trees: Ints
+    first: int = 0
+    last: int = NO_END
+
+
+class Summaries:
+    """The summaries of one background, kept while there is room."""
+
+    def __init__(self, forest: Forest, paths: Paths, room: float) -> None:
+        self.kept: dict[tuple[object, ...], Summary] = {}
+        self._forest, self._paths, self._room = forest, paths, room * _KEPT_PATTERNS
+        self._leaves = np.diff(forest.roots) / 2
+
+    def pieces(self, trees: Ints, references: int) -> list[Piece]:
+        """Small trees go in batches, and a tree whose summary may be too large is cut."""
+        patterns = self._leaves[trees] * _most_patterns(self._paths.most_slots[trees], references)
+        small = patterns <= _PIECE_PATTERNS
+        count = ceil(patterns[small].sum() / _PIECE_PATTERNS)
+        pieces = [Piece(batch) for batch in batches(trees[small], count)]
+        for tree in trees[~small].tolist():
+            root, end = self._forest.roots[tree : tree + 2]
+            sizes = _most_patterns(self._paths.slots[root:end], references)
+            places = (sizes * (self._forest.value[root:end] != 0)).cumsum() // _PIECE_PATTERNS
+            cuts = (root + 1 + np.flatnonzero(np.diff(places))).tolist()
+            pieces += [Piece(np.array([tree]), *ends) for ends in pairwise([0, *cuts, NO_END])]
+        return pieces
+
+    def of(self, piece: Piece, tiles: Tiles, like: np.ndarray) -> Summary:
+        key = piece.trees.tobytes(), piece.first, like.dtype
+        if (summary := self.kept.get(key)) is None:
+            summary = self._summarise(piece, tiles.made(), like)
+            if len(summary.masses) <= self._room:
+                self.kept[key], self._room = summary, self._room - len(summary.masses)
+        return summary
+
+    def _summarise(self, piece: Piece, tiles: list[Tile], like: np.ndarray) -> Summary:
+        if len(tiles) == 1:
+            return summarise(self._forest, self._paths, piece.trees, *tiles[0], like, *piece[1:])
+        half = len(tiles) // 2
+        return merged(
+            *(self._summarise(piece, part, like) for part in (tiles[:half], tiles[half:]))
+        )
+
+
+def _most_patterns(slots: Ints, references: int) -> Floats:
+    return np.minimum(references, 2.0 ** np.minimum(slots, 40))
