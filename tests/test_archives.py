@@ -12,9 +12,10 @@ import numpy as np
 import pytest
 from archived_runs import RUNS, STORED, Counted, X, Y, assert_same, curved
 from brute_force import banzhaf_weight, coalitions, rough_game, semivalue
-from sklearn.linear_model import LinearRegression
+from sklearn.ensemble import GradientBoostingClassifier
+from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import Binarizer, StandardScaler
 
 import apportion as ap
 
@@ -142,6 +143,18 @@ def test_saving_never_overwrites_evaluations_or_other_files(path, tmp_path):
         ("UPDATE entries SET row = 5 WHERE id = 2", "damaged"),
         ("DELETE FROM entries WHERE id = 1", "damaged"),
         ("DROP TABLE entries; CREATE TABLE other (x)", "damaged"),
+        ("DELETE FROM entries WHERE id = 3", "removed, added or moved"),
+        ("UPDATE entries SET id = 99 WHERE id = 2", "removed, added or moved"),
+        (
+            "INSERT INTO entries SELECT 99, topic, row, json, arrays, sha256 FROM entries "
+            "WHERE id = 2",
+            "copied",
+        ),
+        (
+            "DROP TABLE entries; CREATE VIEW entries AS "
+            "WITH RECURSIVE up(id) AS (SELECT 1 UNION SELECT id + 1 FROM up) SELECT * FROM up",
+            "altered",
+        ),
     ],
 )
 def test_a_newer_or_altered_file(path, statement, message):
@@ -234,3 +247,79 @@ def test_models_that_look_alike_are_told_apart(models, path):
     ap.explain(models[0], X[:100], background=X[-2:], archive=path)
     with pytest.raises(ap.ArchiveError, match="another game"):
         ap.explain(models[1], X[:100], background=X[-2:], archive=path)
+
+
+def binned(model, cut=0):
+    """Rows in one bin are alike to the parsed model, and not to the pipeline."""
+    return make_pipeline(Binarizer(), model).fit(X.iloc[:, :5], cut < Y)
+
+
+@pytest.mark.parametrize("scale", ["raw", "probability"])
+@pytest.mark.parametrize("kind", [LogisticRegression, GradientBoostingClassifier])
+@pytest.mark.parametrize("step", [1, -1], ids=["parsed first", "named first"])
+def test_every_route_shares_the_archive_of_its_game(kind, scale, step, path):
+    model, other, table = binned(kind()), binned(kind(), 1), X.iloc[:, :5]
+    game = {"rows": table[:3], "background": table[9:40], "scale": scale}
+    methods = [{}, {"estimand": ap.Owen([[0, 1]])}, {"estimator": "enumeration"}]
+    methods += [{"estimator": "per-draw"}, {"estimator": "regression"}]
+    for method in [*methods[::step], {}]:
+        expected = ap.explain(model, **game, **method)
+        result = ap.explain(model, **game, **method, archive=path)
+        assert_same(result, expected)
+        np.testing.assert_allclose(ap.load(path).reanalyze().values, expected.values, atol=1e-12)
+        with pytest.raises(ap.ArchiveError, match="another game"):
+            ap.explain(other, **game, **method, archive=path)
+    result.reanalyze(estimand="banzhaf").save(path.with_name("copy"))
+    assert ap.load(path.with_name("copy")).manifest.estimand == "banzhaf"
+
+
+def test_a_saved_table_is_not_taken_for_another_models(path):
+    def on_mixtures(table):
+        return curved(table) + (table.x0.isin(X.x0[:2]) & ~table.x1.isin(X.x1[:2]))
+
+    on_mixtures.__name__ = on_mixtures.__qualname__ = "curved"
+    ap.explain(curved, X[:2], background=X[9:15]).save(path)
+    with pytest.raises(ap.ArchiveError, match="holds the payoffs"):
+        ap.explain(on_mixtures, X[:2], background=X[9:15], archive=path)
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_reanalysis_is_saved_over_its_own_archive(name, path):
+    result = RUNS[name](archive=path).reanalyze(estimand="banzhaf")
+    result.save(path)
+    assert_same(ap.load(path), result)
+
+
+def test_a_stopped_extension_leaves_the_earlier_result_as_it_was(path):
+    result = ap.solve(rough_game, 14, budget=100, archive=path)
+    with pytest.raises(KeyboardInterrupt):
+        ap.solve(Counted(rough_game, 50), 14, budget=300, archive=path)
+    assert_same(ap.load(path).reanalyze(), result)
+
+
+@pytest.mark.parametrize("name", ["trees", "per-draw"])
+def test_arrays_too_large_for_a_row_of_sqlite_are_stored_in_pieces(name, path, monkeypatch):
+    monkeypatch.setattr("apportion.solving.archive.database.PIECE_BYTES", 700)
+    result = RUNS[name](archive=path)
+    assert_same(RUNS[name](archive=path), result)
+    assert_same(ap.load(path).reanalyze(), result.reanalyze())
+    with closing(sqlite3.connect(path)) as database:
+        assert database.execute("SELECT max(length(arrays)) FROM entries").fetchone() == (700,)
+
+
+@pytest.mark.parametrize("name", ["enumerated game", "trees", "linear", "enumerated table"])
+def test_files_of_format_1_are_still_written_to(name, path):
+    shutil.copy(STORED / f"{name.replace(' ', '-')}.sqlite", path)
+    result = ap.load(path).reanalyze(estimand="banzhaf")
+    result.save(path)
+    assert_same(ap.load(path), result)
+
+
+@pytest.mark.parametrize("statement", ["PRAGMA user_version = 9", "PRAGMA journal_mode = WAL"])
+def test_another_programs_database_is_not_taken_over_for_having_no_tables(statement, path):
+    with closing(sqlite3.connect(path)) as database:
+        database.execute(statement)
+    before = path.read_bytes()
+    with pytest.raises(ap.ArchiveError, match="not an apportion archive"):
+        ap.solve(rough_game, 7, archive=path)
+    assert path.read_bytes() == before

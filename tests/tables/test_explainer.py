@@ -143,10 +143,7 @@ def test_an_unfitted_model(model):
         ({"groups": {"a": ["x0", "x9"]}}, "'x9' does not exist"),
         ({"groups": {"a": ["x0"], "b": ["x0"]}}, "one group only"),
         ({"groups": {"x1": ["x0"]}}, "named like a column"),
-        (
-            {"model": np.sum, "rows": np.zeros(40), "background": np.ones(40), "budget": "all"},
-            "shape",
-        ),
+        ({"model": np.sum, "rows": np.zeros(40), "background": np.ones(40)}, "shape"),
         (
             {
                 "model": lambda t: t[:, 0],

@@ -4,6 +4,7 @@ A pair needs only the coalitions of its live players. Each of those payoffs then
 coalitions that differ from it in the other players.
 """
 
+import hashlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from functools import partial
@@ -141,6 +142,17 @@ class _Schedule:
         self.live = _indices(self.pairs.live[:, game.active])
         counts = np.maximum((1 << self.pairs.live.sum(1)) - 2, 0)
         self.starts = np.concatenate([[0], counts.cumsum()])
+        self.step = max(1, min(BATCH, BATCH_CELLS // game.n))
+        # A parsed model may have fewer live players than the model itself, and so other steps.
+        self.name = hashlib.sha256(self.live.tobytes()).hexdigest()[:32]
+
+    def stored(self, journal: Journal) -> dict[int, Floats]:
+        """The payoffs of each of these batches that `journal` holds, by their first step."""
+        entries = [
+            e for e in journal.at(BATCHES, self.pairs.row[0]) if e.header in (None, self.name)
+        ]
+        batches = ((int(e.arrays["start"]), e.arrays["payoffs"]) for e in entries)
+        return {at: b for at, b in batches if len(b) == min(self.step, self.starts[-1] - at)}
 
     def between(self, start: int, stop: int) -> tuple[Ints, Ints]:
         """The pair and the coalition, as an index over the active players, of each step."""
@@ -167,26 +179,30 @@ def _tables(
     _spread(tables, table_of, live, pairs.weight, everyone, np.zeros_like(live), empty)
     _spread(tables, table_of, live, pairs.weight * (live > 0), everyone, live, full)
 
-    stored = {int(e.arrays["start"]): e.arrays["payoffs"] for e in journal.at(BATCHES, rows[0])}
-    step, total = max(1, min(BATCH, BATCH_CELLS // game.n)), schedule.starts[-1]
+    stored, step, total = schedule.stored(journal), schedule.step, schedule.starts[-1]
     for start in range(0, total, step):
         which, indices = schedule.between(start, start + step)
         if (payoffs := stored.get(start)) is None:
             payoffs = schedule.evaluate(which, indices)
             arrays = {"start": np.array(start), "payoffs": payoffs}
-            journal.archive_only(Entry(BATCHES, rows[0], arrays))
+            journal.archive_only(Entry(BATCHES, rows[0], arrays, [schedule.name]))
         _spread(tables, table_of, live, pairs.weight, which, indices, payoffs)
         advance(len(rows) * len(which) / total)
     return tables
 
 
 def _confirm_same_game(game: AveragedGame, rows: Ints, journal: Journal) -> None:
-    if batches := journal.at(BATCHES, 0):
-        stored, schedule = batches[0].arrays["payoffs"], _Schedule(game, rows)
+    schedule = _Schedule(game, rows) if journal.at(BATCHES, 0) else None
+    if schedule and (stored := schedule.stored(journal).get(0)) is not None:
         which, indices = schedule.between(0, len(stored))
         probes = np.linspace(0, len(stored) - 1, min(game.draws, len(stored))).astype(np.intp)
         fresh = schedule.evaluate(which[probes], indices[probes])
         confirm_same_payoffs(stored[probes], fresh, stored)
+    elif tables := journal.at(TABLES, 0):
+        table, alternate = tables[0].arrays["payoffs"][0], game.active.cumsum() % 2 == 1
+        halves = np.array([alternate, ~alternate])
+        for positions, fresh, _ in RowGame(game, 0).evaluate(halves):
+            confirm_same_payoffs(table[_indices(halves[positions][:, game.active])], fresh, table)
 
 
 @kernel

@@ -14,7 +14,7 @@ from apportion.prompts.mixed import AbsenceChoice, find_absence
 from apportion.prompts.models import Model, as_backend
 from apportion.prompts.players import PlayerChoice, find_players
 from apportion.prompts.result import PromptExplanation
-from apportion.prompts.run import play
+from apportion.prompts.run import plan_prompt, play
 from apportion.prompts.values import Value, ValueChoice, as_value, check_supported
 from apportion.solving.method import Budget, Location, Method, as_estimand
 from apportion.threads import run_capped
@@ -70,6 +70,7 @@ def explain_prompt(
     chosen = None if value is None else as_value(value)
     backend = as_backend(model, conversation, executor)
     found = find_players(conversation, players, roles, backend)
+    plan_prompt(found.labels, method)  # refuses what cannot finish, before a function is tried
     chosen = chosen or as_value(backend.default_value)
     check_supported(chosen, backend)
     if response is not None and not chosen.reads_response:

@@ -8,6 +8,7 @@ from apportion.errors import ArchiveError
 from apportion.estimators.base import Solution
 from apportion.estimators.journal import Entry, Journal
 from apportion.estimators.ledger import stored_evaluations
+from apportion.game import Label
 from apportion.prompts.backend import Answer, Identity, Task
 from apportion.prompts.game import (
     USAGE,
@@ -30,6 +31,10 @@ from apportion.solving.plain import Plan, plan_game
 Result = TypeVar("Result", bound=Explanation)
 
 
+def plan_prompt(labels: tuple[Label, ...], method: Method, repeats: int = 0) -> Plan:
+    return plan_game(labels, method, max(256, 4 * len(labels)), repeats)
+
+
 def play(
     kind: type[Result],
     rules: Rules,
@@ -40,7 +45,7 @@ def play(
 ) -> Result:
     """Explain `answer`; by default the archive's, or else the backend's for `response`."""
     backend, conversation, labels = rules.backend, rules.conversation, rules.players.labels
-    plan = plan_game(labels, method, max(256, 4 * len(labels)), backend.repeats())
+    plan = plan_prompt(labels, method, backend.repeats())
     spent_before = backend.spent()
     identity = backend.identity(conversation)
     question = _question(rules, identity, response)

@@ -6,17 +6,18 @@ from functools import partial
 from typing import ClassVar
 
 from apportion.errors import BudgetError
-from apportion.estimands import Diagonal, Estimand
+from apportion.estimands import Diagonal, Estimand, LeaveOneOut
 from apportion.estimators.averaged import TABLES, RowGame, enumerate_rows, joined, refit_tables
 from apportion.estimators.base import Solution, Stopping
 from apportion.estimators.journal import Journal
 from apportion.estimators.ledger import TOPIC, Ledger
 from apportion.estimators.per_draw import refit_draws, sample_draws
-from apportion.estimators.plain import check_enumerable
+from apportion.estimators.plain import MOST_ENUMERATED, check_enumerable
 from apportion.estimators.samplers import SAMPLERS
 from apportion.estimators.spreading import by_rows
 from apportion.game import AveragedGame, Label
 from apportion.solving.evidence import Journaled, refit
+from apportion.solving.limits import Size, check_cells, check_model_rows, check_sampled
 from apportion.solving.manifest import Manifest
 from apportion.solving.method import Method
 from apportion.solving.plain import Plan, plan_game, too_small_to_enumerate
@@ -29,15 +30,29 @@ DEFAULT_TOLERANCE = 0.02
 FEW_PLAYERS = 5
 
 
-def plan_averaged(game: AveragedGame, players: tuple[Label, ...], method: Method) -> Plan:
+def plan_averaged(size: Size, players: tuple[Label, ...], method: Method) -> Plan:
     """Choose the estimator and the budget, and refuse what cannot finish."""
+    plan = _choose(size, players, method)
+    needed = plan.stopping.budget
+    if plan.estimator != "enumeration":
+        least = plan.estimand.term_count(size.live)
+        may_end_early = plan.stopping.tolerance or isinstance(plan.estimand, LeaveOneOut)
+        needed = least if may_end_early else min(needed, 2**size.active)
+        check_cells(2 * least, len(players))
+        if size.active > MOST_ENUMERATED:
+            check_sampled(needed)
+    check_model_rows(size.rows, size.draws * needed)
+    return plan
+
+
+def _choose(size: Size, players: tuple[Label, ...], method: Method) -> Plan:
     name, tolerance = method.estimator, method.tolerance
     if name in SAMPLERS:
-        return plan_game(players, method, default_budget=max(512, 8 * game.n))
-    estimand, limit = method.estimand.bind(players), method.coalition_limit(game.n)
-    n = int(game.active.sum()) if isinstance(estimand, Diagonal) else game.n
+        return plan_game(players, method, default_budget=max(512, 8 * len(players)))
+    estimand, limit = method.estimand.bind(players), method.coalition_limit(len(players))
+    n = size.active if isinstance(estimand, Diagonal) else len(players)
     if limit is None:
-        affordable = n <= FEW_PLAYERS or (not tolerance and game.draws * 2**n <= CHEAP_PAYOFFS)
+        affordable = n <= FEW_PLAYERS or (not tolerance and size.draws * 2**n <= CHEAP_PAYOFFS)
     else:
         affordable = 2**n <= limit and (n <= FEW_PLAYERS or not tolerance)
     if name == "enumeration" and limit is not None and limit < 2**n:
@@ -47,12 +62,12 @@ def plan_averaged(game: AveragedGame, players: tuple[Label, ...], method: Method
         return Plan(estimand, "enumeration", Stopping(2**n), int(method.seed))
     if limit is None:
         # Few draws need many orders each, so the cap counts payoffs too.
-        limit = max(32 * (estimand.term_count(n) + 1), 16 * CHEAP_PAYOFFS // game.draws)
+        limit = max(32 * (estimand.term_count(n) + 1), 16 * CHEAP_PAYOFFS // size.draws)
         tolerance = tolerance or DEFAULT_TOLERANCE
     return Plan(
         estimand,
         "per-draw",
-        Stopping(min(limit, 2**game.n, 2**40), tolerance and float(tolerance)),
+        Stopping(min(limit, 2 ** len(players), 2**40), tolerance and float(tolerance)),
         int(method.seed),
     )
 

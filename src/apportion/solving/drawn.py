@@ -6,9 +6,12 @@ from apportion.errors import BudgetError, InputError
 from apportion.estimands import Estimand
 from apportion.estimators.base import Solution, Stopping
 from apportion.estimators.drawn import Shape, choose_shape, refit_replicates
+from apportion.estimators.drawn.replicate import LEAST_REPLICATES
+from apportion.estimators.drawn.sampling import MOST_REPLICATES
 from apportion.game import Label, RandomGame
 from apportion.solving.averaged import CHEAP_PAYOFFS, DEFAULT_TOLERANCE
 from apportion.solving.evidence import Journaled
+from apportion.solving.limits import check_model_rows
 from apportion.solving.manifest import Manifest
 from apportion.solving.method import Method
 from apportion.solving.plain import Plan, too_small_to_enumerate
@@ -44,6 +47,8 @@ def plan_drawn(game: RandomGame, players: tuple[Label, ...], method: Method) -> 
     if limit is None:
         limit = 2 + -(-max(4 * CHEAP_PAYOFFS, DEFAULT_REPLICATES * shape.cost) // game.unit)
         tolerance = tolerance or DEFAULT_TOLERANCE
+    most = min(limit * game.unit, MOST_REPLICATES * shape.cost)
+    check_model_rows(len(game.ends().full), LEAST_REPLICATES * shape.cost if tolerance else most)
     stopping = Stopping(min(limit, 2**40), tolerance and float(tolerance))
     route = "enumeration" if enumerated else "per-draw"
     return Plan(estimand, route, stopping, int(method.seed)), shape

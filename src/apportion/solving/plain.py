@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable
 from concurrent.futures import Executor
+from itertools import islice
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -26,13 +27,12 @@ from apportion.game import Flags, FunctionGame, Game, Label, as_label
 from apportion.solving.archive import recording
 from apportion.solving.evidence import PlainEvidence
 from apportion.solving.explanation import Explanation
+from apportion.solving.limits import MOST_SAMPLED, check_cells, check_sampled
 from apportion.solving.manifest import Question
 from apportion.solving.method import Budget, Location, Method, as_estimand, check_result_size
 from apportion.threads import run_capped
 
 MOST_PLAYERS = 1_000_000
-# Most coalitions of a sampled game.
-MOST_SAMPLED = 10_000_000
 # With a tolerance alone, sampling ends at this many times the default budget.
 TOLERANCE_CAP = 16
 # The fewest repeats that look for noise: one of each end.
@@ -140,16 +140,18 @@ def plan_game(
         check_enumerable(n)
         stopping = Stopping(2**n, tolerance if repeats else None, repeats, spare)
         return Plan(estimand, "enumeration", stopping, int(method.seed))
-    if min(limit, 2**n) > MOST_SAMPLED:
-        raise BudgetError(
-            f"A sampled game takes at most {MOST_SAMPLED:,} evaluations. Pass a smaller budget."
-        )
     stopping = Stopping(min(limit, 2**n), tolerance, repeats, spare)
     name = default_sampler(n, estimand) if name == "auto" else name
+    # The direct estimator ends once it has left out each player, and a tolerance may end early.
+    needed = min(stopping.budget, default_budget) if tolerance else stopping.budget
+    needed = n + 2 if name == "direct" else min(needed, MOST_SAMPLED)
+    check_cells(max(needed, estimand.term_count(n)), n)
+    check_sampled(stopping.budget)
     return Plan(estimand, name, stopping, int(method.seed))
 
 
 def too_small_to_enumerate(n: int, budget: int, repeats: int = 0) -> BudgetError:
+    check_enumerable(n)
     return BudgetError(
         f"Enumerating {n} players takes 2^{n} evaluations, more than the budget of "
         f"{budget_in_words(budget, repeats).rstrip(',')}. "
@@ -160,11 +162,12 @@ def too_small_to_enumerate(n: int, budget: int, repeats: int = 0) -> BudgetError
 def _as_players(players: int | Iterable[object]) -> tuple[Label, ...]:
     if isinstance(players, Integral) and 0 < int(players) <= MOST_PLAYERS:
         return tuple(range(int(players)))
-    names = tuple(map(as_label, players)) if isinstance(players, Iterable) else ()
+    given = islice(players, MOST_PLAYERS + 1) if isinstance(players, Iterable) else ()
+    names = tuple(map(as_label, given))
     if isinstance(players, str) or not 0 < len(names) <= MOST_PLAYERS:
         raise InputError(
             f"players must be a count from 1 to {MOST_PLAYERS:,} or a list of names, "
-            f"not {players!r}."
+            f"not {players!r:.80}."
         )
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"The players {listing(repeated)} repeat. Give each a name of its own.")

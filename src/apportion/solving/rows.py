@@ -10,6 +10,7 @@ from apportion.game import AveragedGame, Label, RandomGame
 from apportion.solving.averaged import AveragedEvidence, plan_averaged, run_averaged
 from apportion.solving.drawn import DrawnEvidence, plan_drawn
 from apportion.solving.evidence import Evidence
+from apportion.solving.limits import Size
 from apportion.solving.method import Method
 from apportion.solving.plain import Plan
 
@@ -25,7 +26,7 @@ def plan_rows(
             sample_replicates(drawn, plan.estimand, shape, plan.stopping, plan.seed, journal),
             DrawnEvidence(journal),
         )
-    plan = plan_averaged(game, players, method)
+    plan = plan_averaged(Size.of(game), players, method)
     return plan, lambda journal: (
         run_averaged(plan, game, journal, method.executor),
         AveragedEvidence(journal),

@@ -1,9 +1,13 @@
 """One setting, prepared for rows of one layout: it turns rows into a game and a labelled result."""
 
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from apportion.estimands import Shapley
 from apportion.estimators.base import Solution
 from apportion.estimators.journal import Entry
 from apportion.estimators.ledger import confirm_same_payoffs
@@ -24,6 +28,7 @@ from apportion.tables.routing import choose_route, fall_back
 from apportion.tables.scales import Outputs
 from apportion.tables.scorer import Scorer
 from apportion.tables.setting import Setting, scorer_for
+from apportion.tables.workload import check_workload
 from apportion.threads import Lock
 
 if TYPE_CHECKING:
@@ -34,6 +39,7 @@ class Prepared:
     def __init__(self, setting: Setting, rows: Table) -> None:
         self.setting, model, background = setting, setting.model, setting.background
         self.layout = lay_out(model, rows, background.table if background else None, setting.groups)
+        check_result_size(setting.method.estimand, len(self.layout.players), len(rows))
         self.estimand = setting.method.estimand.bind(self.layout.players)
         if background is not None:
             columns = background_columns(background.table, rows, self.layout, model)
@@ -66,6 +72,9 @@ class Prepared:
         self.notes: tuple[str, ...] = ()
         try:
             self.route, self.closed_form = choose_route(setting, self.layout, self.estimand)
+            if not self.closed_form:
+                coded, is_parsed = rows.coded_like(self.coding), self.route is not None
+                check_workload(setting, self.layout, coded, self.references, is_parsed)
             if self.route is not None and self.references is not None:
                 self.route.take_references(self.references, self.coding)
         except Unreadable as reason:
@@ -87,7 +96,8 @@ class Prepared:
     def _by_exact_route(self, route: ExactRoute, rows: Table, original: Any) -> TableExplanation:
         evidence, encoding = route.evidence(rows)
         question = self._question(rows, route.fingerprint, route.outputs, encoding=encoding)
-        with recording(self.setting.method.archive, question) as run:
+        rephrased = partial(self._question_of_calls, rows)
+        with recording(self.setting.method.archive, question, rephrased) as run:
             solution = evidence.compute(self.estimand)
             result = self._result(solution, question, evidence, rows, original, route.outputs)
             run.finish(result)
@@ -102,17 +112,13 @@ class Prepared:
         route: ExactRoute | None = None,
     ) -> TableExplanation:
         setting, layout = self.setting, self.layout
-        scorer, scores = scorer_for(
-            setting.model, setting.scale, setting.target, layout, self.background, rows, y
-        )
+        scorer, scores = self._scored(rows, y)
         game = self._game(rows, scorer, scores, route)
         plan, solve = plan_rows(game, layout.players, setting.method)
         notes += self._population.notes(rows) if self._population else ()
-        # An opaque model is known by what it says, to the digits that survive a change of batch.
-        digits = np.frexp(scores[:64])
-        model = fingerprint(setting.model.name, digits[0].astype(np.float16), digits[1])
-        question = self._question(rows, model, scorer.outputs, scorer.truth)
-        with recording(setting.method.archive, question) as run:
+        question = self._question_of_calls(rows, (scorer, scores))
+        rephrased = partial(self._question_of_parsed, rows)
+        with recording(setting.method.archive, question, rephrased) as run:
             if stored := run.journal.at("scores"):
                 earlier = stored[0].arrays["scores"]
                 confirm_same_payoffs(earlier, scores, earlier)
@@ -157,6 +163,30 @@ class Prepared:
                 self.question = Question.model_validate(dict(self.question) | changes)
                 self._population = population
             return self._population
+
+    def _scored(self, rows: Table, y: Any = None) -> tuple[Scorer, Floats]:
+        model, scale, target = self.setting.model, self.setting.scale, self.setting.target
+        return scorer_for(model, scale, target, self.layout, self.background, rows, y)
+
+    def _question_of_calls(
+        self, rows: Table, scored: tuple[Scorer, Floats] | None = None
+    ) -> Question:
+        """An opaque model is known by what it says, to the digits that survive another batch."""
+        scorer, scores = scored or self._scored(rows)
+        digits = np.frexp(scores[:64])
+        model = fingerprint(self.setting.model.name, digits[0].astype(np.float16), digits[1])
+        return self._question(rows, model, scorer.outputs, scorer.truth)
+
+    def _question_of_parsed(self, rows: Table) -> Question | None:
+        """The question that an exact route states for this game, if it has one."""
+        setting = replace(self.setting, method=replace(self.setting.method, estimator="auto"))
+        with suppress(Unreadable):
+            route, closed_form = choose_route(setting, self.layout, Shapley())
+            if route and closed_form and self.references:
+                route.take_references(self.references, self.coding)
+                encoding = route.evidence(rows)[1]
+                return self._question(rows, route.fingerprint, route.outputs, encoding=encoding)
+        return None
 
     def _question(
         self, rows: Table, model: str, outputs: Outputs, truth: Floats | None = None, **details: str

@@ -157,7 +157,11 @@ def reading(path: Location) -> Iterator[Database]:
 @contextmanager
 def writing(path: Location, first: Entry) -> Iterator[Database]:
     """Hold an archive. A file that is missing or empty becomes one, with the entry `first`."""
-    with closing(sqlite3.connect(located(path), timeout=0.5, isolation_level=None)) as connection:
+    # A run may carry on in another thread while its caller waits.
+    connection = sqlite3.connect(
+        located(path), timeout=0.5, isolation_level=None, check_same_thread=False
+    )
+    with closing(connection):
         # The lock is then held until the connection closes, and dies with its process.
         connection.execute("PRAGMA locking_mode = EXCLUSIVE")
         database = Database(connection, path)

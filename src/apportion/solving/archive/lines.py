@@ -13,8 +13,9 @@ from numpy.lib import format as npy
 from apportion.estimators.journal import Entry
 from apportion.solving.archive.faults import Damage
 
+_PARSED = ("tree-game", "forest", "linear-game", "combination-game", "symmetric-trees")
 # These cost no model call. They belong to the latest result, and are replaced with it.
-OF_RESULT = ("result", "subject", "tree-game", "forest", "linear-game")
+OF_RESULT = ("result", "subject", *_PARSED)
 
 
 class Line(NamedTuple):

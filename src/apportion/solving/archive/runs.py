@@ -39,7 +39,9 @@ class Recording(NamedTuple):
 
 @contextmanager
 def recording(
-    path: Location | None, question: Question, rephrased: Callable[[], Question] | None = None
+    path: Location | None,
+    question: Question,
+    rephrased: Callable[[], Question | None] = lambda: None,
 ) -> Iterator[Recording]:
     """Hold the archive of one game for writing, creating it if need be.
 
@@ -59,7 +61,7 @@ def recording(
         with explained(path):
             database = stack.enter_context(writing(path, _as_entry(question)))
             stored = Contents(database.lines())
-        if not (stored.question != question and rephrased and stored.question == rephrased()):
+        if stored.question != question and stored.question != rephrased():
             _confirm_question(stored.question, question, path)
         journal = Journal(stored.evaluations(), explained(path)(database.append))
         del stored  # the earlier result may be large

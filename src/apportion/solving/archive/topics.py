@@ -13,14 +13,15 @@ from apportion.solving.archive.records import HEADERS, Columns, Media, checked, 
 _SHARED = ("players", "octets", "rows", "outputs")
 # and the others within an entry. As a kind, an axis stands for positions along it.
 _ENDS = {"base_value": "finite rows outputs", "prediction": "finite rows outputs"}
+_ENCODED = {"players": "count", "rows": "float rows features", "owners": "players features"}
+_TREE_GAMES = ("tree-game", "combination-game")
 _ARRAYS = {
     "coalitions": {"coalitions": "uint8 k octets", "payoffs": "finite k outputs"},
     "scores": {"scores": "finite rows width"},
     "tables": {"payoffs": "finite block size outputs", "active": "bool players"},
     "table-batch": {"start": "count", "payoffs": "finite k outputs"},
     "linear-game": {"worth": "float rows players outputs"} | _ENDS,
-    "tree-game": {"players": "count", "rows": "float rows features", "owners": "players features"}
-    | _ENDS,
+    **dict.fromkeys(_TREE_GAMES, _ENCODED | _ENDS),
     "draw-payoffs": {
         "row": "rows pairs",
         "place": "count pairs",
@@ -55,8 +56,15 @@ _MATCHES = {
     "match_weight": "finite matches",
 }
 _TABLE = {"matrix": "float rows columns", "index": "any rows"}
-# A model may read no feature, and a lone player's game draws no coalition.
-_MAY_BE_EMPTY = ("features", "coalitions")
+_SPARSE_TABLE = {
+    "data": "float entries",
+    "indices": "count entries",
+    "indptr": "count starts",
+    "shape": "count axes",
+    "index": "any rows",
+}
+# A model may read no feature, a lone player's game draws no coalition, and rows may be all zero.
+_MAY_BE_EMPTY = ("features", "coalitions", "entries")
 
 
 def check_entry(entry: Entry, kind: str, shared: dict[str, int]) -> None:
@@ -77,12 +85,14 @@ def check_entry(entry: Entry, kind: str, shared: dict[str, int]) -> None:
 
 
 def _layout(entry: Entry, kind: str) -> dict[str, str]:
+    if entry.topic == "subject" and "indptr" in entry.arrays:
+        return _SPARSE_TABLE
     if entry.topic == "subject":
         return _TABLE if kind == "table" else {}
     layout = _ARRAYS.get(entry.topic, {})
-    if entry.topic == "tree-game" and entry.arrays.keys() & _MATCHES:
+    if entry.topic in _TREE_GAMES and entry.arrays.keys() & _MATCHES:
         return layout | _REFERENCES | _MATCHES
-    if entry.topic == "tree-game" and entry.arrays.keys() & _REFERENCES:
+    if entry.topic in _TREE_GAMES and entry.arrays.keys() & _REFERENCES:
         return layout | _REFERENCES
     return layout
 
@@ -110,7 +120,7 @@ def _agrees(entry: Entry, kind: str, sizes: ChainMap[str, int]) -> bool:
             return in_range and (records is None or len(records) == sizes["k"])
         case "tables":
             return sizes["size"] == 1 << int(arrays["active"].sum())
-        case "tree-game":
+        case topic if topic in _TREE_GAMES:
             return arrays["players"] == sizes["players"]
         case "draw-payoffs":
             return sum(arrays["count"].tolist()) == sizes["k"]
@@ -120,6 +130,15 @@ def _agrees(entry: Entry, kind: str, sizes: ChainMap[str, int]) -> bool:
         case "draw-run":
             header = entry.header
             return header["rows"] == sizes.get("rows") and header["active"] <= sizes["players"]
+        case "subject" if kind == "table" and "indptr" in arrays:
+            table, starts = header_as(Columns, entry), arrays["indptr"]
+            return (
+                arrays["shape"].tolist() == [sizes["rows"], len(table.columns)]
+                and list(table.levels) == [None] * len(table.columns)
+                and (len(starts), starts[0], starts[-1]) == (sizes["rows"] + 1, 0, sizes["entries"])
+                and (np.diff(starts) >= 0).all()
+                and (arrays["indices"] < len(table.columns)).all()
+            )
         case "subject" if kind == "table":
             table, matrix = header_as(Columns, entry), arrays["matrix"]
             return len(table.columns) == len(table.levels) == sizes["columns"] and all(

@@ -12,6 +12,7 @@ from apportion.tables.layout import Groups, lay_out, with_model_categories
 from apportion.tables.models import adapt
 from apportion.tables.scales import ScaleOption, as_scale
 from apportion.tables.setting import scorer_for
+from apportion.tables.workload import check_modelled
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -44,6 +45,7 @@ def compare_conditionals(
     adapted, population = adapt(model), as_background(background)
     table = population.table
     layout = lay_out(adapted, table, table, groups)
+    check_modelled(layout)
     population = with_model_categories(population, layout, adapted)
     table = population.table
     scorer, _ = scorer_for(adapted, as_scale(scale, adapted), target, layout, population, table)

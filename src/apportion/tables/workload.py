@@ -1,0 +1,43 @@
+"""Refusing a table's game that cannot finish, before the model is called or anything is fitted."""
+
+import numpy as np
+
+from apportion.errors import BudgetError
+from apportion.solving.averaged import plan_averaged
+from apportion.solving.limits import Size
+from apportion.tables.absence import References
+from apportion.tables.data.table import Table
+from apportion.tables.layout import Layout
+from apportion.tables.setting import Setting
+
+# Most players x columns where the columns are modelled. A row's least sample grows with both.
+MOST_MODELLED = 1_000_000
+
+
+def check_modelled(layout: Layout) -> None:
+    players, columns = len(layout.players), len(layout.columns)
+    if players * columns > MOST_MODELLED:
+        raise BudgetError(
+            f"Modelling {columns:,} columns for {players:,} players is past the limit of "
+            f"{MOST_MODELLED:,} for their product. Merge columns with groups=, or pass "
+            'absence="interventional".'
+        )
+
+
+def check_workload(
+    setting: Setting, layout: Layout, rows: Table, references: References | None, is_parsed: bool
+) -> None:
+    """Plan the cheapest game that this setting can turn out to be."""
+    active = live = len(layout.players)
+    draws = 1
+    if setting.is_drawn:
+        check_modelled(layout)
+    elif references is not None:
+        active, draws = int(layout.active.sum()), references.per_row
+        # Two references, since the row itself is often one.
+        ends = references.match(rows.matrix[:1]).reference[[0, -1]]
+        ours, theirs = rows.matrix[0], references.matrix[ends]
+        differs = layout.read & (ours != theirs) & ~(np.isnan(ours) & np.isnan(theirs))
+        # A parsed model may not tell two values apart.
+        live = 0 if is_parsed else max(len(np.unique(layout.owner[d])) for d in differs)
+    plan_averaged(Size(len(rows), draws, active, live), layout.players, setting.method)
