@@ -177,9 +177,13 @@ def locate(wanted: Iterable[object], labels: Sequence[Label], what: str) -> list
     places: dict[Label, list[int]] = {}
     for position, label in enumerate(labels):
         places.setdefault(label, []).append(position)
+    # Among columns 0, 1 and 3, the number 2 is a column that is not there, and no position.
+    numbered = any(label in range(len(labels)) for label in labels if isinstance(label, int))
     positions = []
     for label in map(as_label, wanted):
-        found = places.get(label, [label] if label in range(len(labels)) else [])
+        is_position = isinstance(label, int) and 0 <= label < len(labels)
+        is_position = is_position and not (numbered and isinstance(labels[int(label)], int))
+        found = places.get(label, [label] if is_position else [])
         if len(found) != 1:
             problem = "is ambiguous; give its position" if found else "does not exist"
             raise InputError(f"The {what} {label!r} {problem}. There are {listing(labels)}.")
