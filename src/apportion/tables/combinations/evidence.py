@@ -1,6 +1,7 @@
 """Symmetric trees with combinations, and the rows that they are asked about."""
 
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import ClassVar, Self
 
 import numpy as np
@@ -11,11 +12,10 @@ from apportion.estimators.base import Solution
 from apportion.estimators.journal import Entry, Journal
 from apportion.game import Floats
 from apportion.solving.manifest import Manifest
-from apportion.tables.absence import Matches
 from apportion.tables.combinations.interventional import InterventionalGame
 from apportion.tables.combinations.path import PathGame
 from apportion.tables.combinations.statistics import Statistics
-from apportion.tables.combinations.symmetric import Splits, SymmetricModel, Trees, below, require
+from apportion.tables.combinations.symmetric import Splits, SymmetricModel, Trees, require
 from apportion.tables.trees.ensemble import Replacements
 
 _GAME, _MODEL = "combination-game", "symmetric-trees"
@@ -67,30 +67,21 @@ class CombinationEvidence:
     @classmethod
     def from_journal(cls, journal: Journal) -> Self:
         try:
-            return cls._read(journal)
-        except (IndexError, KeyError, TypeError, ValueError) as error:
+            arrays = journal.at(_GAME)[0].arrays
+            trees, splits, statistics = (journal.at(_MODEL, part)[0].arrays for part in range(3))
+            parts = Trees(**trees), Splits(**splits), Statistics(**statistics)
+            model = SymmetricModel(*parts, len(arrays["owners"]))
+            require(len(model.trees.values) == arrays["prediction"].shape[1])
+            require((np.diff(arrays.get(_MATCHES[0], [])) >= 0).all())
+        except (IndexError, TypeError, ValueError) as error:
             raise ArchiveError(
-                f"The archive's trees are damaged ({error!r}). Call ap.explain again."
+                "The archive is damaged: its trees are missing or do not fit together. Call "
+                "ap.explain again."
             ) from error
-
-    @classmethod
-    def _read(cls, journal: Journal) -> Self:
-        arrays = journal.at(_GAME)[0].arrays
-        rows, owners, n = arrays["rows"], arrays["owners"], int(arrays["players"])
-        trees, splits, statistics = (journal.at(_MODEL, part)[0].arrays for part in range(3))
-        model = SymmetricModel(
-            Trees(**trees), Splits(**splits), Statistics(**statistics), len(owners)
-        )
-        require(below(owners, n) and rows.shape[1:] == owners.shape)
+        game, rows = (model, arrays["owners"], int(arrays["players"])), arrays["rows"]
         ends = arrays["base_value"], arrays["prediction"]
         if "references" not in arrays:
-            return cls(PathGame(model, owners, n), rows, None, *ends)
-        references, weights, matches = arrays["references"], arrays["weights"], None
-        require(references.shape == (*weights.shape, len(owners)))
-        if _MATCHES[0] in arrays:
-            matches = Matches(*(arrays[name] for name in _MATCHES))
-            require(
-                len(set(map(np.shape, matches))) == 1 and below(matches.reference, len(weights))
-            )
-        replacements = Replacements(references, weights, matches)
-        return cls(InterventionalGame(model, owners, n), rows, replacements, *ends)
+            return cls(PathGame(*game), rows, None, *ends)
+        matches = itemgetter(*_MATCHES)(arrays) if _MATCHES[0] in arrays else None
+        replacements = Replacements(arrays["references"], arrays["weights"], matches)
+        return cls(InterventionalGame(*game), rows, replacements, *ends)

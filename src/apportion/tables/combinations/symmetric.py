@@ -65,6 +65,7 @@ def as_nodes(trees: Trees, splits: Splits) -> tuple[Nodes, Floats]:
 class SymmetricModel:
     def __init__(self, trees: Trees, splits: Splits, statistics: Statistics, width: int) -> None:
         """`width` counts the encoded columns. Raises ValueError for arrays that do not agree."""
+        trees = trees._replace(values=np.ascontiguousarray(trees.values))
         self.trees, self.splits, self.statistics, self.width = trees, splits, statistics, width
         check_trees(trees, splits, width + len(statistics.table))
         check_statistics(statistics, width)
@@ -74,8 +75,9 @@ class SymmetricModel:
         return index_of(self.statistics)
 
     def with_values(self, values: Floats) -> Self:
-        trees = self.trees._replace(values=np.ascontiguousarray(values))
-        return type(self)(trees, self.splits, self.statistics, self.width)
+        return type(self)(
+            self.trees._replace(values=values), self.splits, self.statistics, self.width
+        )
 
     def columns_of(self, feature: int) -> Ints:
         """The encoded columns that a feature reads."""
@@ -106,6 +108,8 @@ class SymmetricModel:
 
 def check_trees(trees: Trees, splits: Splits, features: int) -> None:
     """Kernels check no bounds, so whatever was read from a file is checked here."""
+    require(_forms(*trees, *splits) == "i8 i8 f8,f8 f8 i8 f8 b1")
+    require(len(trees.values) and ((trees.weights >= 0) & (trees.weights < np.inf)).all())
     depths = _lengths(trees.split_starts, len(splits.feature))
     leaves = _lengths(trees.leaf_starts, len(trees.weights))
     require(below(depths, MOST_LEVELS + 1) and np.array_equal(leaves, 1 << depths))
@@ -114,6 +118,7 @@ def check_trees(trees: Trees, splits: Splits, features: int) -> None:
 
 
 def check_statistics(statistics: Statistics, width: int) -> None:
+    require(_forms(*statistics) == "i8 i8 f4 i8 i8 i8 i8 i8 f8 f8 b1")
     table, value_starts, values, key_starts, part_starts, keys, *parts = statistics
     sizes, counts = _lengths(key_starts, len(keys)), _lengths(part_starts, len(parts[0]))
     require(len(sizes) == len(counts) and (counts > 0).all() and below(table, len(sizes)))
@@ -126,6 +131,11 @@ def require(condition: object) -> None:
         raise ValueError("the parts of the model do not fit together")
 
 
+def _forms(*arrays: np.ndarray) -> str:
+    """Each array's type, once for each of its axes."""
+    return " ".join(",".join([a.dtype.str[1:]] * a.ndim * a.dtype.isnative) for a in arrays)
+
+
 def _lengths(starts: Ints, total: int) -> Ints:
     lengths = np.diff(starts)
     require(len(starts) and starts[0] == 0 and starts[-1] == total and below(lengths, total + 1))
@@ -133,7 +143,7 @@ def _lengths(starts: Ints, total: int) -> Ints:
 
 
 def below(positions: Ints, count: int) -> bool:
-    return positions.dtype.kind == "i" and bool(((positions >= 0) & (positions < count)).all())
+    return bool(((positions >= 0) & (positions < count)).all())
 
 
 @kernel

@@ -1,13 +1,17 @@
 """CatBoost's models: how to call them, and how to get at the binary form that is read."""
 
+import json
 import tempfile
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from catboost import CatBoostError
 
 from apportion.tables.models.base import Model, Parsed, Unreadable, not_fitted, predicted_class
 from apportion.tables.models.catboost.reader import read_model
+from apportion.threads import thread_cap
 
 _RAW_NAMES = {
     **dict.fromkeys(("Logloss", "CrossEntropy", "MultiClassOneVsAll"), "log-odds"),
@@ -30,7 +34,7 @@ class CatBoostModel(Model):
         self.takes_arrays = not (
             subject.get_cat_feature_indices() or subject.get_text_feature_indices()
         )
-        loss = subject.get_all_params().get("loss_function", "").partition(":")[0]
+        loss = _loss_of(subject)
         self.labelled = hasattr(subject, "predict_proba")
         self.raw_name = _RAW_NAMES.get(loss, "margin" if self.labelled else "prediction")
         if loss not in ("MultiLogloss", "MultiCrossEntropy") and self.gives("probability"):
@@ -43,13 +47,16 @@ class CatBoostModel(Model):
         return method != "probability" or self.labelled or self.raw_name in ("log-odds", "logit")
 
     def compute(self, method: str, table: Any) -> Any:
-        if method == "prediction" or self.raw_name == "prediction":  # a ranker takes no other
-            output = self.subject.predict(table)
-            return (
-                predicted_class(output, self.classes) if self.labelled and self.classes else output
-            )
-        kind = "RawFormulaVal" if method == "raw" else "Probability"
-        return self.subject.predict(table, prediction_type=kind)
+        predict = partial(self.subject.predict, table, thread_count=thread_cap() or -1)
+        if self.raw_name == "prediction":  # a ranker takes no prediction type
+            return predict()
+        if method != "prediction":
+            return predict(prediction_type="RawFormulaVal" if method == "raw" else "Probability")
+        # The base class, which files are loaded into, would give raw scores unless it is told.
+        if self.classes:
+            return predicted_class(predict(prediction_type="Class"), self.classes)
+        is_logged = self.raw_name == "log-prediction"
+        return predict(prediction_type="Exponent") if is_logged else predict()
 
     def parse(self) -> Parsed:
         if self.subject.get_text_feature_indices() or self.subject.get_embedding_feature_indices():
@@ -57,6 +64,16 @@ class CatBoostModel(Model):
         return read_model(self._export(), self.width or 0, *self.subject.get_scale_and_bias())
 
     def _export(self) -> bytes:
-        with tempfile.TemporaryDirectory() as folder:
-            self.subject.save_model(str(Path(folder, "model.cbm")))
-            return Path(folder, "model.cbm").read_bytes()
+        try:
+            with tempfile.TemporaryDirectory() as folder:
+                self.subject.save_model(str(Path(folder, "model.cbm")))
+                return Path(folder, "model.cbm").read_bytes()
+        except (CatBoostError, OSError) as error:
+            raise Unreadable(f"it could not be saved to a temporary file ({error})") from error
+
+
+def _loss_of(subject: Any) -> str:
+    """A sum of models has a loss but no parameters, and a converted model may have neither."""
+    stored = subject.get_metadata()
+    own = json.loads(stored.get("params") or "{}").get("loss_function")
+    return (own or json.loads(stored.get("loss_function") or "{}")).get("type", "")

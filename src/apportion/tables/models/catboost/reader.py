@@ -37,11 +37,11 @@ def read_model(content: bytes, width: int, scale: float, bias: Any) -> Parsed:
     core, stored = take_sized(memoryview(content)[4:])
     record = core.record(1)
     features, outputs = Features(record, stored), record.number(0, "i")
-    values, weights = record.array(8, "<f8"), record.array(9, "<f8")
+    values, weights = record.array(8, "<f8"), record.array(9, "<f8").copy()
     require(0 < outputs <= len(values) and np.isfinite(values).all())
     values = (scale * values).reshape(-1, outputs).T
-    # A model that lost its weights has no covers, and its path game splits evenly.
-    weights = weights.copy() if len(weights) else np.zeros(values.shape[1])
+    if not len(weights):
+        raise Unreadable("its leaves have no weights")
     require(len(weights) == values.shape[1] and ((weights >= 0) & (weights < np.inf)).all())
     offsets = np.broadcast_to(np.array(bias, dtype=np.float64), outputs)
 
