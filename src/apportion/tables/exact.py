@@ -7,6 +7,7 @@ model's, so they also test that each feature belongs to the player that we think
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import chain
@@ -36,7 +37,7 @@ from apportion.tables.references import Matches, References
 from apportion.tables.scales import Outputs
 from apportion.tables.trees.ensemble import Ensemble
 from apportion.tables.trees.evidence import TreeEvidence
-from apportion.tables.trees.soundness import Unsound, require, require_finite
+from apportion.tables.trees.soundness import Unsound, require_finite
 from apportion.tables.trees.well_formed import has_chances
 
 # A route's first call checks this many mixtures; a later one checks one for every few rows.
@@ -44,6 +45,14 @@ MOST_MIXTURES, ROWS_PER_MIXTURE = 256, 4
 # How often each row is split at random to test a step of unknown kind.
 _PARTINGS = 4
 _JOINED_CELLS = 1 << 18
+
+
+@contextmanager
+def _damage_explained() -> Iterator[None]:
+    try:
+        yield
+    except Unsound as error:
+        raise Unreadable(f"its internals are damaged: {error}") from error
 
 
 class ExactRoute(ABC):
@@ -57,7 +66,8 @@ class ExactRoute(ABC):
         self.parsed = replace(parsed, encode=partial(_densely, parsed.encode))
         self.owners = feature_owners(parsed, layout)
         self.offsets = outputs.pick(parsed.offsets[None])[0]
-        require(np.isfinite(self.offsets).all(), "its offset is not finite")
+        if not np.isfinite(self.offsets).all():
+            raise Unreadable("its offset is not finite")
         # An offset or an output that passes through a logarithm has an absolute error too.
         self._link_rounding = float(model.raw_name in ("log-odds", "log-prediction"))
         self.references: References | None = None
@@ -184,7 +194,8 @@ class TreeRoute(ExactRoute):
         forests = [parsed.terms[column] for column in outputs.columns]
         if outputs.negated:
             forests = [forest._replace(value=-forest.value) for forest in forests]
-        self.ensembles = [Ensemble(forest, self.owners, 1 / len(forests)) for forest in forests]
+        with _damage_explained():
+            self.ensembles = [Ensemble(forest, self.owners, 1 / len(forests)) for forest in forests]
         self.fingerprint = fingerprint(self.offsets, *(a for f in forests for a in f))
         largest = [ensemble.paths.largest for ensemble in self.ensembles]
         # Rounding errors add up like a random walk whose steps follow the running total.
@@ -228,7 +239,8 @@ class LinearRoute(ExactRoute):
     def __init__(self, model: Model, parsed: Parsed, outputs: Outputs, layout: Layout) -> None:
         super().__init__(model, parsed, outputs, layout)
         self.weights = outputs.pick(np.asarray(parsed.terms))
-        require_finite("coefficients", self.weights, len(self.owners), None)
+        with _damage_explained():
+            require_finite("coefficients", self.weights, len(self.owners), None)
         self.fingerprint = fingerprint(self.offsets, self.weights)
 
     def supports(self, estimand: Estimand) -> bool:
@@ -249,22 +261,6 @@ class LinearRoute(ExactRoute):
         means = self._means(self.reference_features, rows if matches else 1, matches)
         worth = worth_of(features, means, self.weights, self.owners, n)
         return LinearEvidence(worth, self._means(self.reference_scores, rows, matches), prediction)
-
-
-def open_route(model: Model, layout: Layout, pick: Callable[[int], Outputs]) -> ExactRoute | None:
-    """The route that this kind of model has, if any. `pick` chooses among its raw outputs."""
-    try:
-        parsed = model.parse()
-    except (AttributeError, LookupError, ValueError, TypeError, ArithmeticError) as error:
-        # Readers lean on libraries' internals, which a new release may change.
-        raise Unreadable(f"its internals could not be read ({error!r})") from error
-    if parsed is None:
-        return None
-    kind = TreeRoute if isinstance(parsed.terms, list) else LinearRoute
-    try:
-        return kind(model, parsed, pick(len(parsed.offsets)), layout)
-    except Unsound as error:
-        raise Unreadable(f"its internals are damaged: {error}") from error
 
 
 def _densely(encode: Callable[[object], Cells], table: object) -> Floats:

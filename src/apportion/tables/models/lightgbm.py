@@ -155,6 +155,7 @@ def _read_trees(trees: list[dict[str, str]]) -> tuple[Nodes, Floats]:
     # Without a rule of its own, a split reads a missing value as zero.
     missing_left = np.where(has_default, kind & _DEFAULT_LEFT > 0, threshold >= 0) & ~categorical
     column = 2 * joined("split_feature", np.intp) + ((kind & _ZERO_IS_MISSING > 0) & ~categorical)
+    require(np.isfinite(threshold[categorical]).all(), "a set has no number")
 
     sets = {}
     for tree, end, size in zip(trees, sizes.cumsum().tolist(), sizes.tolist(), strict=True):
