@@ -28,7 +28,9 @@ def plot(kind, note="", **options):
 
 
 def audit(rows):
-    return Audit(rows, models.credit_pipeline, data.applicants, rows, protected="sex")
+    """The conditional game, which takes most of the time, gets one row in a hundred."""
+    options = {"protected": "sex", "sampler": "forest", "sampled_rows": rows // 100}
+    return Audit(rows, models.credit_pipeline, data.applicants, rows, **options)
 
 
 CASES = [
@@ -53,9 +55,9 @@ CASES = [
     archive("load", results.Load, 20, **SAMPLED),
     archive("reanalyze-trees", results.Reanalyze, 2000),
     archive("reanalyze", results.Reanalyze, 20, **SAMPLED),
-    Case("audit", audit, 300, "rows and background rows"),
+    Case("audit", audit, 200, "rows and background rows"),
     plot("bar"),
-    plot("waterfall"),
+    plot("waterfall", row=0),
     plot("beeswarm"),
     plot("dependence", player="x1", colour="x2"),
     plot("heatmap", "we draw at most 500 rows"),

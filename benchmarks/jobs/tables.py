@@ -108,7 +108,10 @@ class Explain(Job):
         return np.load(kept(f"truth-{self.count}-{joblib.hash(repr(question))}.npy", write))
 
     def words(self, options):
-        spelled = (o.words if isinstance(o, Spelled) else [f"--{n}", o] for n, o in options.items())
+        spelled = (
+            option.words if isinstance(option, Spelled) else ["--" + name.replace("_", "-"), option]
+            for name, option in options.items()
+        )
         return [word for words in spelled for word in words]
 
     def inputs(self, **method):

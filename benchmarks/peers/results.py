@@ -10,7 +10,9 @@ def shap_plot(job):
     from shap import Explanation, plots
 
     def draw(_):
-        result = Explanation(job.saved["values"], job.saved["base"], job.saved["data"])
+        values, base, rows = (job.saved[key] for key in ("values", "base", "data"))
+        names = [f"x{column}" for column in range(rows.shape[1])]
+        result = Explanation(values, base, rows, feature_names=names)
         if job.kind == "waterfall":
             plots.waterfall(result[0], show=False)
         elif job.kind == "dependence":

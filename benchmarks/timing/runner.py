@@ -29,7 +29,7 @@ class Runner:
 
     def measure(self, case, size, stored):
         """What is not measured now is kept from `stored`, if that is of the same job."""
-        amount, began = case.amount(size), time.perf_counter()
+        amount = case.amount(size)
         identity = {"amount": amount, "clock": self.clock.__name__}
         record = dict(stored if identity.items() <= stored.items() else identity)
         try:
@@ -58,7 +58,7 @@ class Runner:
             record["command"] = cell(self.ours, cells.command, method)
             if self.with_peers and best and record["command"]:
                 record["script"] = self.script(case, amount, record)
-        return record | {"cost": time.perf_counter() - began}
+        return record
 
     def cell(self, case, worker, function, *arguments):
         if case.weighs_memory:

@@ -14,7 +14,8 @@ A ratio is the peer's time over ours, in bold where under {LEAST_RATIO}. Growth 
 our Python times at the two sizes over the ratio of their work, in bold where over {MOST_GROWTH}.
 A peer marked ~ was timed on the share of the rows or calls in brackets, and scaled. A script marked
 ~ only started and read its files, and the peer's time in Python was added. Errors are relative,
-ours first, and in bold where ours is larger. Exact values agree to {AGREEMENT:g} unless the line says otherwise."""
+ours first, and in bold where ours is larger.
+Exact values agree to {AGREEMENT:g} unless the line says otherwise."""
 
 
 def render(cases, results):
