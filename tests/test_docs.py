@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+import apportion as ap
+
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -27,3 +29,8 @@ def test_examples_run(page, tmp_path, monkeypatch):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:)([^)#\s]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_reference_has_every_public_name():
+    named = set(re.findall(r"`(\w+)", (ROOT / "docs" / "reference.md").read_text()))
+    assert set(ap.__all__) <= named
