@@ -107,8 +107,9 @@ class AveragedEvidence(Journaled):
         journal, made_by = self.whole_journal(), manifest.estimator
         name = made_by if estimator in (None, "auto") else estimator
         # A sampler that saw every coalition of each row is labelled as enumeration.
-        if made_by in SAMPLERS or (made_by == "enumeration" and not journal.rows(TABLES)):
-            rows = journal.rows(TOPIC)
+        rows, tables = journal.rows(TOPIC), [journal.at(TABLES, r)[0] for r in journal.rows(TABLES)]
+        tabled = sum(len(entry.arrays["payoffs"]) for entry in tables)
+        if made_by in SAMPLERS or (made_by == "enumeration" and tabled < len(rows)):
             return joined([refit(journal, row, estimand, name, manifest) for row in rows])
         if made_by == "enumeration" and name not in ("tree", "linear"):
             return refit_tables(journal, estimand)

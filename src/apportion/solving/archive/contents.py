@@ -1,5 +1,6 @@
 """An archive's entries, once they are known to be whole and to fit together."""
 
+import json
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from apportion.solving.manifest import Manifest, Question
 
 # Each route knows a model in its own way.
 _BY_ROUTE = {"model_fingerprint": True, "details": {"encoding"}}
+_MAIN_TOPIC = {"linear": "linear-game", "combination": "combination-game", "drawn": "drawn-run"}
 
 
 class Result(NamedTuple):
@@ -62,7 +64,8 @@ class Contents:
 
 def _check_manifest(manifest: Manifest, question: Question) -> None:
     ours, theirs = (q.model_dump(exclude=_BY_ROUTE) for q in (manifest.question, question))  # type: ignore[arg-type]
-    if repr(ours) != repr(theirs):  # as text, since NaN is unequal to itself
+    # Also as text, since NaN is unequal to itself.
+    if ours != theirs and json.dumps(ours, sort_keys=True) != json.dumps(theirs, sort_keys=True):
         raise Damage("its result answers another question than its own")
 
 
@@ -88,18 +91,19 @@ def _is_complete(result: Result, rows: int, outputs: int) -> bool:
         return False
     if kind == "tree":
         return bool(journal.at("tree-game")) and journal.rows("forest") == list(range(outputs))
-    if kind in ("linear", "drawn"):
-        return bool(journal.at("linear-game" if kind == "linear" else "drawn-run"))
+    if kind in _MAIN_TOPIC:
+        return bool(journal.at(_MAIN_TOPIC[kind]))
     if kind == "averaged" and manifest.estimator == "per-draw":
         runs = journal.at("draw-run")[-1:]
         shards = [e for e in journal.entries() if e.topic == "draw-shard"]
         ours = [e.arrays for e in shards if runs and e.header["run"] == runs[0].header["run"]]
         weights = sum(np.bincount(shard["row"], shard["weight"], rows) for shard in ours)
         return bool(np.allclose(weights, 1))
-    if kind == "averaged" and manifest.estimator == "enumeration" and journal.rows("tables"):
+    if kind == "averaged" and manifest.estimator == "enumeration":
         starts = journal.rows("tables")
         counts = [len(journal.at("tables", row)[0].arrays["payoffs"]) for row in starts]
-        return [*starts, rows] == [0, *np.cumsum(counts)]
+        if [*starts, rows] == [0, *np.cumsum(counts)]:
+            return True
     if kind in ("plain", "averaged"):
         return all(_has_ends(journal, row, len(manifest.players)) for row in range(rows))
     return True

@@ -38,7 +38,7 @@ class ResultRecord(BaseModel):
             raise ValueError("the seed is out of range")
         try:
             if self.manifest.estimand in BY_NAME:
-                self.manifest.rebuild_estimand().bind(self.manifest.players)
+                self.manifest.rebuild_estimand()
         except TypeError as error:
             raise ValueError("the estimand has other parameters") from error
         return self
