@@ -1,6 +1,7 @@
 """Each kind of model file, with tables whose files say nothing of their categories."""
 
 import pickle
+import re
 from pathlib import Path
 
 import catboost
@@ -9,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import skops.io
+import torch
 import xgboost
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingRegressor
@@ -139,3 +141,78 @@ def test_skops_types_are_trusted_one_by_one(command):
     table.to_csv("t.csv", index=False)
     refused = command("explain model.skops t.csv --background t.csv")
     assert refused.code == 2 and "--trust" in refused.err and "abs" in refused.err
+
+
+NUMBERS = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 3)), columns=["a", "b", "c"])
+OUTCOME = NUMBERS.a * NUMBERS.b + NUMBERS.c
+ON_NUMBERS = "t.csv --background t.csv --allow-pickle --json"
+
+
+def fitted(model, y=OUTCOME):
+    """The model, and the name of its file."""
+    NUMBERS[:6].to_csv("t.csv", index=False)
+    if isinstance(model, lightgbm.LGBMModel):
+        model.set_params(n_estimators=3, verbose=-1).fit(NUMBERS, y).booster_.save_model("m.txt")
+        return model, "m.txt"
+    if isinstance(model, xgboost.XGBModel):
+        model.set_params(n_estimators=3).fit(NUMBERS, y).save_model("m.json")
+    else:
+        model.set_params(iterations=3, verbose=0, allow_writing_files=False)
+        model.fit(NUMBERS, y).save_model("m.json", format="json")
+    return model, "m.json"
+
+
+@pytest.mark.parametrize(
+    ("model", "y"),
+    [
+        (lightgbm.LGBMRegressor(linear_tree=True), OUTCOME),
+        (lightgbm.LGBMRegressor(min_child_samples=150), OUTCOME),
+        (lightgbm.LGBMClassifier(), OUTCOME.round() % 3),
+        (xgboost.XGBRegressor(tree_method="exact", gamma=3), OUTCOME),
+        (xgboost.XGBRegressor(booster="dart"), OUTCOME),
+        (xgboost.XGBRegressor(booster="gblinear"), OUTCOME),
+        (xgboost.XGBRegressor(multi_strategy="multi_output_tree"), NUMBERS),
+        (xgboost.XGBClassifier(), OUTCOME.round() % 3),
+        (catboost.CatBoostRegressor(), OUTCOME),
+    ],
+)
+def test_unusual_boosters_are_not_taken_for_damaged(command, model, y):
+    model, file = fitted(model, y)
+    expected = ap.explain(model, NUMBERS[:6], background=NUMBERS[:6]).values.ravel()
+    assert command(f"explain {file} {ON_NUMBERS}").values == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("kind", "part", "damage"),
+    [
+        (lightgbm.LGBMRegressor, r"(?s)Tree=2.*", ""),
+        (lightgbm.LGBMRegressor, r"(?s)\[max_depth.*", "[max"),
+        (lightgbm.LGBMRegressor, r"left_child=-?\d+", "left_child=99999"),
+        (lightgbm.LGBMRegressor, r"split_feature=\d", "split_feature=99999"),
+        (lightgbm.LGBMRegressor, r"leaf_value=\S+ ", "leaf_value="),
+        (xgboost.XGBRegressor, r'"left_children":\[1', '"left_children":[99999'),
+        (xgboost.XGBRegressor, r'"id":1', '"id":0'),
+        (catboost.CatBoostRegressor, r'(?s)"scale_and_bias".*', ""),
+    ],
+)
+def test_a_damaged_booster_is_refused(command, kind, part, damage):
+    file = Path(fitted(kind())[1])
+    file.write_text(re.sub(part, damage, file.read_text(), count=1))
+    done = command(f"explain {file} {ON_NUMBERS}")
+    assert done.code == 2 and "Could not load" in done.err
+
+
+def test_a_torch_module_and_its_weights_alone(command):
+    NUMBERS[:6].to_csv("t.csv", index=False)
+    layer = torch.nn.Linear(3, 1)
+    torch.save(layer, "m.pt")
+    expected = (NUMBERS[:6] - NUMBERS[:6].mean()).to_numpy() * layer.weight.detach().numpy()
+    assert command(f"explain m.pt {ON_NUMBERS}").values == pytest.approx(expected.ravel(), abs=1e-5)
+    torch.save(layer.state_dict(), "m.pt")
+    assert "Save the whole model" in command(f"explain m.pt {ON_NUMBERS}").err
+
+
+def test_a_fraction_is_not_rounded_to_a_category(command, people):
+    file = lightgbm_file(*people)[1]
+    people[0][:2].assign(zone=[10, 20.5]).to_csv("t.csv", index=False)
+    assert "line 3, column 'zone'" in command(f"explain {file} t.csv --absence path").err

@@ -192,13 +192,15 @@ def test_a_second_run_leaves_the_first_alone(command):
     assert command(EXPLAIN).code == 0 and explained_rows() == set(range(240, 300))
 
 
-def test_a_cluster_gives_the_local_results(command, monkeypatch):
+def test_a_cluster_gives_the_local_results(command):
+    """The workers cannot import the model's module."""
     distributed = pytest.importorskip("distributed")
-    audit = "audit mine:score rows.csv --background train.csv --sampled-rows 3 --sampler gaussian"
+    audit = "audit mine:score rows.csv --background train.csv --max-rows 9 --sampler gaussian"
     lines = [EXPLAIN, EXPLAIN.replace("--out v.csv", "--json"), audit]
     local = [command(line).out for line in lines]
     expected = Path("v.csv").read_bytes()
     Path("v.csv").unlink()
+    sys.path.remove(str(Path.cwd()))
     with distributed.LocalCluster(
         n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
     ) as cluster:

@@ -1,8 +1,14 @@
 """Tables as people save them."""
 
+from zipfile import ZipFile
+
+import openpyxl
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
+from apportion.cli.reading import delimited, parquet
 from apportion.cli.reading.grid import Dialect
 from apportion.cli.reading.schema import Schema
 from apportion.cli.reading.tables import Expectations, TableFile
@@ -105,3 +111,70 @@ def test_an_error_in_a_workbook_is_no_missing_value(tmp_path):
     pd.DataFrame(EXPECTED).assign(age=[1, "#DIV/0!", 3]).to_excel(tmp_path / "t.xlsx", index=False)
     with pytest.raises(InputError, match="line 3, column 'age': '#DIV/0!'"):
         TableFile(tmp_path / "t.xlsx", Expectations(NAMED))
+
+
+@pytest.mark.parametrize(
+    ("stored", "age"),
+    [
+        ("><f>1+1</f><v/>", None),
+        ("><f>1+1</f><v>0</v>", None),
+        ("><f>1+1</f><v>2</v>", 2.0),
+        (' t="str"><f>""</f><v></v>', -1.0),
+    ],
+)
+def test_a_formula_needs_a_result(tmp_path, stored, age):
+    """openpyxl stores none, and XlsxWriter stores 0."""
+    book = openpyxl.Workbook()
+    for row in (["pay", "age"], [1, 30], [2, 777]):
+        book.active.append(row)
+    book.save(tmp_path / "plain.xlsx")
+    with ZipFile(tmp_path / "plain.xlsx") as old, ZipFile(path := tmp_path / "t.xlsx", "w") as new:
+        for part in old.namelist():
+            new.writestr(part, old.read(part).replace(b' t="n"><v>777</v>', stored.encode()))
+    if age is None:
+        with pytest.raises(InputError, match=r"line 3, column 'age'.*never been calculated"):
+            TableFile(path, Expectations())
+        assert TableFile(path, Expectations(ignored=["age"])).rows == 2
+    else:
+        assert list(TableFile(path, Expectations()).whole().age.fillna(-1)) == [30, age]
+
+
+def test_the_last_lines_decide_the_types_of_the_first(tmp_path, monkeypatch):
+    monkeypatch.setattr(delimited, "CHUNK", 200)
+    lines = ["pay;age;town;owner;zone", *["1.234;30;Oslo;true;20"] * 500]
+    lines += ["", lines[0], '2,5;;"Bad\n' + "Ems" * 99 + '";;3', "1;1;Oslo;false;20"]
+    (path := tmp_path / "t.csv").write_text("\n".join(lines))
+    file = TableFile(path, Expectations(categorical=["zone"]))
+    blocks = list(file.blocks(100))
+    assert [len(block) for block in blocks] == [100] * 5 + [2]
+    assert all(block.dtypes.equals(blocks[-1].dtypes) for block in blocks)
+    assert list(blocks[0].iloc[0]) == [1234, 30, "Oslo", 1, 20]
+    assert list(blocks[0].zone.cat.categories) == [3, 20] and blocks[-1].pay[500] == 2.5
+    path.write_text("\n".join([*lines, *[lines[1]] * 50, "1;x;Oslo;false;20"]))
+    with pytest.raises(InputError, match="changed while"):
+        file.whole()
+    with pytest.raises(InputError, match="line 557, column 'age'"):
+        TableFile(path, Expectations())
+
+
+@pytest.mark.parametrize("form", ["row groups", "pandas", "labels", "folder"])
+def test_parquet_in_batches_is_what_pandas_reads_whole(tmp_path, monkeypatch, form):
+    monkeypatch.setattr(parquet, "BATCH_CELLS", 0)
+    monkeypatch.setattr(parquet, "LEAST_ROWS", 2)
+    path = tmp_path / "t.parquet"
+    halves = [
+        pa.table({"n": n, "flag": flag, "town": pa.array(town).dictionary_encode()})
+        for n, flag, town in [([1, 2], [True, False], ["z", "b"]), ([3, None], [None, True], "ab")]
+    ]
+    pq.write_table(pa.concat_tables(halves), path, row_group_size=2)
+    frame = pd.read_parquet(path).astype({"n": "Int64"})
+    if form == "pandas":
+        frame.set_axis(range(10, 18, 2)).to_parquet(path)
+    elif form == "labels":
+        frame.set_axis(pd.MultiIndex.from_product([["x", "y"], [1, 2]])).to_parquet(path)
+    elif form == "folder":
+        frame.to_parquet(path := tmp_path / "all.parquet", partition_cols=["town"], index=False)
+    found = pd.concat(TableFile(path, Expectations()).blocks(3))
+    expected = pd.read_parquet(path)
+    pd.testing.assert_frame_equal(found.reset_index(drop=True), expected.reset_index(drop=True))
+    assert list(found.index) == list(expected.index)

@@ -2,12 +2,15 @@
 
 import json
 
+import numpy as np
 import pytest
 from typer import Typer
 from typer.testing import CliRunner
 
 import apportion as ap
 from apportion.cli.prompt import prompt, read_prompt
+from apportion.cli.writing import Outputs
+from apportion.prompts import Grid
 from apportion.prompts.terminal import coloured
 
 TALK = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Café? Yes."}]
@@ -57,6 +60,20 @@ def test_a_conversation_as_editors_save_it(tmp_path, encoding):
     file = tmp_path / "TALK.JSON"
     file.write_text(json.dumps(TALK, ensure_ascii=False, indent=2), encoding, newline="\r\n")
     assert read_prompt(file) == (TALK, {})
+
+
+def test_a_text_saved_on_windows(tmp_path):
+    (tmp_path / "a.txt").write_text("One.\nTwo.", "utf-8-sig", newline="\r\n")
+    assert read_prompt(tmp_path / "a.txt") == ("One.\nTwo.", {})
+
+
+def test_the_plot_of_an_image_shows_the_image(tmp_path):
+    picture = np.random.default_rng(0).integers(0, 255, (32, 32, 3), dtype=np.uint8)
+    result = ap.explain_prompt(
+        lambda images: [np.asarray(image).std() for image in images], picture, players=Grid(2)
+    )
+    Outputs(plot=tmp_path / "v.svg").deliver(result)
+    assert "<image" in (tmp_path / "v.svg").read_text()
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from apportion.cli.options import in_panel
-from apportion.errors import InputError
+from apportion.errors import InputError, WorkerError
 
 CONNECT_SECONDS = 5
 
@@ -43,4 +43,9 @@ class Cluster:
         with client:
             if not client.nthreads():
                 warnings.warn("The scheduler has no workers yet. Waiting for one.", stacklevel=1)
-            yield client.get_executor(pure=False)
+            try:
+                yield client.get_executor(pure=False)
+            except ModuleNotFoundError as error:
+                raise WorkerError(
+                    f"The module {error.name!r} is missing. Install it here and on every worker."
+                ) from error

@@ -145,17 +145,23 @@ def _write_text(pieces: Iterator[Lines], names: list[str], separator: str, path:
     with path.open("wb") as file:
         file.write(f"{separator.join(names)}\n".encode())
         for lines in pieces:
-            marks = [*[separator] * (len(lines) - 1), "\n"]
-            cells = [_spelled(*pair, separator) for pair in zip(lines.values(), marks, strict=True)]
-            text = pc.binary_join_element_wise(*cells, pa.scalar("", pa.large_string()))
+            # From the right, so that a constant column can join the end of its neighbour.
+            parts, end = [], "\n"
+            for position, cells in reversed(list(enumerate(lines.values()))):
+                if not pa.types.is_dictionary(cells.type):
+                    parts.append(_spelled(cells, end, separator))
+                elif len(entries := _spelled(cells.dictionary, end, separator)) > 1 or not position:
+                    parts.append(entries.take(cells.indices))
+                else:
+                    end = f"{separator}{entries[0].as_py()}"
+                    continue
+                end = separator
+            text = pc.binary_join_element_wise(*parts[::-1], pa.scalar("", pa.large_string()))
             file.write(text.buffers()[2][: pc.sum(pc.binary_length(text)).as_py()])
 
 
-def _spelled(cells: pa.Array, end: str, separator: str) -> pa.Array | pa.Scalar:
+def _spelled(cells: pa.Array, end: str, separator: str) -> pa.Array:
     """Each cell as a CSV writes it, followed by `end`."""
-    if pa.types.is_dictionary(cells.type):
-        entries = _spelled(cells.dictionary, end, separator)
-        return entries[0] if len(cells.dictionary) == 1 else entries.take(cells.indices)
     if pa.types.is_duration(cells.type) or pa.types.is_boolean(cells.type):
         cells = pa.array(cells.to_pandas().astype(str), pa.string())
     text = cells.cast(pa.string())
@@ -163,11 +169,11 @@ def _spelled(cells: pa.Array, end: str, separator: str) -> pa.Array | pa.Scalar:
         text = pc.replace_substring_regex(text, _FORMULA, r"'\1")
         quoted = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
         text = pc.if_else(pc.match_substring_regex(text, f'["\r\n{separator}]'), quoted, text)
-    ends = end
-    if pa.types.is_floating(cells.type):
-        # Arrow writes 1.0 as 1, which would read back as an integer.
-        ends = pc.if_else(pc.ascii_is_decimal(pc.ascii_ltrim(text, "-")), f".0{end}", end)
-    return pc.binary_join_element_wise(text, ends, "").fill_null(end).cast(pa.large_string())
+    # Arrow writes 1.0 as 1, which would read back as an integer.
+    if pa.types.is_floating(cells.type) and pc.any(pc.equal(pc.floor(cells), cells)).as_py():
+        whole = pc.ascii_is_decimal(pc.ascii_ltrim(text, "-"))
+        text = pc.binary_join_element_wise(text, pc.if_else(whole, ".0", ""), "")
+    return pc.binary_join_element_wise(text, end, "").fill_null(end).cast(pa.large_string())
 
 
 def _write_workbook(pieces: Iterator[Lines], names: list[str], path: Path) -> None:

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from pkgutil import resolve_name
+from types import ModuleType
 from typing import Any
 
 from apportion.errors import ApportionError, InputError, choose
@@ -21,13 +22,25 @@ def import_object(reference: str) -> Any:
     if (here := str(Path.cwd())) not in sys.path:
         sys.path.append(here)
     try:
-        return resolve_name(re.sub(r"\.py:", ":", reference))
+        found = resolve_name(re.sub(r"\.py:", ":", reference))
     # Importing runs the user's module, which may raise anything.
     except Exception as error:
         raise InputError(
             f"Could not import {reference!r} ({type(error).__name__}: {error}). Name a module that "
             "is installed or in this folder, then a colon and an object in it."
         ) from error
+    import cloudpickle
+
+    # A cluster's workers do not have this folder, so its code travels with the model.
+    module = module_of(reference)
+    if Path(getattr(module, "__file__", None) or "/").parent == Path(here):
+        cloudpickle.register_pickle_by_value(module)
+    return found
+
+
+def module_of(reference: str) -> ModuleType | None:
+    """The module of an object that has been imported."""
+    return sys.modules.get(reference.partition(":")[0].removesuffix(".py"))
 
 
 def build(option: str, text: str, makers: Mapping[str, Callable[..., Any]], **more: Any) -> Any:

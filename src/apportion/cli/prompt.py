@@ -214,10 +214,9 @@ def read_prompt(file: Path) -> tuple[Any, dict[str, Any]]:
     """
     piped = str(file) == "-"
     try:
-        data = sys.stdin.buffer.read() if piped else file.expanduser().read_bytes()
         if not piped and file.suffix.lower() != ".json":
-            return data.decode("utf-8-sig"), {}
-        content = json.loads(data)
+            return file.expanduser().read_text(encoding="utf-8-sig"), {}
+        content = json.loads(sys.stdin.buffer.read() if piped else file.expanduser().read_bytes())
     except OSError as error:
         raise InputError(f"Could not read {str(file)!r}: {error.strerror}.") from error
     except UnicodeDecodeError as error:

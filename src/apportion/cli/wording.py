@@ -32,6 +32,8 @@ _ESTIMAND = re.compile(r"ap\.(BetaShapley|AsymmetricShapley|Owen)(\([^)]*\))")
 def in_options(message: str) -> str:
     for python, option in _PHRASES.items():
         message = message.replace(python, option)
+    if message.startswith("The background lacks the columns"):
+        message = message.removesuffix(".") + ", or drop each with --ignore."
     message = _CONDITIONAL.sub(r"--absence conditional --sampler \1", message)
     message = _ESTIMAND.sub(lambda found: f'--estimand "{_dashed(found[1])}{found[2]}"', message)
     return _KEYWORD.sub(

@@ -93,12 +93,7 @@ def write_result(result: "Explanation", path: Path, scratch: Path | None = None)
 
 
 def as_json(result: "Explanation") -> str:
-    import numpy as np
-
-    frame, shape = result.to_frame(), result.as_cube(result.values).shape
-    for name in ("base_value", "prediction"):
-        ends = np.reshape(getattr(result, name), (shape[0], 1, shape[2]))
-        frame[name] = np.broadcast_to(ends, shape).ravel()
+    frame = result.to_frame(complete=True)
     response = {"response": result.response} if hasattr(result, "response") else {}
     data = {
         "question": result.manifest.statement(),

@@ -99,22 +99,19 @@ def level_reader(grid: Grid, name: str, distinct: dict[Any, int], known: Categor
     exact = {str(level): level for level in levels}
     counts = Counter(map(_level_key, levels))
     loose = {_level_key(level): level for level in levels if counts[_level_key(level)] == 1}
-    numeric = not any(isinstance(level, str) for level in levels)
+    numeric = bool(levels) and not any(isinstance(level, str) for level in levels)
     found: list[Any] = []
     unseen: list[Any] = []
     for cell, line in distinct.items():
         number = _level_key(cell)
         level = None if cell is None else exact.get(str(cell), loose.get(number))
         if level is None and str(cell).strip().lower() not in MISSING:
-            if numeric and isinstance(number, str):
+            if numeric and (isinstance(number, str) or type(levels[0])(number) != number):
                 raise InputError(
                     f"{grid.at(line, name)}: the model's categories are {listing(levels)}, not "
                     f"{cell!r}. Correct it."
                 )
-            whole = isinstance(number, float) and number.is_integer()
-            level = (
-                (type(levels[0]) if whole else float)(number) if numeric and levels else str(cell)
-            )
+            level = type(levels[0])(number) if numeric else str(cell)
             unseen.append(level)
         found.append(np.nan if level is None else level)
     if unseen:

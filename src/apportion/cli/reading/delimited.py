@@ -9,6 +9,8 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple, TextIO
@@ -18,13 +20,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from apportion.cli.reading.grid import MOST_TITLE_LINES, NEIGHBOURS, Batch, Grid, Header, Lines
+from apportion.cli.reading.grid import (
+    MOST_TITLE_LINES,
+    NEIGHBOURS,
+    Batch,
+    Grid,
+    Header,
+    Lines,
+    named_header,
+)
 from apportion.errors import InputError
 
 SEPARATORS = ",;\t|"
 CHUNK = 1 << 22  # characters
-# The start of the file, which shows its separator.
-_SAMPLE = 1 << 17
 # A wide table takes longer chunks, so that each column still has many cells.
 _CHUNK_COLUMNS, _MOST_CHUNKS = 256, 16
 
@@ -37,10 +45,12 @@ def delimited_grid(path: Path, name: str, encoding: str, expected: Sequence[str]
         return io.TextIOWrapper(data, encoding, newline="")
 
     with opened() as file:
-        sample = _text(file.read(CHUNK))
+        sample = _text(file.read(CHUNK) + file.readline())
     # Excel's own way to name the separator.
     declared = re.match(r'"?sep=(.)"?\r?\n', sample)
-    separator = declared[1] if declared else max(SEPARATORS, key=lambda s: _regularity(sample, s))
+    separator = (
+        declared[1] if declared else max(SEPARATORS, key=partial(_regularity, sample, expected))
+    )
     # After ", " a quotation mark would otherwise be read as part of the text.
     spaced = re.search(rf'{re.escape(separator)} "[^"{re.escape(separator)}]', sample) is not None
     splitter = _Splitter(name, separator, spaced)
@@ -123,8 +133,12 @@ def _text(chunk: str) -> str:
     return chunk
 
 
-def _regularity(text: str, separator: str) -> tuple[int, int]:
-    """How many of the first lines split into the commonest number of cells, and that number."""
-    reader = csv.reader(io.StringIO(text[:_SAMPLE], newline=""), delimiter=separator)
-    widths = Counter(len(cells) for cells in islice(reader, NEIGHBOURS) if len(cells) > 1)
-    return max(((count, width) for width, count in widths.items()), default=(0, 1))
+def _regularity(text: str, expected: Sequence[str], separator: str) -> tuple[bool, int, int]:
+    """Whether the expected names show, how many lines have the commonest width, and that width."""
+    lines: Lines = []
+    with suppress(csv.Error):  # a long line that this separator does not split
+        reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator)
+        lines.extend(enumerate(islice(reader, NEIGHBOURS)))
+    widths = Counter(len(cells) for _, cells in lines if len(cells) > 1)
+    usual = max(((count, width) for width, count in widths.items()), default=(0, 1))
+    return named_header(lines, expected) is not None, *usual

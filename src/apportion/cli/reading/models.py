@@ -1,13 +1,17 @@
 """Models from files. Only a pickle, which needs a flag, and `module:object` run the user's code."""
 
 import json
-from collections.abc import Sequence
+import warnings
+from codecs import BOM_UTF8
+from collections.abc import Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from apportion.cli.objects import import_object, is_reference
+from apportion.cli.reading.damage import check_xgboost, checked_lightgbm
 from apportion.errors import ApportionError, InputError, listing
+from apportion.tables.models import adapt
 
 PICKLES = (".pkl", ".pickle", ".joblib", ".pt", ".pth")
 # skops leaves these to the user's judgement. Each is data that its own library rebuilds.
@@ -25,7 +29,7 @@ def load_model(name: str, *, allow_pickle: bool = False, trust: Sequence[str] = 
         return import_object(name)
     try:
         with path.open("rb") as file:
-            kind = _kind(path.suffix.lower(), file.read(256))
+            kind = _kind(path.suffix.lower(), file.read(256).removeprefix(BOM_UTF8))
     except OSError as error:
         raise InputError(
             f"Could not read the model {name!r}: {error.strerror}. Name a file, or module:object."
@@ -41,7 +45,14 @@ def load_model(name: str, *, allow_pickle: bool = False, trust: Sequence[str] = 
             "--allow-pickle if you trust its author."
         )
     try:
-        return _load(kind, path, trust)
+        model = _load(kind, path, trust)
+        if isinstance(model, Mapping):
+            raise InputError(
+                f"{name!r} holds a dict, such as weights, and no model. Save the whole model, or "
+                "build it in a module and name it as module:object."
+            )
+        adapt(model)  # reads the settings, which a library may leave unread until then
+        return model
     except ApportionError:
         raise
     except ModuleNotFoundError as error:
@@ -74,20 +85,29 @@ def _load(kind: str, path: Path, trust: Sequence[str]) -> Any:
     if kind == "XGBoost":
         return _load_xgboost(path)
     if kind == "LightGBM":
-        return import_module("lightgbm").Booster(model_str=path.read_text(encoding="utf-8"))
+        text = checked_lightgbm(path.read_text(encoding="utf-8-sig"))
+        return import_module("lightgbm").Booster(model_str=text)
     if kind.startswith("CatBoost"):
         form = "json" if kind.endswith("JSON") else "cbm"
+        if form == "json":
+            json.loads(path.read_bytes())  # CatBoost takes what it can of a broken file
         return import_module("catboost").CatBoost().load_model(str(path), format=form)
     if kind == "skops":
         return _load_skops(path, trust)
     if path.suffix.lower() in (".pt", ".pth"):
+        warnings.filterwarnings("ignore", ".*looks like a TorchScript archive")
         return import_module("torch").load(path, map_location="cpu", weights_only=False)
     return import_module("joblib").load(path)
 
 
 def _load_xgboost(path: Path) -> Any:
     """A file saved by a scikit-learn wrapper predicts as that did: up to its best iteration."""
-    xgboost, content = import_module("xgboost"), bytearray(path.read_bytes())
+    from apportion.tables.models.ubjson import from_ubjson
+
+    data = path.read_bytes().removeprefix(BOM_UTF8)
+    is_text = data.lstrip(b"{ \t\r\n").startswith(b'"')
+    check_xgboost(json.loads(data) if is_text else from_ubjson(data, records=""))
+    xgboost, content = import_module("xgboost"), bytearray(data)
     booster = xgboost.Booster(model_file=content)
     if (wrapper := booster.attr("scikit_learn")) is None:
         return booster

@@ -2,14 +2,13 @@
 
 import hashlib
 import os
-import sys
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from apportion.cli.objects import is_reference
+from apportion.cli.objects import is_reference, module_of
 from apportion.solving.explanation import Explanation
 from apportion.solving.manifest import fingerprint
 from apportion.tables.data.table import Table
@@ -46,8 +45,7 @@ def _rounded(numbers: Any) -> np.ndarray:
 def _digest(word: str) -> str:
     file = os.path.expanduser(word)
     if is_reference(word) and not os.path.exists(file):
-        module = sys.modules.get(word.partition(":")[0].removesuffix(".py"))
-        file = getattr(module, "__file__", None) or ""
+        file = getattr(module_of(word), "__file__", None) or ""
     if not os.path.isfile(file):
         return ""
     with open(file, "rb") as content:
