@@ -1,12 +1,11 @@
 """Symmetric trees with combinations, and the rows that they are asked about."""
 
 from dataclasses import dataclass
-from operator import itemgetter
 from typing import ClassVar, Self
 
 import numpy as np
 
-from apportion.errors import ArchiveError, BudgetError
+from apportion.errors import BudgetError
 from apportion.estimands import Diagonal, Estimand
 from apportion.estimators.base import Solution
 from apportion.estimators.journal import Entry, Journal
@@ -15,8 +14,9 @@ from apportion.solving.manifest import Manifest
 from apportion.tables.combinations.interventional import InterventionalGame
 from apportion.tables.combinations.path import PathGame
 from apportion.tables.combinations.statistics import Statistics
-from apportion.tables.combinations.symmetric import Splits, SymmetricModel, Trees, require
-from apportion.tables.trees.ensemble import Replacements
+from apportion.tables.combinations.symmetric import Splits, SymmetricModel, Trees
+from apportion.tables.references import Matches, References
+from apportion.tables.trees.soundness import require, soundly_stored
 
 _GAME, _MODEL = "combination-game", "symmetric-trees"
 _MATCHES = ("match_row", "match_reference", "match_weight")
@@ -28,7 +28,7 @@ class CombinationEvidence:
 
     game: InterventionalGame | PathGame
     rows: Floats  # encoded
-    replacements: Replacements | None  # None in the path game
+    references: References | None  # None in the path game
     base_value: Floats
     prediction: Floats
 
@@ -38,8 +38,8 @@ class CombinationEvidence:
         if isinstance(self.game, PathGame):
             values = self.game.values(self.rows, estimand)
             return Solution("tree", values, None, *ends, notes=self.game.notes)
-        assert self.replacements is not None
-        values = self.game.values(self.rows, self.replacements, estimand)
+        assert self.references is not None
+        values = self.game.values(self.rows, self.references, estimand)
         return Solution("tree", values, None, *ends)
 
     def solve(self, estimand: Estimand, estimator: str | None, manifest: Manifest) -> Solution:
@@ -55,9 +55,9 @@ class CombinationEvidence:
         game, model = self.game, self.game.model
         arrays = {name: getattr(self, name) for name in ("rows", "base_value", "prediction")}
         arrays |= {"owners": game.owners, "players": np.array(game.n)}
-        if self.replacements is not None:
-            arrays |= {"references": self.replacements.matrix, "weights": self.replacements.weights}
-            arrays |= dict(zip(_MATCHES, self.replacements.matches or (), strict=False))
+        if self.references is not None:
+            arrays |= {"references": self.references.matrix, "weights": self.references.weights}
+            arrays |= dict(zip(_MATCHES, self.references.matches or (), strict=False))
         parts = model.trees._asdict(), model.splits._asdict(), model.statistics._asdict()
         return [
             Entry(_GAME, 0, arrays),
@@ -66,22 +66,36 @@ class CombinationEvidence:
 
     @classmethod
     def from_journal(cls, journal: Journal) -> Self:
-        try:
+        with soundly_stored("trees"):
             arrays = journal.at(_GAME)[0].arrays
             trees, splits, statistics = (journal.at(_MODEL, part)[0].arrays for part in range(3))
             parts = Trees(**trees), Splits(**splits), Statistics(**statistics)
-            model = SymmetricModel(*parts, len(arrays["owners"]))
-            require(len(model.trees.values) == arrays["prediction"].shape[1])
-            require((np.diff(arrays.get(_MATCHES[0], [])) >= 0).all())
-        except (IndexError, TypeError, ValueError) as error:
-            raise ArchiveError(
-                "The archive is damaged: its trees are missing or do not fit together. Call "
-                "ap.explain again."
-            ) from error
-        game, rows = (model, arrays["owners"], int(arrays["players"])), arrays["rows"]
-        ends = arrays["base_value"], arrays["prediction"]
-        if "references" not in arrays:
-            return cls(PathGame(*game), rows, None, *ends)
-        matches = itemgetter(*_MATCHES)(arrays) if _MATCHES[0] in arrays else None
-        replacements = Replacements(arrays["references"], arrays["weights"], matches)
-        return cls(InterventionalGame(*game), rows, replacements, *ends)
+            seating = (
+                SymmetricModel(*parts, len(arrays["owners"])),
+                arrays["owners"],
+                int(arrays["players"]),
+            )
+            game: InterventionalGame | PathGame = PathGame(*seating)
+            references = matches = None
+            if _MATCHES[0] in arrays:
+                matches = Matches(*(arrays[name] for name in _MATCHES))
+                require((np.diff(matches.row) >= 0).all(), "the matches are not in order")
+            if "references" in arrays:
+                game = InterventionalGame(*seating)
+                references = References(arrays["references"], arrays["weights"], matches)
+            evidence = cls(
+                game, arrays["rows"], references, arrays["base_value"], arrays["prediction"]
+            )
+            evidence._confirm_ends()
+        return evidence
+
+    def _confirm_ends(self) -> None:
+        """The trees must give the stored gap between each row's prediction and its base value."""
+        model = self.game.model
+        require(len(model.trees.values) == self.prediction.shape[1], "outputs are missing")
+        means = model.means
+        if self.references is not None:
+            means = self.references.means(model.predict(self.references.matrix), len(self.rows))
+        error = model.predict(self.rows) - means - (self.prediction - self.base_value)
+        size = np.abs(self.base_value) + np.abs(self.prediction) + model.largest.sum(1)
+        require((np.abs(error) <= 1e-9 * size).all(), "they do not give the stored predictions")

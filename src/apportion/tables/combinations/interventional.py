@@ -1,6 +1,6 @@
 """The interventional game over the original columns: a mixed row gets its own statistics."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cached_property, partial
 from itertools import pairwise
 
@@ -10,9 +10,10 @@ from apportion.estimands import Diagonal, Estimand
 from apportion.game import Floats, Ints, coalitions_at
 from apportion.tables.combinations.by_coalition import Game, Side, explain_by_coalition
 from apportion.tables.combinations.by_match import explain_by_match
-from apportion.tables.combinations.symmetric import MOST_LEVELS, SymmetricModel
-from apportion.tables.trees.ensemble import Replacements
-from apportion.threads import in_threads, thread_count
+from apportion.tables.combinations.symmetric import SymmetricModel
+from apportion.tables.combinations.well_formed import MOST_LEVELS
+from apportion.tables.references import References
+from apportion.tables.trees.tasks import Task, batches, sum_in_threads
 
 # Leaves or values in one pass over some of the rows, or over some of the references.
 _CHUNK_CELLS = 1 << 24
@@ -40,28 +41,25 @@ class InterventionalGame:
         """Whether sampling would cost more. Both grow with rows x references at the worst."""
         return bool((2.0**self.sizes).mean() <= _CHEAP_COALITIONS)
 
-    def values(self, rows: Floats, references: Replacements, estimand: Diagonal) -> Floats:
+    def values(self, rows: Floats, references: References, estimand: Diagonal) -> Floats:
         """(rows, terms, outputs)."""
         used, outputs = np.unique(self.owners), len(self.model.trees.values)
         terms, plans = estimand.terms_among(used, self.n), list(self._plans(estimand, used))
         values = np.zeros((len(rows), estimand.term_count(self.n), outputs))
         step = max(1, min(self._step, _CHUNK_CELLS // 4 // max(1, len(terms) * outputs)))
-        game, threads = self._game, thread_count()
-
-        def solve(kernel: Callable[..., None], ours: Side, rest: tuple, thread: int) -> Floats:
-            out = np.zeros((len(terms), outputs, ours.leaves.shape[1]))
-            for trees, places, coefficients in plans:
-                share = trees[thread::threads].copy(), places[thread::threads].copy()
-                kernel(game, *share, coefficients, ours, *rest, out)
-            return out
-
         kernel = explain_by_coalition if references.matches is None else explain_by_match
-        for chunk, *rest in self._passes(len(rows), references, step):
-            task = partial(solve, kernel, self._side(rows[chunk]), tuple(rest))
-            values[chunk, terms] += np.sum(in_threads(task, range(threads)), 0).transpose(2, 0, 1)
+        for chunk, theirs, weights in self._passes(len(rows), references, step):
+            ours = self._side(rows[chunk])
+            tasks: list[Task] = [
+                partial(kernel, self._game, *plan, ours, theirs, weights) for plan in plans
+            ]
+            count = ours.leaves.shape[1]
+            work = int((1 << self.sizes).sum()) * (count + theirs.leaves.shape[1])
+            total = sum_in_threads(tasks, (len(terms), outputs, count), work)
+            values[chunk, terms] += total.transpose(2, 0, 1)
         return values
 
-    def _passes(self, rows: int, references: Replacements, step: int) -> Iterator[tuple]:
+    def _passes(self, rows: int, references: References, step: int) -> Iterator[tuple]:
         """Some rows, some references, and their weights or matches. All the passes add up."""
         if references.matches is None:
             for first in range(0, len(references.weights), self._step):
@@ -78,16 +76,16 @@ class InterventionalGame:
             yield slice(low, high), self._side(references.matrix[distinct]), matches
 
     def _plans(self, estimand: Diagonal, used: Ints) -> Iterator[tuple[Ints, Ints, Floats]]:
-        """The trees of each number of players, with their terms and each coalition's weights.
+        """Batches of trees with as many players, their terms, and each coalition's weights.
 
         The players that a tree lacks are dummies in it, which no semivalue or interaction notices.
         """
         for size in np.unique(self.sizes[self.sizes > 0]).tolist():
-            trees = np.flatnonzero(self.sizes == size)
-            players = used.searchsorted(self._game.players[trees, :size])
-            places = np.array([estimand.terms_among(own, len(used)) for own in players])
             coefficients = estimand.coefficients(coalitions_at(np.arange(1 << size), size))
-            yield trees, places, np.ascontiguousarray(coefficients)
+            for trees in batches(np.flatnonzero(self.sizes == size)):
+                players = used.searchsorted(self._game.players[trees, :size])
+                places = np.array([estimand.terms_among(own, len(used)) for own in players])
+                yield trees, places, np.ascontiguousarray(coefficients)
 
     @cached_property
     def _game(self) -> Game:

@@ -36,23 +36,12 @@ class PathGame:
         """A pair's value has no even share among columns."""
         return isinstance(estimand, Diagonal) and (estimand.order == 1 or not self.notes)
 
-    @cached_property
-    def means(self) -> Floats:
-        """Of each output, by training cover."""
-        trees = self.model.trees
-        starts, sizes = trees.leaf_starts[:-1], np.diff(trees.leaf_starts)
-        totals = np.add.reduceat(trees.weights, starts).repeat(sizes)
-        even = 1 / sizes.repeat(sizes)
-        return trees.values @ np.divide(trees.weights, totals, out=even, where=totals > 0)
-
     def values(self, rows: Floats, estimand: Diagonal) -> Floats:
         """(rows, terms, outputs)."""
         ensembles, used, shares = self._parts
         count = self.n if shares is None else len(shares)
         values = np.zeros((len(rows), estimand.term_count(self.n), len(ensembles)))
-        step = max(
-            1, BATCH_CELLS // max(count, self.model.width + len(self.model.statistics.table))
-        )
+        step = max(1, BATCH_CELLS // max(count, self.model.width + len(used)))
         for start in range(0, len(rows), step):
             features = self.model.features(rows[start : start + step])[used].T
             for output, ensemble in enumerate(ensembles):
@@ -69,10 +58,8 @@ class PathGame:
         owners, shares = [players[0] for players in credited], None
         if self.notes:
             position = {players: i for i, players in enumerate(sorted(set(credited)))}
-            owners, shares = (
-                [position[players] for players in credited],
-                np.zeros((len(position), self.n)),
-            )
+            owners = [position[players] for players in credited]
+            shares = np.zeros((len(position), self.n))
             for players, i in position.items():
                 shares[i, list(players)] = 1 / len(players)
         ensembles = [
@@ -83,8 +70,7 @@ class PathGame:
     def _credited(self, feature: int) -> tuple[int, ...]:
         model, columns = self.model, self.model.columns_of(feature)
         if feature >= model.width:
-            is_hash = np.isnan(
-                model.statistics.low[model.statistics.parts_of(feature - model.width)]
-            )
+            parts = model.statistics.parts_of(feature - model.width)
+            is_hash = np.isnan(model.statistics.low[parts])
             columns = columns[is_hash] if is_hash.any() else columns
         return tuple(np.unique(self.owners[columns]).tolist())

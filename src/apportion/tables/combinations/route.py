@@ -5,7 +5,6 @@ import numpy as np
 from apportion.estimands import Estimand
 from apportion.game import Floats
 from apportion.solving.manifest import fingerprint
-from apportion.tables.absence import Matches
 from apportion.tables.combinations.evidence import CombinationEvidence
 from apportion.tables.combinations.interventional import InterventionalGame
 from apportion.tables.combinations.path import PathGame
@@ -13,8 +12,8 @@ from apportion.tables.combinations.symmetric import SymmetricModel
 from apportion.tables.exact import ExactRoute
 from apportion.tables.layout import Layout
 from apportion.tables.models.base import Model, Parsed
+from apportion.tables.references import Matches, References
 from apportion.tables.scales import Outputs
-from apportion.tables.trees.ensemble import Replacements
 
 
 class CombinationRoute(ExactRoute):
@@ -28,10 +27,9 @@ class CombinationRoute(ExactRoute):
         self.fingerprint = fingerprint(self.offsets, *trees, *splits, *self.symmetric.statistics)
         self.game = InterventionalGame(self.symmetric, self.owners, len(layout.players))
         self.path = PathGame(self.symmetric, self.owners, len(layout.players))
-        largest = np.maximum.reduceat(np.abs(trees.values), trees.leaf_starts[:-1], axis=1)
-        self._allowed = (np.abs(self.offsets) + largest.sum(1) + 1) * (
-            2 + np.sqrt(largest.shape[1])
-        )
+        largest = self.symmetric.largest
+        sizes = np.abs(self.offsets) + largest.sum(1) + self._link_rounding
+        self._allowed = sizes * (2 + np.sqrt(largest.shape[1]))
 
     def supports(self, estimand: Estimand) -> bool:
         return self.game.supports(estimand)
@@ -46,8 +44,8 @@ class CombinationRoute(ExactRoute):
         self, features: Floats, prediction: Floats, matches: Matches | None
     ) -> CombinationEvidence:
         if self.references is None:
-            base_value = np.broadcast_to(self.offsets + self.path.means, prediction.shape)
+            base_value = np.broadcast_to(self.offsets + self.symmetric.means, prediction.shape)
             return CombinationEvidence(self.path, features, None, base_value, prediction)
-        replacements = Replacements(self.reference_features, self.references.weights, matches)
+        references = References(self.reference_features, self.references.weights, matches)
         base_value = self._means(self.reference_scores, len(features), matches)
-        return CombinationEvidence(self.game, features, replacements, base_value, prediction)
+        return CombinationEvidence(self.game, features, references, base_value, prediction)

@@ -8,11 +8,12 @@ import numpy as np
 from apportion.compiled import kernel
 from apportion.game import Flags, Floats, Ints
 from apportion.tables.combinations.statistics import Index, Statistics, index_of, with_statistics
+from apportion.tables.combinations.well_formed import confirm_statistics, confirm_trees
 from apportion.tables.trees.forest import Nodes
 from apportion.tables.trees.lanes import at
+from apportion.tables.trees.soundness import require_trees
 from apportion.threads import in_threads
 
-MOST_LEVELS = 16
 # The features of this many rows stay in cache while every tree reads them.
 _TILE = 512
 
@@ -27,17 +28,19 @@ class Splits(NamedTuple):
     def nodes(self, sizes: Ints, left: Ints, right: Ints, split: Ints, weights: Floats) -> Nodes:
         """Trees whose nodes make these splits. Children count from the first tree's root."""
         roots = sizes.cumsum() - sizes
+        children = np.where(left < 0, -1, [left, right] - roots.repeat(sizes))
+        require_trees(sizes, children)
         cover, levels = weights.copy(), [roots[left[roots] >= 0]]
         while len(levels[-1]):
-            children = np.append(left[levels[-1]], right[levels[-1]])
-            levels.append(children[left[children] >= 0])
+            below = np.append(left[levels[-1]], right[levels[-1]])
+            levels.append(below[left[below] >= 0])
         for level in reversed(levels):
             cover[level] = cover[left[level]] + cover[right[level]]
-        split, root = np.where(left < 0, -1, split), roots.repeat(sizes)
+        split = np.where(left < 0, -1, split)
         feature, border = np.append(self.feature, 0), np.append(self.border, 0)
         missing_left = np.append(~self.missing_right, False)
         tests = feature[split], border[split], missing_left[split]
-        return Nodes(sizes, np.where(left < 0, -1, left - root), right - root, *tests, cover)
+        return Nodes(sizes, children[0], children[1], *tests, cover)
 
 
 class Trees(NamedTuple):
@@ -64,20 +67,33 @@ def as_nodes(trees: Trees, splits: Splits) -> tuple[Nodes, Floats]:
 
 class SymmetricModel:
     def __init__(self, trees: Trees, splits: Splits, statistics: Statistics, width: int) -> None:
-        """`width` counts the encoded columns. Raises ValueError for arrays that do not agree."""
+        """`width` counts the encoded columns."""
         trees = trees._replace(values=np.ascontiguousarray(trees.values))
         self.trees, self.splits, self.statistics, self.width = trees, splits, statistics, width
-        check_trees(trees, splits, width + len(statistics.table))
-        check_statistics(statistics, width)
+        confirm_statistics(statistics, width)
+        confirm_trees(trees, splits, width + len(statistics.table))
 
     @cached_property
     def index(self) -> Index:
         return index_of(self.statistics)
 
+    @cached_property
+    def means(self) -> Floats:
+        """Of each output, by training cover."""
+        trees = self.trees
+        starts, sizes = trees.leaf_starts[:-1], np.diff(trees.leaf_starts)
+        totals = np.add.reduceat(trees.weights, starts).repeat(sizes)
+        even = 1 / sizes.repeat(sizes)
+        return trees.values @ np.divide(trees.weights, totals, out=even, where=totals > 0)
+
+    @cached_property
+    def largest(self) -> Floats:
+        """Each tree's largest leaf (outputs, trees), in absolute value."""
+        return np.maximum.reduceat(np.abs(self.trees.values), self.trees.leaf_starts[:-1], axis=1)
+
     def with_values(self, values: Floats) -> Self:
-        return type(self)(
-            self.trees._replace(values=values), self.splits, self.statistics, self.width
-        )
+        trees = self.trees._replace(values=values)
+        return type(self)(trees, self.splits, self.statistics, self.width)
 
     def columns_of(self, feature: int) -> Ints:
         """The encoded columns that a feature reads."""
@@ -104,46 +120,6 @@ class SymmetricModel:
 
     def _leaves(self, rows: Floats) -> np.ndarray:
         return _find_leaves(self.trees.split_starts, self.splits, self.features(rows))
-
-
-def check_trees(trees: Trees, splits: Splits, features: int) -> None:
-    """Kernels check no bounds, so whatever was read from a file is checked here."""
-    require(_forms(*trees, *splits) == "i8 i8 f8,f8 f8 i8 f8 b1")
-    require(len(trees.values) and ((trees.weights >= 0) & (trees.weights < np.inf)).all())
-    depths = _lengths(trees.split_starts, len(splits.feature))
-    leaves = _lengths(trees.leaf_starts, len(trees.weights))
-    require(below(depths, MOST_LEVELS + 1) and np.array_equal(leaves, 1 << depths))
-    require(trees.values.shape[1:] == trees.weights.shape and np.isfinite(trees.values).all())
-    require(len(set(map(np.shape, splits))) == 1 and below(splits.feature, features))
-
-
-def check_statistics(statistics: Statistics, width: int) -> None:
-    require(_forms(*statistics) == "i8 i8 f4 i8 i8 i8 i8 i8 f8 f8 b1")
-    table, value_starts, values, key_starts, part_starts, keys, *parts = statistics
-    sizes, counts = _lengths(key_starts, len(keys)), _lengths(part_starts, len(parts[0]))
-    require(len(sizes) == len(counts) and (counts > 0).all() and below(table, len(sizes)))
-    require(np.array_equal(_lengths(value_starts, len(values)), sizes[table] + 1))
-    require(len(set(map(np.shape, parts))) == 1 and below(statistics.column, width))
-
-
-def require(condition: object) -> None:
-    if not condition:
-        raise ValueError("the parts of the model do not fit together")
-
-
-def _forms(*arrays: np.ndarray) -> str:
-    """Each array's type, once for each of its axes."""
-    return " ".join(",".join([a.dtype.str[1:]] * a.ndim * a.dtype.isnative) for a in arrays)
-
-
-def _lengths(starts: Ints, total: int) -> Ints:
-    lengths = np.diff(starts)
-    require(len(starts) and starts[0] == 0 and starts[-1] == total and below(lengths, total + 1))
-    return lengths
-
-
-def below(positions: Ints, count: int) -> bool:
-    return bool(((positions >= 0) & (positions < count)).all())
 
 
 @kernel

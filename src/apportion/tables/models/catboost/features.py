@@ -11,8 +11,9 @@ import numpy as np
 
 from apportion.game import Ints
 from apportion.tables.combinations.statistics import Statistics
-from apportion.tables.combinations.symmetric import Splits, below, require
+from apportion.tables.combinations.symmetric import Splits
 from apportion.tables.models.catboost.flatbuffer import Record, take_sized
+from apportion.tables.trees.soundness import require, require_positions
 
 # A key takes in each word as key = M * (key + M * word).
 _MULTIPLIER = 0x4906BA494954CB65
@@ -66,7 +67,7 @@ class Features:
 
     def read(self, numbers: Ints) -> tuple[Splits, Statistics, Ints]:
         """The splits with these `numbers`, what they look up, and each encoded column's input."""
-        require(below(numbers, len(self._source)))
+        require_positions("splits", numbers, len(self._source))
         used, position = np.unique(self._source[numbers], return_inverse=True)
         plain = used[used < len(self._inputs)]
         tables: dict[tuple, Table] = {}
@@ -150,7 +151,7 @@ def _read_table(record: Record, parts: tuple[Part, ...], kind: int) -> Table:
     buckets, blob = record.array(1, np.uint8).view(_BUCKET), record.array(2, np.uint8)
     filled = np.flatnonzero(buckets["key"] != _EMPTY)
     width = 1 if kind in _COUNTS else 2 if kind in _MEANS else record.number(4, "i")
-    require(0 < width <= len(blob))
+    require(0 < width <= len(blob), "a table has no counts")
     counts = np.zeros((len(filled) + 1, width), np.int32)
     counts[1:] = blob.view("<i4").reshape(-1, width).take(buckets["line"][filled], axis=0)
     return Table(parts, buckets["key"][filled], counts, record.number(3, "i"))
@@ -164,7 +165,7 @@ def _values(statistic: Record, table: Table, kind: int) -> np.ndarray:
     elif kind in _MEANS:
         hits, total = counts[:, 0].view(np.float32), counts[:, 1]
     else:
-        require(kind in (_BORDERS, _BUCKETS))
+        require(kind in (_BORDERS, _BUCKETS), "a statistic is of an unknown kind")
         hits = (
             counts[:, border] if kind == _BUCKETS else sum(counts.T[border + 1 :], counts[:, 0] * 0)
         )

@@ -11,17 +11,8 @@ import numpy as np
 
 from apportion.game import Flags, Floats, Ints
 from apportion.tables.combinations.statistics import Index, Statistics, index_of, with_statistics
-from apportion.tables.combinations.symmetric import (
-    MOST_LEVELS,
-    Splits,
-    SymmetricModel,
-    Trees,
-    as_nodes,
-    below,
-    check_statistics,
-    check_trees,
-    require,
-)
+from apportion.tables.combinations.symmetric import Splits, SymmetricModel, Trees, as_nodes
+from apportion.tables.combinations.well_formed import MOST_LEVELS, confirm_statistics, confirm_trees
 from apportion.tables.data.columns import Column, level_numbers
 from apportion.tables.models.base import DOUBLE, Parsed, Unreadable, own_sources
 from apportion.tables.models.catboost.features import Features
@@ -29,40 +20,40 @@ from apportion.tables.models.catboost.flatbuffer import Record, take_sized
 from apportion.tables.models.catboost.hashing import category_hash
 from apportion.tables.models.features import read_features
 from apportion.tables.trees.forest import Nodes
+from apportion.tables.trees.soundness import require, require_positions
 
 
 def read_model(content: bytes, width: int, scale: float, bias: Any) -> Parsed:
     """A model of `width` inputs, whose score is `scale` times its trees' sum, plus `bias`."""
-    require(content.startswith(b"CBM1"))
+    require(content.startswith(b"CBM1"), "its file is of an unknown form")
     core, stored = take_sized(memoryview(content)[4:])
     record = core.record(1)
-    features, outputs = Features(record, stored), record.number(0, "i")
-    values, weights = record.array(8, "<f8"), record.array(9, "<f8").copy()
-    require(0 < outputs <= len(values) and np.isfinite(values).all())
-    values = (scale * values).reshape(-1, outputs).T
+    features, weights = Features(record, stored), record.array(9, "<f8").copy()
     if not len(weights):
         raise Unreadable("its leaves have no weights")
-    require(len(weights) == values.shape[1] and ((weights >= 0) & (weights < np.inf)).all())
-    offsets = np.broadcast_to(np.array(bias, dtype=np.float64), outputs)
+    values = record.array(8, "<f8").reshape(len(weights), record.number(0, "i")).T
+    require(np.isfinite(values).all(), "a leaf is not finite")
+    values = scale * values
+    offsets = np.broadcast_to(np.array(bias, dtype=np.float64), len(values))
 
     numbers, sizes = (record.array(field, "<i4").astype(np.intp) for field in (1, 2))
     steps = record.array(10, "<2u2").astype(np.intp)
     splits, statistics, inputs = features.read(numbers[steps.any(1)] if len(steps) else numbers)
-    require(below(inputs, width))
+    require_positions("columns", inputs, width)
     encode = partial(_encode, inputs, np.isin(inputs, list(features.category_inputs)))
-    check_statistics(statistics, len(inputs))
+    confirm_statistics(statistics, len(inputs))
     combines = (np.diff(statistics.part_starts) > 1).any()
     if len(steps):
         if combines:
             raise Unreadable("it combines categories in trees that are not symmetric")
         nodes, values = _read_steps(record, sizes, steps, splits, values, weights)
     else:
-        require(below(sizes, MOST_LEVELS + 1))
+        require_positions("depths", sizes, MOST_LEVELS + 1)
         trees = Trees(np.cumsum([0, *sizes]), np.cumsum([0, *1 << sizes]), values, weights)
         if combines:
             model = SymmetricModel(trees, splits, statistics, len(inputs))
             return Parsed(model, offsets, encode, own_sources(inputs), DOUBLE)
-        check_trees(trees, splits, len(inputs) + len(statistics.table))
+        confirm_trees(trees, splits, len(inputs) + len(statistics.table))
         nodes, values = as_nodes(trees, splits)
     if len(statistics.table):
         encode = partial(_encode_statistics, encode, statistics, index_of(statistics), nodes.used)
@@ -79,10 +70,8 @@ def _read_steps(
     becomes node 2i, with that leaf at 2i + 1.
     """
     node, is_split = np.arange(len(steps)), steps.any(1)
-    require(below(sizes - 1, len(steps)) and sizes.sum() == len(steps))
+    require(sizes.min() > 0 and sizes.sum() == len(steps), "nodes are missing")
     children = np.where(steps > 0, 2 * (node[:, None] + steps), 2 * node[:, None] + 1)
-    require((children.max(1) < 2 * sizes.cumsum().repeat(sizes)).all())
-    require(np.bincount(children[is_split].ravel()).max(initial=0) <= 1)
     left, right = np.full((2, 2 * len(steps)), -1)
     left[::2], right[::2] = np.where(is_split, children.T, -1)
     leaf = np.where(steps.all(1), 0, record.array(11, "<u4") // len(values)).repeat(2)
