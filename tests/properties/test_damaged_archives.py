@@ -1,5 +1,6 @@
 """A damaged archive gives the intact one's numbers, or is refused and left as it was."""
 
+import io
 import shutil
 from functools import cache
 
@@ -117,3 +118,13 @@ def test_a_faulty_writers_entries(name, wrong_arrays, intact, tmp_path):
         resumed = attempt(lambda file: RUNS[name](archive=file), path)
         if resumed and wrong_arrays:
             assert_same(resumed, result)
+
+
+def test_a_replicate_with_too_few_payoffs_is_drawn_again(intact, tmp_path):
+    original, result, _ = intact("conditional")
+    path, lines = shutil.copy(original, tmp_path / "run"), damage.read_lines(original)
+    topic, row, text, blob, _ = lines[2]
+    arrays = dict(np.load(io.BytesIO(blob)))
+    shorter = damage.npz(arrays | {"payoffs": arrays["payoffs"][:, 1:]})
+    damage.write_as_sealed(path, [*lines[:2], damage.signed(topic, row, text, shorter), *lines[3:]])
+    assert_same(RUNS["conditional"](archive=path), result)

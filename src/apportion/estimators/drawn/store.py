@@ -44,7 +44,7 @@ class Store:
         name = request.name
         for entry in self._stored.get(name, ()):
             wanted = np.isin(entry.arrays["rows"], rows)
-            if wanted.any():
+            if wanted.any() and entry.arrays["payoffs"].shape[1] == len(request.part):
                 found, payoffs = entry.arrays["rows"][wanted], entry.arrays["payoffs"][wanted]
                 self._confirm(request, found[:1], payoffs)
                 rows = np.setdiff1d(rows, found)
