@@ -111,7 +111,7 @@ def shown():
 
         def number(prompts):
             seen.extend(prompts)
-            return np.arange(len(seen) - len(prompts), len(seen))
+            return [seen.index(prompt) for prompt in prompts]
 
         result = ap.explain_prompt(number, prompt, budget="all", **options)
         return {

@@ -9,6 +9,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 
 import apportion as ap
 from apportion.prompts import Entailment, LogProb
+from apportion.prompts.steadiness import CHECKS
 
 WORDS = ["cats", "purr", "dogs", "bark"]
 TEXT = " ".join(WORDS)
@@ -136,10 +137,10 @@ def test_a_failing_judge_loses_no_generation(tmp_path):
     options = {"players": "words", "value": judge, "archive": tmp_path / "run"}
     with pytest.raises(KeyboardInterrupt):
         ap.explain_prompt(model, TEXT, **options)
-    assert len(calls) == 16
+    assert len(calls) == 16 + CHECKS
     broken = False
     assert ap.explain_prompt(model, TEXT, **options).prediction == len(TEXT)
-    assert calls[16:] == [TEXT]  # to recognise the game
+    assert calls[16 + CHECKS :] == [TEXT, ""]  # to recognise the game
 
 
 def test_an_archive_is_not_resumed_by_another_function(tmp_path):

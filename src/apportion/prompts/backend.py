@@ -7,10 +7,16 @@ has them. A record is a dict of JSON data; it is archived, and every payoff is c
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, Protocol, TypeAlias, runtime_checkable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 from apportion.errors import InputError
 from apportion.prompts.conversation import Conversation, Place, Variant
+
+# How many evaluations are repeated to measure noise, unless a user says otherwise.
+REPEATS = 16
+# Rounding above this, as in half precision, shows in the values and often flips a greedy token.
+COARSE_ROUNDING = 1e-3
 
 Record: TypeAlias = dict[str, Any]
 # Pairs of a variant's position in the batch and its record.
@@ -60,6 +66,7 @@ class Identity(NamedTuple):
     details: dict[str, Any]
     revision: str | None = None
     notes: tuple[str, ...] = ()
+    weights: str | None = None  # a checksum of them all
 
 
 class Backend(ABC):
@@ -72,6 +79,9 @@ class Backend(ABC):
     output     "output": the model's raw numbers
     attention  nothing: the backend honours `Variant.hidden`
     """
+
+    # Whether one prompt may get other answers, beyond rounding. A run tests what is "unknown".
+    steadiness: ClassVar[Literal["steady", "unknown", "noisy"]] = "steady"
 
     @property
     @abstractmethod
@@ -110,9 +120,13 @@ class Backend(ABC):
         """Hears the most evaluations that a run will ask for, before the first of them."""
         return
 
-    def spent(self) -> Counter[str]:
-        """The calls and tokens that this object has used, where they are metered."""
-        return Counter()
+    def turn(self) -> AbstractContextManager[None]:
+        """Held for a whole call, by a model that serves one thread at a time."""
+        return nullcontext()
+
+    def metered(self) -> AbstractContextManager[Counter[str]]:
+        """Counts the calls and tokens that the code inside uses, and no other thread's."""
+        return nullcontext(Counter())
 
     def remarks(self, records: Sequence[Record], spent: Counter[str]) -> tuple[str, ...]:
         """Notes on a finished game, given its records and what all of its runs have used."""

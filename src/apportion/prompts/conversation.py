@@ -4,24 +4,24 @@ The text of a message is its content or, where that is a list of parts, the part
 """
 
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import accumulate
 from os import PathLike
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from PIL.Image import Image
 
-from apportion.errors import InputError, choose
+from apportion.errors import InputError
 from apportion.prompts.media.medium import MediaPart, Medium
-from apportion.prompts.media.reading import PART_TYPES, bare_part, read_part
+from apportion.prompts.media.reading import bare_part, read_part
+from apportion.prompts.messages import Message, copied, read_message
 
-ROLES = ("system", "developer", "user", "assistant", "tool")
-
-Message: TypeAlias = dict[str, Any]
 BareMedium: TypeAlias = Image | np.ndarray | tuple[np.ndarray, int] | PathLike[str]
-Prompt: TypeAlias = str | Sequence[Mapping[str, Any]] | BareMedium
+Prompt: TypeAlias = str | Sequence[Any] | BareMedium
 
 
 class Span(NamedTuple):
@@ -65,14 +65,16 @@ class Conversation:
         """A checked copy of a string, of OpenAI-style messages, or of an image or a sound."""
         if part := bare_part(prompt):
             return cls(({"role": "user", "content": [read_part(part)]},), is_bare=True)
+        if isinstance(prompt, np.ndarray) and prompt.dtype == object:
+            prompt = prompt.tolist()  # as pandas reads a list from Parquet
         if not isinstance(prompt, str | list | tuple) or not prompt:
             raise InputError(
                 'prompt must be a text, or a list of messages like {"role": "user", "content": '
                 f'"Hello"}}, or an image, or a sound as (samples, rate), not {prompt!r:.80}.'
             )
         if isinstance(prompt, str):
-            return cls(({"role": "user", "content": _copied(prompt)},), is_string=True)
-        return cls(tuple(_checked(index, message) for index, message in enumerate(prompt)))
+            return cls(({"role": "user", "content": copied(prompt)},), is_string=True)
+        return cls(tuple(read_message(index, message) for index, message in enumerate(prompt)))
 
     @cached_property
     def texts(self) -> tuple[str, ...]:
@@ -127,6 +129,12 @@ class Conversation:
         messages = self.converted(lambda part: MediaPart(next(others), part.options))
         return replace(self, messages=tuple(messages))
 
+    def seams(self, message: int) -> list[int]:
+        """Where two parts of a message meet with no white space between them."""
+        text = self.texts[message]
+        ends = accumulate(len(part.get("text", "")) for part in _parts(self.messages[message]))
+        return [end for end in ends if not any(map(str.isspace, text[end - 1 : end + 1]))]
+
     def text_of(self, span: Span) -> str:
         return self.texts[span.message][span.start : span.end]
 
@@ -154,43 +162,6 @@ class Variant(NamedTuple):
     hidden: tuple[Span, ...] = ()  # still in the text, but masked from attention
 
 
-def _copied(data: Any) -> Any:
-    try:
-        return json.loads(json.dumps(data, ensure_ascii=False).encode())
-    except (TypeError, ValueError) as error:
-        raise InputError(f"prompt must hold only valid text and JSON data: {error}") from error
-
-
-def _checked(index: int, message: object) -> Message:
-    if not isinstance(message, dict) or "role" not in message:
-        raise InputError(
-            f'Message {index} is {message!r:.80}. Write it as {{"role": ..., "content": ...}}.'
-        )
-    choose(f"role (message {index})", message["role"], dict.fromkeys(ROLES))
-    content = message.get("content")
-    if isinstance(content, str) or (content is None and message.get("tool_calls")):
-        return _copied(message)
-    if not isinstance(content, list | tuple):
-        raise InputError(
-            f'Message {index} has the content {content!r:.80}. Give it a "content" that is a text '
-            "or a list of parts."
-        )
-    parts = [_checked_part(index, part) for part in content]
-    return _copied(message | {"content": None}) | {"content": parts}
-
-
-def _checked_part(index: int, part: Any) -> dict[str, Any]:
-    kind = part.get("type") if isinstance(part, dict) else None
-    if kind in PART_TYPES:
-        return read_part(part)
-    if not (kind == "text" and isinstance(part.get("text"), str)):
-        raise InputError(
-            f"Message {index} has the part {part!r:.80}. Only text, images and audio can be "
-            'explained: write {"type": "text", "text": ...} or {"type": "image", "path": ...}.'
-        )
-    return _copied(part)
-
-
 def _parts(message: Message) -> list[dict[str, Any]]:
     content = message.get("content")
     return content if isinstance(content, list) else []
@@ -210,8 +181,11 @@ def _edited_content(content: str | list[Any], edits: list[tuple[Span, str]]) -> 
         if isinstance(part, MediaPart):
             parts.append(part)
         else:
-            parts.append(part | {"text": _edited_text(part["text"], offset, edits)})
-            offset += len(part["text"])
+            end = offset + len(part["text"])
+            first = bisect_right(edits, offset, key=lambda edit: edit[0].end)
+            own = edits[first : bisect_left(edits, end, key=lambda edit: edit[0].start)]
+            parts.append(part | {"text": _edited_text(part["text"], offset, own)})
+            offset = end
     return parts
 
 
@@ -219,8 +193,7 @@ def _edited_text(text: str, offset: int, edits: list[tuple[Span, str]]) -> str:
     """Edit a text that starts at `offset` in its message. A replacement goes where it starts."""
     pieces, cursor = [], 0
     for span, replacement in edits:
-        start, end = span.start - offset, span.end - offset
-        if end > 0 and start < len(text):
-            pieces += [text[cursor : max(start, 0)], replacement if start >= 0 else ""]
-            cursor = end
+        start = span.start - offset
+        pieces += [text[cursor : max(start, 0)], replacement if start >= 0 else ""]
+        cursor = span.end - offset
     return "".join([*pieces, text[cursor:]])

@@ -69,16 +69,17 @@ def explain_prompt(
         raise InputError(f"response must be a text or a class label, or None, not {response!r}.")
     chosen = None if value is None else as_value(value)
     backend = as_backend(model, conversation, executor)
-    found = find_players(conversation, players, roles, backend)
-    plan_prompt(found.labels, method)  # refuses what cannot finish, before a function is tried
-    chosen = chosen or as_value(backend.default_value)
-    check_supported(chosen, backend)
-    if response is not None and not chosen.reads_response:
-        raise InputError(f"The value {chosen.name!r} reads no response. Drop one of the two.")
-    limit = _new_token_limit(max_new_tokens, backend, chosen, response)
-    hiding = find_absence(absence, conversation, found, backend)
-    rules = Rules(backend, conversation, found, hiding, chosen, limit)
-    return run_capped(threads, play, PromptExplanation, rules, method, response)
+    with backend.turn():
+        found = find_players(conversation, players, roles, backend)
+        plan_prompt(found.labels, method)  # refuses what cannot finish, before a function is tried
+        chosen = chosen or as_value(backend.default_value)
+        check_supported(chosen, backend)
+        if response is not None and not chosen.reads_response:
+            raise InputError(f"The value {chosen.name!r} reads no response. Drop one of the two.")
+        limit = _new_token_limit(max_new_tokens, backend, chosen, response)
+        hiding = find_absence(absence, conversation, found, backend)
+        rules = Rules(backend, conversation, found, hiding, chosen, limit)
+        return run_capped(threads, play, PromptExplanation, rules, method, response)
 
 
 def _new_token_limit(

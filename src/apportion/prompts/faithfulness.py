@@ -46,9 +46,17 @@ class Faithfulness:
 
 
 def measure(
-    values: Floats, pay: Callable[[Flags], Floats], steps: int, orders: int, seed: int
+    values: Floats,
+    ends: tuple[Floats, Floats],
+    pay: Callable[[Flags], Floats],
+    steps: int,
+    orders: int,
+    seed: int,
 ) -> Faithfulness:
-    """The curves of `values` (n,). `pay` maps distinct coalitions (k, n) to payoffs (k,)."""
+    """The curves of `values` (n,). `pay` maps distinct coalitions (k, n) to payoffs (k,).
+
+    `ends` are the base value and the prediction, which for a noisy model are means of several.
+    """
     if not (isinstance(steps, int) and isinstance(orders, int) and steps > 1 and orders > 1):
         raise InputError(f"steps and orders must be integers above 1, not {steps!r}, {orders!r}.")
     n, rng = len(values), np.random.default_rng(seed)
@@ -58,7 +66,9 @@ def measure(
     moved = np.array(ranks)[:, None, :] < counts[:, None]  # (1 + orders, points, n)
     coalitions = np.stack([~moved, moved]).reshape(-1, n)
     distinct, which = np.unique(coalitions, axis=0, return_inverse=True)
-    deletion, insertion = pay(distinct)[which].reshape(2, 1 + orders, len(counts))
+    payoffs = pay(distinct)
+    payoffs[0], payoffs[-1] = ends
+    deletion, insertion = payoffs[which].reshape(2, 1 + orders, len(counts))
     return Faithfulness(_curve(counts, deletion, -1), _curve(counts, insertion, 1))
 
 

@@ -31,7 +31,9 @@ BATCH = 32
 
 
 class FunctionModel(Backend):
-    """Its reply to the full prompt shows which kind of function it is, and is asked for once."""
+    """Its reply to the full prompt shows which kind of function it is, and serves the game too."""
+
+    steadiness = "unknown"
 
     def __init__(
         self,
@@ -40,6 +42,7 @@ class FunctionModel(Backend):
         executor: Executor | None = None,
     ) -> None:
         self._function, self._full = function, Variant(conversation)
+        self._full_is_fresh = True
         self._workers = executor and Workers(executor, function)
 
     @property
@@ -67,9 +70,10 @@ class FunctionModel(Backend):
         return self._observe
 
     def _observe(self, variants: Sequence[Variant]) -> Observations:
-        if self._full in variants:
-            yield [(variants.index(self._full), self._full_record)]
-        others = [place for place, variant in enumerate(variants) if variant != self._full]
+        others = list(range(len(variants)))
+        if self._full_is_fresh and self._full in variants:
+            self._full_is_fresh = False
+            yield [(others.pop(variants.index(self._full)), self._full_record)]
         for span, replies in self._replies([variants[place] for place in others]):
             places = others[span]
             records = _records(replies, len(places))

@@ -11,7 +11,7 @@ from apportion.estimators.journal import Entry, Journal
 from apportion.estimators.ledger import stored_evaluations
 from apportion.game import Flags, Floats, Ints, Outcome, as_payoffs
 from apportion.prompts.absence import Absence
-from apportion.prompts.backend import Answer, Backend, Record, RunsAhead, Task
+from apportion.prompts.backend import COARSE_ROUNDING, Answer, Backend, Record, RunsAhead, Task
 from apportion.prompts.conversation import Conversation, Variant
 from apportion.prompts.players import Players
 from apportion.prompts.values import Value
@@ -23,8 +23,6 @@ ANSWER, UNSCORED, USAGE = "answer", "unscored", "usage"
 # Most characters of prompts that are rendered at a time.
 CHUNK_CHARACTERS = 1 << 21
 DEFAULT_NEW_TOKENS = 64
-# Rounding above this, as in half precision, often flips a greedy token between batches.
-COARSE_ROUNDING = 1e-3
 
 
 @dataclass(frozen=True)
@@ -43,12 +41,14 @@ class PromptGame:
     def __init__(self, rules: Rules, answer: Answer, journal: Journal) -> None:
         spans = rules.players.spans
         self.n = len(spans)
-        self.rounding, self.may_be_noisy = rules.backend.rounding(), rules.backend.repeats() > 0
         self._rules, self._journal = rules, journal
         self._task = Task(rules.conversation, answer, rules.max_new_tokens)
         self._observer = rules.backend.observer(rules.value.request, self._task)
         self._reading_order = np.array(sorted(range(self.n), key=spans.__getitem__))
         self._stored = stored_evaluations(journal, self.n)
+        self.rounding, steadiness = rules.backend.rounding(), rules.backend.steadiness
+        was_repeated = len(self._stored.coalitions) > len(self._stored)
+        self.may_be_noisy = steadiness == "noisy" or (steadiness == "unknown" and was_repeated)
         # By the fingerprint of a variant: coalitions that read the same are observed once.
         self._records: dict[str, Record] = {
             key: record for entry in journal.at(UNSCORED) for key, record in entry.header.items()
@@ -69,7 +69,8 @@ class PromptGame:
             for place in order[start : start + step]:
                 variant = self._variant(coalitions[place])
                 key = fingerprint(variant.conversation.as_json, repr(variant.hidden))
-                if self.may_be_noisy:  # error bars take each evaluation to be independent
+                # Error bars take each evaluation to be independent.
+                if self.may_be_noisy or draws[place]:
                     key = fingerprint(key, coalitions[place], str(draws[place]))
                 places.setdefault(key, []).append(place)
                 variants[key] = variant

@@ -12,9 +12,10 @@ import numpy as np
 from apportion.errors import InputError, choose, listing
 from apportion.prompts import segments
 from apportion.prompts.backend import Backend
-from apportion.prompts.conversation import ROLES, Conversation, Patch, Place, Span
+from apportion.prompts.conversation import Conversation, Patch, Place, Span
 from apportion.prompts.media.speech import SpokenWords
 from apportion.prompts.media.units import Grid, Superpixels, Unit, WholeImage, WholeSound, Windows
+from apportion.prompts.messages import ROLES
 from apportion.prompts.modalities import by_modality
 from apportion.solving.manifest import fingerprint
 
@@ -95,7 +96,7 @@ def _text_players(
     if isinstance(choice, str) or callable(choice):
         regions = _messages(conversation, roles)
         if choice != "messages":
-            regions = [run for region in regions for run in _between_media(conversation, region)]
+            regions = [run for region in regions for run in _runs(conversation, region, choice)]
         return split_into_players(conversation, choice, regions, backend)
     if roles is not None:
         raise InputError("roles does not apply to chosen spans, which fix the players. Drop it.")
@@ -155,9 +156,11 @@ def _messages(conversation: Conversation, roles: str | Iterable[str] | None) -> 
     return [Span(number, 0, len(text)) for number, text in texts if present[number] in wanted]
 
 
-def _between_media(conversation: Conversation, message: Span) -> list[Span]:
-    """No word or sentence runs across an image or a sound."""
+def _runs(conversation: Conversation, message: Span, unit: str | Splitter) -> list[Span]:
+    """No unit runs across an image or a sound, nor do two parts' words merge into one."""
     cuts = {a.offset for a in conversation.attachments if a.message == message.message}
+    if unit in ("words", "sentences", "paragraphs") or isinstance(unit, segments.Sentences):
+        cuts.update(conversation.seams(message.message))
     edges = sorted({message.start, *cuts, message.end})
     return [Span(message.message, start, end) for start, end in pairwise(edges)]
 

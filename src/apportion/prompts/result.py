@@ -150,7 +150,10 @@ class PromptExplanation(Explanation):
             "smaller game, and need not add up to the coarse values."
         )
         response, rules = self.response or None, replace(rules, players=finer)
-        return run_capped(threads, play, type(self), rules, method, response, self._answer, (note,))
+        with rules.backend.turn():
+            return run_capped(
+                threads, play, type(self), rules, method, response, self._answer, (note,)
+            )
 
     def faithfulness(
         self,
@@ -177,14 +180,16 @@ class PromptExplanation(Explanation):
         def pay(coalitions: Flags) -> Floats:
             journal = self._journal()
             if model is not None:
-                game = PromptGame(self._rules(model, value), self._answer, journal)
-                return Ledger(game, journal).pay(coalitions)[:, 0]
+                rules = self._rules(model, value)
+                with rules.backend.turn():
+                    game = PromptGame(rules, self._answer, journal)
+                    return Ledger(game, journal).pay(coalitions)[:, 0]
             seen = stored_evaluations(journal, len(self.players))
             if (found := seen.find(coalitions)).min() < 0:
                 raise BudgetError("The curves need coalitions not yet evaluated. Pass the model.")
             return seen.payoffs[found, 0]
 
-        return measure(self.values, pay, steps, orders, seed)
+        return measure(self.values, (self.base_value, self.prediction), pay, steps, orders, seed)
 
     def to_frame(self, *, complete: bool = False) -> "pd.DataFrame":
         """One line per term and output, with the place and the role of its first player."""
@@ -245,7 +250,8 @@ class PromptExplanation(Explanation):
             value = as_value(str(manifest.scale), **manifest.scale_parameters)
         backend, value = as_backend(model, self.conversation, executor), as_value(value)
         identity = backend.identity(self.conversation)
-        if identity.fingerprint != manifest.model_fingerprint:
+        same_weights = details.get("weights", identity.weights) == identity.weights
+        if identity.fingerprint != manifest.model_fingerprint or not same_weights:
             raise InputError(
                 f"This result explains {manifest.model!r}, and {identity.name!r} differs from that "
                 "in weights, precision or template. Pass the same model."

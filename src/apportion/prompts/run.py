@@ -1,6 +1,8 @@
 """Playing a prompt game: its question, its archive and its result."""
 
 from collections import Counter
+from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -9,7 +11,7 @@ from apportion.estimators.base import Solution
 from apportion.estimators.journal import Entry, Journal
 from apportion.estimators.ledger import stored_evaluations
 from apportion.game import Label
-from apportion.prompts.backend import Answer, Identity, Task
+from apportion.prompts.backend import REPEATS, Answer, Identity, Task
 from apportion.prompts.game import (
     USAGE,
     PromptGame,
@@ -21,6 +23,7 @@ from apportion.prompts.game import (
     stored_usage,
 )
 from apportion.prompts.media.subject import subject_of
+from apportion.prompts.steadiness import UNCHECKED, affordable_checks, shows_noise
 from apportion.solving.archive import recording
 from apportion.solving.evidence import PlainEvidence
 from apportion.solving.explanation import Explanation
@@ -46,11 +49,16 @@ def play(
     """Explain `answer`; by default the archive's, or else the backend's for `response`."""
     backend, conversation, labels = rules.backend, rules.conversation, rules.players.labels
     plan = plan_prompt(labels, method, backend.repeats())
-    spent_before = backend.spent()
     identity = backend.identity(conversation)
     question = _question(rules, identity, response)
     revision = {"model_revision": identity.revision} if identity.revision else {}
     unread = tuple(labels[i] for i in backend.unread(conversation, rules.players.spans))
+
+    def unchecked() -> Question:
+        """An archive whose question has no checksum of the weights keeps that question."""
+        nonlocal question
+        question = _question(rules, identity._replace(weights=None), response)
+        return question
 
     def settled(known: Answer | None) -> Answer:
         found = known or backend.answer(conversation, response, rules.max_new_tokens)
@@ -59,15 +67,17 @@ def play(
         rules.value.outputs(found)  # refuses a span that the answer lacks
         return found
 
-    # A call that is refused must not leave an archive which its corrected form cannot use.
-    if method.archive is None or not Path(method.archive).expanduser().exists():
-        answer = settled(answer)
-    with recording(method.archive, question) as run:
+    with ExitStack() as stack:
+        spent = stack.enter_context(backend.metered())
+        # A call that is refused must not leave an archive which its corrected form cannot use.
+        if method.archive is None or not Path(method.archive).expanduser().exists():
+            answer = settled(answer)
+        run = stack.enter_context(recording(method.archive, question, unchecked))
         stored = stored_answer(run.journal)
         answer = settled(stored or answer)
         if stored is None:
             run.journal.add(answer_entry(answer))
-        solution = _solve(plan, rules, answer, run.journal, spent_before)
+        solution, fields = _solve(plan, method, rules, answer, run.journal, spent)
         records = stored_evaluations(run.journal, len(labels)).records
         notes += backend.remarks(records, stored_usage(run.journal))
         if answer.cut:
@@ -82,32 +92,53 @@ def play(
             unread=unread,
             versions=library_versions() | revision,
             game_notes=identity.notes + notes,
-            **plan.manifest_fields(),
+            **fields,
         )
         run.finish(result)
     return result
 
 
 def _solve(
-    plan: Plan, rules: Rules, answer: Answer, journal: Journal, spent_before: Counter[str]
-) -> Solution:
-    """Run the plan. However it ends, the journal keeps what was paid for and what that took."""
+    plan: Plan, method: Method, rules: Rules, answer: Answer, journal: Journal, spent: Counter[str]
+) -> tuple[Solution, dict[str, Any]]:
+    """The solution and its manifest's fields. However it ends, the journal keeps what was paid."""
     backend, game = rules.backend, PromptGame(rules, answer, journal)
-    unpaid = plan.stopping.most - len(stored_evaluations(journal, game.n).coalitions)
+    paid = len(stored_evaluations(journal, game.n).coalitions)
     task = Task(rules.conversation, answer, rules.max_new_tokens)
     # A resumed run evaluates two stored coalitions, even if it needs nothing else.
-    backend.announce(rules.value.request, task, max(unpaid, 2))
+    backend.announce(rules.value.request, task, max(plan.stopping.most - paid, 2))
     writable = True
     try:
-        return plan.run(game, journal)
+        if backend.steadiness != "unknown":
+            return plan.run(game, journal), plan.manifest_fields()
+        limit = None if method.budget == "all" else method.coalition_limit(game.n)
+        checks = affordable_checks(plan, game.n, limit)
+        if checks and not paid and shows_noise(game, checks, journal):
+            game = PromptGame(rules, answer, journal)
+        if game.may_be_noisy:
+            plan = plan_prompt(rules.players.labels, method, REPEATS)
+            return plan.run(game, journal), plan.manifest_fields()
+        return _less_checks(plan, checks, limit, game, journal), plan.manifest_fields()
     except ArchiveError:
         writable = False
         raise
     finally:
         if writable:
             game.salvage()
-            if spent := backend.spent() - spent_before:
-                journal.add(Entry(USAGE, 0, {}, [dict(spent)]))
+            if spent:
+                journal.add(Entry(USAGE, 0, {}, [dict(+spent)]))
+
+
+def _less_checks(
+    plan: Plan, checks: int, limit: int | None, game: PromptGame, journal: Journal
+) -> Solution:
+    """Run a steady function's plan on the budget that its checks have left."""
+    if limit is not None:
+        budget = min(plan.stopping.budget, limit - checks)
+        plan = plan._replace(stopping=replace(plan.stopping, budget=budget))
+    solution = plan.run(game, journal)
+    unproven = solution.stderr is None and not checks
+    return replace(solution, notes=solution.notes + (UNCHECKED,) * unproven)
 
 
 def _question(rules: Rules, identity: Identity, response: str | None) -> Question:
@@ -117,7 +148,7 @@ def _question(rules: Rules, identity: Identity, response: str | None) -> Questio
         "unit": rules.players.unit,
         "spans": rules.players.spans,
         "max_new_tokens": rules.max_new_tokens,
-    }
+    } | ({"weights": identity.weights} if identity.weights else {})
     return Question(
         kind="prompt",
         players=rules.players.labels,

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
+from os.path import commonprefix
 from typing import TypeAlias
 from unicodedata import east_asian_width
 
@@ -48,6 +49,8 @@ def words(text: str) -> Bounds:
     cuts = []
     for run in re.finditer(r"\S+", text):
         cuts.append(position := run.start())
+        if run.group().isascii():
+            continue
         previous, has_word = "", False
         for piece in _pieces(run.group()):
             # ASCII punctuation joins: "well-known" and an address are one word each.
@@ -73,6 +76,17 @@ def tokens(text: str, offsets: Iterable[tuple[int, int]]) -> Bounds:
         elif start < end:
             merged.append((start, end))
     return [_trimmed(text, *bounds) or bounds for bounds in merged]
+
+
+def token_bounds(text: str, beginnings: Iterable[str]) -> list[list[int]]:
+    """The place in `text` of each token, from what its first 1, 2, ... tokens decode to."""
+    bounds, start = [], 0
+    for so_far in beginnings:
+        # A token that ends inside a character decodes to a stand-in for that character.
+        whole = max(start, len(commonprefix([so_far, text])))  # noqa: RUF071 (not paths)
+        bounds.append([start, min(whole + (len(so_far) > whole), len(text))])
+        start = whole
+    return bounds
 
 
 def _past_markup(text: str, cut: int) -> int:

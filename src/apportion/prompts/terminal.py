@@ -6,7 +6,7 @@ import numpy as np
 from rich.text import Text
 
 from apportion.game import Floats
-from apportion.prompts.conversation import Span
+from apportion.prompts.pieces import cut_at_players
 from apportion.solving.printing import printable
 
 if TYPE_CHECKING:
@@ -23,16 +23,12 @@ def coloured(result: "PromptExplanation") -> Text:
     values = result.as_cube(result.values)[0, : len(result.players), 0]
     shares = values / (np.abs(values).max() or 1.0)
     conversation, page = result.conversation, Text()
-    for number, text in enumerate(conversation.texts):
+    for number, pieces in enumerate(cut_at_players(conversation, result.spans)):
         if not conversation.is_string:
             page.append(f"{conversation.messages[number]['role']}: ", "bold")
-        cursor = 0
-        for span, share in sorted(zip(result.spans, shares, strict=True)):
-            if span.message == number and isinstance(span, Span):
-                page.append(_inert(text[cursor : span.start]))
-                page.append(_inert(text[span.start : span.end]), _tint(share))
-                cursor = span.end
-        page.append(_inert(text[cursor:]) + "\n")
+        for text, player in pieces:
+            page.append(_inert(text), None if player is None else _tint(shares[player]))
+        page.append("\n")
         for medium, attachment in enumerate(conversation.attachments):
             if attachment.message == number:
                 page.append(f"[{conversation.name_of(medium)}]\n", "bold")

@@ -239,6 +239,8 @@ def test_refining_the_text_keeps_the_media_whole():
         (PIXELS, {"players": Masks([np.ones((12, 18), bool)] * 2)}, "overlap"),
         (PIXELS, {"players": Masks([np.zeros((12, 18), bool)])}, "covers nothing"),
         (PIXELS, {"absence": Baseline(PIXELS[1:])}, "Resize"),
+        (PIXELS, {"players": Masks(np.ones((18, 12), int))}, "upright"),
+        (np.zeros((70, 70)), {"players": Masks(np.arange(4900).reshape(70, 70))}, "not 4900"),
         (PIXELS, {"absence": "baseline"}, "Baseline"),
         (PIXELS, {"absence": {"image": [Blur()]}}, "one rule"),
         (SOUND, {"players": Windows(0.5, 2)}, "Drop one"),

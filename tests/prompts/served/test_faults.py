@@ -6,6 +6,7 @@ import threading
 import time
 import traceback
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from prompts.served.mock_server import completion
@@ -148,11 +149,33 @@ def test_another_model_under_the_same_name_cannot_resume(serve, tmp_path):
 def test_the_openai_account_is_kept_from_other_servers(serve, monkeypatch):
     for name in ("API_KEY", "ADMIN_KEY", "ORG_ID", "PROJECT_ID"):
         monkeypatch.setenv(f"OPENAI_{name}", KEY)
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", f"X-Gateway: {KEY}\nauthorization: {KEY}")
     server, model = serve()
     explain(model)
     monkeypatch.setenv("OPENAI_BASE_URL", server.url)
     explain(ServedModel("mock"))
     assert len(server.calls) == 2 * CALLS and KEY not in repr(server.calls)
+
+
+def test_headers_reach_their_server_and_nothing_else(serve, monkeypatch):
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "x-GATEWAY: ambient")
+    (server, model), (other, _) = serve(headers={"X-gateway": KEY}), serve()
+    elsewhere = {"Location": f"{other.url}/chat/completions"}
+    server.fault = lambda call, number: (307, {"got": call.headers["x-gateway"]}, elsewhere)
+    with pytest.raises(ap.ModelError, match="307") as caught:
+        explain(model)
+    assert server.calls[0].headers["x-gateway"] == KEY and "ambient" not in repr(server.calls)
+    assert KEY not in str(caught.value) and not other.calls
+    with pytest.raises(ap.InputError, match="single lines"):
+        serve(headers={"X-Gateway": "a\nb"})
+
+
+def test_threads_that_share_a_model_count_their_own_calls(serve):
+    _, model = serve()
+    with ThreadPoolExecutor(3) as pool:
+        results = list(pool.map(explain, [model] * 3))
+    assert all(f"Used {CALLS} calls" in str(result) for result in results)
+    assert model.spent()["calls"] == 3 * CALLS
 
 
 @pytest.mark.parametrize(

@@ -72,12 +72,27 @@ def commit_of(name: str, revision: str | None, loaded_here: bool) -> str | None:
 
 
 def weights_fingerprint(model: Any) -> str:
-    """A hash of some numbers from every tensor: quick, and changed by any real training."""
+    """A hash of the class, the precision and some numbers from every tensor."""
     tensors = [tensor.detach() for tensor in model.parameters() if not tensor.is_meta]
     samples = [
         t.reshape(-1)[:: t.numel() // 16 + 1].to(model.device, torch.float32) for t in tensors
     ]
     return fingerprint(type(model).__name__, str(model.dtype), torch.cat(samples).cpu().numpy())
+
+
+def weights_checksum(model: Any) -> str:
+    """A hash that an edit of one weight or running mean changes.
+
+    It takes the sums of each tensor's bits along rows and columns, which are exact in any order
+    and are found where the tensor lies.
+    """
+    sums = []
+    for tensor in model.state_dict().values():
+        if isinstance(tensor, torch.Tensor) and tensor.numel() and not tensor.is_meta:
+            rows = torch.atleast_2d(tensor).flatten(1)
+            bits = rows.view(getattr(torch, f"int{8 * tensor.element_size()}"))
+            sums += [bits.sum(axis, dtype=bits.dtype).cpu().numpy() for axis in (0, 1)]
+    return fingerprint(*sums)
 
 
 def _auto_class(config: Any) -> Any:

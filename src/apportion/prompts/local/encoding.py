@@ -5,7 +5,8 @@ A coalition is always made by editing the original text. Nothing is decoded and 
 
 import json
 from collections.abc import Mapping, Sequence
-from os.path import commonprefix
+from contextlib import suppress
+from copy import deepcopy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,8 @@ from apportion.errors import InputError, ModelError
 from apportion.game import Flags, Ints
 from apportion.prompts.backend import Answer
 from apportion.prompts.conversation import Conversation, Span, Variant
+from apportion.prompts.messages import Message
+from apportion.prompts.segments import token_bounds
 from apportion.solving.manifest import fingerprint
 
 # Stands for a message's text while we look for its place in a template's output.
@@ -51,17 +54,19 @@ class Encoder:
     def render(self, conversation: Conversation) -> str:
         if not self.template:
             return "\n\n".join(filter(None, conversation.texts))
-        try:
-            return self.tokenizer.apply_chat_template(
-                self._messages(conversation),
-                chat_template=self.template,
-                tokenize=False,
-                **self._options,
-            )
-        except (TemplateError, TypeError, ValueError) as error:
-            raise InputError(
-                f"The chat template refuses these messages. Change their roles or order: {error}"
-            ) from error
+        messages = [_without_nulls(message) for message in self._messages(conversation)]
+        # Templates take a tool's arguments as an object, and would quote OpenAI's JSON text. The
+        # few that were written for that text fail on an object.
+        for form in (list(map(_with_parsed_arguments, messages)), messages):
+            try:
+                return self.tokenizer.apply_chat_template(
+                    form, chat_template=self.template, tokenize=False, **self._options
+                )
+            except (TemplateError, TypeError, ValueError) as error:
+                refusal = error
+        raise InputError(
+            f"The chat template refuses these messages. Change their roles or order: {refusal}"
+        ) from refusal
 
     def encode(self, variants: Sequence[Variant], extra: int = 0) -> list[Tokens]:
         """The tokens of variants of one prompt. The window must hold `extra` more after each."""
@@ -108,13 +113,9 @@ class Encoder:
 
     def generated_answer(self, ids: list[int], cut: bool) -> Answer:
         """The tokens as they were generated. Those of one character all get its offsets."""
-        text, offsets, start = self.decode(ids), [], 0
-        for count in range(1, len(ids) + 1):
-            so_far = self.decode(ids[:count])
-            settled = max(start, len(commonprefix([so_far, text])))  # noqa: RUF071 (not paths)
-            offsets.append([start, settled + (len(so_far) > settled)])
-            start = settled
-        return Answer(text, ids, offsets, cut=cut)
+        text = self.decode(ids)
+        beginnings = (self.decode(ids[: last + 1]) for last in range(len(ids)))
+        return Answer(text, ids, token_bounds(text, beginnings), cut=cut)
 
     def decode(self, ids: Sequence[int]) -> str:
         return self.tokenizer.decode(
@@ -184,6 +185,21 @@ class Encoder:
             f"The chat template rewrites message {message}, so its tokens cannot be found and "
             'masked. Use absence="delete" or "placeholder".'
         )
+
+
+def _without_nulls(message: Message) -> Message:
+    """Templates ask whether a message has "tool_calls", not whether they are None."""
+    return {key: field for key, field in message.items() if field is not None}
+
+
+def _with_parsed_arguments(message: Message) -> Message:
+    if not message.get("tool_calls"):
+        return message
+    message = deepcopy(message)
+    for call in message["tool_calls"]:
+        with suppress(KeyError, TypeError, ValueError):  # it has none, or they are no JSON text
+            call["function"]["arguments"] = json.loads(call["function"]["arguments"])
+    return message
 
 
 def _name_of(option: object) -> str:

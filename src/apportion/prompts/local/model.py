@@ -1,13 +1,24 @@
 """The backend of a Hugging Face model."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from os import PathLike, fspath
 from os.path import expanduser
 from typing import Any
 
 from apportion.errors import InputError, choose
-from apportion.prompts.backend import Answer, Backend, Identity, Observer, Request, Task
+from apportion.prompts.backend import (
+    COARSE_ROUNDING,
+    REPEATS,
+    Answer,
+    Backend,
+    Identity,
+    Observer,
+    Request,
+    Task,
+)
 from apportion.prompts.conversation import Conversation, Place
 from apportion.prompts.local import checkpoints, network
 from apportion.prompts.local.classifier import is_classifier
@@ -19,6 +30,9 @@ from apportion.prompts.local.vision import ImageClassifier, PlainVision, VisionE
 from apportion.prompts.local.whisper import Whisper
 from apportion.prompts.media.medium import Medium
 from apportion.solving.manifest import fingerprint
+from apportion.threads import Lock
+
+_in_use: ContextVar[tuple["LocalModel", ...]] = ContextVar("in_use", default=())
 
 
 class LocalModel(Backend):
@@ -76,7 +90,7 @@ class LocalModel(Backend):
             "language": language,
         }
         given = {name: option for name, option in options.items() if option is not None}
-        self._family = _family(model, tokenizer, given)
+        self._family, self._lock = _family(model, tokenizer, given), Lock()
         if given:
             raise InputError(f"{min(given)} does not apply to a {type(model).__name__}. Drop it.")
 
@@ -115,6 +129,7 @@ class LocalModel(Backend):
             {"template_fingerprint": template} | ({"processing": settings} if settings else {}),
             self._revision,
             (note,) * joined,
+            checkpoints.weights_checksum(self.model),
         )
 
     def answer(
@@ -124,6 +139,23 @@ class LocalModel(Backend):
 
     def observer(self, request: Request, task: Task) -> Observer:
         return self._family.observer(request, task)
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        """A run sizes its batches to all free memory, and keeps state about its images or sound."""
+        if self in (held := _in_use.get()):  # a judge that asks the same model
+            yield
+            return
+        with self._lock:
+            token = _in_use.set((*held, self))
+            try:
+                yield
+            finally:
+                _in_use.reset(token)
+
+    def repeats(self) -> int:
+        """In half precision, a payoff depends visibly on the batch that it is computed in."""
+        return REPEATS if self.rounding() > COARSE_ROUNDING else 0
 
     def rounding(self) -> float:
         return network.rounding(self.model)

@@ -104,8 +104,7 @@ class Masks(Unit):
         if isinstance(masks, np.ndarray) and masks.ndim == 2:
             if masks.dtype.kind not in "iu":
                 raise InputError(f"Region numbers are integers, not {masks.dtype}. List the masks.")
-            numbers = np.unique(masks[masks >= 0])
-            return _laid_out(((f"region {n}", masks == n) for n in numbers), shape)
+            return _numbered_regions(masks, shape)
         if isinstance(masks, Mapping):
             return _laid_out(masks.items(), shape)
         return _laid_out(((f"mask {n + 1}", mask) for n, mask in enumerate(masks)), shape)
@@ -185,6 +184,18 @@ def _equal_runs(length: int, count: int) -> np.ndarray:
 
 def _time_name(start: float, end: float) -> str:
     return f"{start:.2f}-{end:.2f} s"
+
+
+def _numbered_regions(regions: np.ndarray, shape: tuple[int, ...]) -> Division:
+    if regions.shape != shape:
+        raise InputError(
+            f"The region numbers have the shape {regions.shape}. Give one for each pixel of the "
+            f"upright image, {shape}."
+        )
+    numbers = np.unique(regions[regions >= 0])
+    _check_count("The number of players", len(numbers), MOST_PIECES)
+    layout = np.where(regions < 0, -1, numbers.searchsorted(regions)).astype(np.int16)
+    return Division(layout, [f"region {number}" for number in numbers])
 
 
 def _laid_out(masks: Iterable[tuple[str, Any]], shape: tuple[int, ...]) -> Division:

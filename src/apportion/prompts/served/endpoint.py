@@ -1,8 +1,11 @@
 """The one place where a server is called: keys, retries, checked replies and token counts."""
 
 import os
+import re
 from collections import Counter
-from threading import Lock
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
@@ -10,6 +13,7 @@ import openai
 from pydantic import BaseModel, ValidationError
 
 from apportion.errors import InputError, ModelError
+from apportion.threads import Lock
 
 OPENAI_HOST = "api.openai.com"
 RESUME = "With archive=, the same call resumes where this one stopped."
@@ -46,10 +50,31 @@ class Reply(BaseModel):
 Shape = TypeVar("Shape", bound=Reply)
 
 
+_run_spent: ContextVar[Counter[str]] = ContextVar("run_spent")
+
+
+@contextmanager
+def metered() -> Iterator[Counter[str]]:
+    """The calls and tokens of this context, and of the threads that are given copies of it."""
+    spent: Counter[str] = Counter()
+    token = _run_spent.set(spent)
+    try:
+        yield spent
+    finally:
+        _run_spent.reset(token)
+
+
 class Endpoint:
     """Threads may share one."""
 
-    def __init__(self, url: str | None, api_key: str | None, timeout: float, retries: int) -> None:
+    def __init__(
+        self,
+        url: str | None,
+        api_key: str | None,
+        headers: Mapping[str, str],
+        timeout: float,
+        retries: int,
+    ) -> None:
         if url is None:
             url = os.environ.get("OPENAI_BASE_URL") or f"https://{OPENAI_HOST}"
         self.url = _base_url(url)
@@ -58,16 +83,20 @@ class Endpoint:
         self.is_openai = address.scheme == "https" and f".{address.hostname}".endswith(
             f".{OPENAI_HOST}"
         )
-        self._key = _key(api_key, self.is_openai)
-        # Left to itself, the client sends the environment's OpenAI account to any host.
-        key = self._key or "none"
-        headers: dict[str, Any] = {"Authorization": f"Bearer {key}"}
-        if not self.is_openai:
-            headers |= dict.fromkeys(("OpenAI-Organization", "OpenAI-Project"), openai.omit)
+        key, own, ambient = _key(api_key, self.is_openai), _headers(headers), _ambient_headers()
+        self._secrets = sorted(filter(None, [key, *own.values()]), key=len, reverse=True)
+        # A redirect to another host would drop the key, but carry other headers along.
+        self._follows_redirects = not (own or (self.is_openai and ambient))
+        # Left to itself, the client sends the environment's OpenAI account and headers to any host.
+        withheld = [] if self.is_openai else ["OpenAI-Organization", "OpenAI-Project", *ambient]
+        sent = {"Authorization": f"Bearer {key or 'none'}", "Content-Type": "application/json"}
+        sent |= own
+        omitted = {name: openai.omit for name in withheld if name.title() not in sent}
+        every_header: dict[str, Any] = omitted | sent
         self.client = openai.OpenAI(
             base_url=self.url,
-            api_key=key,
-            default_headers=headers,
+            api_key=key or "none",
+            default_headers=every_header,
             timeout=timeout,
             max_retries=retries,
         )
@@ -81,7 +110,9 @@ class Endpoint:
     def post(self, url: str, body: dict[str, Any], shape: type[Shape]) -> Shape:
         # Errors are raised outside their handlers, as the originals may quote the key.
         try:
-            text = self.client.post(url, body=body, cast_to=str)
+            text = self.client.post(
+                url, body=body, cast_to=str, options={"follow_redirects": self._follows_redirects}
+            )
             reply = shape.model_validate_json(text)
         except openai.APIError as error:
             failure = self._explained(url, error)
@@ -94,7 +125,8 @@ class Endpoint:
             )
         else:
             with self._lock:
-                self._spent.update(reply.tokens_used(), calls=1)
+                for spent in (self._spent, _run_spent.get(Counter())):
+                    spent.update(reply.tokens_used(), calls=1)
             return reply
         raise failure
 
@@ -112,7 +144,8 @@ class Endpoint:
             # The server's own words are left out: OpenAI's repeat both ends of the key.
             return (ModelError if status == 401 else Declined)(
                 f"{url} denied access (HTTP {status}). Pass its key as api_key, or to the command "
-                f"with --api-key-env. OPENAI_API_KEY is sent only to {OPENAI_HOST}."
+                f"with --api-key-env. OPENAI_API_KEY and OPENAI_CUSTOM_HEADERS are sent only to "
+                f"{OPENAI_HOST}; give another server its headers as headers=."
             )
         said = f"{url} answered HTTP {status}: {self._quoted(error.response.text)}"
         if status in (408, 409, 429) or (status >= 500 and status != 501):
@@ -120,8 +153,9 @@ class Endpoint:
         return Declined(f"{said} Check the model's name, the url, the options and the prompt.")
 
     def _quoted(self, text: str) -> str:
-        hidden = text.replace(self._key, "[key]") if self._key else text
-        return " ".join(hidden.split())[:400].rstrip(".") + "."
+        for secret in self._secrets:
+            text = text.replace(secret, "[key]")
+        return " ".join(text.split())[:400].rstrip(".") + "."
 
 
 def _base_url(url: str) -> str:
@@ -141,10 +175,30 @@ def _base_url(url: str) -> str:
     return f"{parts.scheme}://{parts.netloc}{path or '/v1'}"
 
 
+def _ambient_headers() -> list[str]:
+    """The names of the headers that the client reads from the environment."""
+    lines = os.environ.get("OPENAI_CUSTOM_HEADERS", "").split("\n")
+    return [line.partition(":")[0].strip() for line in lines if ":" in line]
+
+
+def _headers(given: Mapping[str, str]) -> dict[str, str]:
+    usable = isinstance(given, Mapping) and all(
+        re.fullmatch(r"[\w-]+", str(name), re.ASCII) and _is_line(text)
+        for name, text in given.items()
+    )
+    if not usable:
+        raise InputError('headers must map names like "X-Team" to single lines of ASCII text.')
+    return {str(name).title(): text.strip() for name, text in given.items()}
+
+
+def _is_line(text: object) -> bool:
+    return isinstance(text, str) and text.isascii() and text.strip().isprintable()
+
+
 def _key(api_key: str | None, is_openai: bool) -> str:
     if api_key is None:
         api_key = os.environ.get("OPENAI_API_KEY", "") if is_openai else ""
-    if not (isinstance(api_key, str) and api_key.isascii() and api_key.strip().isprintable()):
+    if not _is_line(api_key):
         raise InputError("The key must be one line of ASCII text. Copy it again.")
     if is_openai and not api_key.strip():
         raise InputError(

@@ -5,11 +5,13 @@ import sys
 import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from functools import cached_property, partial
 from typing import Any
 
 from apportion.errors import InputError, ModelError, listing
 from apportion.prompts.backend import (
+    REPEATS,
     Answer,
     Backend,
     Identity,
@@ -21,7 +23,7 @@ from apportion.prompts.backend import (
 )
 from apportion.prompts.conversation import Conversation
 from apportion.prompts.served.chat import Chat
-from apportion.prompts.served.endpoint import Declined, Endpoint
+from apportion.prompts.served.endpoint import Declined, Endpoint, metered
 from apportion.prompts.served.llamacpp import LlamaCpp
 from apportion.prompts.served.pool import Pool
 from apportion.prompts.served.scorer import PROBE_PROMPT, Scorer
@@ -42,6 +44,7 @@ class ServedModel(Backend):
     url: the server's base, such as "http://localhost:8000/v1". By default OPENAI_BASE_URL, or
         else OpenAI.
     api_key: the server's key. By default OPENAI_API_KEY, on OpenAI's own host only.
+    headers: more headers of each request, such as those of a gateway.
     options: more fields of each chat request, such as `tools`. `temperature` is 0 unless it is set
         here, and None leaves a field out.
     concurrency: the most requests at a time.
@@ -52,17 +55,20 @@ class ServedModel(Backend):
     quiet: do not state the planned calls on standard error.
     """
 
+    steadiness = "noisy"
+
     def __init__(
         self,
         name: str,
         *,
         url: str | None = None,
         api_key: str | None = None,
+        headers: Mapping[str, str] | None = None,
         options: Mapping[str, Any] | None = None,
         concurrency: int = 8,
         timeout: float = 120.0,
         retries: int = 5,
-        repeats: int = 16,
+        repeats: int = REPEATS,
         limit_field: str | None = None,
         quiet: bool = False,
     ) -> None:
@@ -73,7 +79,7 @@ class ServedModel(Backend):
         _check_count("repeats", repeats, LEAST_REPEATS)
         if not (isinstance(timeout, int | float) and 0 < timeout < 1e6):
             raise InputError(f"timeout must be a positive number of seconds, not {timeout!r}.")
-        self._endpoint = endpoint = Endpoint(url, api_key, timeout, retries)
+        self._endpoint = endpoint = Endpoint(url, api_key, headers or {}, timeout, retries)
         usual_field = "max_completion_tokens" if endpoint.is_openai else "max_tokens"
         self._chat = Chat(endpoint, name, _as_options(options), limit_field or usual_field)
         self.name, self.url = name, endpoint.url
@@ -162,6 +168,9 @@ class ServedModel(Backend):
     def spent(self) -> Counter[str]:
         """The "calls", "prompt_tokens", "cached_tokens" and "completion_tokens" used so far."""
         return self._endpoint.spent()
+
+    def metered(self) -> AbstractContextManager[Counter[str]]:
+        return metered()
 
     def remarks(self, records: Sequence[Record], spent: Counter[str]) -> tuple[str, ...]:
         tokens = (

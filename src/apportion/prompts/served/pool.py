@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextvars import copy_context
 from itertools import islice
 
 from apportion.prompts.backend import Observations, Record
@@ -22,7 +23,7 @@ class Pool:
             while True:
                 # A second round stands ready, so no thread idles while the first is archived.
                 for place, variant in islice(waiting, 2 * self._concurrency - len(begun)):
-                    begun.add(self._threads.submit(self._work, place, variant))
+                    begun.add(self._threads.submit(copy_context().run, self._work, place, variant))
                 if not begun:
                     return
                 done, begun = wait(begun, return_when=FIRST_COMPLETED)

@@ -1,13 +1,13 @@
 """vLLM scores a prompt's own tokens, so the response is appended to the prompt."""
 
 from collections.abc import Sequence
-from os.path import commonprefix
 from typing import Any
 
 from pydantic import BaseModel, Field
 
 from apportion.prompts.backend import Answer
 from apportion.prompts.conversation import Conversation
+from apportion.prompts.segments import token_bounds
 from apportion.prompts.served.chat import Scored
 from apportion.prompts.served.endpoint import Declined, Reply
 from apportion.prompts.served.scorer import Scorer
@@ -52,14 +52,9 @@ class Vllm(Scorer):
     def encode(self, text: str) -> Answer:
         body = {"prompt": text, "add_special_tokens": False}
         tokens = self._post("/tokenize", body, _Tokens).tokens
-        offsets, start = [], 0
-        for count in range(1, len(tokens) + 1):
-            so_far = self._post("/detokenize", {"tokens": tokens[:count]}, _Text).prompt
-            # A token that ends inside a character decodes to a stand-in for that character.
-            whole = max(start, len(commonprefix([so_far, text])))  # noqa: RUF071 (not paths)
-            offsets.append([start, min(whole + (len(so_far) > whole), len(text))])
-            start = whole
-        return Answer(text, tokens, offsets)
+        bodies = ({"tokens": tokens[: last + 1]} for last in range(len(tokens)))
+        beginnings = (self._post("/detokenize", body, _Text).prompt for body in bodies)
+        return Answer(text, tokens, token_bounds(text, beginnings))
 
     def score(self, conversation: Conversation, responses: Sequence[Answer]) -> list[list[float]]:
         if conversation.media:

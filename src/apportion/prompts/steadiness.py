@@ -1,0 +1,57 @@
+"""Finding out whether a user's function answers one prompt the same way each time.
+
+Taking every function for noisy would cost it the strict test by which an archive knows its game.
+"""
+
+import numpy as np
+
+from apportion.estimators.journal import Journal
+from apportion.estimators.ledger import as_entry
+from apportion.estimators.samplers import make_sampler
+from apportion.prompts.backend import Record
+from apportion.prompts.game import PromptGame
+from apportion.solving.plain import LEAST_REPEATS, Plan
+
+# Further evaluations of the empty and the full prompt, together.
+CHECKS = 8
+UNCHECKED = "The budget left no room to check that the function repeats its answers."
+
+
+def affordable_checks(plan: Plan, n: int, limit: int | None) -> int:
+    """How many fit in a budget of `limit` without changing its route."""
+    if limit is None:
+        return CHECKS
+    # A function that proves noisy needs room for the repeats that confirm its game.
+    room = limit - 2**n - LEAST_REPEATS
+    if limit < 2**n:
+        least = make_sampler(plan.estimator, n, plan.estimand, plan.seed).least_budget
+        room = min(limit // 16, limit - least)
+    return max(0, min(CHECKS, room)) // 2 * 2
+
+
+def shows_noise(game: PromptGame, checks: int, journal: Journal) -> bool:
+    """Evaluate both ends several times. If they differ, the journal keeps them as repeats."""
+    is_full, draws = np.divmod(np.arange(checks + 2), checks // 2 + 1)
+    coalitions = np.repeat(is_full[:, None] == 1, game.n, axis=1)
+    rows = sorted(
+        (position, payoff, record)
+        for positions, payoffs, records in game.evaluate_again(coalitions, draws)
+        for position, payoff, record in zip(positions, payoffs, records or (), strict=True)
+    )
+    _, paid, records = zip(*rows, strict=True)
+    if _agree(records):
+        return False
+    # The first answer to the full prompt may be the response, which would be compared with itself.
+    kept = np.flatnonzero((draws > 0) | (is_full == 0) | ("text" not in records[0]))
+    journal.add(as_entry(coalitions[kept], np.array(paid)[kept], [records[i] for i in kept]))
+    return True
+
+
+def _agree(records: tuple[Record, ...]) -> bool:
+    """Whether each half of the records is the same throughout, up to single precision."""
+    if "text" in records[0]:
+        texts = np.array([record["text"] for record in records], dtype=object).reshape(2, -1)
+        return bool((texts == texts[:, :1]).all())
+    numbers = np.array([record["output"] for record in records])
+    slack = 1e-5 * np.ptp(numbers, axis=0) + 1e-6 * np.abs(numbers).max(0)
+    return bool((np.ptp(numbers.reshape(2, len(numbers) // 2, -1), axis=1) <= slack).all())
