@@ -159,7 +159,6 @@ def test_convergence_ends_at_the_result_and_takes_other_runs(results):
         ("wide", "convergence", {"row": 0}, "exact"),
         ("wide", "conversation", {}, "shows a prompt"),
         ("wide", "dependence", {"player": "nobody"}, "no player"),
-        ("drawn", "convergence", {"row": 0}, "other budgets"),
         ("game", "beeswarm", {}, "rows of a table"),
         ("game", "deletion", {}, "not sampled"),
         ("prompt", "waterfall", {}, "Pass output="),

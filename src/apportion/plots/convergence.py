@@ -7,17 +7,14 @@ from matplotlib.axes import Axes
 
 from apportion.errors import InputError
 from apportion.estimands import BY_NAME
-from apportion.estimators.base import Evaluations
-from apportion.estimators.journal import Journal
-from apportion.estimators.ledger import stored_evaluations
-from apportion.estimators.samplers import SAMPLERS, make_sampler
+from apportion.estimators.base import Solution
 from apportion.game import Floats, Label
 from apportion.plots import canvas
 from apportion.plots.colours import SERIES
+from apportion.plots.replay import replay
 from apportion.plots.view import REACH, View, largest, left_out
 from apportion.solving.explanation import Explanation
 
-STAGES = 7
 Stage = tuple[int, Floats, Floats]  # evaluations, then each term's value and standard error
 
 
@@ -39,8 +36,8 @@ def convergence(
     order = largest(view.heights, top)
     if len(order) > len(SERIES):
         raise InputError(f"A plot tells at most {len(SERIES)} lines apart. Lower top={top}.")
-    earlier = [_stage_of(other, view, row) for other in others] or _refitted(view)
-    stages = sorted([*earlier, _stage_of(result, view, row)], key=lambda stage: stage[0])
+    given = [_stage_of(run, view, row) for run in (*others, result)] if others else []
+    stages = sorted(given or _replayed(view), key=lambda stage: stage[0])
     counts, values, stderr = (np.array(part) for part in zip(*stages, strict=True))
 
     ax, handles = canvas.prepared(ax, 3.6), []
@@ -69,25 +66,24 @@ def _stage_of(result: Explanation, like: View, row: int | None) -> Stage:
     return theirs.evaluations, view.values[0], view.stderr[0]
 
 
-def _refitted(view: View) -> list[Stage]:
-    result, manifest, n = view.result, view.result.manifest, len(view.result.players)
+def _replayed(view: View) -> list[Stage]:
+    result, column = view.result, view.column
     if result.exact:
         raise InputError("This result is exact, so it has nothing to converge to. Use plot.bar().")
-    by_coalition = manifest.estimator in SAMPLERS and result.evidence.kind in ("plain", "averaged")
-    if not by_coalition or manifest.estimand not in BY_NAME:
+    fits = replay(result, view.row or 0) if result.manifest.estimand in BY_NAME else []
+    # A table's budget counts whole passes over its background, so two fits may share a count.
+    by_count = {fit.evaluations: fit for fit in fits if fit.evaluations <= fits[-1].evaluations}
+    if len(by_count) < 2:
         raise InputError(
-            f"This {manifest.estimator} run cannot be fitted again at smaller budgets. Explain "
-            "with a few other budgets, and pass those results: plot.convergence([small, medium])."
+            f"This {result.manifest.estimator} run cannot be fitted again at smaller budgets. "
+            "Explain with a few other budgets, and pass those results: "
+            "plot.convergence([small, large])."
         )
-    seen = stored_evaluations(Journal(result.evidence.entries()), n, view.row or 0)
-    estimand = manifest.rebuild_estimand().bind(result.players)
-    least = make_sampler(manifest.estimator, n, estimand, manifest.seed).least_budget
-    # Samplers draw coalitions in complementary pairs, which an odd count would split.
-    counts = np.unique(2 * np.ceil(np.geomspace(least, len(seen), STAGES + 1)[1:-1] / 2))
-    stages = []
-    for count in counts[(counts >= least) & (counts < len(seen))].astype(int).tolist():
-        first = Evaluations(n)
-        first.add(seen.coalitions[:count], seen.payoffs[:count])
-        fit = make_sampler(manifest.estimator, n, estimand, manifest.seed).fit(first)
-        stages.append((count, fit.values[:, view.column], fit.stderr[:, view.column]))
-    return stages
+    return [
+        (count, fit.values[0, :, column], _stderr(fit)[0, :, column])
+        for count, fit in by_count.items()
+    ]
+
+
+def _stderr(fit: Solution) -> Floats:
+    return np.zeros_like(fit.values) if fit.stderr is None else fit.stderr

@@ -7,7 +7,8 @@ import numpy as np
 from apportion.errors import InputError
 from apportion.plots.colours import tint
 from apportion.plots.view import View
-from apportion.prompts.conversation import Patch, Span
+from apportion.prompts.conversation import Patch
+from apportion.prompts.pieces import cut_at_players
 from apportion.solving.explanation import Explanation
 
 if TYPE_CHECKING:
@@ -39,19 +40,13 @@ def passages(view: View) -> list[Passage]:
     """The messages, then the response."""
     result, values = as_prompt(view.result), view.singles[0]
     conversation, limit = result.conversation, np.abs(values).max() or 1.0
-    found = []
-    for number, text in enumerate(conversation.texts):
-        pieces, cursor = [], 0
-        for span, player in sorted(zip(result.spans, range(len(values)), strict=True)):
-            if span.message == number and isinstance(span, Span):
-                value, stderr = values[player], view.stderr[0, player]
-                pieces.append(Piece(text[cursor : span.start]))
-                pieces.append(
-                    Piece(text[span.start : span.end], tint(value / limit), value, stderr)
-                )
-                cursor = span.end
+    found, stderr = [], view.stderr[0]
+    for number, cut in enumerate(cut_at_players(conversation, result.spans)):
+        pieces = _media(view, number, limit) + [
+            Piece(text) if k is None else Piece(text, tint(values[k] / limit), values[k], stderr[k])
+            for text, k in cut
+        ]
         speaker = "prompt" if conversation.is_string else conversation.messages[number]["role"]
-        pieces = [*_media(view, number, limit), *pieces, Piece(text[cursor:])]
         found.append(Passage(speaker, [piece for piece in pieces if piece.text]))
     return found + [Passage("response", [Piece(result.response)])] * bool(result.response)
 

@@ -122,9 +122,9 @@ def _as_table(result: Explanation, plot: str) -> TableExplanation:
 
 
 def _column(table: TableExplanation, name: Label) -> "pd.Series":
-    if name not in table.data:
-        raise InputError(f"There is no column {name!r}. Choose from {listing(table.data)}.")
-    return table.data[name]
+    if name not in (data := table.data):
+        raise InputError(f"There is no column {name!r}. Choose from {listing(data)}.")
+    return data[name]
 
 
 def _sample(count: int, most: int) -> tuple[Ints, list[str]]:
