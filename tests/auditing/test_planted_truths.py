@@ -9,6 +9,7 @@ import apportion as ap
 from apportion.auditing import noise
 from apportion.auditing.association import associations
 from apportion.auditing.study import Game, Limits, Study
+from apportion.solving.method import Method
 from apportion.tables.absence import as_absence
 
 READ = ["hours", "age", "debt"]
@@ -40,7 +41,8 @@ def linear():
 def measured(model, rows, background, absence="interventional"):
     game = Game(as_absence(absence), "raw", None, ap.Shapley())
     background = background if isinstance(background, ap.Background) else ap.Background(background)
-    settings = {"target": None, "y": None, "top": 1, "tolerance": 0.1, "seed": 0}
+    method = Method(game.estimand, "auto", None, 0.1, 0, None)
+    settings = {"target": None, "y": None, "top": 1, "method": method}
     study = Study(model, rows, background, game, Limits(500, 500, None, 500), **settings)
     return study.reference, noise.measure(study, background, study.reference)
 
@@ -128,6 +130,18 @@ def test_association_is_the_correlation_of_normal_columns_and_sees_any_other_tie
     assert strength[0, 2] > 0.9
     assert strength[3, 4] == pytest.approx(1)
     assert strength[0, 3:].max() < 0.15
+
+
+def test_a_column_that_is_nearly_always_missing_is_not_called_unused():
+    table = people(300, np.random.default_rng(0))[READ].assign(arrears=np.nan)
+    table.loc[:2, "arrears"] = 1.0
+
+    def score(rows):
+        return rows.hours + rows.age + rows.debt - 9 * (rows.arrears > 5)
+
+    options = {"scales": [], "sampler": "forest", "sampled_rows": 2, "tolerance": 0.5}
+    found = ap.audit(score, table[:20], background=table[:40], **options).proxies
+    assert "uses every column" in found.finding
 
 
 def test_copies_cluster_and_together_become_a_reason():

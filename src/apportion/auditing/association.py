@@ -9,10 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import stats
-from scipy.sparse import csr_array
-from scipy.special import entr
 
 from apportion.auditing.populations import effective_size
+from apportion.compiled import kernel
 from apportion.game import Floats, Ints
 from apportion.tables.data.background import Background
 from apportion.tables.data.columns import Column
@@ -68,12 +67,7 @@ def associations(population: Background) -> Associations:
     most = int(np.clip(np.sqrt(size / 8), 2, MOST_BANDS))
     bands = [bands_of(*pair, most) for pair in zip(table.columns, table.matrix.T, strict=True)]
     counts = np.array([len(band.labels) for band in bands])
-    firsts = counts.cumsum() - counts
-    cells = (np.stack([band.codes for band in bands], axis=1) + firsts).ravel()
-    rows = np.arange(len(table)).repeat(len(bands))
-    members = csr_array((np.sqrt(weights)[rows], (rows, cells)), (len(table), counts.sum()))
-    shares = entr((members.T @ members).toarray())
-    joint = np.add.reduceat(np.add.reduceat(shares, firsts, axis=0), firsts, axis=1)
+    joint = _joint_entropies(np.array([band.codes for band in bands], np.uint8), weights)
     own = joint.diagonal()
     information, freedom = own[:, None] + own - joint, np.outer(counts - 1, counts - 1)
     chance = np.where(freedom, stats.chi2.sf(2 * size * information, freedom.clip(1)), 1.0)
@@ -82,3 +76,20 @@ def associations(population: Background) -> Associations:
         for amount in (information, np.minimum.outer(own, own))
     )
     return Associations(np.sqrt(found / possible.clip(1e-9)).clip(0, 1), chance)
+
+
+@kernel
+def _joint_entropies(codes: np.ndarray, weights: Floats) -> Floats:
+    """(columns, columns), from the bands (columns, rows) of rows whose weights add up to 1."""
+    entropies = np.zeros((len(codes), len(codes)))
+    shares = np.empty((MOST_BANDS + 1, MOST_BANDS + 1))
+    for first in range(len(codes)):
+        for second in range(first + 1):
+            shares[:] = 0
+            for row in range(len(weights)):
+                shares[codes[first, row], codes[second, row]] += weights[row]
+            for share in shares.flat:
+                if share > 0:
+                    entropies[first, second] -= share * np.log(share)
+            entropies[second, first] = entropies[first, second]
+    return entropies

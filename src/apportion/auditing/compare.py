@@ -194,9 +194,9 @@ def _signs(values: Floats) -> Floats:
 def _same_input(first: Explanation, other: Explanation) -> bool:
     if isinstance(first, TableExplanation) and isinstance(other, TableExplanation):
         # Fingerprints would also differ by column order, by unread columns and by y.
-        shared = [name for name in first.data if name in other.data]
-        ours, theirs = (result.data[shared].reset_index(drop=True) for result in (first, other))
-        return bool(shared) and ours.astype(object).equals(theirs.astype(object))
+        mine, others = (result.data.reset_index(drop=True) for result in (first, other))
+        shared = [name for name in mine if name in others]
+        return bool(shared) and all(mine[name].equals(others[name]) for name in shared)
     ours, theirs = first.manifest, other.manifest
     if ours.kind == theirs.kind == "game":
         return bool(set(ours.players) & set(theirs.players))

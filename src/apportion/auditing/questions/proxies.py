@@ -33,17 +33,17 @@ CHANNEL_BANDS, LEAST_CHANNEL = 6, 0.05
 def used_columns(study: Study) -> Flags:
     """Whether each column reaches the model, and its replacement ever moves the output."""
     rng, rows = np.random.default_rng([study.seed, 3]), study.rows
-    sources = [rng.permutation(t.matrix)[:PROBED_ROWS] for t in (rows, study.population.table)]
-    probes = np.vstack(sources)
+    sources = (rows.matrix, study.population.table.matrix)
+    probes = np.vstack([matrix[rng.permutation(len(matrix))[:PROBED_ROWS]] for matrix in sources])
     donors, scores = rng.permutation(probes), study.scores(rows.holding(probes))
     used = study.layout.read.copy()
-    for column in np.flatnonzero(used):
+    same = (donors == probes) | (np.isnan(donors) & np.isnan(probes))
+    # A column that hardly varies here cannot be put to the test, and so counts as used.
+    for column in np.flatnonzero(used & ((~same).sum(0) >= FEWEST_ROWS)):
         mixed = probes.copy()
         mixed[:, column] = donors[:, column]
-        # A column that hardly varies here has not been put to the test.
-        tested = np.count_nonzero(mixed[:, column] != probes[:, column]) >= FEWEST_ROWS
-        moved = np.abs(study.scores(rows.holding(mixed)) - scores).max() > 1e-12 * np.ptp(scores)
-        used[column] = moved or not tested
+        moves = np.abs(study.scores(rows.holding(mixed)) - scores)
+        used[column] = moves.max() > 1e-12 * np.ptp(scores)
     return used
 
 
