@@ -30,6 +30,7 @@ def random_estimand(rng, n, kinds=SEMIVALUES + PAIRS + ORDERS, names=None):
     return {
         "shapley": (ap.Shapley(), semivalue),
         "banzhaf": (ap.Banzhaf(p), partial(semivalue, weight=banzhaf_weight(p))),
+        "even banzhaf": (ap.Banzhaf(), partial(semivalue, weight=banzhaf_weight())),
         "beta": (ap.BetaShapley(a, b), partial(semivalue, weight=beta_weight(a, b))),
         "leave-one-out": (ap.LeaveOneOut(), partial(semivalue, weight=banzhaf_weight(1))),
         "shapley pairs": (ap.ShapleyInteractions(), interactions),

@@ -15,7 +15,7 @@ SAMPLED = ("shapley", "banzhaf", "beta")
 ESTIMANDS = {
     "surrogate": SEMIVALUES + PAIRS,
     "permutation": SEMIVALUES + PAIRS,
-    "regression": ("shapley", "banzhaf"),
+    "regression": ("shapley", "even banzhaf"),
     "complementary": ("shapley",),
     "stratified": SAMPLED,
     "direct": ("leave-one-out",),
