@@ -129,9 +129,9 @@ def _fields(block: str) -> dict[str, str]:
 
 def _read_trees(trees: list[dict[str, str]]) -> tuple[Nodes, Floats]:
     """Each tree's splits, then its leaves. Column 2j + 1 is input j with zeros as missing."""
-    leaf_counts = np.array([int(tree["num_leaves"]) for tree in trees], dtype=np.intp)
     listed = [tree["leaf_value"].count(" ") + 1 for tree in trees]
-    require(np.array_equal(listed, leaf_counts), "a tree has the wrong number of leaves")
+    require(listed == [int(tree["num_leaves"]) for tree in trees], "a tree lacks leaves")
+    leaf_counts = np.array(listed, dtype=np.intp)
     sizes = 2 * leaf_counts - 1
     is_split = np.arange(sizes.sum()) < (sizes.cumsum() - leaf_counts).repeat(sizes)
 

@@ -22,7 +22,7 @@ Tile = tuple[Floats, Floats]
 
 
 class Tiles:
-    """References as columns and weights, in parts that fit the cache. They last for one call."""
+    """References as columns and weights, in parts that fit the cache. They are made if needed."""
 
     def __init__(self, references: References, features: Ints) -> None:
         self.count = len(references.weights)
