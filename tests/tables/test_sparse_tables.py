@@ -96,3 +96,15 @@ def test_an_archive_with_fingerprints_of_every_cell_resumes(tmp_path):
     assert ap.explain(model, X[:1], background=X[:80]).manifest != first.manifest
     with pytest.raises(ArchiveError, match="another game"):
         ap.explain(model, X[1:2], **options)
+
+
+def test_the_path_game_takes_more_cells_than_it_would_make_dense(monkeypatch):
+    monkeypatch.setattr("apportion.tables.data.cells.MOST_CELLS", WIDTH)
+    model = MODELS["lightgbm"]().fit(X[:300], Y[:300])
+    expected = model.predict(X[:80], pred_contrib=True).toarray()[:, :-1]
+    np.testing.assert_allclose(
+        ap.explain(model, X[:80], absence="path").values, expected, atol=1e-12
+    )
+    monkeypatch.setattr("apportion.tables.exact.MOST_CELLS", 100)
+    with pytest.raises(InputError, match="rows, not 80"):
+        ap.explain(model, X[:80], absence="path")

@@ -15,10 +15,12 @@ from typing import ClassVar
 
 import numpy as np
 
+from apportion.errors import InputError
 from apportion.estimands import Diagonal, Estimand
 from apportion.game import Floats
 from apportion.solving.manifest import fingerprint
 from apportion.tables.data.cells import (
+    MOST_CELLS,
     Cells,
     alike,
     cells_per_row,
@@ -140,6 +142,12 @@ class ExactRoute(ABC):
         if is_sparse(first):
             rest = row_batches(rows, max(width, cells_per_row(first)), head.stop)
             return stacked([first, *map(encoded, rest)])
+        if is_sparse(inputs.cells) and rows * len(self.owners) > MOST_CELLS:
+            raise InputError(
+                f"The model reads {len(self.owners):,} columns, so the limit of {MOST_CELLS:,} "
+                f"cells allows {MOST_CELLS // len(self.owners):,} rows or background rows, not "
+                f"{rows:,}. Pass fewer."
+            )
         features = np.empty((rows, len(self.owners)))
         features[head] = first
         for span in rest:

@@ -48,7 +48,7 @@ class Prepared:
                 background = with_model_categories(background, self.layout, model)
         self.background = background
         # The columns that every call's rows are coded like.
-        self.coding = background.table if background else rows.holding(rows.matrix[:0])
+        self.coding = background.table if background else rows.part(slice(0))
         absence = setting.absence
         # A drawn game has no references, but its parsed model is checked on the background too.
         rule = Interventional() if setting.is_drawn else absence

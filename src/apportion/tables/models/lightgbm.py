@@ -44,7 +44,7 @@ class LightGBMModel(Model):
         self._ranges = header["feature_infos"].split()
         names = tuple(header["feature_names"].split(" "))
         self.width, self.outputs = len(names), int(header["num_tree_per_iteration"])
-        if names != tuple(f"Column_{position}" for position in range(len(names))):
+        if header["feature_names"] != "Column_" + " Column_".join(map(str, range(len(names)))):
             self.features = names
         self.takes_arrays = not self.booster.pandas_categorical
         objective = " ".join(

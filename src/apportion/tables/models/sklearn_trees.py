@@ -1,6 +1,8 @@
 """scikit-learn's trees: `x <= threshold`, in float32 except in the histogram boosters."""
 
+from collections.abc import Iterator
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -21,21 +23,30 @@ def read_trees(model: Any) -> Parsed | None:
     if not (isinstance(trees, list) and all(is_sklearn(t, "BaseDecisionTree") for t in trees)):
         return None
     if is_sklearn(model, "IsolationForest"):
-        values = [_path_lengths(tree.tree_)[:, None] / len(trees) for tree in trees]
+        values = (_path_lengths(tree.tree_)[:, None] / len(trees) for tree in trees)
         # Its trees see all the columns in their own order, unless they were given fewer.
         fewer = len(model.estimators_features_[0]) < model.n_features_in_
         nodes = _read_nodes(trees, model.estimators_features_ if fewer else None)
     elif is_sklearn(model, "BaseDecisionTree", "BaseForest", "BaseBagging"):
-        values = [_predictions(tree, model) / len(trees) for tree in trees]
+        values = (_predictions(tree, model) / len(trees) for tree in trees)
         nodes = _read_nodes(trees, getattr(model, "estimators_features_", None))
     elif is_sklearn(model, "AdaBoostClassifier"):
         weights = model.estimator_weights_ / model.estimator_weights_.sum()
-        values = [weight * _votes(tree) for tree, weight in zip(trees, weights, strict=False)]
+        values = (weight * _votes(tree) for tree, weight in zip(trees, weights, strict=False))
         nodes = _read_nodes(trees, None)
     else:
         return None
-    forests = [nodes.forest(column) for column in np.vstack(values).T]
+    forests = [nodes.forest(line) for line in _by_output(values, trees)]
     return _parsed(nodes, forests, np.zeros(len(forests)))
+
+
+def _by_output(values: Iterator[Floats], trees: list[Any]) -> Floats:
+    """(outputs, nodes). With many classes this is as large as the model, so it is made once."""
+    first, ends = next(values), np.cumsum([tree.tree_.node_count for tree in trees])
+    lines = np.empty((first.shape[1], ends[-1]))
+    for end, own in zip(ends, chain([first], values), strict=True):
+        lines[:, end - len(own) : end] = own.T
+    return lines
 
 
 def side_by_side(probabilities: Any) -> Any:

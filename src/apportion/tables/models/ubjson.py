@@ -4,7 +4,7 @@ A kernel checks the text and lists its values. The trees are then read field by 
 them, since making an object of each took most of the time of explaining a few rows.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,10 +18,10 @@ _OBJECT, _OBJECT_END, _ARRAY, _TYPED, _COUNT, _STRING, _LONG, _TRUE, _FALSE, _NU
 _CONSTANTS = {_TRUE: True, _FALSE: False, _NULL: None}
 _MOST_DEPTH = 32
 # A value's line in the index. Its members follow it, up to the line `_AFTER`.
-_MARKER, _KEY, _KEY_END, _START, _END, _PARENT, _AFTER, _FIELDS = range(8)
+_MARKER, _KEY, _KEY_END, _START, _END, _AFTER, _FIELDS = range(7)
 
 
-def from_ubjson(data: bytes, records: str) -> Any:
+def from_ubjson(data: bytes | bytearray, records: str) -> Any:
     """The document, in which a list of objects under the key `records` becomes `Records`."""
     text = np.frombuffer(data, np.uint8)
     count = _scan(text, np.empty((0, _FIELDS), np.intp))
@@ -29,60 +29,98 @@ def from_ubjson(data: bytes, records: str) -> Any:
         raise ValueError("malformed UBJSON")
     index = np.empty((count, _FIELDS), np.intp)
     _scan(text, index)
-    return _value(data, index, 0, records)
+    return _value(text, index, 0, records)
 
 
-class Records:
+class Records(NamedTuple):
     """A list of objects that have the same fields."""
 
-    def __init__(self, data: bytes, index: Ints, lines: Ints) -> None:
-        self._data, self._index, self._lines = data, index, lines
-        is_record = np.zeros(len(index) + 1, dtype=bool)
-        is_record[lines] = True
-        self._fields = index[is_record[index[:, _PARENT]]]
-        self._key_sizes = self._fields[:, _KEY_END] - self._fields[:, _KEY]
-
-    def __len__(self) -> int:
-        return len(self._lines)
+    text: np.ndarray
+    table: Ints
+    lines: Ints
 
     def first(self, count: int) -> "Records":
-        return self if count == len(self) else Records(self._data, self._index, self._lines[:count])
+        return self._replace(lines=self.lines[:count])
 
     def record(self, position: int) -> Any:
-        return _value(self._data, self._index, self._lines[position], "")
+        return _value(self.text, self.table, self.lines[position], "")
 
     def joined(self, key: str) -> tuple[np.ndarray, Ints]:
         """A field's numbers in all the records, and how many each has."""
-        fields, name = self._fields[self._key_sizes == len(key)], np.array(list(key.encode()))
-        keys = np.frombuffer(self._data, np.uint8)[fields[:, [_KEY]] + np.arange(len(key))]
-        fields = fields[(keys == name).all(1)]
-        starts, ends = fields[:, _START], fields[:, _END]
-        kinds = set(fields[ends > starts, _MARKER].tolist()) or {-_LONG}
-        if len(kinds) > 1 or not np.array_equal(fields[:, _PARENT], self._lines):
+        lines = _fields(self.text, self.table, self.lines, np.frombuffer(key.encode(), np.uint8))
+        if (lines < 0).any():
+            raise KeyError(key)
+        sizes = self.table[lines, _END] - self.table[lines, _START]
+        marker, *others = set(self.table[lines[sizes > 0], _MARKER].tolist()) or {-_LONG}
+        if others:
             raise ValueError(f"its records differ in {key}")
-        dtype, view = _DTYPES[-kinds.pop()], memoryview(self._data)
-        parts = [view[a:b] for a, b in zip(starts.tolist(), ends.tolist(), strict=True)]
-        return np.frombuffer(b"".join(parts), dtype), (ends - starts) // dtype.itemsize
+        numbers = _contents(self.text, self.table, lines).view(_DTYPES[-marker])
+        return numbers, sizes // numbers.itemsize
 
 
-def _value(data: bytes, index: Ints, line: int, records: str) -> Any:
-    marker, key, key_end, start, end, _, after = index[line].tolist()
+def _value(text: np.ndarray, index: Ints, line: int, records: str) -> Any:
+    marker, key, key_end, start, end, _ = index[line].tolist()
     if marker < 0:
-        return np.frombuffer(data[start:end], _DTYPES[-marker])
+        return text[start:end].view(_DTYPES[-marker])
     if marker == _STRING:
-        return data[start:end].decode()
+        return text[start:end].tobytes().decode()
     if marker in _CONSTANTS:
         return _CONSTANTS[marker]
     if marker in _DTYPES:
-        return np.frombuffer(data[start:end], _DTYPES[marker]).item()
-    members = line + np.flatnonzero(index[line:after, _PARENT] == line)
-    if marker == _ARRAY and records and data[key:key_end] == records.encode():
-        return Records(data, index, members)
-    values = [_value(data, index, member, records) for member in members.tolist()]
-    if marker == _ARRAY:
-        return values
-    keys = (data[a:b].decode() for a, b in index[members, _KEY : _KEY_END + 1].tolist())
-    return dict(zip(keys, values, strict=True))
+        return text[start:end].view(_DTYPES[marker]).item()
+    members = _members(index, line)
+    if marker == _OBJECT:
+        keys = (text[a:b].tobytes().decode() for a, b in index[members, _KEY:_START].tolist())
+        return {k: _value(text, index, m, records) for k, m in zip(keys, members, strict=True)}
+    if records and text[key:key_end].tobytes() == records.encode():
+        return Records(text, index, members)
+    markers = index[members, _MARKER]
+    if (kinds := set(markers.tolist())) <= _DTYPES.keys():
+        numbers = np.empty(len(members), dtype=object)
+        for kind in kinds:
+            own = markers == kind
+            numbers[own] = _contents(text, index, members[own]).view(_DTYPES[kind])
+        return numbers.tolist()
+    return [_value(text, index, member, records) for member in members]
+
+
+@kernel
+def _members(index: Ints, line: int) -> Ints:
+    members, count, member = np.empty(index[line, _AFTER] - line, np.intp), 0, line + 1
+    while member < index[line, _AFTER]:
+        members[count], count, member = member, count + 1, index[member, _AFTER]
+    return members[:count]
+
+
+@kernel
+def _fields(text: np.ndarray, index: Ints, records: Ints, key: np.ndarray) -> Ints:
+    """The line of each record's field, or -1."""
+    lines = np.zeros(len(records), np.intp) - 1
+    for position, record in enumerate(records):
+        member = record + 1
+        while member < index[record, _AFTER] and lines[position] < 0:
+            start, same = index[member, _KEY], 0
+            if index[member, _KEY_END] - start == len(key):
+                while same < len(key) and text[start + same] == key[same]:
+                    same += 1
+            if same == len(key):
+                lines[position] = member
+            member = index[member, _AFTER]
+    return lines
+
+
+@kernel
+def _contents(text: np.ndarray, index: Ints, lines: Ints) -> np.ndarray:
+    size = 0
+    for line in lines:
+        size += index[line, _END] - index[line, _START]
+    joined, at = np.empty(size, np.uint8), 0
+    for line in lines:
+        source, target = text[index[line, _START] : index[line, _END]], joined[at:]
+        for place in range(len(source)):
+            target[place] = source[place]
+        at += len(source)
+    return joined
 
 
 @inner
@@ -135,8 +173,7 @@ def _scan(text: np.ndarray, index: Ints) -> int:
         if end > len(text) or depth == _MOST_DEPTH:
             return -1
         if len(index):
-            parent = open_line[depth - 1] if depth else -1
-            for field, entry in enumerate((marker, key, key_end, start, end, parent)):
+            for field, entry in enumerate((marker, key, key_end, start, end)):
                 index[lines, field] = entry
         open_line[depth], remaining[depth] = lines, members
         at, lines, depth = end, lines + 1, depth + 1

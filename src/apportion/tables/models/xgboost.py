@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from apportion.compiled import kernel
 from apportion.game import Flags, Floats, Ints
 from apportion.tables.data.columns import Column
 from apportion.tables.models.base import (
@@ -91,7 +92,7 @@ class XGBoostModel(Model):
         return np.c_[1 - output, output] if self.objective == "binary:logistic" else output
 
     def parse(self) -> Parsed:
-        learner = from_ubjson(bytes(self.booster.save_raw("ubj")), "trees")["learner"]
+        learner = from_ubjson(self.booster.save_raw("ubj"), "trees")["learner"]
         shape, booster = learner["learner_model_param"], learner["gradient_booster"]
         outputs = self._outputs
         offsets = np.broadcast_to(self._margin(json.loads(shape["base_score"])), outputs)
@@ -102,7 +103,7 @@ class XGBoostModel(Model):
             encode = partial(self._encode, used, {}, missing_as=0.0)
             return Parsed(weights[:-1], offsets + weights[-1], encode, own_sources(used), SINGLE)
 
-        count = len(model["trees"])
+        count = len(model["trees"].lines)
         # A wrapper stops at its best iteration; a bare booster predicts with all its trees.
         if self.wrapped and (best := learner["attributes"].get("best_iteration")):
             count = model["iteration_indptr"][int(best) + 1]
@@ -159,7 +160,7 @@ def _read_trees(trees: Records, tree_weights: Floats) -> tuple[Nodes, Floats]:
     left, right = joined("left_children", np.intp), joined("right_children", np.intp)
     conditions, missing_left = joined("split_conditions", np.float32), joined("default_left", bool)
     leaves = conditions[:, None].astype(np.float64)
-    first = trees.record(0) if len(trees) else None
+    first = trees.record(0) if len(sizes) else None
     if first and (width := int(first["tree_param"]["size_leaf_vector"])) > 1:
         by_leaf = "leaf_weights" in first
         vectors, counts = trees.joined("leaf_weights" if by_leaf else "base_weights")
@@ -196,12 +197,24 @@ def _category_sets(trees: Records, sizes: Ints, is_split: Flags) -> dict[int, np
     require_positions("categories_sizes", lengths, len(categories) + 1, len(nodes))
     require(lengths.sum() == len(categories), "categories are missing")
     nodes = nodes + (sizes.cumsum() - sizes).repeat(counts)
-    owner, widths = np.arange(len(nodes)).repeat(lengths), np.ones(len(nodes), np.intp)
-    np.maximum.at(widths, owner, (categories >> 5) + 1)
-    starts, words = widths.cumsum() - widths, np.zeros(widths.sum(), np.uint32)
-    np.bitwise_or.at(words, starts[owner] + (categories >> 5), np.uint32(1 << (categories & 31)))
-    places = np.c_[nodes, starts, starts + widths][is_split[nodes]]
+    words, starts, ends = _as_bits(categories, lengths)
+    places = np.c_[nodes, starts, ends][is_split[nodes]]
     return {node: words[start:end] for node, start, end in places.tolist()}
+
+
+@kernel
+def _as_bits(categories: Ints, lengths: Ints) -> tuple[np.ndarray, Ints, Ints]:
+    """The words of all the sets, and where each set's start and end."""
+    firsts, widths = lengths.cumsum() - lengths, np.ones(len(lengths), np.intp)
+    for i, first in enumerate(firsts):
+        for category in categories[first : first + lengths[i]]:
+            widths[i] = max(widths[i], (category >> 5) + 1)
+    ends, words = widths.cumsum(), np.zeros(widths.sum(), np.uint32)
+    for i, first in enumerate(firsts):
+        own = words[ends[i] - widths[i] :]
+        for category in categories[first : first + lengths[i]]:
+            own[category >> 5] |= 1 << (category & 31)
+    return words, ends - widths, ends
 
 
 def _stored_categories(model: dict[str, Any]) -> dict[int, list[Any]]:

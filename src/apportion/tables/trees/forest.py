@@ -81,7 +81,7 @@ class Nodes:
     def forest(self, values: Floats, trees: Flags | None = None) -> Forest:
         """Some or all of the trees, with `values` at their leaves."""
         roots = self._roots if trees is None else self._roots[trees]
-        values = np.array(values, dtype=np.float64)
+        values = np.require(values, np.float64, "CW")
         require_form("values", values, np.float64, len(self._cover))
         starts, source, right, value, share = _in_preorder(
             roots, self._children, values, self._cover
@@ -90,12 +90,6 @@ class Nodes:
         return Forest(
             starts, right, feature, threshold, missing_left, set_start, self._words, value, share
         )
-
-
-def category_words(categories: Ints) -> np.ndarray:
-    flags = np.zeros((categories.max(initial=0) // 32 + 1) * 32, dtype=bool)
-    flags[categories] = True
-    return np.packbits(flags, bitorder="little").view("<u4")
 
 
 def zeros(shape: tuple[int, ...]) -> Floats:

@@ -10,7 +10,7 @@ from apportion.tables.trees.forest import BLOCK, zeros
 # Work, in node visits by a block of rows, that does not repay starting a thread.
 _THREAD_WORK = 1 << 16
 # Rows per pass: enough to repay solving each leaf's patterns, few enough to stay in cache.
-_CHUNK_ROWS = 1 << 14
+_CHUNK_ROWS = 1 << 13
 _CHUNK_CELLS = 1 << 23
 
 # A kernel with all its arguments but the array that it adds to.
