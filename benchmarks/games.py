@@ -140,19 +140,106 @@ def airport(rng, n=25):
     return sum_of_products("airport", weights, present, np.ones((n + 1, n)))
 
 
-def all_games():
-    makers = (
-        forest,
-        boosting,
-        kernel_machine,
-        network,
-        words,
-        vote,
-        two_chambers,
-        unanimity,
-        airport,
+def conjunction(rng, n=16):
+    """A gently curved score, and a prize for one set of five to seven players."""
+    weights, needed = rng.normal(0, 0.2, n), rng.permutation(n)[: rng.integers(5, 8)]
+    return enumerated(
+        "conjunction", n, lambda S: np.tanh(S @ weights / 2) + 2.0 * S[:, needed].all(1)
     )
-    return [make(np.random.default_rng(seed)) for seed, make in enumerate(makers)]
+
+
+def logistic(rng, n=15):
+    weights = rng.normal(0, 0.7, n)
+    return enumerated("logistic", n, lambda S: expit(S @ weights - weights.sum() / 2 + 1))
+
+
+def facilities(rng, n=15):
+    """Each of six customers goes to the best site that is open."""
+    gains = rng.lognormal(0, 1, (6, n))
+    return enumerated("facilities", n, lambda S: sum((S * row).max(1) for row in gains))
+
+
+def retrieval(rng, n=16):
+    """An answer needs any of three sets of passages, and the others distract a little."""
+    needed = rng.random((3, n)).argsort(1) < np.array([[2], [3], [4]])
+    distraction = rng.normal(0, 0.15, n)
+
+    def play(S):
+        found = (~S @ needed.T == 0).any(1)
+        return -np.logaddexp(0, 3 - 6.0 * found + S @ distraction)
+
+    return enumerated("retrieval", n, play)
+
+
+def market(rng, n=16):
+    """Output is limited by the scarcest of three goods that the players hold."""
+    goods = rng.exponential(size=(n, 3)) * (np.arange(n)[:, None] % 3 == np.arange(3))
+    return enumerated("market", n, lambda S: (S @ goods).min(1))
+
+
+def bankruptcy(rng, n=15):
+    """A coalition gets what is left of an estate once the others' claims are met."""
+    claims = rng.lognormal(0, 0.7, n)
+    return enumerated("bankruptcy", n, lambda S: np.maximum(0.35 * claims.sum() - ~S @ claims, 0))
+
+
+def fit_quality(rng, n=13):
+    """The share of variance that a linear model explains with the columns present."""
+    X, y = regression_data(n, rng, rows=100)
+    gram, moments = X.T @ X, X.T @ y
+
+    def play(S):
+        grams = np.where(S[:, None] & S[:, :, None], gram, np.eye(n))
+        return (np.linalg.solve(grams, (S * moments)[..., None])[..., 0] @ moments) / (y @ y)
+
+    return enumerated("fit quality", n, play)
+
+
+def neighbours(rng, n=14):
+    """The accuracy of a nearest-neighbour rule that is trained on the points present."""
+    points = rng.normal(size=(n + 20, 2))
+    labels = points[:, 0] + rng.normal(0, 0.6, n + 20) > 0
+    distances = np.linalg.norm(points[n:, None] - points[:n], axis=2)
+
+    def play(S):
+        nearest = np.where(S[:, None], distances, np.inf).argmin(2)
+        return np.where(S.any(1), (labels[nearest] == labels[n:]).mean(1), 0.5)
+
+    return enumerated("neighbours", n, play)
+
+
+def circuit(rng, n=16):
+    """Whether the links present join the first of eight nodes to the last."""
+    links = rng.permutation(np.transpose(np.triu_indices(8, 1)))[:n]
+
+    def play(S):
+        reached = np.tile(np.arange(8) == 0, (len(S), 1))
+        for link in np.tile(np.arange(n), 7):
+            reached[:, links[link]] |= (S[:, link] & reached[:, links[link]].any(1))[:, None]
+        return 1.0 * reached[:, -1]
+
+    return enumerated("circuit", n, play)
+
+
+# The games on which accuracy is compared with the peers'.
+COMPARED = (
+    forest,
+    boosting,
+    kernel_machine,
+    network,
+    words,
+    vote,
+    two_chambers,
+    unanimity,
+    airport,
+)
+# With those, the families on which the default sampler's error bars were developed.
+FAMILIAR = (*COMPARED, conjunction, logistic, facilities, retrieval)
+UNFAMILIAR = (market, bankruptcy, fit_quality, neighbours, circuit)
+
+
+def all_games():
+    return [make(np.random.default_rng(seed)) for seed, make in enumerate(COMPARED)]
 
 
 def measure(game, estimand, budget, seeds, terms=slice(None)):

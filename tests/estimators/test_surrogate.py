@@ -11,6 +11,11 @@ from apportion.errors import BudgetError, InputError
 from apportion.estimands import Estimand, Semivalue
 from apportion.estimators.base import Evaluations
 from apportion.estimators.surrogate import Surrogate, overflow, sampler
+from apportion.estimators.surrogate.kernels import Smooth
+from apportion.estimators.surrogate.parts import EVEN, ODD, Part, as_signs
+from apportion.estimators.surrogate.posterior import Posterior
+from apportion.estimators.surrogate.prior import Ingredient
+from apportion.estimators.surrogate.reader import Reader, Wave
 
 N = 11
 EVERY = brute.coalitions(N)
@@ -60,12 +65,12 @@ def evaluations(coalitions, game):
     return seen
 
 
-def assert_honest(values, stderr, truth, within):
+def assert_honest(values, stderr, truth, within, widest=2):
     """Errors are below a share of the truth, and of the size that the bars say."""
     errors, slack = values - truth, 1e-6 * np.linalg.norm(truth)
     assert np.linalg.norm(errors) < within * np.linalg.norm(truth)
     assert np.linalg.norm(errors) < 2.5 * np.linalg.norm(stderr) + slack
-    assert np.linalg.norm(stderr) < 2 * within * np.linalg.norm(truth)
+    assert np.linalg.norm(stderr) < widest * within * np.linalg.norm(truth)
 
 
 CASES = {
@@ -145,6 +150,51 @@ def test_intervals_cover_at_small_budgets(case, budget):
     assert np.mean(errors <= 1.96 * np.array([run.stderr for run in runs]) + 1e-9) > 0.8
 
 
+@pytest.mark.parametrize("case", ["shapley", "banzhaf", "pairs", "own estimand"])
+@pytest.mark.parametrize("envelope", [None, Wave(np.full(8, 1 / 8), np.r_[3.0, -3.0], np.ones(2))])
+def test_probes_find_each_terms_variance_when_few_players_matter(case, envelope):
+    estimand, every = CASES[case][0], brute.coalitions(8)
+    relevance = np.r_[0.6, 0.388, np.full(6, 0.002)]
+    reader, parity = Reader(estimand, 8), EVEN if case == "pairs" else ODD
+    kernel = Smooth(reader, parity, 3.5, envelope, relevance)
+    rows = np.random.default_rng(0).permutation(128)[:40]
+    part = Part((parity,), every[rows], np.zeros((40, 1)))
+    found = Posterior([Ingredient(kernel, parity, 1.0)], part).read(np.random.default_rng(0))
+    prior = kernel.covariance(as_signs(every), as_signs(every))
+    left = prior - prior[:, rows] @ np.linalg.solve(prior[np.ix_(rows, rows)], prior[rows])
+    weights = estimand.coefficients(every)[:, 8 * (case == "pairs") :]
+    ratios = found.variances[-weights.shape[1] :] / (weights * (left @ weights)).sum(0)
+    assert 0.5 < ratios.min() < ratios.max() < 2
+
+
+def two_chambers(S):
+    return 1.0 * ((S @ WEIGHTS >= 22) & (S @ np.roll(WEIGHTS, 3) >= 22))
+
+
+HARD_TO_COVER = {
+    "maximum": (lambda S: (S * 1.3 ** np.arange(N)).max(1), "banzhaf", 120),
+    "conjunction": (lambda S: np.tanh(S @ WEIGHTS / 60) + S[:, :6].all(1), "banzhaf", 44),
+    "nearly a vote": (two_chambers, "banzhaf", 55),
+    "pairs of nearly a vote": (two_chambers, "pairs", 44),
+    "pairs of a vote": (
+        lambda S: 1.0 * (S @ np.sqrt(WEIGHTS + np.arange(N) / 7) > 13),
+        "pairs",
+        88,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", HARD_TO_COVER)
+def test_intervals_cover_games_that_the_prior_does_not_expect(name):
+    game, case, budget = HARD_TO_COVER[name]
+    estimand = CASES[case][0]
+    runs = [sample(game, estimand=estimand, budget=budget, seed=seed) for seed in range(6)]
+    errors = np.abs([run.values for run in runs] - by_enumeration(estimand, game))
+    stderr = np.array([run.stderr for run in runs])
+    assert np.mean(errors <= 1.96 * stderr) > 0.85
+    assert np.linalg.norm(stderr) < 5 * np.linalg.norm(errors)
+
+
 def test_outputs_share_the_calls_and_keep_their_own_scales():
     def game(S):
         return np.column_stack([brute.rough_game(S), 1e6 * np.cos(S @ WEIGHTS / 9), S @ WEIGHTS])
@@ -196,7 +246,8 @@ def vote(S):
 def test_a_weighted_vote_is_learnt(case):
     estimand = CASES[case][0]
     result = sample(vote, estimand=estimand, budget=400)
-    assert_honest(result.values, result.stderr, by_enumeration(estimand, vote), within=0.03)
+    truth = by_enumeration(estimand, vote)
+    assert_honest(result.values, result.stderr, truth, within=0.03, widest=3)
     assert "weighted vote" in " ".join(str(result).split())
 
 

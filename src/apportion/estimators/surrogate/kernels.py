@@ -11,8 +11,8 @@ from apportion.estimators.surrogate.parts import ODD, as_signs
 from apportion.estimators.surrogate.reader import Reader, Wave
 from apportion.game import Flags, Floats
 
-# How many Walsh functions stand for a kernel when its error bars are worked out.
-PROBES = 384
+# How many waves or Walsh functions stand for a kernel when its error bars are worked out.
+WAVES, PROBES = 96, 384
 # Stretches draw the higher orders, which hold little of the prior but most of the error.
 PROBE_STRETCHES = (1.0, 2.0, 4.0)
 
@@ -130,9 +130,33 @@ class Smooth(NamedTuple):
         return self.height * self.swell(signs)[:, None] * values
 
     def probes(self, rng: np.random.Generator) -> Features:
+        return self._walsh_probes(rng) if self.reader.diagonal is None else self._wave_probes(rng)
+
+    def _wave_probes(self, rng: np.random.Generator) -> Features:
+        """Random Fourier features. Each holds every interaction, so no term's error is missed."""
+        turns = np.arctan(np.sqrt(np.tanh(self.reach * self.relevance)))
+        angles = turns * as_signs(rng.random((WAVES, self.reader.n)) < 0.5)
+        scale = np.sqrt(self.height * np.exp(self.reach) / WAVES)
+        shape, component = (np.sin, np.imag) if self.parity == ODD else (np.cos, np.real)
+        envelope = self.envelope or Wave(np.zeros(self.reader.n), np.zeros(1), np.ones(1))
+
+        def at(signs: Floats) -> Floats:
+            return scale * self.swell(signs)[:, None] * shape(signs @ angles.T)
+
+        def read() -> Floats:
+            tilted = (1j * angles + rate * envelope.direction for rate in envelope.rates)
+            values = [component(self.reader.exponentials(exponents)) for exponents in tilted]
+            return scale * np.tensordot(envelope.heights, values, 1)
+
+        return Features(at, read)
+
+    def _walsh_probes(self, rng: np.random.Generator) -> Features:
+        """For estimands that cannot read complex factors."""
         # The kernel is prod_j cosh(x_j) (1 + tanh(x_j) s_j t_j): a mixture of Walsh functions.
         exponents = self.reach * self.relevance
-        odds = np.tanh(np.outer(PROBE_STRETCHES, exponents))
+        stretches = np.array(PROBE_STRETCHES)[:, None]
+        # The stretched draws also reach the players of little relevance.
+        odds = np.tanh(stretches * exponents + (stretches - 1) / self.reader.n)
         chances = np.repeat(odds / (1 + odds), 4 * PROBES // len(odds), axis=0)
         subsets = rng.random(chances.shape) < chances
         orders = subsets.sum(1)

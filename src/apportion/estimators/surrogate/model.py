@@ -31,7 +31,6 @@ class Model(NamedTuple):
     priors: list[Prior]  # equally plausible ones
     parts: list[Part]  # those that the values depend on, less the level, in units of `scale`
     scale: Floats  # (outputs,)
-    optimism: float  # the factor by which learning the prior has flattered its own residuals
 
 
 def fit_model(
@@ -54,11 +53,7 @@ def fit_model(
         priors = plausible_priors(prior, thinned, effort.steps, effort.draws, rng)
     else:
         priors = [best_prior(prior, thinned, effort.steps * (2 if rows <= CHEAP_ROWS else 1))]
-    freedom = 0.0
     if effort.rounds and len(parts) == 2 and rows > max(FEW_ROWS, LEAST_FOR_SPARSE * reader.n):
-        sparse, freedom = with_sparse_terms(reader, priors[0], parts, strengths, effort.rounds)
-        priors = [sparse]
+        priors = [with_sparse_terms(reader, priors[0], parts, strengths, effort.rounds)]
     needed = [part for part in parts if set(part.parities) & set(reader.parities)]
-    # Leave-one-out residuals have already shaped the prior, so they understate the error. These
-    # allowances are empirical: they bring the coverage of 95% intervals to about 95%.
-    return Model(priors, needed, scale, optimism=1.25 + 10 / rows + 4 * freedom)
+    return Model(priors, needed, scale)

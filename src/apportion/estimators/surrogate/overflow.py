@@ -6,6 +6,7 @@ The surrogate has not seen them, so its residuals on them estimate the error of 
 import numpy as np
 
 from apportion.estimands import Diagonal
+from apportion.estimators.surrogate.bars import with_bars
 from apportion.estimators.surrogate.parts import Part
 from apportion.estimators.surrogate.posterior import Posterior
 from apportion.estimators.surrogate.reader import Reader
@@ -20,13 +21,13 @@ def estimate_part(
     reader: Reader, posterior: Posterior, rest: Part, rng: np.random.Generator
 ) -> tuple[Floats, Floats]:
     """The posterior's values and variances (terms, outputs), improved by `rest`."""
-    values, variances = posterior.calibrated(rng)
+    values, variances = with_bars(reader, posterior, rng)
     block = max(BLOCK, 2 * reader.n)
     if len(rest.coalitions) < (block if reader.diagonal is None else BLOCK // 4):
         return values, variances
     residuals = rest._replace(payoffs=rest.payoffs - posterior.predict(rest.coalitions))
     if reader.diagonal is None:
-        correction, noise = _by_blocks(posterior, residuals, block, rng)
+        correction, noise = _by_blocks(reader, posterior, residuals, block, rng)
     else:
         correction, noise, missed = _by_size(reader.diagonal, posterior.part, residuals)
         noise += missed * variances
@@ -106,11 +107,11 @@ def _sum_by_members(part: Part, weights: Floats, payoffs: Floats) -> Floats:
 
 
 def _by_blocks(
-    posterior: Posterior, residuals: Part, block: int, rng: np.random.Generator
+    reader: Reader, posterior: Posterior, residuals: Part, block: int, rng: np.random.Generator
 ) -> tuple[Floats, Floats]:
     """The mean of the values of separate fits to blocks of the residuals, and its variance."""
     count = len(residuals.coalitions) // block
     blocks = (residuals.rows(slice(start, None, count)) for start in range(count))
-    fits = np.array([Posterior(posterior.prior, part).estimate(rng) for part in blocks])
+    fits = np.array([with_bars(reader, Posterior(posterior.prior, part), rng) for part in blocks])
     correction, variances = fits.mean(0)
     return correction, variances / count + (SHORTFALL * correction) ** 2

@@ -3,6 +3,7 @@
 import numpy as np
 
 from apportion.estimands import RandomOrder
+from apportion.estimators.surrogate.bars import among_peers
 from apportion.estimators.surrogate.reader import Reader
 from apportion.estimators.surrogate.votes import Vote
 from apportion.game import Floats
@@ -12,27 +13,52 @@ ORDERS = 4096
 LARGEST_WHOLE_WEIGHT = 200
 # Whole weights are believed where the log chance that some fit by accident is below this.
 COINCIDENCE = -10.0
+# The share of the ballots that the rest have put to the test, and the share of the doubt left by
+# those that still counts. Like the shares in `bars`, they were fitted to errors.
+TESTED, LINGERING = 0.6, 0.45
 
 
 def vote_values(reader: Reader, vote: Vote, rng: np.random.Generator) -> tuple[Floats, Floats]:
     """The mean and the variance (terms,) of the values of a game that pays 1 for passing."""
     whole = _whole_weights(vote)
     if whole is not None:
-        draws, blur = whole, 1 / 7  # no tally comes within 1 of the quota
-    else:
-        shifts = rng.standard_normal((DRAWS // 2, reader.n + 1)) @ vote.root.T
-        draws = vote.mean + np.vstack([shifts, -shifts])
-        draws /= np.linalg.norm(draws[:, :-1], axis=1, keepdims=True)
-        blur = max(0.25 * np.linalg.norm(draws.std(0)), 0.002 * reader.n**0.5)
+        return _of_draws(reader, whole, None, rng)
+    values, variances = _of_belief(reader, vote, DRAWS, rng)
+    # A game that is only nearly a vote squeezes the belief to a point before it contradicts it.
+    # So some of an earlier belief's doubt remains, with the distance that the values moved since.
+    earlier = vote.as_of(int(TESTED * len(vote.facts)))
+    before, doubt = _of_belief(reader, earlier, DRAWS // 2, rng)
+    lingering = LINGERING * (doubt + among_peers((values - before) ** 2, reader.n))
+    # What keeps such a game from being a vote is interactions, which no vote's pair terms show.
+    lingering[reader.n :] += lingering[: reader.n].mean() / 2
+    return values, variances + lingering
+
+
+def _of_belief(
+    reader: Reader, vote: Vote, count: int, rng: np.random.Generator
+) -> tuple[Floats, Floats]:
+    shifts = rng.standard_normal((count // 2, reader.n + 1)) @ vote.root.T
+    draws = vote.mean + np.vstack([shifts, -shifts])
+    draws /= np.linalg.norm(draws[:, :-1], axis=1, keepdims=True)
+    blur = max(0.25 * np.linalg.norm(draws.std(0)), 0.002 * reader.n**0.5)
+    return _of_draws(reader, draws, blur, rng)
+
+
+def _of_draws(
+    reader: Reader, draws: Floats, blur: float | None, rng: np.random.Generator
+) -> tuple[Floats, Floats]:
+    """The values' mean and variance over votes (k, n + 1). Whole weights need no blur."""
     if isinstance(reader.estimand, RandomOrder) and reader.diagonal is None:
-        repeated = np.resize(draws, (DRAWS, reader.n + 1))
+        count = DRAWS if blur is None else len(draws)
+        repeated = np.resize(draws, (count, reader.n + 1))
         halves = np.array([_by_orders(reader.estimand, draw, rng) for draw in repeated])
         values, noise = halves.mean(1), halves.var(1).mean(0)
         doubt = np.maximum(values.var(0) - noise, 0)
-        return values.mean(0), doubt + noise / DRAWS + 1 / (ORDERS * DRAWS) ** 2
-    sharp, blurred = np.array([_by_waves(reader, draw, blur) for draw in draws]).swapaxes(0, 1)
+        return values.mean(0), doubt + noise / count + 1 / (ORDERS * count) ** 2
+    width = blur or 1 / 7  # with whole weights, no tally comes within 1 of the quota
+    sharp, blurred = np.array([_by_waves(reader, draw, width) for draw in draws]).swapaxes(0, 1)
     # What doubling the blur changes stands for the detail that the blur itself hides.
-    hidden = ((sharp - blurred) ** 2).mean(0) * (whole is None)
+    hidden = ((sharp - blurred) ** 2).mean(0) * (blur is not None)
     return sharp.mean(0), sharp.var(0) * (1 + 4 / DRAWS) + hidden + 1e-22
 
 

@@ -146,7 +146,7 @@ class Surrogate(Sampler):
         fits = np.zeros((len(model.priors), 2, reader.terms, len(model.scale)))
         for fit, prior in zip(fits, model.priors, strict=True):
             for part in model.parts:
-                posterior = Posterior(prior, part.rows(slice(most)), model.optimism)
+                posterior = Posterior(prior, part.rows(slice(most)))
                 fit += estimate_part(reader, posterior, part.rows(slice(most, None)), rng)
         variances = fits[:, 1].mean(0) + fits[:, 0].var(0)
         return fits[:, 0].mean(0) * model.scale, variances * model.scale**2

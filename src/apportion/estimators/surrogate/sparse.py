@@ -45,14 +45,13 @@ class Terms(NamedTuple):
 
 def with_sparse_terms(
     reader: Reader, prior: Prior, parts: list[Part], strengths: Floats, rounds: int
-) -> tuple[Prior, float]:
-    """`prior` with sparse terms, and the share of the observations spent on choosing them."""
+) -> Prior:
     singles = Terms(np.eye(reader.n, dtype=bool), strengths, strengths)
     odd, even = (_Search(prior, x.thinned(most)) for x, most in zip(parts, MOST_ROWS, strict=True))
     for _ in range(rounds):
         even.step(singles.joined(odd.terms))
         odd.step(even.terms)
-    return odd.prior(reader) + even.prior(reader), max(odd.freedom, even.freedom)
+    return odd.prior(reader) + even.prior(reader)
 
 
 class _Search:
@@ -73,7 +72,6 @@ class _Search:
         self.terms = Terms(np.empty((0, n), dtype=bool), np.empty(0), np.empty(0))
         # A subset is known by the sum of its players' tags.
         self.tags = np.random.default_rng(0).integers(0, 2**63, (n,), dtype=np.uint64)
-        self.freedom = 0.0
 
     def prior(self, reader: Reader) -> Prior:
         rivals = [x._replace(weight=w) for x, w in zip(self.rivals, self.weights, strict=True)]
@@ -100,8 +98,7 @@ class _Search:
         left = np.maximum(1 - variances * information, 1e-9)
         information = information / left + 1e-300
         scores = ((features.T @ duals) ** 2).mean(1) / left**2 / information
-        shrinkage, strengths, freedom = _shrink(scores, information, expected, subsets.sum(1))
-        self.freedom = freedom / len(self.signs)
+        shrinkage, strengths = _shrink(scores, information, expected, subsets.sum(1))
         # All nominees move at once, and similar ones would overshoot together.
         shrinkage = DAMPING * shrinkage + (1 - DAMPING) * (1 - left)
         shrinkage[shrinkage < LEAST_SHRINKAGE] = 0
@@ -155,8 +152,8 @@ class _Search:
 
 def _shrink(
     scores: Floats, information: Floats, expected: Floats, orders: Ints
-) -> tuple[Floats, Floats, float]:
-    """The share of each estimate that is believed, its mean square, and the freedom used."""
+) -> tuple[Floats, Floats]:
+    """The share of each estimate that is believed, and its mean square."""
     ratios = np.empty((len(scores), len(MULTIPLES)))
     chances = np.empty_like(ratios)
     for order in np.unique(orders):
@@ -173,4 +170,4 @@ def _shrink(
         chances[rows] = likelihood * mixture / (likelihood @ mixture)[:, None]
     shares = ratios / (1 + ratios)
     share, square = (chances * shares).sum(1), (chances * shares**2).sum(1)
-    return share, (share + square * scores) / information, float((square - share**2) @ scores)
+    return share, (share + square * scores) / information

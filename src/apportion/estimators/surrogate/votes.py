@@ -32,6 +32,13 @@ class Vote(NamedTuple):
     root: Floats  # (n + 1, n + 1), whose product with standard normals has the covariance
     facts: Floats  # (k, n + 1) the ballots seen, negated where they failed
     margin: Floats  # (outputs,) what passing pays over failing
+    monotone: bool  # whether the weights are taken to be positive
+
+    def as_of(self, count: int) -> "Vote":
+        """The belief after the first `count` ballots."""
+        facts = self.facts[: min(count, MOST_BALLOTS)]
+        mean, root = _propagate(facts, self.monotone)
+        return self._replace(mean=mean, root=root, facts=facts)
 
     def doubt(self, coalitions: Flags) -> tuple[Floats, Floats]:
         """The mean and the standard deviation of each coalition's tally."""
@@ -65,10 +72,10 @@ def fit_vote(reader: Reader, seen: Evaluations) -> Vote | None:
     # Most votes have no negative weight; that is assumed unless the payoffs speak against it.
     z = (mean / np.linalg.norm(root, axis=1))[:-1]
     if log_ndtr(z).mean() > -0.35 and z.min() > -2.5:
-        monotone = _propagate(np.vstack([used, np.eye(seen.n, seen.n + 1)]))
+        monotone = _propagate(used, monotone=True)
         if (facts @ monotone[0] > 0).all():
-            mean, root = monotone
-    return Vote(mean, root, facts, margin)
+            return Vote(*monotone, facts, margin, monotone=True)
+    return Vote(mean, root, facts, margin, monotone=False)
 
 
 def close_calls(
@@ -87,9 +94,11 @@ def ballots_of(coalitions: Flags) -> Floats:
     return np.column_stack([as_signs(coalitions), np.ones(len(coalitions))])
 
 
-def _propagate(facts: Floats) -> tuple[Floats, Floats]:
+def _propagate(facts: Floats, monotone: bool = False) -> tuple[Floats, Floats]:
     """The mean and the covariance's root of weights whose product with each fact is positive."""
     n = facts.shape[1] - 1
+    if monotone:
+        facts = np.vstack([facts, np.eye(n, n + 1)])
     prior = np.eye(n + 1)
     prior[:n, :n] += 1.0  # the weights share a level
     prior[n, n] = n * n / 4
