@@ -19,7 +19,6 @@ from apportion.tables.data.background import Background, Gaussian
 from apportion.tables.data.cells import Cells, entry_rows, stays_sparse
 from apportion.tables.data.table import Table
 from apportion.tables.neighbours import Neighbours
-from apportion.tables.references import Matches as Matches
 from apportion.tables.references import References as References
 
 

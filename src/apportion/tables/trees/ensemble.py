@@ -18,7 +18,6 @@ from apportion.tables.trees.summaries import Piece, Summaries, Tiles
 from apportion.tables.trees.tasks import Task, batches, chunks, sum_in_threads
 from apportion.tables.trees.well_formed import confirm_sound
 
-Replacements = References
 # Pairs of a row and a reference that are listed at once.
 _MOST_MATCHES = 1 << 18
 

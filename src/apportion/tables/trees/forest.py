@@ -81,7 +81,7 @@ class Nodes:
     def forest(self, values: Floats, trees: Flags | None = None) -> Forest:
         """Some or all of the trees, with `values` at their leaves."""
         roots = self._roots if trees is None else self._roots[trees]
-        values = np.require(values, np.float64, "CW")
+        values = np.require(values, np.float64, ["C", "W"])
         require_form("values", values, np.float64, len(self._cover))
         starts, source, right, value, share = _in_preorder(
             roots, self._children, values, self._cover
