@@ -79,7 +79,7 @@ def assert_same(ours, theirs):
 def fail_late(command):
     Path("stop").write_text("raise")
     done = command(EXPLAIN)
-    assert done.code == 1 and "no licence" in done.err
+    assert done.code == 1 and "no licence" in done.err and "rows 241 to 280" in done.err
     assert WORK.exists() and not Path("v.csv").exists()
     Path("stop").unlink()
     explained_rows()

@@ -1,5 +1,6 @@
 """Tables as people save them."""
 
+from decimal import Decimal
 from zipfile import ZipFile
 
 import openpyxl
@@ -178,3 +179,10 @@ def test_parquet_in_batches_is_what_pandas_reads_whole(tmp_path, monkeypatch, fo
     expected = pd.read_parquet(path)
     pd.testing.assert_frame_equal(found.reset_index(drop=True), expected.reset_index(drop=True))
     assert list(found.index) == list(expected.index)
+
+
+def test_a_databases_decimals_are_numbers_unless_they_label_the_rows(tmp_path):
+    columns = {"pay": [Decimal("1.25"), None], "id": [Decimal(10**20 + 1), Decimal(2)]}
+    pq.write_table(pa.table(columns), path := tmp_path / "t.parquet")
+    table = TableFile(path, Expectations(index="id")).whole()
+    assert table.pay.dtype == float and table.pay[10**20 + 1] == 1.25

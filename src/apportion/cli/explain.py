@@ -25,7 +25,7 @@ def explain(
 ) -> None:
     """Attribute a model's output on each row of a table to the columns.
 
-    With --out .parquet, .csv or .tsv, and neither --archive nor --json, the rows may be larger than memory, and a killed run resumes.
+    With --out .parquet or .csv, and no --archive or --json, any number of rows streams and resumes.
 
     Examples:
 
@@ -36,7 +36,7 @@ def explain(
     apportion explain scoring:predict new.csv --background train.csv --absence conditional
 
     apportion explain --config run.toml --estimand banzhaf --archive run.apportion
-    """  # noqa: E501
+    """
     outputs.check([model, rows, background, method.archive, config])
     question = game.arguments() | method.arguments() | {"absence": game.rule()}
 
@@ -69,7 +69,7 @@ def explain(
         with work_on(out) as store:
             stream = Stream(inputs, explainer, words) if count > FEW_ROWS else None
             if stream and count > stream.block_rows:
-                result = stream.write(out, store, executor)
+                result = stream.write(out, store, executor, cluster.threads)
             else:
                 table, y = inputs.whole()
                 result = (prepare(executor=executor) if executor else explainer)(table, y=y)

@@ -106,6 +106,8 @@ def _as_arrow(column: pd.Series) -> pa.Array:
 
 
 def _as_labels(labels: np.ndarray) -> pa.Array:
+    if labels.dtype.kind == "m":  # neither format has a type for durations
+        return pa.array(list(map(str, pd.Index(labels))))
     return pa.array(labels.astype(object) if labels.dtype.kind == "U" else labels)
 
 
@@ -162,7 +164,7 @@ def _write_text(pieces: Iterator[Lines], names: list[str], separator: str, path:
 
 def _spelled(cells: pa.Array, end: str, separator: str) -> pa.Array:
     """Each cell as a CSV writes it, followed by `end`."""
-    if pa.types.is_duration(cells.type) or pa.types.is_boolean(cells.type):
+    if pa.types.is_boolean(cells.type):
         cells = pa.array(cells.to_pandas().astype(str), pa.string())
     text = cells.cast(pa.string())
     if pa.types.is_string(cells.type):

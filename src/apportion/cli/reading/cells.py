@@ -96,10 +96,12 @@ class TypedCensus:
     def __init__(self, labels: bool) -> None:
         self._labels = labels
         self.dtype: Any = None
+        self.decimals = False  # which databases export, and pandas holds as objects
         self.distinct: dict[Any, int] = {}  # None stands for a gap
 
     def add(self, lines: np.ndarray, cells: pd.Series) -> None:
         self.dtype = cells.dtype if self.dtype is None else _common(self.dtype, cells.dtype)
+        self.decimals |= pd.api.types.infer_dtype(cells) == "decimal"
         if self._labels:
             firsts = (cells.notna() & ~cells.duplicated()).to_numpy()
             _note(self.distinct, cells[firsts].tolist(), lines[firsts])

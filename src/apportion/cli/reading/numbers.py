@@ -77,6 +77,10 @@ def _count(entries: dict[Kind, Witness], wanted: Kind) -> int:
     return sum(seen.count for kind, seen in entries.items() if kind & wanted)
 
 
+def _without_spacers(text: pa.Array) -> pa.Array:
+    return pc.replace_substring_regex(text, r"[\pZ'\x{2019}]|^\+", "")
+
+
 def _converted(
     mark: str, grouped: bool, gaps: bool, dtype: pa.DataType, cells: pa.Array
 ) -> np.ndarray:
@@ -85,7 +89,7 @@ def _converted(
     text = pc.replace_substring(text, _OTHER[mark], "") if grouped else text
     text = pc.replace_substring(text, ",", ".") if mark == "," else text
     # A failed cast is slow, so it is tried on a few cells first.
-    for tidy in (lambda same: same, pc.utf8_trim_whitespace):
+    for tidy in (lambda same: same, pc.utf8_trim_whitespace, _without_spacers):
         with suppress(pa.ArrowInvalid):
             tidy(text[:64]).cast(dtype)
             return tidy(text).cast(dtype).to_numpy(zero_copy_only=False)

@@ -27,7 +27,8 @@ def parquet_grid(path: Path, name: str) -> Grid:
     def batches() -> Iterator[Batch]:
         done = 0
         for batch in _record_batches(path, size):
-            frame, places = batch.to_pandas(), done + np.arange(len(batch))
+            batch.validate(full=True)
+            frame, places = batch.to_pandas(use_threads=False), done + np.arange(len(batch))
             labels = frame.index if span is None else span["start"] + span["step"] * places
             yield Batch(places + 1, [column for _, column in frame.items()], labels)
             done += len(batch)

@@ -136,7 +136,11 @@ class TableFile:
         if known and known.levels is not None:
             return columns.level_reader(grid, name, census.distinct, known)
         if numbers is None:
-            return columns.typed_reader(grid, name, census, known, name in expected.categorical)
+            categorical = name in expected.categorical
+            numeric = name in expected.measures or expected.schema.reads(name)
+            if census.decimals and numeric and not (known or categorical or name == expected.index):
+                return lambda cells: cells.astype(float)
+            return columns.typed_reader(grid, name, census, known, categorical)
         return self._text_reader(name, census, numbers, known)
 
     def _text_reader(

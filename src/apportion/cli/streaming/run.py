@@ -13,11 +13,13 @@ from apportion.cli.inputs import Inputs
 from apportion.cli.lines import Numbers, label_type, lines_of, write_lines
 from apportion.cli.streaming.keys import block_key, run_key
 from apportion.cli.streaming.store import Block, Store
+from apportion.errors import ApportionError
 from apportion.estimators.progress import progress
 from apportion.files import atomically
 from apportion.solving.explanation import Explanation
 from apportion.solving.manifest import Manifest, fingerprint
 from apportion.tables.explainer import Explainer
+from apportion.threads import run_capped
 from apportion.workers import Workers
 
 # A block holds at most this many numbers, and takes about this many of the model's rows.
@@ -30,6 +32,7 @@ _USUAL_DRAWS = 128
 
 class _Task(NamedTuple):
     key: str
+    start: int
     rows: pd.DataFrame
     y: pd.Series | None
 
@@ -51,9 +54,11 @@ class Stream:
         most = BLOCK_NUMBERS // max(first.values.size, rows.size)
         self.block_rows = max(1, min(most, max(LEAST_BLOCK, BLOCK_PAYOFFS // cost)))
 
-    def write(self, out: Path, store: Store, executor: Executor | None) -> Explanation:
+    def write(
+        self, out: Path, store: Store, executor: Executor | None, threads: int | None
+    ) -> Explanation:
         """Returns a result of two equal rows, which hold the means that a summary shows."""
-        keys = self._explain(store, executor)
+        keys = self._explain(store, executor, threads)
         summary, labels = self._summary((store[key] for key in keys), out)
         with atomically(out, store.folder) as draft, self._bar("rows written") as bar:
 
@@ -68,18 +73,18 @@ class Stream:
     def _bar(self, unit: str) -> Any:
         return progress(self._inputs.file.rows, unit)
 
-    def _explain(self, store: Store, executor: Executor | None) -> list[str]:
+    def _explain(self, store: Store, executor: Executor | None, threads: int | None) -> list[str]:
         inputs, keys = self._inputs, []
         unpinned = None if self._parsed and Path(inputs.model_name).is_file() else inputs.model
         with self._bar("rows") as bar:
 
             def tasks() -> Iterator[_Task]:
                 for rows, y in inputs.blocks(self.block_rows):
-                    keys.append(key := block_key(self._key, rows, y, unpinned))
+                    keys.append(key := run_capped(threads, block_key, self._key, rows, y, unpinned))
                     if key in store:
                         bar.update(len(rows))
                     else:
-                        yield _Task(key, rows, y)
+                        yield _Task(key, (len(keys) - 1) * self.block_rows, rows, y)
 
             for key, block in Workers(executor, self._explainer).map(_explained, tasks()):
                 store[key] = block
@@ -110,7 +115,13 @@ class Stream:
 
 
 def _explained(explainer: Explainer, task: _Task) -> tuple[str, Block]:
-    return task.key, Block.of(explainer(task.rows, y=task.y))
+    try:
+        return task.key, Block.of(explainer(task.rows, y=task.y))
+    except ApportionError as error:
+        raise type(error)(
+            f"In rows {task.start + 1:,} to {task.start + len(task.rows):,}: {error} Finished "
+            "rows are kept for the next run."
+        ) from error
 
 
 def _merged(ours: Manifest, theirs: Manifest) -> Manifest:
