@@ -1,7 +1,6 @@
 """CatBoost's files and hashes, whole and damaged."""
 
 import json
-import tempfile
 
 import catboost
 import numpy as np
@@ -13,7 +12,6 @@ from table_truth import truth
 
 import apportion as ap
 from apportion.estimators.journal import Journal
-from apportion.tables.models.catboost import CatBoostModel
 from apportion.tables.models.catboost.hashing import category_hash
 
 ROWS, BACKGROUND = X[20:22], X[:3]
@@ -99,25 +97,16 @@ def damaged(content, rng):
 @pytest.mark.parametrize("name", SMALL)
 def test_a_damaged_export_gives_the_right_values_by_one_route_or_the_other(name, monkeypatch):
     model, rng = fitted(**SMALL[name]), np.random.default_rng(0)
-    content, expected = (
-        CatBoostModel(model)._export(),
-        truth(semivalue, raw(model), ROWS, BACKGROUND),
-    )
+    content, expected = model._serialize_model(), truth(semivalue, raw(model), ROWS, BACKGROUND)
     routes = set()
     for _ in range(60):
         export = damaged(content, rng)
-        monkeypatch.setattr(CatBoostModel, "_export", lambda self, export=export: export)
+        monkeypatch.setattr(type(model), "_serialize_model", lambda self, export=export: export)
         result = ap.explain(model, ROWS, background=BACKGROUND)
         np.testing.assert_allclose(result.values, expected, atol=1e-10)
         assert (result.manifest.estimator == "tree") != ("model calls" in str(result))
         routes.add(result.manifest.estimator)
     assert routes == {"tree", "enumeration"}
-
-
-def test_an_export_that_fails_leaves_model_calls(monkeypatch, tmp_path):
-    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "gone"))
-    result = ap.explain(fitted(**SMALL["combined"]), ROWS, background=BACKGROUND)
-    assert result.exact and "could not be saved" in str(result)
 
 
 def test_stored_trees_that_do_not_fit_together_are_refused():

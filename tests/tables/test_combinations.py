@@ -101,11 +101,10 @@ def test_unseen_categories_unread_columns_and_another_order():
     assert result.unread == ("id",)
 
 
-def test_thousands_of_levels_and_blocks_of_rows_and_references(monkeypatch):
+def test_thousands_of_levels_and_blocks_of_rows_and_references():
     table, y = shops(3000, levels=2000)
     table["aisle"] = np.arange(3000) % 700
-    model = unfitted(iterations=8, depth=4).fit(table, y)
-    monkeypatch.setattr(interventional, "_CHUNK_CELLS", 256 * 2500)
+    model = unfitted(iterations=4, depth=6).fit(table, y)
     result = ap.explain(model, table, background=table)
     assert result.evidence.kind == "combination"
     expected = truth(semivalue, raw(model), table[::2999], table)
@@ -137,7 +136,7 @@ def test_keys_that_would_overflow_stay_apart():
 )
 @pytest.mark.parametrize("target", ["binary", "three"])
 def test_other_games_equal_those_of_model_calls(target, options, monkeypatch):
-    monkeypatch.setattr(interventional, "_CHUNK_CELLS", 256 * 8)
+    monkeypatch.setattr(interventional, "_CHUNK_BYTES", 2000)
     explain = partial(ap.explain, fitted(target), ROWS, background=X[:30], **options)
     result, expected = explain(), explain(estimator="enumeration")
     assert result.exact and not result.manifest.notes

@@ -15,10 +15,10 @@ from apportion.tables.combinations.well_formed import MOST_LEVELS
 from apportion.tables.references import References
 from apportion.tables.trees.tasks import Task, batches, sum_in_threads
 
-# Leaves or values in one pass over some of the rows, or over some of the references.
-_CHUNK_CELLS = 1 << 24
+# The leaves and columns of the rows in one pass, and those of its references.
+_CHUNK_BYTES = 1 << 27
 # Coalitions of a tree's players, on average, up to which playing them all beats sampling.
-_CHEAP_COALITIONS = 1 << 12
+_CHEAP_COALITIONS = 1 << 13
 
 
 class InterventionalGame:
@@ -31,7 +31,6 @@ class InterventionalGame:
         self._reads = [[reads[f] for f in features[a:b]] for a, b in pairwise(starts)]
         self._players = [sorted(set().union(*splits)) for splits in self._reads]
         self.sizes = np.array(list(map(len, self._players)), dtype=np.intp)
-        self._step = max(1, _CHUNK_CELLS // max(len(self.sizes), len(owners), 256))
 
     def supports(self, estimand: Estimand) -> bool:
         return isinstance(estimand, Diagonal) and self.sizes.max(initial=0) <= MOST_LEVELS
@@ -46,7 +45,7 @@ class InterventionalGame:
         used, outputs = np.unique(self.owners), len(self.model.trees.values)
         terms, plans = estimand.terms_among(used, self.n), list(self._plans(estimand, used))
         values = np.zeros((len(rows), estimand.term_count(self.n), outputs))
-        step = max(1, min(self._step, _CHUNK_CELLS // 4 // max(1, len(terms) * outputs)))
+        step = self._most_rows(32 * len(terms) * outputs)  # each thread has its own values
         kernel = explain_by_coalition if references.matches is None else explain_by_match
         for chunk, theirs, weights in self._passes(len(rows), references, step):
             ours = self._side(rows[chunk])
@@ -59,11 +58,15 @@ class InterventionalGame:
             values[chunk, terms] += total.transpose(2, 0, 1)
         return values
 
+    def _most_rows(self, extra_bytes: int = 0) -> int:
+        return max(1, _CHUNK_BYTES // (2 * len(self.sizes) + 8 * len(self.owners) + extra_bytes))
+
     def _passes(self, rows: int, references: References, step: int) -> Iterator[tuple]:
         """Some rows, some references, and their weights or matches. All the passes add up."""
         if references.matches is None:
-            for first in range(0, len(references.weights), self._step):
-                chunk = slice(first, first + self._step)
+            most = self._most_rows()
+            for first in range(0, len(references.weights), most):
+                chunk = slice(first, first + most)
                 theirs = self._side(references.matrix[chunk]), references.weights[chunk].copy()
                 yield from ((slice(row, row + step), *theirs) for row in range(0, rows, step))
             return

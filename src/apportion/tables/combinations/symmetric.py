@@ -1,5 +1,6 @@
 """Symmetric trees over encoded columns and statistics, and the leaves that rows reach."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -106,17 +107,26 @@ class SymmetricModel:
 
     def leaves(self, rows: Floats) -> np.ndarray:
         """The index (trees, rows) of each row's leaf."""
-        return np.hstack(in_threads(self._leaves, self._tiles(rows)))
+        leaves = np.empty((len(self.trees.split_starts) - 1, len(rows)), np.uint16)
+
+        def fill(tile: slice) -> None:
+            leaves[:, tile] = self._leaves(rows[tile])
+
+        self._by_tiles(fill, len(rows))
+        return leaves
 
     def predict(self, rows: Floats) -> Floats:
-        def of_tile(tile: Floats) -> Floats:
-            return _sum_leaves(self.trees, self._leaves(tile)).T
+        totals = np.empty((len(rows), len(self.trees.values)))
 
-        return np.vstack(in_threads(of_tile, self._tiles(rows)))
+        def fill(tile: slice) -> None:
+            totals[tile] = _sum_leaves(self.trees, self._leaves(rows[tile])).T
 
-    def _tiles(self, rows: Floats) -> list[Floats]:
+        self._by_tiles(fill, len(rows))
+        return totals
+
+    def _by_tiles(self, task: Callable[[slice], None], rows: int) -> None:
         _ = self.index  # built before threads would each build their own
-        return [rows[start : start + _TILE] for start in range(0, max(1, len(rows)), _TILE)]
+        in_threads(task, (slice(start, start + _TILE) for start in range(0, rows, _TILE)))
 
     def _leaves(self, rows: Floats) -> np.ndarray:
         return _find_leaves(self.trees.split_starts, self.splits, self.features(rows))

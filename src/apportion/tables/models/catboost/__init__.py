@@ -1,13 +1,10 @@
 """CatBoost's models: how to call them, and how to get at the binary form that is read."""
 
 import json
-import tempfile
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-from catboost import CatBoostError
 
 from apportion.tables.models.base import Model, Parsed, Unreadable, not_fitted, predicted_class
 from apportion.tables.models.catboost.reader import read_model
@@ -61,15 +58,8 @@ class CatBoostModel(Model):
     def parse(self) -> Parsed:
         if self.subject.get_text_feature_indices() or self.subject.get_embedding_feature_indices():
             raise Unreadable("it has text or embedding features")
-        return read_model(self._export(), self.width or 0, *self.subject.get_scale_and_bias())
-
-    def _export(self) -> bytes:
-        try:
-            with tempfile.TemporaryDirectory() as folder:
-                self.subject.save_model(str(Path(folder, "model.cbm")))
-                return Path(folder, "model.cbm").read_bytes()
-        except (CatBoostError, OSError) as error:
-            raise Unreadable(f"it could not be saved to a temporary file ({error})") from error
+        content = self.subject._serialize_model()  # a .cbm file's bytes, without a trip to disk
+        return read_model(content, self.width or 0, *self.subject.get_scale_and_bias())
 
 
 def _loss_of(subject: Any) -> str:
