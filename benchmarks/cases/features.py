@@ -29,7 +29,7 @@ def sampler(name, *peers, calls=2000, **job):
 def drawn(name, absence, *peers):
     job = {"fit": models.lightgbm, "table": data.normal, "background": 1000, "tolerance": 0.1}
     job |= {"reference": {"tolerance": 0.01}} if peers else {}
-    return explain(f"game/{name}", 20, peers, Basis.ERROR, absence=absence, **job)
+    return explain(f"game/{name}", 10, peers, Basis.ERROR, absence=absence, **job)
 
 
 def conditional(method, *peers):
