@@ -60,7 +60,7 @@ def _is_plain(dtype: Any) -> bool:
 
 def _fits_floats(matrix: Floats, dtypes: Sequence[Any]) -> bool:
     wide = [dtype.kind in "iu" and dtype.itemsize == 8 for dtype in dtypes]
-    return not any(wide) or np.abs(matrix[:, wide]).max(initial=0) < _EXACT_INTEGERS
+    return not any(wide) or not (np.abs(matrix[:, wide]) >= _EXACT_INTEGERS).any()
 
 
 def _stacked(parts: list[tuple[Column, Floats]]) -> Coded:
@@ -135,7 +135,7 @@ def _read_series(name: Any, series: Any) -> tuple[Column, Floats]:
         values = inferred.to_numpy(np.float64, na_value=np.nan)
         # Objects that are None stay levels: imputers and encoders tell None from NaN.
         intact = dtype != np.dtype(object) or not any(cell is None for cell in series)
-        if intact and _fits_floats(np.nan_to_num(values)[:, None], [storage]):
+        if intact and _fits_floats(values[:, None], [storage]):
             return Column(name, storage, native=None if _is_plain(dtype) else dtype), values
     try:
         codes, distinct = pd.factorize(series)
@@ -201,10 +201,11 @@ def _read_polars_series(series: Any) -> tuple[Column, Floats]:
     if dtype.is_float() or dtype.is_integer() or dtype in (pl.Boolean, pl.Null):
         values = series.cast(pl.Float64).to_numpy()
         storage = FLOAT if dtype == pl.Null else series.clear().to_numpy().dtype
-        has_nans = np.isnan(values).sum() > series.null_count()
-        if has_nans and series.null_count():
+        nulls = series.null_count()
+        has_nans = np.count_nonzero(np.isnan(values)) > nulls
+        if has_nans and nulls:
             raise InputError(f"The column {name!r} has both NaN and null. Use fill_nan(None).")
-        if _fits_floats(np.nan_to_num(values)[:, None], [storage]):
+        if _fits_floats(values[:, None], [storage]):
             return Column(
                 name, storage, native=None if has_nans or dtype == pl.Null else dtype
             ), values

@@ -65,7 +65,7 @@ class Ensemble:
         terms = estimand.terms_among(self.players, n)
         coded = self._coded_for(len(rows), references, estimand)
         for span in chunks(len(rows), max(len(terms), len(self._features))) if len(terms) else ():
-            chunk, tiles = rows[span], references and Tiles(references, self._features)
+            chunk, tiles = rows[span], references and Tiles(references, self._features, self.paths)
             columns = by_feature(chunk, self._features)
             if coded:
                 tasks = coded.value_tasks(columns, estimand, len(self.players), tiles)

@@ -24,9 +24,10 @@ Tile = tuple[Floats, Floats]
 class Tiles:
     """References as columns and weights, in parts that fit the cache. They are made if needed."""
 
-    def __init__(self, references: References, features: Ints) -> None:
+    def __init__(self, references: References, features: Ints, paths: Paths) -> None:
         self.count = len(references.weights)
         self._references, self._features = references, features
+        self._slots = paths.most_slots
         self._tiles: list[Tile] = []
         self._making = Lock()
 
@@ -34,7 +35,9 @@ class Tiles:
         matrix, weights = self._references[:2]
         with self._making:
             if not self._tiles:
-                spans = chunks(self.count, len(self._features))
+                # Merging is costly unless a tile has many more rows than a leaf has patterns.
+                rows = 32 << int(np.clip(self._slots.max(initial=0), 8, 11))
+                spans = chunks(self.count, len(self._features), rows)
                 self._tiles = [(by_feature(matrix[s], self._features), weights[s]) for s in spans]
         return self._tiles
 

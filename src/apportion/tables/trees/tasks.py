@@ -17,9 +17,9 @@ _CHUNK_CELLS = 1 << 23
 Task = Callable[[Floats], None]
 
 
-def chunks(rows: int, width: int) -> list[slice]:
+def chunks(rows: int, width: int, most: int = _CHUNK_ROWS) -> list[slice]:
     """Passes of about equal size over rows of `width` numbers."""
-    count = ceil(rows / min(max(BLOCK, _CHUNK_CELLS // max(1, width)), _CHUNK_ROWS))
+    count = ceil(rows / min(max(BLOCK, _CHUNK_CELLS // max(1, width)), most))
     return [slice(rows * i // count, rows * (i + 1) // count) for i in range(count)]
 
 
