@@ -107,9 +107,11 @@ def killed(run, path, watch, rng, statements):
 
 
 def state_of(path):
-    if Path(f"{path}-journal").exists() and Path(f"{path}-journal").read_bytes()[:8].strip(b"\0"):
-        return "within a transaction"
-    return "between transactions" if path.exists() and path.stat().st_size else "before creation"
+    if not (path.exists() and path.stat().st_size):
+        return "before creation"
+    journal = Path(f"{path}-journal")
+    is_hot = journal.exists() and journal.read_bytes()[:8].strip(b"\0")
+    return "within a transaction" if is_hot else "between transactions"
 
 
 def paid_by(run, **options):

@@ -24,4 +24,4 @@ def test_200_kills(tmp_path):
     assert child.returncode == 0, child.stderr
     kills = json.loads(child.stdout)
     assert sum(kills.values()) == 10 * each
-    assert len(kills) == 3 and min(kills.values()) >= 5
+    assert min(kills["within a transaction"], kills["between transactions"]) >= 20

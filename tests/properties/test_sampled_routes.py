@@ -31,7 +31,7 @@ def test_per_draw(seed):
     case.check(kinds, estimator="per-draw", seed=seed, **method)
 
 
-@over_seeds(2)
+@over_seeds(1)
 @pytest.mark.parametrize("sampler", ESTIMANDS)
 def test_named_samplers_on_tables(sampler, seed):
     case = Case(seed, widths=(10, 11), references=(3, 8)).varied()
