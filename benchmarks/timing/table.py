@@ -74,6 +74,8 @@ def ratio(case, theirs, ours):
 
 
 def growth(case, records):
+    if case.basis is Basis.ERROR and len({each.get("best") for each in records.values()}) > 1:
+        return "-"  # the two sizes ran to different tolerances
     try:
         small, large = (
             records[size]["ours"]["seconds"] / case.work(records[size]["amount"]) for size in SIZES
