@@ -80,6 +80,10 @@ def prompt(
     api_key_env: Annotated[
         str | None, Option(help="The environment variable that holds the server's key.")
     ] = None,
+    header_env: Annotated[
+        list[str] | None,
+        Option(help="HEADER=VARIABLE: a header whose value is in that variable. Repeatable."),
+    ] = None,
     options: Annotated[
         str | None, Option(help="More fields of each request to the server, as a JSON object.")
     ] = None,
@@ -129,11 +133,15 @@ def prompt(
     units, rules = _with_parameters("--players", players), _with_parameters("--absence", absence)
     calling = _set(concurrency=concurrency, timeout=timeout, retries=retries, repeats=repeats)
     if url is None:
-        _refuse(calling | _set(api_key_env=api_key_env, options=options), "needs --url")
+        serving = _set(api_key_env=api_key_env, header_env=header_env or None, options=options)
+        _refuse(calling | serving, "needs --url")
         backend = _local(model, tools, loading)
     else:
+        from apportion.prompts.served import ServedModel
+
         _refuse(loading, "is for a local model, and --url names a server")
-        backend = _served(model, url, api_key_env, tools | _as_object(options), calling)
+        calling |= _credentials(api_key_env, header_env or [])
+        backend = ServedModel(model, url=url, options=tools | _as_object(options), **calling)
     result = explain_prompt(
         backend,
         conversation.as_prompt(),
@@ -176,16 +184,18 @@ def _local(name: str, tools: dict[str, Any], loading: dict[str, Any]) -> "Backen
     return require("apportion.prompts.local").LocalModel(name, template_options=tools, **loading)
 
 
-def _served(
-    name: str, url: str, key_variable: str | None, options: dict[str, Any], calling: dict[str, Any]
-) -> "Backend":
-    from apportion.prompts.served import ServedModel
+def _credentials(key_variable: str | None, header_variables: list[str]) -> dict[str, Any]:
+    def secret(option: str, variable: str) -> str:
+        if not os.environ.get(variable):
+            # Not quoted, in case the secret itself was given.
+            raise InputError(f"{option} names no variable that is set. Give the variable's name.")
+        return os.environ[variable]
 
-    key = None if key_variable is None else os.environ.get(key_variable)
-    if key_variable is not None and not key:
-        # Not quoted, in case the key itself was given.
-        raise InputError("--api-key-env names no variable that is set. Give the variable's name.")
-    return ServedModel(name, url=url, api_key=key, options=options, **calling)
+    pairs = (text.partition("=") for text in header_variables)
+    return {
+        "api_key": None if key_variable is None else secret("--api-key-env", key_variable),
+        "headers": {name: secret("--header-env", variable) for name, _, variable in pairs},
+    }
 
 
 def _set(**settings: object) -> dict[str, Any]:

@@ -109,7 +109,7 @@ def as_json(result: "Explanation") -> str:
 
 
 def _show(result: "Explanation", rows: int | None) -> None:
-    from apportion.solving.printing import printable
+    from apportion.solving.printing import as_text, printable
 
     if result.manifest.kind == "prompt":
         from rich.console import Console
@@ -118,12 +118,9 @@ def _show(result: "Explanation", rows: int | None) -> None:
         from apportion.prompts.terminal import coloured
 
         Console().print(coloured(as_prompt(result)), "", sep="\n", soft_wrap=True)
-    text = str(result)
+    text = str(result) if rows is None else as_text(result, rows)
     for note in map(printable, result.manifest.notes):
         text = text.replace(note, in_options(note))
-    if rows is not None:
-        heading = f"mean |value| of {len(result.values)} rows"
-        text = text.replace(heading, "mean |value|".rjust(len(heading))) + f"\n{rows:,} rows"
     print(text)
 
 

@@ -12,9 +12,10 @@ MOST_OUTPUTS = 4
 LONGEST_NAME = 48
 
 
-def as_text(result: "Explanation") -> str:
+def as_text(result: "Explanation", stands_for: int | None = None) -> str:
+    """`stands_for` is the number of rows whose means the result's own rows hold."""
     manifest = result.manifest
-    lines = [result.statement(), *_table(result)]
+    lines = [result.statement(), *_table(result, stands_for)]
     if result.unread:
         shown = ", ".join(map(str, result.unread[:MOST_LINES]))
         lines.append(f"Not read by the model: {shown}{', ...' * (len(result.unread) > MOST_LINES)}")
@@ -49,7 +50,7 @@ def precision(result: "Explanation") -> str:
     return sampled + ("" if result.converged else " NOT reached")
 
 
-def _table(result: "Explanation") -> list[str]:
+def _table(result: "Explanation", stands_for: int | None) -> list[str]:
     values, stderr = result.as_cube(result.values), result.as_cube(result.stderr)
     rows, terms, outputs = values.shape
     sizes = np.abs(values).mean(0)
@@ -58,7 +59,7 @@ def _table(result: "Explanation") -> list[str]:
         np.reshape(end, (rows, outputs)).mean(0) for end in (result.base_value, result.prediction)
     ]
     mean = "mean " * (rows > 1)
-    heading = f"mean |value| of {rows:,} rows" if rows > 1 else "value"
+    heading = f"mean |value| of {stands_for or rows:,} rows" if rows > 1 else "value"
 
     names = ["", *(term_name(result.terms[term]) for term in order)]
     columns = [[*names, f"{mean}base value", f"{mean}prediction"]]

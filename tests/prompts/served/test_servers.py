@@ -157,7 +157,9 @@ def test_the_command_calls_a_server(serve, capsys, monkeypatch):
     server, _ = serve("vllm")
     monkeypatch.setenv("MY_KEY", "secret")
     command = ["prompt", "mock", PROMPT, "--players", "words", "--response", "Y", "--json"]
-    assert run([*command, "--url", server.url, "--api-key-env", "MY_KEY", "--repeats", "2"]) == 0
+    secrets = ["--api-key-env", "MY_KEY", "--header-env", "X-Gateway=MY_KEY"]
+    assert run([*command, "--url", server.url, *secrets, "--repeats", "2"]) == 0
+    assert {call.headers["x-gateway"] for call in server.calls} == {"secret"}
     printed = json.loads(capsys.readouterr().out)
     assert printed["prediction"] == pytest.approx(true_score(PROMPT, "Y"))
     assert printed["manifest"]["evaluations"] == 10
