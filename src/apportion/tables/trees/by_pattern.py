@@ -39,8 +39,8 @@ from apportion.tables.trees.patterns import (
 # Below this many rows, hardly any two share a pattern, and each is solved on its own.
 _FEW_ROWS = 16
 _BUNDLE_LEAVES = 32
-# The floats of a bundle's lines that stay in a first-level cache.
-_BUNDLE_FLOATS = 4096
+# The floats of a bundle's lines that stay in cache.
+_BUNDLE_FLOATS = 16384
 _LANES = 8
 _SLOT_LANES = 16
 
@@ -161,7 +161,7 @@ def _lines_needed(
 @inner
 def _bundle_width(leaf_terms: int, all_terms: int) -> int:
     """Room for a leaf's terms and for some of its neighbours', in whole vectors."""
-    return (min(all_terms, max(24, 2 * leaf_terms)) + _LANES - 1) // _LANES * _LANES
+    return (min(all_terms, max(16, 2 * leaf_terms)) + _LANES - 1) // _LANES * _LANES
 
 
 @inner

@@ -8,7 +8,7 @@ import numpy as np
 
 from apportion.compiled import inner, kernel
 from apportion.game import Flags, Floats, Ints
-from apportion.tables.trees.lanes import aligned, at, at_most, load, not_above, store, where
+from apportion.tables.trees.lanes import aligned, at, at_most, filled, load, not_above, store, where
 from apportion.tables.trees.soundness import (
     require,
     require_finite,
@@ -197,13 +197,20 @@ def predict(forest: Forest, trees: Ints, columns: Floats, totals: Floats) -> Non
             node, here, top = forest.roots[tree], EVERY_ROW, 0
             while True:
                 right = at(forest.right, node)
-                if right:
+                if right == node + 2 and at(forest.right, right) == 0:  # two leaves: no branching
+                    left = block_goes_left(forest, node, columns, row)
+                    value = where(
+                        left, at(forest.value, node + 1), filled(at(forest.value, right), BLOCK)
+                    )
+                elif right == 0:
+                    value = filled(at(forest.value, node), BLOCK)
+                else:
                     left = here & block_goes_left(forest, node, columns, row)
                     pending[0, top], pending[1, top] = right, here ^ left
                     top += (left != 0) & (left != here)
                     node, here = (node + 1, left) if left else (right, here)
                     continue
-                total = where(here, total + at(forest.value, node), total)
+                total = where(here, total + value, total)
                 if top == 0:
                     break
                 top -= 1
