@@ -132,7 +132,7 @@ def _agrees(entry: Entry, kind: str, sizes: ChainMap[str, int]) -> bool:
             return header["rows"] == sizes.get("rows") and header["active"] <= sizes["players"]
         case "subject" if kind == "table" and "indptr" in arrays:
             table, starts = header_as(Columns, entry), arrays["indptr"]
-            return (
+            return bool(
                 arrays["shape"].tolist() == [sizes["rows"], len(table.columns)]
                 and list(table.levels) == [None] * len(table.columns)
                 and (len(starts), starts[0], starts[-1]) == (sizes["rows"] + 1, 0, sizes["entries"])
