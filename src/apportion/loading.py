@@ -17,7 +17,7 @@ _EVIDENCE = {
     "plain": "apportion.solving.evidence:PlainEvidence",
     "averaged": "apportion.solving.averaged:AveragedEvidence",
     "drawn": "apportion.solving.drawn:DrawnEvidence",
-    "linear": "apportion.tables.linear:LinearEvidence.from_journal",
+    "linear": "apportion.tables.exact.linear:LinearEvidence.from_journal",
     "tree": "apportion.tables.trees.evidence:TreeEvidence.from_journal",
     "combination": "apportion.tables.combinations.evidence:CombinationEvidence.from_journal",
 }

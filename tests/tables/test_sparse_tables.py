@@ -105,6 +105,6 @@ def test_the_path_game_takes_more_cells_than_it_would_make_dense(monkeypatch):
     np.testing.assert_allclose(
         ap.explain(model, X[:80], absence="path").values, expected, atol=1e-12
     )
-    monkeypatch.setattr("apportion.tables.exact.MOST_CELLS", 100)
+    monkeypatch.setattr("apportion.tables.exact.route.MOST_CELLS", 100)
     with pytest.raises(InputError, match="rows, not 80"):
         ap.explain(model, X[:80], absence="path")

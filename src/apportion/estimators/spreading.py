@@ -4,7 +4,7 @@ Rows are solved independently, so many rows go to the workers in blocks, and the
 come back with each block. Otherwise the estimator stays here, and each of its batches is divided.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
@@ -61,7 +61,7 @@ class _Divided:
     def _payoffs(self, count: int, arguments: Callable[[slice], tuple], axis: int) -> Floats:
         if not count:
             return _evaluate(self._game, arguments(slice(0)))
-        return np.concatenate(_in_order(self._workers.over(_evaluate, count, arguments)), axis)
+        return np.concatenate(in_order(self._workers.over(_evaluate, count, arguments)), axis)
 
 
 class _DividedAveraged(_Divided):
@@ -119,7 +119,7 @@ def by_rows(
             bar.update(rows.stop - rows.start)
         if errors:
             raise errors[0]
-        return _in_order(parts)
+        return in_order(parts)
 
 
 class _Block(NamedTuple):
@@ -156,5 +156,5 @@ def _solve_block(solve: Callable, block: _Block) -> tuple[Any, list, Exception |
         return None, relay.calls, noted(error)
 
 
-def _in_order(parts: Any) -> list:
+def in_order(parts: Iterable[tuple[slice, R]]) -> list[R]:
     return [part for _, part in sorted(parts, key=lambda pair: pair[0].start)]

@@ -12,7 +12,7 @@ from apportion.plots.colours import GREY, RAISES
 from apportion.plots.view import REACH, View
 from apportion.prompts.faithfulness import Faithfulness
 from apportion.solving.explanation import Explanation
-from apportion.tables.trees.evidence import TreeEvidence
+from apportion.tables.trees.evidence import ParsedTrees
 
 RANDOM_ORDERS = 8
 MOST_STEPS = 50
@@ -66,7 +66,7 @@ def deletion(
 def _removing(view: View, order: Ints, counts: Ints) -> Floats:
     """The payoff once each of `counts` players have left, in `order`."""
     result = view.result
-    if isinstance(result.evidence, TreeEvidence):
+    if isinstance(result.evidence, ParsedTrees):
         return _removing_in_trees(view, result.evidence, order, counts)
     # With a single order allowed, a player's asymmetric value is what it adds on arrival.
     arrivals = AsymmetricShapley([[result.players[player]] for player in order[::-1]])
@@ -74,15 +74,16 @@ def _removing(view: View, order: Ints, counts: Ints) -> Floats:
     return view.prediction[0] - np.r_[0, added[order].cumsum()][counts]
 
 
-def _removing_in_trees(view: View, trees: TreeEvidence, order: Ints, counts: Ints) -> Floats:
-    if trees.replacements is None:
+def _removing_in_trees(view: View, trees: ParsedTrees, order: Ints, counts: Ints) -> Floats:
+    query = trees.query
+    if query.references is None:
         raise InputError("The path game has no rows to fill in from. Explain with a background.")
-    references, weights, matches = trees.replacements
+    references, weights, matches = query.references
     if matches is not None:
         own = matches[0] == view.row
         references, weights = references[matches[1][own]], matches[2][own]
-    row, leaves_at = trees.rows[view.row or 0], order.argsort()[trees.owners]
-    predict = trees.ensembles[view.column].predict
-    sums = np.array([weights @ predict(np.where(leaves_at < k, references, row)) for k in counts])
+    row, leaves_at = query.rows[view.row or 0], order.argsort()[query.owners]
+    mixtures = (np.where(leaves_at < count, references, row) for count in counts)
+    sums = np.array([weights @ trees.predict(mixed)[:, view.column] for mixed in mixtures])
     # The trees' sum lacks the model's offset, which the prediction supplies.
     return sums - sums[0] + view.prediction[0]

@@ -1,7 +1,6 @@
 """A table's games, in the form that estimators take."""
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -74,10 +73,7 @@ class ReferenceGame(TableGame):
         super().__init__(rows, layout, scorer, tables.our_scores)
         self.references, self.draws, self.active = references, references.per_row, layout.active
         self._tables = tables._replace(ours=dense(tables.ours), theirs=dense(tables.theirs))
-
-    @cached_property
-    def _reference_scores(self) -> Floats:
-        return self._tables.score(self._tables.theirs)
+        self._reference_scores: Floats | None = None
 
     def pairs(self, rows: Ints) -> Pairs:
         row, draw, weight = self.references.match(self.table.matrix[rows])
@@ -87,6 +83,8 @@ class ReferenceGame(TableGame):
         return Pairs(rows[row], draw, weight, live)
 
     def ends(self, pairs: Pairs) -> tuple[Floats, Floats]:
+        if self._reference_scores is None:  # not before the run is known to be affordable
+            self._reference_scores = self._tables.score(self._tables.theirs)
         empty = self.scorer.payoffs(self._reference_scores[pairs.draw], pairs.row)
         return empty, self.scorer.payoffs(self.scores[pairs.row], pairs.row)
 

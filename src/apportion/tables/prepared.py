@@ -18,13 +18,14 @@ from apportion.solving.method import check_result_size
 from apportion.solving.rows import plan_rows
 from apportion.tables.absence import Interventional, Rule, absence_parameters
 from apportion.tables.data.table import Table
-from apportion.tables.exact import ExactRoute
+from apportion.tables.exact.blocks import Blocks
+from apportion.tables.exact.choice import choose_route, fall_back
+from apportion.tables.exact.links import through_parsed
+from apportion.tables.exact.route import ExactRoute
 from apportion.tables.games import CustomGame, ReferenceGame, through_model
 from apportion.tables.layout import background_columns, lay_out, with_model_categories
-from apportion.tables.links import through_parsed
 from apportion.tables.models.base import Unreadable
 from apportion.tables.result import TableExplanation, subject_of
-from apportion.tables.routing import choose_route, fall_back
 from apportion.tables.scales import Outputs
 from apportion.tables.scorer import Scorer
 from apportion.tables.setting import Setting, scorer_for
@@ -79,6 +80,8 @@ class Prepared:
                 self.route.take_references(self.references, self.coding)
         except Unreadable as reason:
             self.route, self.closed_form, self.notes = None, False, fall_back(setting, reason)
+        executor = setting.method.executor
+        self._blocks = self.route and executor and Blocks(self.route, self.estimand, executor)
 
     def explain(self, table: Table, original: Any, y: Any) -> TableExplanation:
         rows = table.coded_like(self.coding)
@@ -94,11 +97,12 @@ class Prepared:
         return self._by_payoffs(rows, original, y, notes)
 
     def _by_exact_route(self, route: ExactRoute, rows: Table, original: Any) -> TableExplanation:
-        evidence, encoding = route.evidence(rows)
+        checked, solution = self._blocks.solve(rows) if self._blocks else (route.check(rows), None)
+        evidence, encoding = route.evidence(rows, checked), route.encoding(checked)
         question = self._question(rows, route.fingerprint, route.outputs, encoding=encoding)
         rephrased = partial(self._question_of_calls, rows)
         with recording(self.setting.method.archive, question, rephrased) as run:
-            solution = evidence.compute(self.estimand)
+            solution = solution or evidence.compute(self.estimand)
             result = self._result(solution, question, evidence, rows, original, route.outputs)
             run.finish(result)
         return result
@@ -184,7 +188,7 @@ class Prepared:
             route, closed_form = choose_route(setting, self.layout, Shapley())
             if route and closed_form and self.references:
                 route.take_references(self.references, self.coding)
-                encoding = route.evidence(rows)[1]
+                encoding = route.encoding(route.check(rows))
                 return self._question(rows, route.fingerprint, route.outputs, encoding=encoding)
         return None
 

@@ -13,7 +13,7 @@ from apportion.solving.archive.records import HEADERS, Columns, Media, checked, 
 _SHARED = ("players", "octets", "rows", "outputs")
 # and the others within an entry. As a kind, an axis stands for positions along it.
 _ENDS = {"base_value": "finite rows outputs", "prediction": "finite rows outputs"}
-_ENCODED = {"players": "count", "rows": "float rows features", "owners": "players features"}
+# The other arrays of these are checked with their trees, when those are rebuilt.
 _TREE_GAMES = ("tree-game", "combination-game")
 _ARRAYS = {
     "coalitions": {"coalitions": "uint8 k octets", "payoffs": "finite k outputs"},
@@ -21,7 +21,7 @@ _ARRAYS = {
     "tables": {"payoffs": "finite block size outputs", "active": "bool players"},
     "table-batch": {"start": "count", "payoffs": "finite k outputs"},
     "linear-game": {"worth": "float rows players outputs"} | _ENDS,
-    **dict.fromkeys(_TREE_GAMES, _ENCODED | _ENDS),
+    **dict.fromkeys(_TREE_GAMES, {"players": "count"} | _ENDS),
     "draw-payoffs": {
         "row": "rows pairs",
         "place": "count pairs",
@@ -49,12 +49,6 @@ _ARRAYS = {
         "full": "finite rows outputs",
     },
 }
-_REFERENCES = {"references": "float references features", "weights": "finite references"}
-_MATCHES = {
-    "match_row": "rows matches",
-    "match_reference": "references matches",
-    "match_weight": "finite matches",
-}
 _TABLE = {"matrix": "float rows columns", "index": "any rows"}
 _SPARSE_TABLE = {
     "data": "float entries",
@@ -63,8 +57,8 @@ _SPARSE_TABLE = {
     "shape": "count axes",
     "index": "any rows",
 }
-# A model may read no feature, a lone player's game draws no coalition, and rows may be all zero.
-_MAY_BE_EMPTY = ("features", "coalitions", "entries")
+# A lone player's game draws no coalition, and rows may be all zero.
+_MAY_BE_EMPTY = ("coalitions", "entries")
 
 
 def check_entry(entry: Entry, kind: str, shared: dict[str, int]) -> None:
@@ -89,12 +83,7 @@ def _layout(entry: Entry, kind: str) -> dict[str, str]:
         return _SPARSE_TABLE
     if entry.topic == "subject":
         return _TABLE if kind == "table" else {}
-    layout = _ARRAYS.get(entry.topic, {})
-    if entry.topic in _TREE_GAMES and entry.arrays.keys() & _MATCHES:
-        return layout | _REFERENCES | _MATCHES
-    if entry.topic in _TREE_GAMES and entry.arrays.keys() & _REFERENCES:
-        return layout | _REFERENCES
-    return layout
+    return _ARRAYS.get(entry.topic, {})
 
 
 def _holds(array: np.ndarray, content: str, sizes: ChainMap[str, int]) -> bool:

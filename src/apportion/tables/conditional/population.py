@@ -24,10 +24,11 @@ from apportion.tables.conditional.normal import GaussianSampler, MarginalSampler
 from apportion.tables.conditional.rules import Causal, Conditional, MethodOption
 from apportion.tables.conditional.surrogate import Surrogate
 from apportion.tables.data.background import BLOCK_ROWS, Background, Gaussian
+from apportion.tables.data.cells import dense
 from apportion.tables.data.table import Table
-from apportion.tables.exact import ExactRoute
+from apportion.tables.exact.links import through_parsed
+from apportion.tables.exact.route import ExactRoute
 from apportion.tables.layout import Layout
-from apportion.tables.links import through_parsed
 from apportion.tables.scorer import Scorer
 
 
@@ -213,7 +214,7 @@ def _scoring(
 
     def score(matrix: Floats) -> Floats:
         inputs = model.native(rows.holding(matrix).select(layout.taken))
-        return of_features(np.ascontiguousarray(model.guarded(route.parsed.encode, inputs)))
+        return of_features(np.ascontiguousarray(dense(model.guarded(route.parsed.encode, inputs))))
 
     return score
 

@@ -9,6 +9,7 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 from apportion.game import Flags, Floats, Ints
 from apportion.tables.conditional.base import Training
 from apportion.tables.conditional.bins import Bins
+from apportion.threads import capped
 
 # Each row is masked this many times, or fewer where that would pass the total; always once.
 MASKS_PER_ROW, MASKED_ROWS = 16, 60_000
@@ -34,12 +35,14 @@ class Surrogate:
         # A leaf must span many rows, and not just the masked copies of one.
         least = int(len(row) / np.sqrt(training.size))
         settings = {"max_iter": 120, "min_samples_leaf": least, "early_stopping": False}
-        self._regressions = [
-            HistGradientBoostingRegressor(
-                categorical_features=self._bins.is_category, random_state=0, **settings
-            ).fit(features, outcome[row])
-            for outcome in training.outcomes.T
-        ]
+        # Its threads meet at every split, which takes many times longer if a core is busy.
+        with capped(1 if len(row) <= 2 * MASKED_ROWS else None):
+            self._regressions = [
+                HistGradientBoostingRegressor(
+                    categorical_features=self._bins.is_category, random_state=0, **settings
+                ).fit(features, outcome[row])
+                for outcome in training.outcomes.T
+            ]
 
     def means(self, rows: Floats, known: Flags) -> Floats:
         """The mean outcomes (k, outputs) given the `known` (k, columns) of each of `rows`."""

@@ -1,5 +1,6 @@
 """Parsed trees with the rows that they are asked about: enough for any semivalue or interaction."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
@@ -9,108 +10,93 @@ from apportion.errors import BudgetError
 from apportion.estimands import Diagonal, Estimand
 from apportion.estimators.base import Solution
 from apportion.estimators.journal import Entry, Journal
-from apportion.game import Floats, Ints
+from apportion.game import Floats
 from apportion.solving.manifest import Manifest
-from apportion.tables.references import Matches, References
 from apportion.tables.trees.ensemble import Ensemble
 from apportion.tables.trees.forest import Forest
-from apportion.tables.trees.soundness import (
-    require,
-    require_finite,
-    require_form,
-    require_positions,
-    soundly_stored,
-)
+from apportion.tables.trees.query import Query
+from apportion.tables.trees.soundness import require, soundly_stored
 from apportion.tables.trees.well_formed import has_chances
-
-_MATCHES = ("match_row", "match_reference", "match_weight")
 
 
 @dataclass(frozen=True, eq=False)
-class TreeEvidence:
-    kind: ClassVar[str] = "tree"
+class ParsedTrees(ABC):
+    kind: ClassVar[str]
 
-    ensembles: list[Ensemble]  # one per output
-    owners: Ints
-    n: int
-    rows: Floats  # encoded
-    replacements: References | None
-    base_value: Floats
-    prediction: Floats
+    query: Query
 
-    def compute(self, estimand: Estimand) -> Solution:
-        assert isinstance(estimand, Diagonal)
-        values = np.zeros((len(self.rows), estimand.term_count(self.n), len(self.ensembles)))
-        for output, ensemble in enumerate(self.ensembles):
-            ensemble.explain(self.rows, self.replacements, estimand, values[..., output], self.n)
-        return Solution("tree", values, None, self.base_value, self.prediction)
+    @abstractmethod
+    def supports(self, estimand: Estimand) -> bool: ...
+
+    @abstractmethod
+    def compute(self, estimand: Estimand) -> Solution: ...
+
+    @abstractmethod
+    def predict(self, features: Floats) -> Floats:
+        """The trees' sums (rows, outputs), without the model's offset."""
+
+    @abstractmethod
+    def entries(self) -> list[Entry]: ...
 
     def solve(self, estimand: Estimand, estimator: str | None, manifest: Manifest) -> Solution:
-        if estimator not in (None, "auto", "tree") or not isinstance(estimand, Diagonal):
+        if estimator not in (None, "auto", "tree") or not self.supports(estimand):
             raise BudgetError(
                 "This result keeps parsed trees, which give semivalues and pairwise interactions "
                 f"by the tree route. For {estimand.name} by {estimator or 'another route'}, call "
-                "ap.explain again."
+                "ap.explain again with a background."
             )
         with soundly_stored("trees"):
-            require(self.n == len(manifest.players), "they are for other players")
+            require(self.query.n == len(manifest.players), "they are for other players")
         return self.compute(estimand)
 
+    def confirmed(self, path_means: Floats, largest: Floats) -> Self:
+        """The trees must give the stored gap between each row's prediction and its base value.
+
+        The arguments hold, per output, the mean by training cover and the sum of largest leaves.
+        """
+        _, _, rows, references, base_value, prediction = self.query
+        require(len(largest) == prediction.shape[1], "outputs are missing")
+        means = path_means
+        if references is not None:
+            means = references.means(self.predict(references.matrix), len(rows))
+        error = np.abs(self.predict(rows) - means - (prediction - base_value))
+        size = np.abs(base_value) + np.abs(prediction) + largest
+        require((error <= 1e-9 * size).all(), "they do not give the stored predictions")
+        return self
+
+
+@dataclass(frozen=True, eq=False)
+class TreeEvidence(ParsedTrees):
+    kind: ClassVar[str] = "tree"
+
+    ensembles: list[Ensemble]  # one per output
+
+    def supports(self, estimand: Estimand) -> bool:
+        return isinstance(estimand, Diagonal)
+
+    def compute(self, estimand: Estimand) -> Solution:
+        assert isinstance(estimand, Diagonal)
+        _, n, rows, references, base_value, prediction = self.query
+        values = np.zeros((len(rows), estimand.term_count(n), len(self.ensembles)))
+        for output, ensemble in enumerate(self.ensembles):
+            ensemble.explain(rows, references, estimand, values[..., output], n)
+        return Solution("tree", values, None, base_value, prediction)
+
+    def predict(self, features: Floats) -> Floats:
+        return np.stack([ensemble.predict(features) for ensemble in self.ensembles], axis=1)
+
     def entries(self) -> list[Entry]:
-        names = "owners", "rows", "base_value", "prediction"
-        arrays = {name: getattr(self, name) for name in names} | {"players": np.array(self.n)}
-        if self.replacements is not None:
-            arrays |= {"references": self.replacements.matrix, "weights": self.replacements.weights}
-            arrays |= dict(zip(_MATCHES, self.replacements.matches or (), strict=False))
         forests = (Entry("forest", o, e.forest._asdict()) for o, e in enumerate(self.ensembles))
-        return [Entry("tree-game", 0, arrays), *forests]
+        return [Entry("tree-game", 0, self.query.arrays()), *forests]
 
     @classmethod
     def from_journal(cls, journal: Journal) -> Self:
         with soundly_stored("trees"):
-            arrays = journal.at("tree-game")[0].arrays
+            query = Query.from_arrays(journal.at("tree-game")[0].arrays)
             forests = [Forest(**journal.at("forest", o)[0].arrays) for o in journal.rows("forest")]
-            owners, rows, n = arrays["owners"], arrays["rows"], arrays["players"]
-            require_form("players", n, np.intp)
-            require_positions("owners", owners, int(n))
-            require_form("rows", rows, np.float64, None, len(owners))
-            require(len(rows) and forests, "there are no rows or no trees")
-            ends = arrays["base_value"], arrays["prediction"]
-            for end in ends:
-                require_finite("base_value or prediction", end, len(rows), len(forests))
-            references = _stored_references(arrays) if "references" in arrays else None
-            ensembles = [Ensemble(forest, owners, 1 / len(forests)) for forest in forests]
-            evidence = cls(ensembles, owners, int(n), rows, references, *ends)
-            evidence._confirm_ends()
-        return evidence
-
-    def _confirm_ends(self) -> None:
-        """The trees must give the stored gap between each row's prediction and its base value."""
-        references = self.replacements
-        for output, ensemble in enumerate(self.ensembles):
-            if references is None:
-                require(has_chances(ensemble.forest), "the shares are not chances")
-                mean = ensemble.paths.mean.sum()
-            else:
-                scores = ensemble.predict(references.matrix)[:, None]
-                mean = references.means(scores, len(self.rows))[:, 0]
-            base_value, prediction = self.base_value[:, output], self.prediction[:, output]
-            error = np.abs(ensemble.predict(self.rows) - mean - (prediction - base_value))
-            size = np.abs(base_value) + np.abs(prediction) + ensemble.paths.largest.sum()
-            require((error <= 1e-9 * size).all(), "they do not give the stored predictions")
-
-
-def _stored_references(arrays: dict[str, np.ndarray]) -> References:
-    (rows, features), weights = arrays["rows"].shape, arrays["weights"]
-    require_finite("weights", weights, None)
-    require_form("references", arrays["references"], np.float64, len(weights), features)
-    references, shares, totals = References(arrays["references"], weights), weights, weights.sum()
-    if any(name in arrays for name in _MATCHES):
-        row, reference, shares = matches = Matches(*(arrays[name] for name in _MATCHES))
-        require_finite("match_weight", shares, None)
-        require_positions("match_row", row, rows, len(shares))
-        require_positions("match_reference", reference, len(weights), len(shares))
-        require((np.diff(row) >= 0).all(), "the matches are not in order")
-        references, totals = references._replace(matches=matches), np.bincount(row, shares, rows)
-    require((shares >= 0).all() and np.allclose(totals, 1), "the weights do not add up to 1")
-    return references
+            ensembles = [Ensemble(forest, query.owners, 1 / len(forests)) for forest in forests]
+            if query.references is None:
+                require(all(map(has_chances, forests)), "the shares are not chances")
+            paths = [ensemble.paths for ensemble in ensembles]
+            means, largest = np.reshape([(p.mean.sum(), p.largest.sum()) for p in paths], (-1, 2)).T
+            return cls(query, ensembles).confirmed(means, largest)

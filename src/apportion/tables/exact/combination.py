@@ -9,10 +9,10 @@ from apportion.tables.combinations.evidence import CombinationEvidence
 from apportion.tables.combinations.interventional import InterventionalGame
 from apportion.tables.combinations.path import PathGame
 from apportion.tables.combinations.symmetric import SymmetricModel
-from apportion.tables.exact import ExactRoute
+from apportion.tables.exact.route import ExactRoute
 from apportion.tables.layout import Layout
 from apportion.tables.models.base import Model, Parsed
-from apportion.tables.references import Matches, References
+from apportion.tables.references import Matches
 from apportion.tables.scales import Outputs
 
 
@@ -40,12 +40,8 @@ class CombinationRoute(ExactRoute):
     def _rounding(self, features: Floats) -> Floats:
         return self._allowed
 
-    def _evidence(  # type: ignore[override]
+    def _evidence(
         self, features: Floats, prediction: Floats, matches: Matches | None
     ) -> CombinationEvidence:
-        if self.references is None:
-            base_value = np.broadcast_to(self.offsets + self.symmetric.means, prediction.shape)
-            return CombinationEvidence(self.path, features, None, base_value, prediction)
-        references = References(self.reference_features, self.references.weights, matches)
-        base_value = self._means(self.reference_scores, len(features), matches)
-        return CombinationEvidence(self.game, features, references, base_value, prediction)
+        query = self._query(features, prediction, matches, self.symmetric.means)
+        return CombinationEvidence(query, self.path if self.references is None else self.game)

@@ -7,11 +7,13 @@ from functools import partial
 from apportion.errors import InputError, ModelError
 from apportion.estimands import Estimand
 from apportion.tables.absence import Path, Rule
-from apportion.tables.combinations.route import CombinationRoute
 from apportion.tables.combinations.symmetric import SymmetricModel
-from apportion.tables.exact import ExactRoute, LinearRoute, TreeRoute
+from apportion.tables.exact.combination import CombinationRoute
+from apportion.tables.exact.linear import LinearRoute
+from apportion.tables.exact.links import link_to
+from apportion.tables.exact.route import ExactRoute
+from apportion.tables.exact.tree import TreeRoute
 from apportion.tables.layout import Layout
-from apportion.tables.links import link_to
 from apportion.tables.models.base import Model, Unreadable
 from apportion.tables.scales import Outputs, choose_outputs
 from apportion.tables.setting import Setting

@@ -11,7 +11,7 @@ from scipy.special import expit, softmax
 
 from apportion.game import Floats
 from apportion.tables.data.table import Table
-from apportion.tables.exact import ExactRoute
+from apportion.tables.exact.route import ExactRoute
 from apportion.tables.games import Mixable
 from apportion.tables.models.base import Model, Unreadable
 from apportion.tables.scales import Scale
@@ -49,7 +49,7 @@ def through_parsed(route: ExactRoute, rows: Table, scorer: Scorer, own_scores: F
             np.hstack([1 - result, result]) if scorer.width > raw.shape[1] else result
         )
 
-    features, raw = route.confirmed_features(rows)
+    features, raw = route.check(rows)
     scores = linked(raw)
     if not np.allclose(scores, own_scores, rtol=1e-4, atol=1e-7):
         raise Unreadable(f"its {scorer.scale.method} is not the usual function of its raw score")

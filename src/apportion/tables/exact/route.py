@@ -1,4 +1,4 @@
-"""The routes that play a game inside a parsed model, and the check that it was parsed right.
+"""What the routes share: encoding tables, and checking the parsed model against the model.
 
 The parsed model must reproduce the model's own output on the references, on every explained row,
 and on mixtures of the two. The mixtures are made after encoding on our side and before it on the
@@ -6,41 +6,37 @@ model's, so they also test that each feature belongs to the player that we think
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
-from functools import cached_property, partial
 from itertools import chain
-from typing import ClassVar
+from typing import ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
 from apportion.errors import InputError
-from apportion.estimands import Diagonal, Estimand
+from apportion.estimands import Estimand
+from apportion.estimators.base import Solution
 from apportion.game import Floats
+from apportion.solving.evidence import Evidence
 from apportion.solving.manifest import fingerprint
 from apportion.tables.data.cells import (
     MOST_CELLS,
     Cells,
     alike,
     cells_per_row,
-    dense,
     fingerprint_of,
     is_sparse,
     row_batches,
     stacked,
 )
 from apportion.tables.data.table import Table
+from apportion.tables.exact.mixtures import Encoded, mixtures, toss
 from apportion.tables.layout import Layout, feature_owners
-from apportion.tables.linear import LinearEvidence, pays_own_worth, worth_of
-from apportion.tables.mixtures import Encoded, mixtures, toss
 from apportion.tables.models.base import Model, Parsed, Unreadable
 from apportion.tables.references import Matches, References
 from apportion.tables.scales import Outputs
-from apportion.tables.trees.ensemble import Ensemble
-from apportion.tables.trees.evidence import TreeEvidence
-from apportion.tables.trees.soundness import Unsound, require_finite
-from apportion.tables.trees.well_formed import has_chances
+from apportion.tables.trees.query import Query
+from apportion.tables.trees.soundness import Unsound
 
 # A route's first call checks this many mixtures; a later one checks one for every few rows.
 MOST_MIXTURES, ROWS_PER_MIXTURE = 256, 4
@@ -50,11 +46,22 @@ _JOINED_CELLS = 1 << 18
 
 
 @contextmanager
-def _damage_explained() -> Iterator[None]:
+def damage_explained() -> Iterator[None]:
     try:
         yield
     except Unsound as error:
         raise Unreadable(f"its internals are damaged: {error}") from error
+
+
+class Checked(NamedTuple):
+    """Encoded rows, and raw scores that the model has confirmed."""
+
+    features: Cells
+    scores: Floats
+
+
+class ExactEvidence(Evidence, Protocol):
+    def compute(self, estimand: Estimand) -> Solution: ...
 
 
 class ExactRoute(ABC):
@@ -62,10 +69,7 @@ class ExactRoute(ABC):
     fingerprint: str
 
     def __init__(self, model: Model, parsed: Parsed, outputs: Outputs, layout: Layout) -> None:
-        self.model, self.outputs, self.layout = model, outputs, layout
-        # A linear model's features stay sparse within the route, and are dense for all others.
-        self._encoder = parsed.encode
-        self.parsed = replace(parsed, encode=partial(_densely, parsed.encode))
+        self.model, self.parsed, self.outputs, self.layout = model, parsed, outputs, layout
         self.owners = feature_owners(parsed, layout)
         self.offsets = outputs.pick(parsed.offsets[None])[0]
         if not np.isfinite(self.offsets).all():
@@ -85,15 +89,15 @@ class ExactRoute(ABC):
         self.reference_scores = self._confirmed(self.reference_features, own, "background")
         self._encoding = fingerprint_of(self.owners, self.reference_features)
 
-    def evidence(self, rows: Table) -> tuple[TreeEvidence | LinearEvidence, str]:
-        """Also a fingerprint of the encoded tables, which tells one pipeline from another."""
-        matches = self.references.chosen_for(rows.cells).matches if self.references else None
-        features, prediction = self.confirmed_features(rows)
-        evidence = self._evidence(features, prediction, matches)
-        return evidence, fingerprint_of(self._encoding, features)
+    def encoding(self, checked: Checked) -> str:
+        """A fingerprint of the encoded tables, which tells one pipeline from another."""
+        return fingerprint_of(self._encoding, checked.features)
 
-    def confirmed_features(self, rows: Table) -> tuple[Cells, Floats]:
-        """The encoded rows and their raw scores."""
+    def evidence(self, rows: Table, checked: Checked) -> ExactEvidence:
+        matches = self.references.chosen_for(rows.cells).matches if self.references else None
+        return self._evidence(*checked, matches)
+
+    def check(self, rows: Table) -> Checked:
         inputs = rows.select(self.layout.taken)
         ours = Encoded(inputs.cells, self._encode(inputs))
         count = len(rows) // ROWS_PER_MIXTURE if self._trusted else MOST_MIXTURES
@@ -108,7 +112,7 @@ class ExactRoute(ABC):
         if self.parsed.assumed:
             self._confirm_column_by_column(inputs, ours)
         self._trusted = True
-        return ours.features, scores[0][: len(rows)]
+        return Checked(ours.features, scores[0][: len(rows)])
 
     def _mixtures(self, ours: Encoded, coins: np.ndarray) -> Iterator[Encoded]:
         theirs = (
@@ -132,9 +136,22 @@ class ExactRoute(ABC):
         assert self.references is not None
         return References(*self.references[:2], matches).means(per_reference, rows)
 
+    def _query(
+        self, features: Floats, prediction: Floats, matches: Matches | None, path_means: Floats
+    ) -> Query:
+        """For a route through trees. `path_means` are their means by training cover."""
+        if self.references is None:
+            references = None
+            base_value = np.broadcast_to(self.offsets + path_means, prediction.shape)
+        else:
+            references = References(self.reference_features, self.references.weights, matches)
+            base_value = self._means(self.reference_scores, len(features), matches)
+        n = len(self.layout.players)
+        return Query(self.owners, n, features, references, base_value, prediction)
+
     def _encode(self, inputs: Table) -> Cells:
         def encoded(span: slice) -> Cells:
-            return self.model.guarded(self._encoder, self.model.native(inputs.part(span)))
+            return self.model.guarded(self.parsed.encode, self.model.native(inputs.part(span)))
 
         rows, width = len(inputs), _batch_width(inputs)
         head, *rest = row_batches(rows, max(width, len(self.owners)))
@@ -190,89 +207,7 @@ class ExactRoute(ABC):
     @abstractmethod
     def _evidence(
         self, features: Floats, prediction: Floats, matches: Matches | None
-    ) -> TreeEvidence | LinearEvidence: ...
-
-
-class TreeRoute(ExactRoute):
-    name = "tree"
-
-    def __init__(self, model: Model, parsed: Parsed, outputs: Outputs, layout: Layout) -> None:
-        super().__init__(model, parsed, outputs, layout)
-        assert isinstance(parsed.terms, list)
-        forests = [parsed.terms[column] for column in outputs.columns]
-        if outputs.negated:
-            forests = [forest._replace(value=-forest.value) for forest in forests]
-        with _damage_explained():
-            self.ensembles = [Ensemble(forest, self.owners, 1 / len(forests)) for forest in forests]
-        self.fingerprint = fingerprint(self.offsets, *(a for f in forests for a in f))
-        largest = [ensemble.paths.largest for ensemble in self.ensembles]
-        # Rounding errors add up like a random walk whose steps follow the running total.
-        sizes = np.abs(self.offsets) + [leaves.sum() for leaves in largest] + self._link_rounding
-        self._allowed = sizes * [2 + np.sqrt(len(leaves)) for leaves in largest]
-
-    def supports(self, estimand: Estimand) -> bool:
-        return isinstance(estimand, Diagonal)
-
-    @cached_property
-    def _has_chances(self) -> bool:
-        return all(has_chances(ensemble.forest) for ensemble in self.ensembles)
-
-    def scores(self, features: Floats) -> Floats:
-        totals = np.stack([ensemble.predict(features) for ensemble in self.ensembles], axis=1)
-        return totals + self.offsets
-
-    def _rounding(self, features: Floats) -> Floats:
-        return self._allowed
-
-    def _evidence(
-        self, features: Floats, prediction: Floats, matches: Matches | None
-    ) -> TreeEvidence:
-        if self.references is None:
-            means = self.offsets + [ensemble.paths.mean.sum() for ensemble in self.ensembles]
-            if not self._has_chances:
-                raise Unreadable("the training covers of its nodes are not weights")
-            replacements, base_value = None, np.broadcast_to(means, prediction.shape)
-        else:
-            replacements = References(self.reference_features, self.references.weights, matches)
-            base_value = self._means(self.reference_scores, len(features), matches)
-        n = len(self.layout.players)
-        return TreeEvidence(
-            self.ensembles, self.owners, n, features, replacements, base_value, prediction
-        )
-
-
-class LinearRoute(ExactRoute):
-    name = "linear"
-
-    def __init__(self, model: Model, parsed: Parsed, outputs: Outputs, layout: Layout) -> None:
-        super().__init__(model, parsed, outputs, layout)
-        self.weights = outputs.pick(np.asarray(parsed.terms))
-        with _damage_explained():
-            require_finite("coefficients", self.weights, len(self.owners), None)
-        self.fingerprint = fingerprint(self.offsets, self.weights)
-
-    def supports(self, estimand: Estimand) -> bool:
-        return pays_own_worth(estimand)
-
-    def scores(self, features: Cells) -> Floats:
-        return features @ self.weights + self.offsets
-
-    def _rounding(self, features: Cells) -> Floats:
-        size = abs(features) @ np.abs(self.weights) + np.abs(self.offsets)
-        size += self._link_rounding
-        return size * (4 + np.sqrt(len(self.weights)))
-
-    def _evidence(
-        self, features: Cells, prediction: Floats, matches: Matches | None
-    ) -> LinearEvidence:
-        rows, n = features.shape[0], len(self.layout.players)
-        means = self._means(self.reference_features, rows if matches else 1, matches)
-        worth = worth_of(features, means, self.weights, self.owners, n)
-        return LinearEvidence(worth, self._means(self.reference_scores, rows, matches), prediction)
-
-
-def _densely(encode: Callable[[object], Cells], table: object) -> Floats:
-    return dense(encode(table))
+    ) -> ExactEvidence: ...
 
 
 def _batch_width(inputs: Table) -> int:

@@ -11,8 +11,13 @@ from apportion.estimands import Diagonal, Estimand, RandomOrder
 from apportion.estimators.base import Solution
 from apportion.estimators.journal import Entry, Journal
 from apportion.game import Floats, Ints
-from apportion.solving.manifest import Manifest
+from apportion.solving.manifest import Manifest, fingerprint
 from apportion.tables.data.cells import Cells, is_sparse, row_batches
+from apportion.tables.exact.route import ExactRoute, damage_explained
+from apportion.tables.layout import Layout
+from apportion.tables.models.base import Model, Parsed
+from apportion.tables.references import Matches
+from apportion.tables.scales import Outputs
 from apportion.tables.trees.soundness import require, require_finite, soundly_stored
 
 
@@ -73,3 +78,33 @@ class LinearEvidence:
             for end in (evidence.base_value, evidence.prediction):
                 require_finite("base_value or prediction", end, rows, outputs)
         return evidence
+
+
+class LinearRoute(ExactRoute):
+    name = "linear"
+
+    def __init__(self, model: Model, parsed: Parsed, outputs: Outputs, layout: Layout) -> None:
+        super().__init__(model, parsed, outputs, layout)
+        self.weights = outputs.pick(np.asarray(parsed.terms))
+        with damage_explained():
+            require_finite("coefficients", self.weights, len(self.owners), None)
+        self.fingerprint = fingerprint(self.offsets, self.weights)
+
+    def supports(self, estimand: Estimand) -> bool:
+        return pays_own_worth(estimand)
+
+    def scores(self, features: Cells) -> Floats:
+        return features @ self.weights + self.offsets
+
+    def _rounding(self, features: Cells) -> Floats:
+        size = abs(features) @ np.abs(self.weights) + np.abs(self.offsets)
+        size += self._link_rounding
+        return size * (4 + np.sqrt(len(self.weights)))
+
+    def _evidence(
+        self, features: Cells, prediction: Floats, matches: Matches | None
+    ) -> LinearEvidence:
+        rows, n = features.shape[0], len(self.layout.players)
+        means = self._means(self.reference_features, rows if matches else 1, matches)
+        worth = worth_of(features, means, self.weights, self.owners, n)
+        return LinearEvidence(worth, self._means(self.reference_scores, rows, matches), prediction)
