@@ -11,7 +11,7 @@ from sklearn.ensemble import GradientBoostingClassifier, GradientBoostingRegress
 from sklearn.linear_model import Ridge
 
 import apportion as ap
-from apportion.workers import Workers
+from apportion.running.workers import Workers
 
 
 def curved():

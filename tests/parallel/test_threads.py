@@ -6,7 +6,12 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from sklearn import config_context
+from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, PolynomialFeatures, StandardScaler
+from sklearn.svm import SVR
 from threadpoolctl import threadpool_info
 
 import apportion as ap
@@ -158,8 +163,33 @@ def test_kernels_start_as_many_threads_as_the_cap(table, monkeypatch, threads):
         sizes.append(workers)
         return ThreadPoolExecutor(workers, **options)
 
-    monkeypatch.setattr("apportion.threads.ThreadPoolExecutor", counted)
+    monkeypatch.setattr("apportion.running.threads.ThreadPoolExecutor", counted)
     rows = frame.sample(4000, replace=True, random_state=0)
     result = ap.explain(model, rows, background=frame, threads=threads)
     assert max(sizes) == threads
     np.testing.assert_allclose(result.values.sum(1) + result.base_value, model.predict(rows))
+
+
+def test_scikit_learns_settings_reach_every_thread(table):
+    frame, outcome = table
+    by_name = make_column_transformer((PolynomialFeatures(), ["a", "b", "c"]))
+    with config_context(transform_output="pandas"):
+        model = make_pipeline(StandardScaler(), by_name, SVR()).fit(frame[:30], outcome[:30])
+        explainer = ap.Explainer(model, background=frame[:20], threads=3)
+        expected = ap.explain(lambda t: model.predict(t), frame[-2:], background=frame[:20])
+    with ThreadPoolExecutor(1) as elsewhere:
+        result = elsewhere.submit(explainer, frame[-2:]).result()
+    np.testing.assert_allclose(result.values, expected.values, atol=1e-12)
+
+
+def test_a_users_step_is_called_from_one_thread(table):
+    frame, outcome = table
+    callers = set()
+
+    def noted(rows):
+        callers.add(threading.get_ident())
+        return rows
+
+    model = make_pipeline(FunctionTransformer(noted), SVR()).fit(frame[:30], outcome[:30])
+    ap.explain(model, frame[-2:], background=frame[:20], threads=3)
+    assert callers == {threading.get_ident()}

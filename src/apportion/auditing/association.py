@@ -11,8 +11,8 @@ import numpy as np
 from scipy import stats
 
 from apportion.auditing.populations import effective_size
-from apportion.compiled import kernel
 from apportion.game import Floats, Ints
+from apportion.running.compiled import kernel
 from apportion.tables.data.background import Background
 from apportion.tables.data.columns import Column
 

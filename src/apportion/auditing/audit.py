@@ -19,13 +19,13 @@ from apportion.estimators.progress import progress
 from apportion.game import Label
 from apportion.plots.colours import SERIES
 from apportion.plots.view import check_top
+from apportion.running.threads import capped
 from apportion.solving.method import Method, as_estimand
 from apportion.tables.absence import Absence, Rule, as_absence
 from apportion.tables.conditional.rules import Causal, Conditional, MethodOption, check_method
 from apportion.tables.data.background import Background, Gaussian, as_background
 from apportion.tables.layout import Groups
 from apportion.tables.scales import ScaleOption
-from apportion.threads import capped
 
 # A figure tells this many backgrounds or scales apart, beside the audited one.
 MOST_ALTERNATIVES = len(SERIES) - 1

@@ -11,7 +11,6 @@ from functools import partial
 
 import numpy as np
 
-from apportion.compiled import kernel
 from apportion.estimands import Diagonal, Estimand
 from apportion.estimators.base import Solution
 from apportion.estimators.journal import Entry, Journal
@@ -27,6 +26,7 @@ from apportion.game import (
     Outcome,
     coalitions_at,
 )
+from apportion.running.compiled import kernel
 
 TABLES, BATCHES = "tables", "table-batch"
 BATCH = 1 << 15

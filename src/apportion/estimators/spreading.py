@@ -24,7 +24,7 @@ from apportion.game import (
     Pairs,
     RandomGame,
 )
-from apportion.workers import Workers, noted
+from apportion.running.workers import Workers, noted
 
 R = TypeVar("R")
 

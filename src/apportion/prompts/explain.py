@@ -16,8 +16,8 @@ from apportion.prompts.players import PlayerChoice, find_players
 from apportion.prompts.result import PromptExplanation
 from apportion.prompts.run import plan_prompt, play
 from apportion.prompts.values import Value, ValueChoice, as_value, check_supported
+from apportion.running.threads import run_capped
 from apportion.solving.method import Budget, Location, Method, as_estimand
-from apportion.threads import run_capped
 
 
 def explain_prompt(

@@ -24,7 +24,7 @@ from apportion.prompts.backend import (
     Task,
 )
 from apportion.prompts.conversation import Conversation, Variant
-from apportion.workers import Workers
+from apportion.running.workers import Workers
 
 # Small, because each batch is archived only when the whole of it has returned.
 BATCH = 32

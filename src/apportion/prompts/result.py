@@ -31,11 +31,11 @@ from apportion.prompts.models import Model, as_backend
 from apportion.prompts.players import Players, Splitter, split_into_players
 from apportion.prompts.run import play
 from apportion.prompts.values import BY_NAME, Value, ValueChoice, as_value, check_supported
+from apportion.running.threads import run_capped
 from apportion.solving.evidence import PlainEvidence
 from apportion.solving.explanation import Explanation
 from apportion.solving.manifest import Manifest
 from apportion.solving.method import Budget, Location, Method, as_estimand
-from apportion.threads import run_capped
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -24,13 +24,13 @@ from apportion.estimators.progress import progress
 from apportion.estimators.samplers import SAMPLERS, default_sampler, make_sampler
 from apportion.estimators.spreading import SpreadGame
 from apportion.game import Flags, FunctionGame, Game, Label, as_label
+from apportion.running.threads import run_capped
 from apportion.solving.archive import recording
 from apportion.solving.evidence import PlainEvidence
 from apportion.solving.explanation import Explanation
 from apportion.solving.limits import MOST_SAMPLED, check_cells, check_sampled
 from apportion.solving.manifest import Question
 from apportion.solving.method import Budget, Location, Method, as_estimand, check_result_size
-from apportion.threads import run_capped
 
 MOST_PLAYERS = 1_000_000
 # With a tolerance alone, sampling ends at this many times the default budget.

@@ -7,6 +7,7 @@ from typing import Any
 
 from apportion.errors import InputError
 from apportion.estimands import Estimand
+from apportion.running.threads import Lock, run_capped
 from apportion.solving.method import Budget, Location, Method, as_estimand
 from apportion.tables.absence import Absence, Rule, as_absence
 from apportion.tables.data.background import as_background
@@ -20,7 +21,6 @@ from apportion.tables.result import TableExplanation
 from apportion.tables.resuming import explain_or_resume
 from apportion.tables.scales import ScaleOption, as_scale
 from apportion.tables.setting import Setting
-from apportion.threads import Lock, run_capped
 
 # Rows that come in this many column orders or dtypes are all served without preparing again.
 MOST_LAYOUTS = 4

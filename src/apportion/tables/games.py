@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from apportion.compiled import kernel
 from apportion.errors import InputError
 from apportion.game import Flags, Floats, Ints, Pairs
+from apportion.running.compiled import kernel
 from apportion.tables.absence import Absence
 from apportion.tables.data.background import Background, as_background
 from apportion.tables.data.cells import Cells, dense

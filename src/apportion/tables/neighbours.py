@@ -4,8 +4,9 @@ from typing import Self
 
 import numpy as np
 
-from apportion.compiled import in_threads, kernel
 from apportion.game import BATCH_CELLS, Flags, Floats, Ints
+from apportion.running.compiled import kernel
+from apportion.running.threads import in_threads
 from apportion.tables.data.cells import Cells, dense
 from apportion.tables.references import Matches, References
 

@@ -4,9 +4,9 @@ from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any
 
 from apportion.errors import InputError, choose
+from apportion.running.threads import run_capped
+from apportion.running.workers import Parcel
 from apportion.tables.result import TableExplanation
-from apportion.threads import run_capped
-from apportion.workers import Parcel
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -12,6 +12,7 @@ from apportion.estimators.base import Solution
 from apportion.estimators.journal import Entry
 from apportion.estimators.ledger import confirm_same_payoffs
 from apportion.game import AveragedGame, Floats, RandomGame
+from apportion.running.threads import Lock
 from apportion.solving.archive import recording
 from apportion.solving.manifest import Question, fingerprint
 from apportion.solving.method import check_result_size
@@ -30,7 +31,6 @@ from apportion.tables.scales import Outputs
 from apportion.tables.scorer import Scorer
 from apportion.tables.setting import Setting, scorer_for
 from apportion.tables.workload import check_workload
-from apportion.threads import Lock
 
 if TYPE_CHECKING:
     from apportion.tables.conditional.population import Population

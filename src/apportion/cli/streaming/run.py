@@ -16,11 +16,11 @@ from apportion.cli.streaming.store import Block, Store
 from apportion.errors import ApportionError
 from apportion.estimators.progress import progress
 from apportion.files import atomically
+from apportion.running.threads import run_capped
+from apportion.running.workers import Workers
 from apportion.solving.explanation import Explanation
 from apportion.solving.manifest import Manifest, fingerprint
 from apportion.tables.explainer import Explainer
-from apportion.threads import run_capped
-from apportion.workers import Workers
 
 # A block holds at most this many numbers, and takes about this many of the model's rows.
 BLOCK_NUMBERS, BLOCK_PAYOFFS = 1 << 21, 1 << 23

@@ -9,9 +9,9 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from apportion.compiled import kernel
 from apportion.estimators.replicates.bits import Words, scramble, subkey
 from apportion.game import BATCH_CELLS, Flags, Floats, Ints
+from apportion.running.compiled import kernel
 
 # Takes the pair (k,) of each coalition (k, words), and returns payoffs (k, outputs).
 Payer = Callable[[Ints, Words], Floats]

@@ -5,8 +5,8 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from apportion.compiled import inner, kernel
 from apportion.game import Flags
+from apportion.running.compiled import inner, kernel
 
 Words: TypeAlias = NDArray[np.uint64]
 

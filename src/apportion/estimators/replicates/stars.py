@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from apportion.compiled import kernel
 from apportion.errors import InputError
 from apportion.estimands import Diagonal
 from apportion.estimators.replicates.base import Design, Layout, Replicates, starts_of
@@ -16,6 +15,7 @@ from apportion.estimators.replicates.bits import (
     uniform,
 )
 from apportion.game import Flags, Floats, Ints
+from apportion.running.compiled import kernel
 
 
 class Stars(Design):

@@ -4,7 +4,6 @@ from functools import cache
 
 import numpy as np
 
-from apportion.compiled import kernel
 from apportion.estimands import RandomOrder, Semivalue
 from apportion.estimators.replicates.balanced import balanced_group
 from apportion.estimators.replicates.base import INDEPENDENT, Design, Layout, Replicates, starts_of
@@ -19,6 +18,7 @@ from apportion.estimators.replicates.bits import (
     uniform,
 )
 from apportion.game import Flags, Floats, Ints
+from apportion.running.compiled import kernel
 
 # Reweighted orderings must be worth this many plain ones to give an honest error bar.
 LEAST_EFFECTIVE = 20

@@ -8,7 +8,6 @@ from apportion.errors import BudgetError, InputError
 from apportion.estimands import Estimand
 from apportion.estimators.base import Estimate, Evaluations, Sampler
 from apportion.estimators.surrogate import design, votes
-from apportion.estimators.surrogate.blas import one_blas_thread
 from apportion.estimators.surrogate.model import Effort, fit_model
 from apportion.estimators.surrogate.overflow import estimate_part
 from apportion.estimators.surrogate.parts import Part, split
@@ -17,6 +16,7 @@ from apportion.estimators.surrogate.posterior import Posterior
 from apportion.estimators.surrogate.power import vote_values
 from apportion.estimators.surrogate.reader import Reader
 from apportion.game import Flags, Floats
+from apportion.running.threads import blas_threads
 
 # The fit holds matrices of players x players, and of fitted coalitions x terms.
 MOST_PLAYERS, MOST_CELLS = 4096, 1 << 25
@@ -57,7 +57,7 @@ class Surrogate(Sampler):
     def batches(self, seen: Evaluations) -> Iterator[Flags]:
         steps = self._design(seen)
         while True:
-            with one_blas_thread():  # the game itself keeps its threads
+            with blas_threads(1):  # the game itself keeps its threads
                 batch = next(steps)
             yield batch
 
@@ -96,7 +96,7 @@ class Surrogate(Sampler):
         posteriors = [Posterior(prior, part) for prior in model.priors for part in model.parts]
         return pool[design.most_telling(posteriors, pool, count)]
 
-    @one_blas_thread()
+    @blas_threads(1)
     def fit(self, seen: Evaluations) -> Estimate:
         rng = np.random.default_rng([self.seed, 1])
         payoffs, span = _standardised(seen.payoffs)

@@ -29,8 +29,8 @@ from apportion.prompts.local.text import TextModel
 from apportion.prompts.local.vision import ImageClassifier, PlainVision, VisionEncoder
 from apportion.prompts.local.whisper import Whisper
 from apportion.prompts.media.medium import Medium
+from apportion.running.threads import Lock
 from apportion.solving.manifest import fingerprint
-from apportion.threads import Lock
 
 _in_use: ContextVar[tuple["LocalModel", ...]] = ContextVar("in_use", default=())
 

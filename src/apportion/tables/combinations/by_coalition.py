@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from apportion.compiled import inner, kernel
 from apportion.game import Floats, Ints
+from apportion.running.compiled import inner, kernel
 from apportion.tables.combinations.grouping import (
     append_digits,
     group,

@@ -5,8 +5,8 @@ A pair is mixed only on the players whose choice changes a split or a key.
 
 import numpy as np
 
-from apportion.compiled import kernel
 from apportion.game import Floats, Ints
+from apportion.running.compiled import kernel
 from apportion.tables.combinations.by_coalition import Game, Side, seat_of
 from apportion.tables.combinations.statistics import find, word
 from apportion.tables.trees.lanes import at, count_bits, lowest_bit

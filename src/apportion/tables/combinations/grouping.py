@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from apportion.compiled import kernel
 from apportion.game import Floats, Ints
+from apportion.running.compiled import kernel
 from apportion.tables.trees.lanes import at
 
 _GOLDEN = 0x9E3779B97F4A7C15 - (1 << 64)

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from apportion.compiled import inner, kernel
 from apportion.game import Flags, Floats, Ints
+from apportion.running.compiled import inner, kernel
 from apportion.tables.trees.lanes import at
 
 

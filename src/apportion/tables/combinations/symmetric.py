@@ -6,14 +6,14 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from apportion.compiled import kernel
 from apportion.game import Flags, Floats, Ints
+from apportion.running.compiled import kernel
+from apportion.running.threads import in_threads
 from apportion.tables.combinations.statistics import Index, Statistics, index_of, with_statistics
 from apportion.tables.combinations.well_formed import confirm_statistics, confirm_trees
 from apportion.tables.trees.forest import Nodes
 from apportion.tables.trees.lanes import at
 from apportion.tables.trees.soundness import require_trees
-from apportion.threads import in_threads
 
 # The features of this many rows stay in cache while every tree reads them.
 _TILE = 512

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.special import ndtr
 
-from apportion.compiled import inner
 from apportion.game import Floats
+from apportion.running.compiled import inner
 from apportion.tables.conditional.base import Training
 
 

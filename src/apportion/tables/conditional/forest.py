@@ -8,9 +8,10 @@ one of its rows, so the absent columns come together from a real row.
 import numpy as np
 from scipy.special import chdtri
 
-from apportion.compiled import in_threads, kernel
 from apportion.estimators.variance import ratio
 from apportion.game import Flags, Floats, Ints
+from apportion.running.compiled import kernel
+from apportion.running.threads import in_threads
 from apportion.tables.conditional.base import Sampler, Training
 from apportion.tables.conditional.bins import Bins
 from apportion.tables.conditional.donors import by_outcome, first_reaching, quantiles

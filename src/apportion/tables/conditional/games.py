@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from apportion.compiled import kernel
 from apportion.game import BATCH_CELLS, Draws, Ends, Flags, Floats, Ints, Pairs
+from apportion.running.compiled import kernel
 from apportion.tables.conditional.base import Sampler
 from apportion.tables.data.noise import normal_draws
 from apportion.tables.data.table import Table

@@ -7,9 +7,9 @@ import numpy as np
 from sklearn.ensemble import HistGradientBoostingRegressor
 
 from apportion.game import Flags, Floats, Ints
+from apportion.running.threads import capped
 from apportion.tables.conditional.base import Training
 from apportion.tables.conditional.bins import Bins
-from apportion.threads import capped
 
 # Each row is masked this many times, or fewer where that would pass the total; always once.
 MASKS_PER_ROW, MASKED_ROWS = 16, 60_000

@@ -6,10 +6,10 @@ from apportion.estimands import Estimand
 from apportion.estimators.averaged import joined
 from apportion.estimators.base import Solution
 from apportion.estimators.spreading import in_order
+from apportion.running.workers import Workers
 from apportion.tables.data.cells import Cells, stacked
 from apportion.tables.data.table import Table
 from apportion.tables.exact.route import Checked, ExactRoute
-from apportion.workers import Workers
 
 # The first blocks have this many rows, and later ones a multiple.
 LEAST_ROWS = 256

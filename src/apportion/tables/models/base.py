@@ -8,11 +8,11 @@ import numpy as np
 
 from apportion.errors import ApportionError, InputError, ModelError
 from apportion.game import Floats, Ints, as_payoffs
+from apportion.running.threads import Lock
 from apportion.tables.combinations.symmetric import SymmetricModel
 from apportion.tables.data.columns import Column
 from apportion.tables.data.table import Table
 from apportion.tables.trees.forest import Forest
-from apportion.threads import Lock
 
 SINGLE, DOUBLE = float(np.finfo(np.float32).eps), 1e-13
 _switching_modes = Lock()
@@ -86,8 +86,7 @@ class Model:
 
     def call(self, method: str, table: Table) -> Floats:
         """A checked result (rows, outputs). Probabilities have a column for each class."""
-        output = self.guarded(self.compute, method, self.native(table))
-        result = as_payoffs(output, len(table), "model").reshape(len(table), -1)
+        result = self._result(method, table)
         if method != "probability":
             return result
         if result.min() < 0 or result.max() > 1 + 1e-6:
@@ -96,6 +95,10 @@ class Model:
                 'are not probabilities, so it lacks this scale. Use scale="raw".'
             )
         return np.hstack([1 - result, result]) if self.classes and result.shape[1] == 1 else result
+
+    def _result(self, method: str, table: Table) -> Floats:
+        output = self.guarded(self.compute, method, self.native(table))
+        return as_payoffs(output, len(table), "model").reshape(len(table), -1)
 
     def guarded(self, function: Callable[..., Any], *arguments: Any) -> Any:
         try:

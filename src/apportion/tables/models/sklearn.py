@@ -31,6 +31,7 @@ from apportion.tables.models.lineage import (
     unchanged,
 )
 from apportion.tables.models.outputs import side_by_side_models
+from apportion.tables.models.sklearn_calls import SklearnModel
 from apportion.tables.models.sklearn_trees import mean_path_length, read_trees, side_by_side
 
 _ONE_PER_OUTPUT = ("MultiOutputRegressor", "OneVsRestClassifier")
@@ -48,7 +49,7 @@ def adapt_estimator(estimator: Any, adapt: Callable[[Any], Model]) -> Model:
     return Estimator(estimator, adapt)
 
 
-class Estimator(Model):
+class Estimator(SklearnModel):
     def __init__(self, subject: Any, adapt: Callable[[Any], Model]) -> None:
         super().__init__(subject)
         self._adapt = adapt
@@ -145,7 +146,7 @@ class Estimator(Model):
         )
 
 
-class PipelineModel(Model):
+class PipelineModel(SklearnModel):
     """Transforms, then a model whose inputs are traced back to the original columns."""
 
     def __init__(self, subject: Any, last: Model) -> None:

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from apportion.compiled import inner, kernel
 from apportion.game import Ints
+from apportion.running.compiled import inner, kernel
 
 _CODES = {"i": "b", "U": "B", "I": "h", "l": "i", "L": "q", "d": "f", "D": "d"}
 _DTYPES = {ord(marker): np.dtype(f">{code}") for marker, code in _CODES.items()}

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from apportion.compiled import kernel
 from apportion.game import Flags, Floats, Ints
+from apportion.running.compiled import kernel
 from apportion.tables.data.columns import Column
 from apportion.tables.models.base import (
     SINGLE,

@@ -10,10 +10,11 @@ from typing import Self
 
 import numpy as np
 
-from apportion.compiled import in_threads, inner, kernel
 from apportion.estimands import Diagonal
 from apportion.estimands.base import pair_position
 from apportion.game import Floats, Ints, coalitions_at
+from apportion.running.compiled import inner, kernel
+from apportion.running.threads import in_threads
 from apportion.tables.trees.by_cover import explain_by_cover
 from apportion.tables.trees.by_pair import moment_table
 from apportion.tables.trees.by_pattern import explain_by_pattern

@@ -8,8 +8,8 @@ tree and their sums come back up, and each edge adds its sum times the change in
 
 import numpy as np
 
-from apportion.compiled import inner, kernel
 from apportion.game import Floats, Ints
+from apportion.running.compiled import inner, kernel
 from apportion.tables.trees.forest import (
     BLOCK,
     EVERY_ROW,

@@ -7,8 +7,8 @@ hold those p and lack those q, whose weight is `moments[p, q]`.
 
 import numpy as np
 
-from apportion.compiled import kernel
 from apportion.game import Floats, Ints
+from apportion.running.compiled import kernel
 from apportion.tables.trees.forest import Forest, goes_left
 from apportion.tables.trees.lanes import at
 from apportion.tables.trees.paths import Paths, pair_term

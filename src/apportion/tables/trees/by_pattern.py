@@ -8,8 +8,8 @@ lines in registers.
 
 import numpy as np
 
-from apportion.compiled import inner, kernel
 from apportion.game import Floats, Ints
+from apportion.running.compiled import inner, kernel
 from apportion.tables.trees.by_pair import MARGIN
 from apportion.tables.trees.forest import BLOCK, Forest
 from apportion.tables.trees.lanes import (

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from apportion.compiled import inner, kernel
 from apportion.game import Flags, Floats, Ints
+from apportion.running.compiled import inner, kernel
 from apportion.tables.trees.lanes import aligned, at, at_most, filled, load, not_above, store, where
 from apportion.tables.trees.soundness import (
     require,

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from apportion.compiled import inner, kernel
 from apportion.estimands.base import pair_position
 from apportion.game import Floats, Ints
+from apportion.running.compiled import inner, kernel
 from apportion.tables.trees.forest import Forest
 
 # The chance that a row or its reference, or both, take a given side of a split; for cost estimates.

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from apportion.compiled import inner, kernel
 from apportion.game import Floats, Ints
+from apportion.running.compiled import inner, kernel
 from apportion.tables.trees.forest import BLOCK, Forest, block_goes_left
 from apportion.tables.trees.lanes import aligned, at, load, store, where
 from apportion.tables.trees.paths import Paths

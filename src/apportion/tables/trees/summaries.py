@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from apportion.game import Floats, Ints
+from apportion.running.threads import Lock
 from apportion.tables.references import References
 from apportion.tables.trees.forest import Forest, by_feature
 from apportion.tables.trees.paths import Paths
 from apportion.tables.trees.patterns import NO_END, Summary, merged, summarise
 from apportion.tables.trees.tasks import batches, chunks
-from apportion.threads import Lock
 
 # Patterns in the summary of one piece, and in all the summaries kept between calls.
 _PIECE_PATTERNS = 1 << 21

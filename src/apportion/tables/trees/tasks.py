@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from math import ceil
 
-from apportion.compiled import in_threads, thread_count
 from apportion.game import Floats, Ints
+from apportion.running.threads import in_threads, thread_count
 from apportion.tables.trees.forest import BLOCK, zeros
 
 # Work, in node visits by a block of rows, that does not repay starting a thread.

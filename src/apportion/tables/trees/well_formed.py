@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from apportion.compiled import kernel
+from apportion.running.compiled import kernel
 from apportion.tables.trees.forest import Forest
 from apportion.tables.trees.soundness import (
     require,

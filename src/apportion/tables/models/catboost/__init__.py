@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from apportion.running.threads import thread_cap
 from apportion.tables.models.base import Model, Parsed, Unreadable, not_fitted, predicted_class
 from apportion.tables.models.catboost.reader import read_model
-from apportion.threads import thread_cap
 
 _RAW_NAMES = {
     **dict.fromkeys(("Logloss", "CrossEntropy", "MultiClassOneVsAll"), "log-odds"),

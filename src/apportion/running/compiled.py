@@ -6,9 +6,6 @@ from typing import Any, TypeVar
 
 import numba
 
-from apportion.threads import in_threads as in_threads
-from apportion.threads import thread_count as thread_count
-
 F = TypeVar("F", bound=Callable[..., Any])
 
 

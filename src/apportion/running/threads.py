@@ -88,7 +88,11 @@ _blas_caps: list[int] = []
 
 @contextmanager
 def blas_threads(count: int) -> Iterator[None]:
-    """BLAS has one limit for the whole process, so the least of its callers' caps applies."""
+    """BLAS has one limit for the whole process, so the least of its callers' caps applies.
+
+    NumPy and SciPy each bring a pool of threads that spin after a call. Code that alternates
+    between them on small matrices runs up to ten times slower with the pools than without.
+    """
     _change_blas_caps(_blas_caps.append, count)
     try:
         yield

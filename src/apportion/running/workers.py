@@ -24,7 +24,7 @@ from weakref import WeakValueDictionary
 import cloudpickle
 
 from apportion.errors import InputError, WorkerError
-from apportion.threads import Lock, run_capped, thread_cap
+from apportion.running.threads import Lock, run_capped, thread_cap
 
 S = TypeVar("S")
 T = TypeVar("T")

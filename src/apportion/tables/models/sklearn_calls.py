@@ -1,0 +1,61 @@
+"""Calling scikit-learn from any thread, and on all of the call's threads where that is safe."""
+
+import warnings
+from collections.abc import Callable
+from functools import cached_property
+from itertools import pairwise
+from math import ceil
+from typing import Any
+
+import numpy as np
+from sklearn import config_context, get_config
+
+from apportion.game import Floats
+from apportion.running.threads import capped, in_threads, thread_count
+from apportion.tables.data.table import Table
+from apportion.tables.models.base import Model
+
+# A smaller piece of a batch is mostly input checks, and a larger one leaves the cache.
+LEAST_PIECE, MOST_PIECE = 1 << 11, 1 << 13
+
+
+class SklearnModel(Model):
+    def __init__(self, subject: Any) -> None:
+        super().__init__(subject)
+        # Settings such as transform_output belong to one thread, and others must see them too.
+        self._config = get_config()
+
+    def guarded(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        with config_context(**self._config):
+            return super().guarded(function, *arguments)
+
+    def _result(self, method: str, table: Table) -> Floats:
+        rows, threads, whole = len(table), thread_count(), super()._result
+        pieces = min(ceil(rows / MOST_PIECE / threads) * threads, rows // LEAST_PIECE)
+        if pieces < 2 or not self._is_shareable:
+            return whole(method, table)
+
+        def piece(ends: tuple[int, int]) -> Floats:
+            with capped(max(1, threads // pieces)):
+                return whole(method, table.part(slice(*ends)))
+
+        # scikit-learn swaps the warning filters, and its threads may put back each other's.
+        with warnings.catch_warnings():
+            cuts = pairwise(rows * i // pieces for i in range(pieces + 1))
+            return np.concatenate(in_threads(piece, cuts))
+
+    @cached_property
+    def _is_shareable(self) -> bool:
+        """Whether all of it is scikit-learn's own code, and starts no jobs of its own."""
+        if not _is_stock(self.subject):
+            return False
+        return all(
+            value in (None, 1) if name.endswith("n_jobs") else _is_stock(value)
+            for name, value in self.subject.get_params().items()
+            if name.endswith("n_jobs") or callable(value) or hasattr(value, "fit")
+        )
+
+
+def _is_stock(part: Any) -> bool:
+    module = getattr(part, "__module__", None) or type(part).__module__
+    return module.partition(".")[0] in ("sklearn", "numpy", "builtins")
