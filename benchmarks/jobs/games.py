@@ -16,7 +16,7 @@ class Solve(Job):
         self.estimator, self.estimand = estimator, estimand
 
     def read(self):
-        from benchmarks.games import sum_of_products
+        from benchmarks.studies.games import sum_of_products
 
         rng = np.random.default_rng(0)
         factors = rng.lognormal(0, self.players**-0.5, (2, PRODUCTS, self.players))

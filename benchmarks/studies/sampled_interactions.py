@@ -1,15 +1,15 @@
 """Sampled pairwise Shapley interaction indices against shapiq's, at equal calls.
 
-python benchmarks/sampled_interactions.py [seeds]      (needs shapiq and xgboost)
+python -m benchmarks.studies.sampled_interactions [seeds]      (needs shapiq and xgboost)
 """
 
 import sys
 from itertools import combinations
 
-from games import all_games, measure, peer_error, print_cells
 from shapiq import approximator as peers
 
 import apportion as ap
+from benchmarks.studies.games import all_games, measure, peer_error, print_cells
 
 BUDGETS = (256, 1024)
 PEERS = {

@@ -1,14 +1,14 @@
 """The default sampler against the best of several shapiq approximators, at equal calls.
 
-python benchmarks/sampling_accuracy.py [seeds]      (needs shapiq and xgboost)
+python -m benchmarks.studies.sampling_accuracy [seeds]      (needs shapiq and xgboost)
 """
 
 import sys
 
-from games import all_games, measure, peer_error, print_cells
 from shapiq import approximator as peers
 
 import apportion as ap
+from benchmarks.studies.games import all_games, measure, peer_error, print_cells
 
 CALLS_PER_PLAYER = (4, 16, 64)
 PEERS = {

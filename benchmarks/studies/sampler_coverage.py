@@ -1,6 +1,6 @@
 """How often +-1.96 standard errors hold the true value, for each named sampler and per-draw.
 
-python benchmarks/sampler_coverage.py [--seeds 20]
+python -m benchmarks.studies.sampler_coverage [--seeds 20]
 
 The games are small enough to enumerate. A cell gives the coverage, then the width: the root mean
 square of the standard errors over that of the errors. Exact results are left out.

@@ -3,7 +3,7 @@
 The server runs in another process and takes 100 ms over each call, so 16 at once allow 160 a
 second. The time is that of the whole `explain_prompt` call, with an archive.
 
-    python benchmarks/served_throughput.py
+    python -m benchmarks.studies.served_throughput
 """
 
 import json
