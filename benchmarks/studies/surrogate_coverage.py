@@ -1,6 +1,6 @@
 """How often +-1.96 standard errors of the default sampler hold the true value.
 
-python -m benchmarks.studies.surrogate_coverage [--seeds 6] [--first-seed 100] [--families unfamiliar]
+python -m benchmarks.studies.surrogate_coverage [--seeds 6] [--first-seed 100] [--families ...]
 
 Each seed draws a new game of each family. The error bars were developed on the familiar families,
 with seeds below 100. The width is the norm of the standard errors over that of the errors.
