@@ -105,7 +105,7 @@ def test_blocks_give_the_librarys_values(command, people, rows, out):
     frame = pd.read_csv(out) if out == "v.csv" else pd.read_parquet(out)
     assert frame.value.to_numpy() == pytest.approx(expected.values.ravel())
     assert list(pd.to_datetime(frame.row[::5])) == list(days)
-    assert done.out.split()[-20:-2] == str(expected).split()[-18:] and "300 rows" in done.out
+    assert done.out.splitlines()[1:] == str(expected).splitlines()[1:]
     assert "over 300 rows" in Path("v.svg").read_text()
     assert not list(Path().glob("*apportion*"))
 

@@ -185,4 +185,4 @@ def test_a_databases_decimals_are_numbers_unless_they_label_the_rows(tmp_path):
     columns = {"pay": [Decimal("1.25"), None], "id": [Decimal(10**20 + 1), Decimal(2)]}
     pq.write_table(pa.table(columns), path := tmp_path / "t.parquet")
     table = TableFile(path, Expectations(index="id")).whole()
-    assert table.pay.dtype == float and table.pay[10**20 + 1] == 1.25
+    assert table.pay.dtype == float and table.pay.to_dict()[10**20 + 1] == 1.25

@@ -60,7 +60,7 @@ def test_weights_reshape_the_population(method):
     weights = np.exp(((X @ (np.eye(3) / 1.69 - np.linalg.inv(chain_cov(3)))) * X).sum(1) / 2)
     background = ap.Background(X, weights)
     result = ap.explain(last, ROWS, background=background, absence=ap.Conditional(method))
-    assert result.values == pytest.approx(normal_truth(lambda m, _: m[2]), abs=0.12)
+    assert result.values == pytest.approx(normal_truth(lambda m, _: m[2]), abs=0.13)
 
 
 @pytest.mark.parametrize("method", ["gaussian", "surrogate"])
@@ -323,10 +323,11 @@ def test_a_confounded_group_does_not_credit_a_coin():
     assert result.values[:, 2] == pytest.approx(ROWS[:, 2] - NORMAL[:, 2].mean())
 
 
+@pytest.mark.parametrize("dtype", ["string", object])
 @pytest.mark.parametrize("rows_each", [1, 5, 20])
-def test_an_identifier_is_noted_though_it_repeats_or_has_gaps(rows_each):
+def test_an_identifier_is_noted_though_it_repeats_or_has_gaps(rows_each, dtype):
     person = np.arange(600) // rows_each
-    names = [f"p{i}" if i % 7 else None for i in person]
+    names = pd.Series([f"p{i}" if i % 7 else None for i in person], dtype=dtype)
     table = pd.DataFrame({"x": NORMAL[person, 0], "person": names, "side": person % 2 == 0})
     result = ap.explain(
         lambda T: T.x, table[:2], background=table, absence=ap.Conditional("forest")

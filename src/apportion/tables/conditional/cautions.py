@@ -3,7 +3,8 @@
 import numpy as np
 
 from apportion.errors import listing
-from apportion.game import Label
+from apportion.game import Floats, Label
+from apportion.tables.data.columns import Column, is_blank
 from apportion.tables.data.table import Table
 
 # In fewer rows than this, an ordinary column can be all distinct.
@@ -19,8 +20,8 @@ class Cautions:
         self._names = names
         self._distinct = [np.unique(values[np.isfinite(values)]) for values in background.matrix.T]
         self._counts = [
-            np.unique(values[~np.isnan(values)], return_counts=True)[1]
-            for values in background.matrix.T
+            np.unique(_known(column, values), return_counts=True)[1]
+            for column, values in zip(background.columns, background.matrix.T, strict=True)
         ]
 
     def about(self, rows: Table) -> tuple[str, ...]:
@@ -61,3 +62,9 @@ class Cautions:
             ),
         )
         return tuple(text.format(listing(names)) for names, text in notes if names)
+
+
+def _known(column: Column, values: Floats) -> Floats:
+    """Among objects, None is coded as a level."""
+    blanks = [code for code, level in enumerate(column.levels or ()) if is_blank(level)]
+    return values[~np.isnan(values) & ~np.isin(values, blanks)]

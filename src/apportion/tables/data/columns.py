@@ -114,9 +114,9 @@ def recode(values: Floats, source: Column, target: Column) -> tuple[Floats, Colu
 def level_numbers(column: Column) -> list[float]:
     """The number that each level stands for."""
     try:
-        return [np.nan if _is_blank(level) else _number(level) for level in column.levels or ()]
+        return [np.nan if is_blank(level) else _number(level) for level in column.levels or ()]
     except (TypeError, ValueError):
-        text = next(x for x in column.levels or () if not (isinstance(x, Real) or _is_blank(x)))
+        text = next(x for x in column.levels or () if not (isinstance(x, Real) or is_blank(x)))
         raise _mixed_types(column, text) from None
 
 
@@ -137,10 +137,10 @@ def _number(level: Any) -> float:
 
 
 def _is_float(level: Any) -> bool:
-    return _is_blank(level) or (isinstance(level, Real) and float(level) == level)
+    return is_blank(level) or (isinstance(level, Real) and float(level) == level)
 
 
-def _is_blank(level: object) -> bool:
+def is_blank(level: object) -> bool:
     return level is None or type(level).__name__ in ("NAType", "NaTType")
 
 
