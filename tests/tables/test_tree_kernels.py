@@ -153,3 +153,30 @@ def test_a_deep_tree_against_a_background_that_is_summarised_in_pieces():
     walked = ap.explain(model, X[:1], background=ap.Background(X, weights))
     assert not walked.evidence.ensembles[0]._summaries.kept
     np.testing.assert_allclose(result.values[:1], walked.values, atol=1e-11)
+
+
+@pytest.mark.parametrize("references", [600, 5000, 40_000])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_large_background_is_tallied_by_twig(seed, references):
+    model, X, groups, owner = random_forest(seed)
+    rng = np.random.default_rng(seed)
+    # Repeats of a few rows, so that brute force needs only their total weights.
+    drawn, weights = rng.integers(60, size=references), rng.random(references)
+    background = ap.Background(X.iloc[drawn], weights)
+    result = ap.explain(model, X[-40:], background=background, groups=groups)
+    assert result.evidence.ensembles[0]._summaries.kept
+    totals = np.bincount(drawn, weights, 60) / weights.sum()
+    expected = truth(semivalue, model.predict, X[-2:], X[:60], weights=totals, owner=owner)
+    np.testing.assert_allclose(result.values[-2:], expected, atol=1e-10)
+
+
+@pytest.mark.parametrize("absence", ["interventional", "path"])
+def test_threads_that_each_take_chunks_of_rows(absence):
+    model, X, groups, _ = random_forest(1)
+    options = {"absence": absence, "groups": groups, "estimand": "shapley-interactions"}
+    options |= {"background": X[:50]} if absence == "interventional" else {}
+    drawn = np.random.default_rng(0).integers(len(X), size=120_000)
+    result = ap.explain(model, X.iloc[drawn], threads=2, **options)
+    expected = ap.explain(model, X, threads=1, **options)
+    np.testing.assert_allclose(result.values, expected.values[drawn], atol=1e-11)
+    np.testing.assert_allclose(result.prediction, expected.prediction[drawn], atol=1e-11)

@@ -6,6 +6,8 @@ once, into a line of values. Leaves that share their terms are bundled, so that 
 lines in registers.
 """
 
+from typing import Any
+
 import numpy as np
 
 from apportion.game import Floats, Ints
@@ -21,6 +23,7 @@ from apportion.tables.trees.lanes import (
     load,
     lowest_bit,
     store,
+    transposed,
     where,
 )
 from apportion.tables.trees.paths import Paths, pair_term
@@ -69,7 +72,7 @@ def explain_by_pattern(
     square = aligned((most + 1) * MOST_SLOTS, np.float64).reshape(-1, MOST_SLOTS)
     bundling = count >= _FEW_ROWS
     seen, distinct = np.zeros(HASH_SIZE * bundling, np.uint32), np.empty(size, dtype)
-    lines = aligned((_BUNDLE_FLOATS + size * widest) * bundling + 4 * _LANES, np.float64)
+    lines = aligned((_BUNDLE_FLOATS + size * widest) * bundling, np.float64)
     positions, firsts = (
         np.zeros((_BUNDLE_LEAVES, size), np.uint16),
         np.empty(_BUNDLE_LEAVES, np.intp),
@@ -161,7 +164,7 @@ def _lines_needed(
 @inner
 def _bundle_width(leaf_terms: int, all_terms: int) -> int:
     """Room for a leaf's terms and for some of its neighbours', in whole vectors."""
-    return (min(all_terms, max(16, 2 * leaf_terms)) + _LANES - 1) // _LANES * _LANES
+    return (min(all_terms, 4 * leaf_terms // 3) + _LANES - 1) // _LANES * _LANES
 
 
 @inner
@@ -239,20 +242,23 @@ def _add_bundle(
     used: int,
     out: Floats,
 ) -> None:
-    """Add each row's line of each bundled leaf to `out`, four rows at a time."""
-    size, spill = out.shape[1], len(lines) - 4 * _LANES
+    """Add each row's line of each bundled leaf to `out`, eight rows and terms at a time."""
+    size = out.shape[1]
     for lane in range(0, used, _LANES):
-        for row in range(0, size, 4):
-            a = b = c = d = filled(0.0, _LANES)
+        for row in range(0, size, _LANES):
+            a = b = c = d = e = f = g = h = filled(0.0, _LANES)
             for leaf in range(bundled):
-                first, place = at(firsts, leaf) + lane, leaf * size + row
-                a = a + load(lines, first + width * np.int64(at(positions, place)), _LANES)
-                b = b + load(lines, first + width * np.int64(at(positions, place + 1)), _LANES)
-                c = c + load(lines, first + width * np.int64(at(positions, place + 2)), _LANES)
-                d = d + load(lines, first + width * np.int64(at(positions, place + 3)), _LANES)
-            for i, total in enumerate((a, b, c, d)):
-                store(lines, spill + i * _LANES, total)
-            for i in range(min(_LANES, used - lane)):
-                term = np.uintp(at(term_in, lane + i))
-                for j in range(4):
-                    out[term, np.uintp(row + j)] += at(lines, spill + j * _LANES + i)
+                on = lines, at(firsts, leaf) + lane, width, positions, leaf * size + row
+                a, b, c, d = a + _line(on, 0), b + _line(on, 1), c + _line(on, 2), d + _line(on, 3)
+                e, f, g, h = e + _line(on, 4), f + _line(on, 5), g + _line(on, 6), h + _line(on, 7)
+            by_term = transposed((a, b, c, d, e, f, g, h))
+            for i in range(_LANES):
+                if lane + i < used:
+                    place = at(term_in, lane + i) * size + row
+                    store(out, place, load(out, place, _LANES) + by_term[i])
+
+
+@inner
+def _line(on: tuple[Floats, int, int, np.ndarray, int], row: int) -> Any:
+    lines, first, width, positions, place = on
+    return load(lines, first + width * np.int64(at(positions, place + row)), _LANES)

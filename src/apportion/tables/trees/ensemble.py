@@ -11,11 +11,11 @@ from apportion.tables.trees.by_code import CodedForest
 from apportion.tables.trees.by_cover import explain_by_cover
 from apportion.tables.trees.by_pair import explain_by_pair, moment_table
 from apportion.tables.trees.by_pattern import explain_by_pattern
-from apportion.tables.trees.forest import BLOCK, Forest, by_feature, predict
+from apportion.tables.trees.forest import BLOCK, Forest, by_feature, predict, write_by_row
 from apportion.tables.trees.paths import trace_paths
 from apportion.tables.trees.patterns import MOST_SLOTS, pattern_type
 from apportion.tables.trees.summaries import Piece, Summaries, Tiles
-from apportion.tables.trees.tasks import Task, batches, chunks, sum_in_threads
+from apportion.tables.trees.tasks import Task, batches, chunks, for_each_chunk, sum_in_threads
 from apportion.tables.trees.well_formed import confirm_sound
 
 # Pairs of a row and a reference that are listed at once.
@@ -44,7 +44,8 @@ class Ensemble:
 
     def predict(self, rows: Floats) -> Floats:
         totals = np.empty(len(rows))
-        for span in chunks(len(rows), len(self._features)):
+
+        def fill(span: slice) -> None:
             columns, count = by_feature(rows[span], self._features), span.stop - span.start
             if self._coded and self._coded.pays_for(len(rows) // 8):
                 tasks = self._coded.prediction_tasks(columns)
@@ -53,6 +54,8 @@ class Ensemble:
                 tasks = [partial(predict, self._trees, batch, columns) for batch in trees]
             work = len(self._trees.right) * count // BLOCK
             totals[span] = sum_in_threads(tasks, columns.shape[1:], work)[:count]
+
+        for_each_chunk(fill, chunks(len(rows), len(self._features)))
         return totals
 
     def explain(
@@ -64,8 +67,10 @@ class Ensemble:
         """
         terms = estimand.terms_among(self.players, n)
         coded = self._coded_for(len(rows), references, estimand)
-        for span in chunks(len(rows), max(len(terms), len(self._features))) if len(terms) else ():
-            chunk, tiles = rows[span], references and Tiles(references, self._features, self.paths)
+        tiles = references and Tiles(references, self._features, self.paths)
+
+        def fill(span: slice) -> None:
+            chunk = rows[span]
             columns = by_feature(chunk, self._features)
             if coded:
                 tasks = coded.value_tasks(columns, estimand, len(self.players), tiles)
@@ -78,7 +83,12 @@ class Ensemble:
             if references and (references.matches or not self._summaries.kept):
                 work *= 1 + len(references.weights) // BLOCK
             values = sum_in_threads(tasks, (len(terms), columns.shape[1]), work)
-            out[span, terms] = values[:, : len(chunk)].T
+            write_by_row(values, terms, out[span])
+            if tiles and self._summaries.keeps_all:
+                tiles.release()
+
+        if len(terms):
+            for_each_chunk(fill, chunks(len(rows), max(len(terms), len(self._features))))
 
     def _coded_for(
         self, rows: int, references: References | None, estimand: Diagonal

@@ -115,6 +115,15 @@ def _transpose(matrix: Floats, features: Ints, columns: Floats) -> None:
 
 
 @kernel
+def write_by_row(by_term: Floats, terms: Ints, out: Floats) -> None:
+    """Write a kernel's values (terms, padded rows) to those `terms` of `out` (rows, all terms)."""
+    for start in range(0, len(out), BLOCK):
+        for place, term in enumerate(terms):
+            for row in range(start, min(start + BLOCK, len(out))):
+                out[np.uintp(row), np.uintp(term)] = at(by_term, place * by_term.shape[1] + row)
+
+
+@kernel
 def _in_preorder(
     roots: Ints, children: Ints, values: Floats, cover: Floats
 ) -> tuple[Ints, Ints, Ints, Floats, Floats]:

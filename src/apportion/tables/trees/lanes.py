@@ -106,6 +106,25 @@ def where(typer: Any, bits: Any, chosen: Any, other: Any) -> Any:
     return kind(bits, chosen, other), emit
 
 
+@intrinsic
+def transposed(typer: Any, vectors: Any) -> Any:
+    """A tuple of n vectors of n lanes, with lanes and vectors swapped. n is a power of two."""
+    n = vectors.count
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        lines, kind = [builder.extract_value(arguments[0], i) for i in range(n)], ir.IntType(32)
+        for step in (1 << bit for bit in range(n.bit_length() - 1)):
+            low = [lane - step + n if lane & step else lane for lane in range(n)]
+            picks = [ir.VectorType(kind, n)([lane + s for lane in low]) for s in (0, step)]
+            lines = [
+                builder.shuffle_vector(lines[i & ~step], lines[i | step], picks[bool(i & step)])
+                for i in range(n)
+            ]
+        return context.make_tuple(builder, vectors, lines)
+
+    return vectors(vectors), emit
+
+
 def _operation(result_is_bits: bool, build: Any) -> Any:
     """An intrinsic of a vector and of another vector or a scalar."""
 

@@ -13,6 +13,7 @@ from apportion.running.compiled import inner, kernel
 from apportion.tables.trees.forest import BLOCK, Forest, block_goes_left
 from apportion.tables.trees.lanes import aligned, at, load, store, where
 from apportion.tables.trees.paths import Paths
+from apportion.tables.trees.twigs import add_tests, split_codes, twig_bits
 
 MOST_SLOTS = 64
 HASH_SIZE = 1 << 16
@@ -158,15 +159,29 @@ def summarise(
     stack = aligned((paths.levels + 1) * columns.shape[1], like.dtype).reshape(paths.levels + 1, -1)
     seen, positions = np.zeros(HASH_SIZE, np.uint32), np.empty(count, np.uint32)
     tallies, leaf, found = np.empty(_TALLIES_PER_ROW * count), 0, 0
+    codes, code_masses = np.empty(count + 1, like.dtype), np.empty(count + 1)
     for tree in trees:
         node, top = forest.roots[tree], 0
         stack[0] = 0
+        twig_end = coded = test = 0
         while node < min(last, forest.roots[tree + 1]):
+            slots = paths.slots[node]
+            if forest.right[node] and node >= max(first, twig_end):
+                bits, end = twig_bits(forest, paths, node, count)
+                if bits:
+                    add_tests(forest, node, end, slots, columns, stack[top])
+                    coded = _tally(stack[top], weights, bits, tallies, codes, code_masses)
+                    twig_end, test = end, slots
+                    for i in range(coded):
+                        stack[top, i] = np.int64(codes[i]) & (1 << slots) - 1
             if forest.right[node]:
-                split_patterns(forest, paths, node, columns, stack, top)
+                if node < twig_end:
+                    split_codes(paths, node, codes[:coded], test, stack, top)
+                    test += 1
+                else:
+                    split_patterns(forest, paths, node, columns, stack, top)
                 node, top = below_split(forest, node, top, first)
                 continue
-            slots = paths.slots[node]
             if forest.value[node] != 0 and slots:
                 start = starts[leaf]
                 distinct, own_masses = patterns[start:], masses[start:]
@@ -176,7 +191,8 @@ def summarise(
                         distinct[i] = at(patterns, start - found + i) ^ flip
                         own_masses[i] = at(masses, start - found + i)
                 elif slots <= 16 and 1 << slots <= len(tallies):
-                    found = _tally(stack[top], weights, slots, tallies, distinct, own_masses)
+                    held = code_masses[:coded] if node < twig_end else weights
+                    found = _tally(stack[top], held, slots, tallies, distinct, own_masses)
                 else:
                     found = _weigh(stack[top], weights, seen, positions, distinct, own_masses)
                 leaf += 1

@@ -36,10 +36,14 @@ class Tiles:
         with self._making:
             if not self._tiles:
                 # Merging is costly unless a tile has many more rows than a leaf has patterns.
-                rows = 32 << int(np.clip(self._slots.max(initial=0), 8, 11))
+                rows = 64 << int(np.clip(self._slots.max(initial=0), 8, 11))
                 spans = chunks(self.count, len(self._features), rows)
                 self._tiles = [(by_feature(matrix[s], self._features), weights[s]) for s in spans]
-        return self._tiles
+            return self._tiles
+
+    def release(self) -> None:
+        with self._making:
+            self._tiles = []
 
 
 class Piece(NamedTuple):
@@ -57,8 +61,18 @@ class Summaries:
         self.kept: dict[tuple[object, ...], Summary] = {}
         self._forest, self._paths, self._room = forest, paths, room * _KEPT_PATTERNS
         self._leaves = np.diff(forest.roots) / 2
+        self._pieces: dict[bytes, list[Piece]] = {}
+        self.keeps_all = True
 
     def pieces(self, trees: Ints, references: int) -> list[Piece]:
+        """The same for any later number of threads, so that their summaries serve again."""
+        if (pieces := self._pieces.get(trees.tobytes())) is None:
+            pieces = self._cut(trees, references)
+            if self.keeps_all:
+                self._pieces[trees.tobytes()] = pieces
+        return pieces
+
+    def _cut(self, trees: Ints, references: int) -> list[Piece]:
         """Small trees go in batches, and a tree whose summary may be too large is cut."""
         patterns = self._leaves[trees] * _most_patterns(self._paths.most_slots[trees], references)
         small = patterns <= _PIECE_PATTERNS
@@ -78,6 +92,8 @@ class Summaries:
             summary = self._summarise(piece, tiles.made(), like)
             if len(summary.masses) <= self._room:
                 self.kept[key], self._room = summary, self._room - len(summary.masses)
+            else:
+                self.keeps_all = False
         return summary
 
     def _summarise(self, piece: Piece, tiles: list[Tile], like: np.ndarray) -> Summary:
