@@ -36,6 +36,14 @@ def lengths(prompts):
     return [len(prompt) ** 2 for prompt in prompts]
 
 
+def combinations(**arguments):
+    from catboost import CatBoost
+    from catboost_models import X as SHOPS
+
+    model = CatBoost().load_model(STORED / "combinations.cbm")
+    return ap.explain(model, SHOPS[:3], background=SHOPS[9:20], **arguments)
+
+
 def assert_same(first, second):
     assert type(first) is type(second)
     assert (first.manifest, first.exact, first.converged) == (
@@ -55,6 +63,7 @@ RUNS = {
     "trees by neighbours": lambda **a: ap.explain(
         FOREST, X[:3], background=X, absence=ap.Local(4), **a
     ),
+    "combinations": combinations,
     "linear": lambda **a: ap.explain(LinearRegression().fit(X, Y), X[:3], background=X, **a),
     "enumerated table": lambda **a: ap.explain(curved, X[:3], background=X[9:15], **a),
     "per-draw": lambda budget=100, **a: ap.explain(

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import sklearn
 from brute_force import coalitions, semivalue
 from lightgbm import LGBMClassifier, LGBMRegressor
 from scipy.special import logit
@@ -243,6 +244,8 @@ def coded_models():
 @pytest.mark.parametrize(("model", "options"), list(coded_models()))
 @pytest.mark.filterwarnings("ignore:X .* feature names")
 def test_numbers_that_the_model_reads_as_categories_are_not_averaged(model, options, convert):
+    if convert is pl.from_pandas and sklearn.__version__.startswith("1.6."):
+        pytest.skip("its ColumnTransformer cannot stack polars frames with sparse columns")
     table = pd.DataFrame({"x0": MIXED.x0, "shop": 10 * MIXED.shop.cat.codes.astype(int)})
     model.fit(convert(table), MIXED_Y, **options)
     result = ap.explain(model, convert(table[:3]), background=convert(table), absence="mean")
