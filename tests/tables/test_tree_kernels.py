@@ -180,3 +180,15 @@ def test_threads_that_each_take_chunks_of_rows(absence):
     expected = ap.explain(model, X, threads=1, **options)
     np.testing.assert_allclose(result.values, expected.values[drawn], atol=1e-11)
     np.testing.assert_allclose(result.prediction, expected.prediction[drawn], atol=1e-11)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_many_rows_of_the_path_game_share_their_patterns(seed):
+    model, X, groups, owner = random_forest(seed)
+    result = ap.explain(model, X.iloc[np.arange(6000) % len(X)], absence="path", groups=groups)
+    assert result.evidence.ensembles[0]._summaries.kept
+    rows = X.to_numpy(np.float32)[:2]
+    games = [np.mean([path_payoffs(tree, row, owner) for tree in model], 0) for row in rows]
+    for estimand, expected in ESTIMANDS:
+        values = result.reanalyze(estimand=estimand).values
+        np.testing.assert_allclose(values[:2], [expected(game) for game in games], atol=1e-11)

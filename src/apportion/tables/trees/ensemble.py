@@ -5,7 +5,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from apportion.estimands import Diagonal
-from apportion.game import Floats, Ints
+from apportion.game import Flags, Floats, Ints
 from apportion.tables.references import References
 from apportion.tables.trees.by_code import CodedForest
 from apportion.tables.trees.by_cover import explain_by_cover
@@ -14,12 +14,14 @@ from apportion.tables.trees.by_pattern import explain_by_pattern
 from apportion.tables.trees.forest import BLOCK, Forest, by_feature, predict, write_by_row
 from apportion.tables.trees.paths import trace_paths
 from apportion.tables.trees.patterns import MOST_SLOTS, pattern_type
-from apportion.tables.trees.summaries import Piece, Summaries, Tiles
+from apportion.tables.trees.summaries import PIECE_PATTERNS, Piece, Summaries, Tiles
 from apportion.tables.trees.tasks import Task, batches, chunks, for_each_chunk, sum_in_threads
 from apportion.tables.trees.well_formed import confirm_sound
 
 # Pairs of a row and a reference that are listed at once.
 _MOST_MATCHES = 1 << 18
+# The rows at which the path game's two kernels cost about the same.
+_LEAST_TABLED_ROWS, _ROWS_PER_PATTERN = 400, 16
 
 
 class Ensemble:
@@ -75,7 +77,7 @@ class Ensemble:
             if coded:
                 tasks = coded.value_tasks(columns, estimand, len(self.players), tiles)
             elif references is None or tiles is None:
-                tasks = self._cover_tasks(columns, estimand)
+                tasks = self._path_tasks(columns, len(chunk), estimand)
             else:
                 own = references.of_rows(span.start, span.stop)
                 tasks = self._reference_tasks(chunk, columns, own, tiles, estimand)
@@ -99,9 +101,19 @@ class Ensemble:
         rows += len(references.weights) if references else 0
         return coded if coded.pays_for(rows, estimand.term_count(coded.width)) else None
 
-    def _cover_tasks(self, columns: Floats, estimand: Diagonal) -> list[Task]:
+    def _path_tasks(self, columns: Floats, count: int, estimand: Diagonal) -> list[Task]:
+        """Where rows far outnumber a leaf's patterns, solving each pattern once is cheaper."""
+        patterns = 2.0 ** self.paths.most_slots.clip(0, 40)
+        tabled = count >= _LEAST_TABLED_ROWS + _ROWS_PER_PATTERN * patterns
+        tabled &= self._sizes * patterns <= PIECE_PATTERNS
+        tasks = self._cover_tasks(~tabled, columns, estimand)
+        if tabled.any():
+            tasks += self._pattern_tasks(np.flatnonzero(tabled), columns, count, None, estimand)
+        return tasks
+
+    def _cover_tasks(self, chosen: Flags, columns: Floats, estimand: Diagonal) -> list[Task]:
         """Trees are batched by the number of points that their rule needs."""
-        points, pairs = (self.paths.most_slots + 1) // 2, estimand.order == 2
+        points, pairs = (self.paths.most_slots + 1) // 2 * chosen, estimand.order == 2
         tasks: list[Task] = []
         for count in np.unique(points[points > 0]).tolist():
             chances, weights = map(np.array, estimand.checked_rule(2 * count))
@@ -162,7 +174,7 @@ class Ensemble:
         return [partial(by_pair, batch) for batch in batches(trees)]
 
     def _pattern_tasks(
-        self, trees: Ints, columns: Floats, count: int, tiles: Tiles, estimand: Diagonal
+        self, trees: Ints, columns: Floats, count: int, tiles: Tiles | None, estimand: Diagonal
     ) -> list[Task]:
         slots = self.paths.most_slots[trees]
         moments, like = _moments(estimand, slots), pattern_type(slots.max())
@@ -173,7 +185,8 @@ class Ensemble:
                 self._trees, self.paths, piece.trees, *solved, estimand.order == 2, out, *piece[1:]
             )
 
-        return [partial(by_pattern, piece) for piece in self._summaries.pieces(trees, tiles.count)]
+        references = tiles.count if tiles else PIECE_PATTERNS
+        return [partial(by_pattern, piece) for piece in self._summaries.pieces(trees, references)]
 
 
 def _moments(estimand: Diagonal, slots: Ints) -> Floats:

@@ -202,6 +202,35 @@ def summarise(
 
 
 @kernel
+def summarise_covers(forest: Forest, paths: Paths, trees: Ints, like: np.ndarray) -> Summary:
+    """The path game's background: it passes each of a leaf's slots on its own, by their cover."""
+    nodes = [
+        node
+        for tree in trees
+        for node in range(forest.roots[tree], forest.roots[tree + 1])
+        if forest.value[node] != 0 and paths.slots[node]
+    ]
+    starts = np.zeros(len(nodes) + 1, np.intp)
+    for leaf, node in enumerate(nodes):
+        starts[leaf + 1] = starts[leaf] + (1 << paths.slots[node])
+    patterns, masses = np.zeros(starts[-1] + BLOCK, like.dtype), np.ones(starts[-1])
+    passes = np.empty(MOST_SLOTS)
+    for leaf, node in enumerate(nodes):
+        start, slots, step = starts[leaf], paths.slots[node], node
+        passes[:slots] = 1
+        while paths.depth[step]:
+            passes[paths.slot[paths.parent[step]]] *= forest.share[step]
+            step = paths.parent[step]
+        for slot in range(slots):
+            for passing in range(start, start + (1 << slot)):
+                failing = passing + (1 << slot)
+                patterns[failing] = failing - start
+                masses[failing] = masses[passing] * (1 - passes[slot])
+                masses[passing] *= passes[slot]
+    return Summary(starts, patterns, masses)
+
+
+@kernel
 def merged(one: Summary, other: Summary) -> Summary:
     """The summary of two parts of a background."""
     starts, room = np.zeros_like(one.starts), len(one.masses) + len(other.masses)

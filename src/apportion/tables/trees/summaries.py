@@ -11,11 +11,11 @@ from apportion.running.threads import Lock
 from apportion.tables.references import References
 from apportion.tables.trees.forest import Forest, by_feature
 from apportion.tables.trees.paths import Paths
-from apportion.tables.trees.patterns import NO_END, Summary, merged, summarise
+from apportion.tables.trees.patterns import NO_END, Summary, merged, summarise, summarise_covers
 from apportion.tables.trees.tasks import batches, chunks
 
 # Patterns in the summary of one piece, and in all the summaries kept between calls.
-_PIECE_PATTERNS = 1 << 21
+PIECE_PATTERNS = 1 << 21
 _KEPT_PATTERNS = 1 << 24
 
 Tile = tuple[Floats, Floats]
@@ -75,21 +75,25 @@ class Summaries:
     def _cut(self, trees: Ints, references: int) -> list[Piece]:
         """Small trees go in batches, and a tree whose summary may be too large is cut."""
         patterns = self._leaves[trees] * _most_patterns(self._paths.most_slots[trees], references)
-        small = patterns <= _PIECE_PATTERNS
-        count = ceil(patterns[small].sum() / _PIECE_PATTERNS)
+        small = patterns <= PIECE_PATTERNS
+        count = ceil(patterns[small].sum() / PIECE_PATTERNS)
         pieces = [Piece(batch) for batch in batches(trees[small], count)]
         for tree in trees[~small].tolist():
             root, end = self._forest.roots[tree : tree + 2]
             sizes = _most_patterns(self._paths.slots[root:end], references)
-            places = (sizes * (self._forest.value[root:end] != 0)).cumsum() // _PIECE_PATTERNS
+            places = (sizes * (self._forest.value[root:end] != 0)).cumsum() // PIECE_PATTERNS
             cuts = (root + 1 + np.flatnonzero(np.diff(places))).tolist()
             pieces += [Piece(np.array([tree]), *ends) for ends in pairwise([0, *cuts, NO_END])]
         return pieces
 
-    def of(self, piece: Piece, tiles: Tiles, like: np.ndarray) -> Summary:
+    def of(self, piece: Piece, tiles: Tiles | None, like: np.ndarray) -> Summary:
+        """Without tiles, the summary of the path game."""
         key = piece.trees.tobytes(), piece.first, like.dtype
         if (summary := self.kept.get(key)) is None:
-            summary = self._summarise(piece, tiles.made(), like)
+            if tiles is None:
+                summary = summarise_covers(self._forest, self._paths, piece.trees, like)
+            else:
+                summary = self._summarise(piece, tiles.made(), like)
             if len(summary.masses) <= self._room:
                 self.kept[key], self._room = summary, self._room - len(summary.masses)
             else:
