@@ -8,6 +8,7 @@ from typing import NamedTuple
 import joblib
 import numpy as np
 import pandas as pd
+import pyarrow
 
 import apportion as ap
 from benchmarks.jobs import data, models
@@ -82,6 +83,8 @@ class Explain(Job):
         read = {".csv": pd.read_csv, ".parquet": pd.read_parquet, ".joblib": joblib.load}
         self.model, self.rows = models.load(model), read[self.suffix](rows)
         self.background = background and read[self.suffix](background)
+        # Arrow keeps the buffers that it read through, which would count in either side's peak.
+        pyarrow.default_memory_pool().release_unused()
         self.y = self.rows.pop(OUTCOME).to_numpy() if self.needs_outcome else None
 
     def arguments(self):

@@ -92,12 +92,12 @@ class ReferenceGame(TableGame):
         ours, theirs, owners, *_, score = self._tables
         row, draw = pairs.row[which], pairs.draw[which]
         scores = np.empty((len(row), self.scores.shape[1]))
+        bits = ours.view(np.int64), theirs.view(np.int64)
         step = batch_rows(max(1, len(owners)))
         for start in range(0, len(row), step):
             batch = slice(start, start + step)
-            scores[batch] = score(
-                _mix(ours, theirs, row[batch], draw[batch], coalitions[batch], owners)
-            )
+            mixed = _mix(*bits, row[batch], draw[batch], coalitions[batch], owners)
+            scores[batch] = score(mixed.view(np.float64))
         return self.scorer.payoffs(scores, row)
 
 
@@ -165,13 +165,12 @@ def _differing(ours: Ints, theirs: Ints, row: Ints, draw: Ints, owners: Ints, n:
 
 
 @kernel
-def _mix(
-    ours: Floats, theirs: Floats, row: Ints, draw: Ints, coalitions: Flags, owners: Ints
-) -> Floats:
-    mixed = np.empty((len(row), len(owners)))
+def _mix(ours: Ints, theirs: Ints, row: Ints, draw: Ints, coalitions: Flags, owners: Ints) -> Ints:
+    """Of the numbers' bits, since a branch on a random coalition would be mispredicted."""
+    mixed = np.empty((len(row), len(owners)), np.int64)
     for i in range(len(row)):
-        x, z, present, out = ours[row[i]], theirs[draw[i]], coalitions[i], mixed[i]
+        x, z = np.uintp(row[i]), np.uintp(draw[i])
         for column in range(len(owners)):
-            kept, replaced = x[column], z[column]
-            out[column] = kept if present[np.uintp(owners[column])] else replaced
+            kept = -np.int64(coalitions[i, np.uintp(owners[column])])
+            mixed[i, column] = ours[x, column] & kept | theirs[z, column] & ~kept
     return mixed

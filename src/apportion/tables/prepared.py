@@ -18,11 +18,12 @@ from apportion.solving.manifest import Question, fingerprint
 from apportion.solving.method import check_result_size
 from apportion.solving.rows import plan_rows
 from apportion.tables.absence import Interventional, Rule, absence_parameters
+from apportion.tables.data.cells import fingerprints
 from apportion.tables.data.table import Table
 from apportion.tables.exact.blocks import Blocks
 from apportion.tables.exact.choice import choose_route, fall_back
 from apportion.tables.exact.links import through_parsed
-from apportion.tables.exact.route import ExactRoute
+from apportion.tables.exact.route import Checked, ExactRoute
 from apportion.tables.games import CustomGame, ReferenceGame, through_model
 from apportion.tables.layout import background_columns, lay_out, with_model_categories
 from apportion.tables.models.base import Unreadable
@@ -98,8 +99,7 @@ class Prepared:
 
     def _by_exact_route(self, route: ExactRoute, rows: Table, original: Any) -> TableExplanation:
         checked, solution = self._blocks.solve(rows) if self._blocks else (route.check(rows), None)
-        evidence, encoding = route.evidence(rows, checked), route.encoding(checked)
-        question = self._question(rows, route.fingerprint, route.outputs, encoding=encoding)
+        evidence, question = route.evidence(rows, checked), self._question_of(route, rows, checked)
         rephrased = partial(self._question_of_calls, rows)
         with recording(self.setting.method.archive, question, rephrased) as run:
             solution = solution or evidence.compute(self.estimand)
@@ -179,7 +179,8 @@ class Prepared:
         scorer, scores = scored or self._scored(rows)
         digits = np.frexp(scores[:64])
         model = fingerprint(self.setting.model.name, digits[0].astype(np.float16), digits[1])
-        return self._question(rows, model, scorer.outputs, scorer.truth)
+        truth = [] if scorer.truth is None else [scorer.truth]
+        return self._question(rows.fingerprint(*truth), model, scorer.outputs)
 
     def _question_of_parsed(self, rows: Table) -> Question | None:
         """The question that an exact route states for this game, if it has one."""
@@ -188,16 +189,18 @@ class Prepared:
             route, closed_form = choose_route(setting, self.layout, Shapley())
             if route and closed_form and self.references:
                 route.take_references(self.references, self.coding)
-                encoding = route.encoding(route.check(rows))
-                return self._question(rows, route.fingerprint, route.outputs, encoding=encoding)
+                return self._question_of(route, rows, route.check(rows))
         return None
 
-    def _question(
-        self, rows: Table, model: str, outputs: Outputs, truth: Floats | None = None, **details: str
-    ) -> Question:
+    def _question_of(self, route: ExactRoute, rows: Table, checked: Checked) -> Question:
+        hashes = rows.fingerprint, partial(route.encoding, checked)
+        inputs, encoding = fingerprints(hashes, checked.features)
+        return self._question(inputs, route.fingerprint, route.outputs, encoding=encoding)
+
+    def _question(self, inputs: str, model: str, outputs: Outputs, **details: str) -> Question:
         changes = {
             "model_fingerprint": model,
-            "input_fingerprint": rows.fingerprint(*([] if truth is None else [truth])),
+            "input_fingerprint": inputs,
             "details": self.question.details | {"outputs": outputs.labels} | details,
         }
         return Question.model_validate(dict(self.question) | changes)

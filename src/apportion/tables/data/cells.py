@@ -1,22 +1,27 @@
 """A matrix of floats that is dense or sparse, and the few operations that must take both."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar
-from typing import Any, TypeAlias
+from contextvars import ContextVar, copy_context
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from scipy.sparse import csr_array, vstack
 
 from apportion.errors import InputError
 from apportion.game import BATCH_CELLS, Floats, Ints
+from apportion.running.threads import in_threads
 from apportion.solving.manifest import fingerprint
 
 # An array, or a CSR array with sorted, distinct entries.
 Cells: TypeAlias = Any
+R = TypeVar("R")
 
 # Most cells that are held dense: 4 GB.
 MOST_CELLS = 1 << 29
+# A pass over fewer cells ends before threads have started.
+THREADED_CELLS = 1 << 19
+_PIECE_CELLS = 1 << 17
 # A sparse matrix of up to this many cells is hashed, averaged and stored like a dense one.
 _FEW_CELLS = 1 << 22
 _few_cells = ContextVar("few_cells", default=_FEW_CELLS)
@@ -83,6 +88,20 @@ def row_batches(rows: int, width: int, first: int = 0) -> list[slice]:
     return [slice(start, start + step) for start in range(first, rows, step)]
 
 
+def over_rows(task: Callable[[slice], R], rows: int, width: int) -> list[R]:
+    """`task` of each piece of some rows, on all threads where there are enough to pay for them."""
+    step = max(1, _PIECE_CELLS // max(1, width))
+    pieces = [slice(start, start + step) for start in range(0, rows, step)]
+    return in_threads(task, pieces) if rows * width >= THREADED_CELLS else list(map(task, pieces))
+
+
+def copied(array: np.ndarray) -> Floats:
+    """As floats, row after row. A piece at a time, since a frame's columns lie far apart."""
+    matrix = np.empty(array.shape)
+    over_rows(lambda span: np.copyto(matrix[span], array[span]), *array.shape)
+    return matrix
+
+
 def stacked(parts: Sequence[Cells]) -> Cells:
     if len(parts) == 1:
         return parts[0]
@@ -94,8 +113,13 @@ def stacked(parts: Sequence[Cells]) -> Cells:
 def mixed(ours: Cells, theirs: Cells, coins: np.ndarray, owners: Ints) -> Cells:
     """Each cell from `ours` if its owner's bit is set in its row of `coins`, else from `theirs`."""
     if not (is_sparse(ours) and is_sparse(theirs)):
-        present = np.unpackbits(coins, axis=1, bitorder="little").view(bool).take(owners, axis=1)
-        return np.where(present, dense(ours), dense(theirs))
+        present = np.unpackbits(coins, axis=1, bitorder="little").take(owners, axis=1)
+        # On the numbers' bits: np.where branches on each coin, and takes several times as long.
+        others = dense(theirs).view(np.int64)
+        bits = dense(ours).view(np.int64) ^ others
+        bits *= present
+        bits ^= others
+        return bits.view(np.float64)
     parts = []
     for side, cells in enumerate((theirs, ours)):
         row, owner = entry_rows(cells), owners[cells.indices]
@@ -129,3 +153,11 @@ def from_arrays(arrays: dict[str, np.ndarray]) -> csr_array:
 def fingerprint_of(first: str | np.ndarray, cells: Cells, *more: np.ndarray) -> str:
     parts = as_arrays(cells).values() if stays_sparse(cells) else [dense(cells)]
     return fingerprint(first, *parts, *more)
+
+
+def fingerprints(makers: Sequence[Callable[[], str]], smallest: Cells) -> list[str]:
+    """One hash cannot be split over threads, but those of several large tables can run at once."""
+    if smallest.shape[0] * smallest.shape[1] < THREADED_CELLS:
+        return [make() for make in makers]
+    # The threads must know whether every cell is recorded.
+    return in_threads(lambda job: job[0].run(job[1]), [(copy_context(), m) for m in makers])

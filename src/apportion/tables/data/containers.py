@@ -11,7 +11,7 @@ from scipy import sparse
 from apportion.errors import InputError
 from apportion.game import Floats
 from apportion.tables.data.cells import MOST_CELLS as MOST_CELLS
-from apportion.tables.data.cells import Cells, canonical, is_sparse
+from apportion.tables.data.cells import Cells, canonical, copied, is_sparse
 from apportion.tables.data.columns import FLOAT, Column, Numbered, as_positions
 
 _EXACT_INTEGERS = 2**53
@@ -77,7 +77,7 @@ def _uniform(columns: Sequence[Column]) -> Column | None:
 def _read_numpy(array: np.ndarray) -> Coded:
     count = array.shape[1]
     if _is_plain(array.dtype):
-        matrix = np.array(array, dtype=np.float64, order="C")
+        matrix = copied(array)
         if _fits_floats(matrix, [array.dtype] * count):
             return Numbered(count, array.dtype), matrix
     import pandas as pd
@@ -116,7 +116,7 @@ def _build_sparse_array(columns: Sequence[Column], cells: Cells) -> Any:
 def _read_pandas(frame: Any) -> Coded:
     dtypes = frame.dtypes.tolist()
     if all(map(_is_plain, dtypes)):
-        matrix = np.array(frame.to_numpy(np.float64), order="C")
+        matrix = copied(frame.to_numpy(np.float64))
         if _fits_floats(matrix, dtypes):
             return tuple(map(Column, frame.columns.tolist(), dtypes)), matrix
     return _stacked([_read_series(name, series) for name, series in frame.items()])

@@ -12,7 +12,14 @@ from apportion.estimators.base import Solution
 from apportion.estimators.journal import Entry, Journal
 from apportion.game import Floats, Ints
 from apportion.solving.manifest import Manifest, fingerprint
-from apportion.tables.data.cells import Cells, is_sparse, row_batches
+from apportion.tables.data.cells import (
+    Cells,
+    cells_per_row,
+    is_sparse,
+    over_rows,
+    row_batches,
+    stacked,
+)
 from apportion.tables.exact.route import ExactRoute, damage_explained
 from apportion.tables.layout import Layout
 from apportion.tables.models.base import Model, Parsed
@@ -29,6 +36,14 @@ def pays_own_worth(estimand: Estimand) -> bool:
 def worth_of(features: Cells, means: Floats, weights: Floats, owners: Ints, n: int) -> Floats:
     """(rows, players, outputs). `means` has one line for all rows, or one for each."""
     worth = np.empty((features.shape[0], n, weights.shape[1]))
+    if np.array_equal(owners, np.arange(n)) and not is_sparse(features):
+
+        def fill(span: slice) -> None:
+            gaps = features[span] - np.broadcast_to(means, features.shape)[span]
+            np.add(gaps[..., None] * weights, 0.0, out=worth[span])  # which turns -0.0 into 0.0
+
+        over_rows(fill, *features.shape)
+        return worth
     for output, own in enumerate(weights.T):
         terms = csr_array((own, owners, np.arange(len(own) + 1)), (len(own), n))
         if is_sparse(features):
@@ -97,8 +112,11 @@ class LinearRoute(ExactRoute):
         return features @ self.weights + self.offsets
 
     def _rounding(self, features: Cells) -> Floats:
-        size = abs(features) @ np.abs(self.weights) + np.abs(self.offsets)
-        size += self._link_rounding
+        def sizes(span: slice) -> Floats:
+            return abs(features[span]) @ np.abs(self.weights)
+
+        parts = over_rows(sizes, features.shape[0], cells_per_row(features))
+        size = stacked(parts) + np.abs(self.offsets) + self._link_rounding
         return size * (4 + np.sqrt(len(self.weights)))
 
     def _evidence(

@@ -26,6 +26,7 @@ from apportion.tables.data.cells import (
     cells_per_row,
     fingerprint_of,
     is_sparse,
+    over_rows,
     row_batches,
     stacked,
 )
@@ -153,6 +154,8 @@ class ExactRoute(ABC):
         def encoded(span: slice) -> Cells:
             return self.model.guarded(self.parsed.encode, self.model.native(inputs.part(span)))
 
+        if self.model.takes_matrix(inputs) and not is_sparse(inputs.cells):
+            return self._encode_numbers(inputs.cells)
         rows, width = len(inputs), _batch_width(inputs)
         head, *rest = row_batches(rows, max(width, len(self.owners)))
         first = encoded(head)
@@ -169,6 +172,24 @@ class ExactRoute(ABC):
         features[head] = first
         for span in rest:
             features[span] = encoded(span)
+        return features
+
+    def _encode_numbers(self, matrix: Floats) -> Floats:
+        """No user's code takes part, so threads are safe. Numbers that stay are held only once."""
+        features = np.empty((len(matrix), len(self.owners)))  # takes no memory until it is written
+
+        def unchanged(span: slice) -> slice | None:
+            encoded = self.model.guarded(self.parsed.encode, matrix[span])
+            if np.array_equal(encoded.view(np.int64), matrix[span].view(np.int64)):
+                return span
+            features[span] = encoded
+            return None
+
+        spans = over_rows(unchanged, *matrix.shape)
+        if all(spans):
+            return np.ascontiguousarray(matrix)
+        for span in filter(None, spans):
+            features[span] = matrix[span]
         return features
 
     def _own_output(self, inputs: Table) -> Floats:

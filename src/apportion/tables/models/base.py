@@ -10,7 +10,7 @@ from apportion.errors import ApportionError, InputError, ModelError
 from apportion.game import Floats, Ints, as_payoffs
 from apportion.running.threads import Lock
 from apportion.tables.combinations.symmetric import SymmetricModel
-from apportion.tables.data.columns import Column
+from apportion.tables.data.columns import FLOAT, Column, Numbered, with_levels
 from apportion.tables.data.table import Table
 from apportion.tables.trees.forest import Forest
 
@@ -76,13 +76,16 @@ class Model:
         """A column's name as the model stores it."""
         return str(column)
 
+    def takes_matrix(self, table: Table) -> bool:
+        """Whether the table's own matrix may stand in for the user's container."""
+        if not self.takes_arrays or table.container.name == "sparse":
+            return False
+        if isinstance(table.columns, Numbered):
+            return table.columns.storage == FLOAT
+        return table.container.named and not with_levels(table.columns)
+
     def native(self, table: Table) -> Any:
-        plain = self.takes_arrays and table.container.named
-        return (
-            table.matrix
-            if plain and all(c.levels is None for c in table.columns)
-            else table.native()
-        )
+        return table.matrix if self.takes_matrix(table) else table.native()
 
     def call(self, method: str, table: Table) -> Floats:
         """A checked result (rows, outputs). Probabilities have a column for each class."""
@@ -166,7 +169,7 @@ def not_fitted(subject: Any) -> InputError:
 
 def own_sources(inputs: Ints) -> list[frozenset[int]]:
     """The sources of features that are each one of the model's inputs."""
-    return [frozenset([position]) for position in inputs.tolist()]
+    return list(map(frozenset, zip(inputs.tolist())))
 
 
 def predicted_class(labels: Any, classes: tuple[Any, ...]) -> Floats:

@@ -37,7 +37,8 @@ def read_features(
         cells.data = finished(cells.data)
         return cells if absent is None else filled(cells, absent)
     if container.name == "numpy" and native.dtype.kind in "biuf":
-        return finished(native.take(used, axis=1))
+        is_whole = np.array_equal(used, np.arange(native.shape[1]))
+        return finished(native.copy() if is_whole else native.take(used, axis=1))
     columns, matrix = container.read(native)
     matrix = matrix.take(used, axis=1)
     for feature in np.flatnonzero(np.isin(used, with_levels(columns))).tolist():

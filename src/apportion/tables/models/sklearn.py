@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from apportion.game import Floats
+from apportion.tables.data.columns import FLOAT
+from apportion.tables.data.table import Table
 from apportion.tables.models.base import (
     DOUBLE,
     SINGLE,
@@ -31,7 +33,7 @@ from apportion.tables.models.lineage import (
     unchanged,
 )
 from apportion.tables.models.outputs import side_by_side_models
-from apportion.tables.models.sklearn_calls import SklearnModel
+from apportion.tables.models.sklearn_calls import SklearnModel, reads_numbers, without_names
 from apportion.tables.models.sklearn_trees import mean_path_length, read_trees, side_by_side
 
 _ONE_PER_OUTPUT = ("MultiOutputRegressor", "OneVsRestClassifier")
@@ -60,6 +62,15 @@ class Estimator(SklearnModel):
         if classes is not None and np.ndim(classes[0]) == 0:
             self.classes = tuple(np.asarray(classes).tolist())
         self.raw_name, self._raw = self._raw_score()
+        self.takes_arrays = reads_numbers(subject)
+
+    def takes_matrix(self, table: Table) -> bool:
+        """scikit-learn computes in single precision where a frame's dtypes allow it."""
+        if not super().takes_matrix(table):
+            return False
+        return not table.container.named or all(
+            column.storage == FLOAT and column.native is None for column in table.columns
+        )
 
     def _raw_score(self) -> tuple[str, str]:
         """Its name, and how it is computed."""
@@ -103,16 +114,18 @@ class Estimator(SklearnModel):
         return method == "raw" or hasattr(self.subject, needs[method])
 
     def compute(self, method: str, table: Any) -> Any:
+        is_nameless = self.takes_arrays and isinstance(table, np.ndarray)
+        subject = without_names(self.subject) if is_nameless else self.subject
         match self._raw if method == "raw" else method:
             case "path-length":
-                return mean_path_length(self.subject, table)
+                return mean_path_length(subject, table)
             case "logarithm":
-                return np.log(self.subject.predict(table))
+                return np.log(subject.predict(table))
             case "decision_function":
-                return self.subject.decision_function(table)
+                return subject.decision_function(table)
             case "probability":
-                return side_by_side(self.subject.predict_proba(table))
-        output = self.subject.predict(table)
+                return side_by_side(subject.predict_proba(table))
+        output = subject.predict(table)
         return predicted_class(output, self.classes) if self.classes else output
 
     def parse(self) -> Parsed | None:

@@ -1,9 +1,10 @@
 """Calling scikit-learn from any thread, and on all of the call's threads where that is safe."""
 
+import copy
 import warnings
 from collections.abc import Callable
 from functools import cached_property
-from itertools import pairwise
+from itertools import chain, pairwise
 from math import ceil
 from typing import Any
 
@@ -11,12 +12,17 @@ import numpy as np
 from sklearn import config_context, get_config
 
 from apportion.game import Floats
-from apportion.running.threads import capped, in_threads, thread_count
+from apportion.running.threads import blas_threads, capped, in_threads, thread_count
 from apportion.tables.data.table import Table
 from apportion.tables.models.base import Model
 
 # A smaller piece of a batch is mostly input checks, and a larger one leaves the cache.
 LEAST_PIECE, MOST_PIECE = 1 << 11, 1 << 13
+# Their estimators turn a frame into an array first, and never write to it.
+_NUMERIC = tuple(
+    f"sklearn.{name}."
+    for name in ("linear_model", "neural_network", "neighbors", "svm", "tree", "ensemble._forest")
+)
 
 
 class SklearnModel(Model):
@@ -35,14 +41,17 @@ class SklearnModel(Model):
         if pieces < 2 or not self._is_shareable:
             return whole(method, table)
 
-        def piece(ends: tuple[int, int]) -> Floats:
-            with capped(max(1, threads // pieces)):
-                return whole(method, table.part(slice(*ends)))
+        cuts = list(pairwise(rows * i // pieces for i in range(pieces + 1)))
+        workers = min(threads, pieces)
+
+        def share(worker: int) -> list[Floats]:
+            own = cuts[pieces * worker // workers : pieces * (worker + 1) // workers]
+            with capped(threads // workers):
+                return [whole(method, table.part(slice(*ends))) for ends in own]
 
         # scikit-learn swaps the warning filters, and its threads may put back each other's.
-        with warnings.catch_warnings():
-            cuts = pairwise(rows * i // pieces for i in range(pieces + 1))
-            return np.concatenate(in_threads(piece, cuts))
+        with warnings.catch_warnings(), blas_threads(threads // workers):
+            return np.concatenate([*chain(*in_threads(share, range(workers)))])
 
     @cached_property
     def _is_shareable(self) -> bool:
@@ -54,6 +63,21 @@ class SklearnModel(Model):
             for name, value in self.subject.get_params().items()
             if name.endswith("n_jobs") or callable(value) or hasattr(value, "fit")
         )
+
+
+def reads_numbers(estimator: Any) -> bool:
+    """Whether a frame is no more to it than its numbers, once the names have been checked."""
+    if not f"{type(estimator).__module__}.".startswith(_NUMERIC):
+        return False
+    parts = (part for part in vars(estimator).values() if callable(part) or hasattr(part, "fit"))
+    return all(map(_is_stock, parts))
+
+
+def without_names(estimator: Any) -> Any:
+    """A shallow copy that takes arrays without a warning. Checking a frame takes far longer."""
+    nameless = copy.copy(estimator)
+    vars(nameless).pop("feature_names_in_", None)
+    return nameless
 
 
 def _is_stock(part: Any) -> bool:

@@ -4,6 +4,7 @@ A kernel checks the text and lists its values. The trees are then read field by 
 them, since making an object of each took most of the time of explaining a few rows.
 """
 
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -81,6 +82,10 @@ def _value(text: np.ndarray, index: Ints, line: int, records: str) -> Any:
             own = markers == kind
             numbers[own] = _contents(text, index, members[own]).view(_DTYPES[kind])
         return numbers.tolist()
+    if kinds == {_STRING}:
+        joined = _contents(text, index, members).tobytes()
+        ends = (index[members, _END] - index[members, _START]).cumsum().tolist()
+        return [joined[a:b].decode() for a, b in pairwise([0, *ends])]
     return [_value(text, index, member, records) for member in members]
 
 

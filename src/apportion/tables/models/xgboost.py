@@ -43,6 +43,7 @@ class XGBoostModel(Model):
             raise not_fitted(subject) from error
         learner = json.loads(self.booster.save_config())["learner"]
         self.objective = learner["objective"]["name"]
+        self._has_trees = learner["gradient_booster"]["name"] != "gblinear"
         shape = learner["learner_model_param"]
         self._outputs = max(int(shape["num_class"]), int(shape["num_target"]), 1)
         self.features = self.booster.feature_names and tuple(self.booster.feature_names)
@@ -80,16 +81,23 @@ class XGBoostModel(Model):
             output = self.subject.predict(table, output_margin=raw, validate_features=False)
             labels = hasattr(self.subject, "predict_proba")
         else:
-            from xgboost import DMatrix
-
-            matrix = DMatrix(table, enable_categorical=True)
-            output = self.booster.predict(matrix, output_margin=raw, validate_features=False)
+            output = self._from_booster(table, raw)
             labels = self.objective in ("multi:softmax", "binary:hinge")
         if raw or not self.classes:
             return output
         if labels:
             return predicted_class(output, self.classes)
         return np.c_[1 - output, output] if self.objective == "binary:logistic" else output
+
+    def _from_booster(self, table: Any, raw: bool) -> Any:
+        from xgboost import DMatrix
+
+        if self._has_trees and isinstance(table, np.ndarray) and table.dtype.kind == "f":
+            # Copying a wide table into a DMatrix takes longer than predicting from it.
+            kind = "margin" if raw else "value"
+            return self.booster.inplace_predict(table, predict_type=kind, validate_features=False)
+        matrix = DMatrix(table, enable_categorical=True)
+        return self.booster.predict(matrix, output_margin=raw, validate_features=False)
 
     def parse(self) -> Parsed:
         learner = from_ubjson(self.booster.save_raw("ubj"), "trees")["learner"]
@@ -137,7 +145,8 @@ class XGBoostModel(Model):
             return [known[level] if by_name else code for code, level in enumerate(levels)]
 
         def gaps_filled(values: Floats) -> Floats:
-            values[np.isnan(values) | (values == sentinel)] = missing_as
+            gaps = np.isnan(values)
+            values[gaps if np.isnan(sentinel) else gaps | (values == sentinel)] = missing_as
             return values
 
         missing = getattr(self.subject, "missing", None)
@@ -191,9 +200,13 @@ def _category_sets(trees: Records, sizes: Ints, is_split: Flags) -> dict[int, np
     nodes, counts = trees.joined("categories_nodes")
     if not len(nodes):
         return {}
-    categories, lengths = (trees.joined(k)[0].astype(np.intp) for k in _CATEGORY_LISTS)
+    categories, lengths = (trees.joined(key)[0] for key in _CATEGORY_LISTS)
+    # The categories are most of such a model, so they are not widened.
+    categories, lengths = categories.astype(categories.dtype.type), lengths.astype(np.intp)
     require(((nodes >= 0) & (nodes < sizes.repeat(counts))).all(), "a set is outside its tree")
-    require_positions("categories", categories, _MOST_CATEGORIES)
+    least, most = categories.min(initial=0), categories.max(initial=0)
+    require(categories.dtype.kind == "i", "'categories' has the wrong type")
+    require(least >= 0 and most < _MOST_CATEGORIES, "'categories' is out of range")
     require_positions("categories_sizes", lengths, len(categories) + 1, len(nodes))
     require(lengths.sum() == len(categories), "categories are missing")
     nodes = nodes + (sizes.cumsum() - sizes).repeat(counts)
@@ -203,17 +216,19 @@ def _category_sets(trees: Records, sizes: Ints, is_split: Flags) -> dict[int, np
 
 
 @kernel
-def _as_bits(categories: Ints, lengths: Ints) -> tuple[np.ndarray, Ints, Ints]:
+def _as_bits(categories: np.ndarray, lengths: Ints) -> tuple[np.ndarray, Ints, Ints]:
     """The words of all the sets, and where each set's start and end."""
     firsts, widths = lengths.cumsum() - lengths, np.ones(len(lengths), np.intp)
     for i, first in enumerate(firsts):
-        for category in categories[first : first + lengths[i]]:
-            widths[i] = max(widths[i], (category >> 5) + 1)
+        own, most = categories[first : first + lengths[i]], 0
+        for place in range(len(own)):
+            most = max(most, own[place])
+        widths[i] += most >> 5
     ends, words = widths.cumsum(), np.zeros(widths.sum(), np.uint32)
     for i, first in enumerate(firsts):
-        own = words[ends[i] - widths[i] :]
+        bits = words[ends[i] - widths[i] :]
         for category in categories[first : first + lengths[i]]:
-            own[category >> 5] |= 1 << (category & 31)
+            bits[np.uintp(category >> 5)] |= 1 << (category & 31)
     return words, ends - widths, ends
 
 
@@ -222,7 +237,7 @@ def _stored_categories(model: dict[str, Any]) -> dict[int, list[Any]]:
     for position, entry in enumerate(model.get("cats", {}).get("enc", ())):
         if "offsets" in entry:
             text = np.asarray(entry["values"]).astype(np.uint8).tobytes()
-            spans = pairwise(entry["offsets"])
+            spans = pairwise(np.asarray(entry["offsets"]).tolist())
             stored[position] = [text[start:end].decode(errors="replace") for start, end in spans]
         else:
             stored[position] = np.asarray(entry["values"]).tolist()
