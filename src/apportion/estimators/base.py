@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import count, repeat
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -85,21 +86,26 @@ class Evaluations:
 
     def find(self, coalitions: Flags) -> np.ndarray:
         """The position of each coalition, or -1 where it has not been evaluated."""
-        return np.array([self._positions.get(key, -1) for key in _keys(coalitions)], dtype=np.intp)
+        found = map(self._positions.get, keys_of(coalitions), repeat(-1))
+        return np.fromiter(found, np.intp, len(coalitions))
 
     def unseen(self, coalitions: Flags) -> np.ndarray:
         """Where each coalition that has not been evaluated first stands in `coalitions`."""
+        return np.fromiter(self._firsts(coalitions).values(), np.intp)
+
+    def _firsts(self, coalitions: Flags) -> dict[bytes, int]:
         first: dict[bytes, int] = {}
-        for position, key in enumerate(_keys(coalitions)):
-            if key not in self._positions:
-                first.setdefault(key, position)
-        return np.fromiter(first.values(), dtype=np.intp, count=len(first))
+        known = self._positions
+        for position, key in enumerate(keys_of(coalitions)):
+            if key not in known and key not in first:
+                first[key] = position
+        return first
 
     def add(self, coalitions: Flags, payoffs: Floats, records: list[Any] | None = None) -> None:
         """Append those of the coalitions that are new."""
-        new = self.unseen(coalitions)
-        for key in _keys(coalitions[new]):
-            self._positions[key] = len(self._positions)
+        first = self._firsts(coalitions)
+        new = np.fromiter(first.values(), np.intp, len(first))
+        self._positions.update(zip(first, count(len(self))))
         self._coalitions.append(coalitions[new])
         self._payoffs.append(payoffs[new])
         if records:
@@ -162,7 +168,7 @@ class Sampler(ABC):
         """
 
 
-def _keys(coalitions: Flags) -> list[bytes]:
+def keys_of(coalitions: Flags) -> list[bytes]:
     packed = np.ascontiguousarray(np.packbits(coalitions, axis=1))
     return packed.view(f"V{packed.shape[1]}").ravel().tolist()
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from apportion.errors import BudgetError
-from apportion.estimators.base import Evaluations, Sampler
+from apportion.estimators.base import Evaluations, Sampler, keys_of
 from apportion.game import BATCH_CELLS, Flags, Floats, Ints
 
 _COUNTLESS = 1 << 60
@@ -37,7 +37,8 @@ class Strata:
                 break
             self.capacities[index] = pairs
         self._generators = [np.random.default_rng([seed, size]) for size in self.sizes.tolist()]
-        self._drawn: list[dict[bytes, None]] = [{} for _ in self.sizes]
+        self._known: list[dict[bytes, None]] = [{} for _ in self.sizes]
+        self._drawn = [np.empty((0, (n + 7) // 8), np.uint8) for _ in self.sizes]
 
     def allot(self, counts: Ints, shares: Floats, more: int) -> Ints:
         """The strata of the next pairs, in an order that keeps `counts` in step with `shares`."""
@@ -55,16 +56,19 @@ class Strata:
 
     def batch(self, counts: Ints, strata: Ints) -> Flags:
         """The next pair of each of `strata`, after `counts` earlier ones; partners are adjacent."""
-        smaller, ends = np.empty((len(strata), self.n), dtype=bool), counts + self.tally(strata)
-        for index in np.unique(strata):
-            smaller[strata == index] = self._sequence(index, counts[index], ends[index])
+        spans = enumerate(zip(counts.tolist(), (counts + self.tally(strata)).tolist(), strict=True))
+        parts = [self._sequence(index, end)[start:] for index, (start, end) in spans if end > start]
+        smaller = np.empty((len(strata), self.n), dtype=bool)
+        smaller[strata.argsort(kind="stable")] = self._unpacked(np.concatenate(parts))
         return np.stack([smaller, ~smaller], axis=1).reshape(-1, self.n)
 
     def held(self, seen: Evaluations) -> list[Stratum]:
         """The beginning of each sequence, as far as `seen` holds it."""
         sizes, strata = np.bincount(seen.coalitions.sum(1), minlength=self.n + 1), []
         for index, size in enumerate(self.sizes.tolist()):
-            smaller = self._sequence(index, 0, min(sizes[size], self.capacities[index]))
+            smaller = self._unpacked(
+                self._sequence(index, min(sizes[size], self.capacities[index]))
+            )
             inside, outside = seen.find(smaller), seen.find(~smaller)
             count = int(np.cumprod((inside >= 0) & (outside >= 0)).sum())
             contrasts = seen.payoffs[inside[:count]] - seen.payoffs[outside[:count]]
@@ -85,14 +89,18 @@ class Strata:
                 )
         return strata
 
-    def _sequence(self, index: int, start: int, stop: int) -> Flags:
-        drawn, n = self._drawn[index], self.n
-        while len(drawn) < stop:
-            template = np.arange(n) < self.sizes[index]
-            more = np.tile(template, (8 + len(drawn) // 2, 1))
-            more = self._generators[index].permuted(more, axis=1)
+    def _sequence(self, index: int, stop: int) -> np.ndarray:
+        """Its beginning, as packed bits."""
+        known, width = self._known[index], (self.n + 7) // 8
+        while len(known) < stop:
+            more = np.zeros((8 + len(known) // 2, self.n), bool)
+            more[:, : self.sizes[index]] = True
+            self._generators[index].permuted(more, axis=1, out=more)
             if self.sides[index] == 1:
                 more ^= more[:, :1]
-            drawn.update(dict.fromkeys(map(bytes, np.packbits(more, axis=1))))
-        packed = np.frombuffer(b"".join(list(drawn)[start:stop]), dtype=np.uint8)
-        return np.unpackbits(packed.reshape(-1, (n + 7) // 8), axis=1, count=n).view(np.bool_)
+            known.update(dict.fromkeys(keys_of(more)))
+            self._drawn[index] = np.frombuffer(b"".join(known), np.uint8).reshape(-1, width)
+        return self._drawn[index][:stop]
+
+    def _unpacked(self, packed: np.ndarray) -> Flags:
+        return np.unpackbits(packed, axis=1, count=self.n).view(np.bool_)
