@@ -1,5 +1,7 @@
 """Each figure draws the result's numbers, under its question, inside its frame."""
 
+import io
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -47,6 +49,15 @@ def caption(ax):
     return " ".join(text.get_text().split())
 
 
+def assert_fits(ax):
+    ax.figure.canvas.draw()
+    drawn, frame = ax.get_tightbbox(), ax.figure.bbox.padded(2)
+    assert frame.contains(*drawn.min) and frame.contains(*drawn.max)
+    (text,) = (child for child in ax.texts if child.get_gid() == "caption")
+    above = ax.xaxis.get_tightbbox() if ax.axison else ax.bbox
+    assert text.get_window_extent().y1 < above.y0
+
+
 def labels(ax):
     return [label.get_text() for label in ax.get_yticklabels()]
 
@@ -80,9 +91,25 @@ def test_a_figure_states_its_question_and_fits(results, name, plot, options):
     ax = getattr(result.plot, plot)(**options)
     assert caption(ax).startswith(result.statement())
     assert ("standard error" in caption(ax)) == (not result.exact or plot == "deletion")
+    assert_fits(ax)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda ax: ax.set_title("A title\nof two lines"),
+        lambda ax: ax.set_ylabel("A label\nof two lines", fontsize=20),
+        lambda ax: ax.figure.set_size_inches(9, 4),
+        lambda ax: ax.figure.colorbar(ax.scatter([0], [0], c=[1]), ax=ax),
+        lambda ax: ax.figure.add_axes((0.7, 0.3, 0.2, 0.2)),
+        lambda ax: ax.figure.savefig(io.BytesIO(), format="svg", bbox_inches="tight"),
+    ],
+)
+def test_a_figure_still_fits_after_the_user_changes_it(results, change):
+    ax = results["wide"].plot.bar()
     ax.figure.canvas.draw()
-    drawn, frame = ax.get_tightbbox(), ax.figure.bbox.padded(2)
-    assert frame.contains(*drawn.min) and frame.contains(*drawn.max)
+    change(ax)
+    assert_fits(ax)
 
 
 def test_bars_and_their_errors(results):

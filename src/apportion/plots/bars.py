@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.transforms import ScaledTranslation
 from numpy.typing import ArrayLike
 
 from apportion.errors import InputError
@@ -167,19 +168,13 @@ def _write_numbers(
 ) -> None:
     """Write each number to the right of its bar, and leave room for it. NaN is left out."""
     sign, floor = "+" * signed, 1e-9 * np.nanmax(np.abs(numbers))
+    beside = ax.transData + ScaledTranslation(5 / 72, 0, ax.figure.dpi_scale_trans)
     for x, line, number in zip(right.flat, np.ravel(lines), numbers.flat, strict=True):
         if np.isnan(number):
             continue
         text = f"{number:{sign}z,.0f}" if abs(number) >= 1000 else f"{number:{sign}z.4g}"
-        ax.annotate(
-            "0" if abs(number) <= floor else text,
-            (x, line),
-            xytext=(5, 0),
-            textcoords="offset points",
-            va="center",
-            fontsize=7.5,
-            annotation_clip=False,
-        )
+        text = "0" if abs(number) <= floor else text
+        ax.text(x, line, text, transform=beside, va="center", fontsize=7.5)
     ax.use_sticky_edges = False
     low, high = ax.get_xlim()
     ax.set_xlim(low, high + 0.12 * (high - low))

@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,14 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colorbar import Colorbar
 from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.figure import SubplotParams
 from matplotlib.image import AxesImage
+from matplotlib.transforms import Bbox
 from numpy.typing import ArrayLike
 
 from apportion.game import Floats
 from apportion.plots.colours import GREY, INK, LOWERS, RAISES, RULE
+from apportion.plots.sheet import Sheet
 from apportion.plots.view import REACH
 from apportion.solving.printing import printable
 
@@ -32,7 +36,10 @@ def prepared(ax: Axes | None, height: float) -> Axes:
     if ax is None:
         from matplotlib import pyplot
 
-        ax = pyplot.subplots(figsize=(WIDTH, height + 1.3), layout="constrained")[1]
+        # Its margins only grow from these, so that what is placed by their share stays inside.
+        whole = SubplotParams(left=0, bottom=0, right=1, top=1)
+        size = (WIDTH, height + 1.3)
+        ax = pyplot.figure(figsize=size, FigureClass=Sheet, subplotpars=whole).add_subplot()
     ax.spines[["top", "right"]].set_visible(False)
     ax.tick_params(labelsize=9)
     return ax
@@ -49,7 +56,7 @@ def name_lines(ax: Axes, names: Sequence[str]) -> None:
     """Label lines 0, 1, ... from the top down."""
     ax.set_yticks(range(len(names)), [short(name) for name in names], **LITERAL)
     ax.set_ylim(len(names) - 0.5, -0.5)
-    ax.tick_params(axis="y", length=0)
+    ax.tick_params(axis="y", length=0, left=False)
     ax.spines["left"].set_visible(False)
 
 
@@ -91,6 +98,7 @@ def colour_bar(ax: Axes, colours: ScalarMappable, name: str) -> Colorbar:
     bar = ax.figure.colorbar(colours, cax=ax.inset_axes((1.02, 0, 0.025, 1)))
     bar.set_label(short(name), fontsize=9, **LITERAL)
     bar.ax.tick_params(labelsize=8)
+    bar.ax.xaxis.set_visible(False)
     bar.ax.spines[:].set_visible(False)
     return bar
 
@@ -137,12 +145,10 @@ def caption(ax: Axes, questions: Iterable[str], notes: Iterable[str] = ()) -> Ax
     width = max(20, int(room(ax) / (0.54 * _CAPTION_SIZE)))
     paragraphs = [*questions, " ".join(notes)]
     lines = [line for text in paragraphs for line in textwrap.wrap(printable(text), width)]
-    # Anchored to the labels' extent, so that it follows them when the layout changes.
-    corner: Any = (ax.yaxis.get_tightbbox, ax.xaxis.get_tightbbox) if ax.axison else "axes fraction"
     ax.annotate(
         "\n".join(lines),
         (0, 0),
-        xycoords=corner,
+        xycoords=partial(_with_labels, ax),
         xytext=(0, -8),
         textcoords="offset points",
         va="top",
@@ -153,3 +159,10 @@ def caption(ax: Axes, questions: Iterable[str], notes: Iterable[str] = ()) -> Ax
         **LITERAL,
     )
     return ax
+
+
+def _with_labels(ax: Axes, renderer: Any) -> Bbox:
+    """Each axis has by now put its label, even an empty one, beyond the names of its ticks."""
+    labels = [axis.label for axis in (ax.xaxis, ax.yaxis) if ax.axison and axis.get_visible()]
+    shown = [label.get_window_extent(renderer) for label in labels if label.get_visible()]
+    return Bbox.union([ax.bbox, *shown])

@@ -97,6 +97,7 @@ def overlay(
     ax = canvas.prepared(ax, min(5.0, 6.2 * height / width))
     ax.imshow(picture.clip(0, 1), extent=(0, width, height, 0))
     ax.set_axis_off()
+    ax.set_anchor("W")  # the caption starts under the image, and may be far wider
     for player in labelled:
         if (inside := layout == player).any():
             row, column = _deepest(inside)

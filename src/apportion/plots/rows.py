@@ -37,18 +37,20 @@ def beeswarm(
     table, view = _as_table(result, "beeswarm"), View.of(result, output)
     order = largest(view.heights, top)
     rows, notes = _sample(view.rows, MOST_DOTS)
-    span = np.ptp(view.values[np.ix_(rows, order)]) or 1.0
     ax = canvas.prepared(ax, max(1.2, 0.34 * len(order)))
+    x = view.values[np.ix_(rows, order)].T
+    span = np.ptp(x) or 1.0
+    y, shades = np.empty(x.shape), np.full(x.shape, np.nan)
     for line, term in enumerate(order):
-        x, players = view.values[rows, term], result.terms[term]
-        y = line + _swarm(x, span)
+        y[line], players = line + _swarm(x[line], span), result.terms[term]
         column = table.column_of(players[0]) if len(players) == 1 else None
-        numeric = column is not None and column.dtype != "category"
-        shades = _percentiles(column)[rows] if numeric else np.full(len(rows), np.nan)
-        if not result.exact:
-            reach = REACH * view.stderr[rows, term]
-            ax.hlines(y, x - reach, x + reach, color=GREY, linewidth=0.4, alpha=0.4, zorder=0.95)
-        ax.scatter(x, y, s=9, color=_LOW_TO_HIGH(shades), linewidths=0)
+        if column is not None and column.dtype != "category":
+            shades[line] = _percentiles(column)[rows]
+    if not result.exact:
+        reach = REACH * view.stderr[np.ix_(rows, order)].T
+        low, high = (x - reach).ravel(), (x + reach).ravel()
+        ax.hlines(y.ravel(), low, high, color=GREY, linewidth=0.4, alpha=0.4, zorder=0.95)
+    ax.scatter(x, y, s=9, c=_LOW_TO_HIGH(shades.ravel()), linewidths=0)
     scale = canvas.colour_bar(ax, ScalarMappable(Normalize(), _LOW_TO_HIGH), "the row's entry")
     scale.set_ticks([0, 1], labels=["low", "high"])
     canvas.zero_line(ax)
@@ -145,12 +147,15 @@ def _swarm(x: Floats, span: float) -> Floats:
 
 def _percentiles(column: "pd.Series") -> Floats:
     """From 0 to 1 over the bulk of the entries, so that an outlier does not take all the colour."""
-    finite = column[np.isfinite(column)]
-    low, high = finite.quantile([0.05, 0.95])
+    entries = column.to_numpy(np.float64)
+    if not len(finite := entries[np.isfinite(entries)]):
+        return np.full(len(entries), np.nan)
+    low, high = np.quantile(finite, [0.05, 0.95])
     if low == high:
         low, high = finite.min(), finite.max()
-    scaled = (column - low) / (high - low) if high > low else column * 0 + 0.5
-    return scaled.clip(0, 1).to_numpy()
+    if low == high:
+        return np.where(np.isfinite(entries), 0.5, np.nan)
+    return ((entries - low) / (high - low)).clip(0, 1)
 
 
 def _levels(column: "pd.Series", most: int) -> tuple[Ints, list[str]]:
