@@ -166,6 +166,35 @@ def test_the_classifier_credits_the_cell_with_the_object(resnet, planted, row, c
     assert result.prediction == pytest.approx(float(top.logit()), abs=1e-3)
 
 
+@pytest.mark.parametrize(
+    ("kind", "sizes"),
+    [
+        ("ResNet", {"embedding_size": 8, "hidden_sizes": [16, 32], "depths": [1, 1]}),
+        ("ConvNext", {"num_stages": 2, "hidden_sizes": [8, 16], "depths": [1, 1]}),
+        ("MobileNetV2", {"depth_multiplier": 0.35, "output_stride": 16}),
+        ("ViT", SIZES | {"image_size": 32, "patch_size": 8}),
+    ],
+)
+def test_a_classifier_gives_its_own_logits_even_after_an_edit(kind, sizes):
+    torch.manual_seed(0)
+    config = getattr(transformers, f"{kind}Config")(**sizes)
+    model = transformers.AutoModelForImageClassification.from_config(config).eval()
+    processor = transformers.ViTImageProcessor(size={"height": 32, "width": 32})
+    local, image = ap.LocalModel(model, processor), Image.fromarray(PICTURES[0])
+    inputs = processor([image, Image.new("RGB", image.size)], return_tensors="pt")
+    for _ in range(2):
+        for layer in model.modules():
+            if isinstance(layer, torch.nn.Conv2d):
+                torch.nn.init.kaiming_normal_(layer.weight.data)
+        game = {"players": Grid(2), "absence": Baseline((0, 0, 0)), "value": "output"}
+        result = ap.explain_prompt(local, image, **game)
+        with torch.inference_mode():
+            whole, black = model(**inputs).logits.numpy()
+        assert result.prediction == pytest.approx(whole, abs=1e-4)
+        assert result.base_value == pytest.approx(black, abs=1e-4)
+        assert np.abs(whole - black).max() > 1e-3
+
+
 def test_the_vision_language_model_credits_the_region_with_the_object(smolvlm, planted):
     image, question = planted("chelsea", 1, 0), "Which animal is this? Answer with one word."
     regions = np.zeros((320, 320), int)

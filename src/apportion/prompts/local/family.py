@@ -26,6 +26,9 @@ class Family(ABC):
     @abstractmethod
     def observer(self, request: Request, task: Task) -> Observer: ...
 
+    def end_turn(self) -> None:  # noqa: B027
+        """Drop what was kept for a run. The user may change the weights before the next."""
+
     def packs(self, length: int) -> bool:
         return False
 

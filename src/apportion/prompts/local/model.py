@@ -152,6 +152,7 @@ class LocalModel(Backend):
                 yield
             finally:
                 _in_use.reset(token)
+                self._family.end_turn()
 
     def repeats(self) -> int:
         """In half precision, a payoff depends visibly on the batch that it is computed in."""

@@ -33,6 +33,33 @@ class _OneDnnLinear(torch.nn.Linear):
         return torch.ops.mkldnn._linear_pointwise(inputs, self.weight, self.bias, "none", [], "")
 
 
+def with_packed_convolutions(module: Any) -> Any:
+    """A private view for one run: it keeps copies of weights, and would miss a later edit."""
+    view = private_view(module)
+    for layer in view.modules():
+        is_plain = type(layer) is torch.nn.Conv2d and layer.padding_mode == "zeros"
+        if is_plain and not isinstance(layer.padding, str) and _suits_onednn(layer.weight):
+            layer.__class__ = _PackedConv2d
+    return view
+
+
+class _PackedConv2d(torch.nn.Conv2d):
+    """torch puts the weights in oneDNN's order on every call, which can outlast the convolution."""
+
+    _packed: Any = None
+
+    def forward(self, images: Any) -> Any:
+        # The packed form always answers with channels last, and other orders must be kept.
+        if images.is_contiguous() or not images.is_contiguous(memory_format=torch.channels_last):
+            return super().forward(images)
+        onednn, geometry = torch.ops.mkldnn, (self.padding, self.stride, self.dilation, self.groups)
+        if self._packed is None:
+            self._packed = onednn._reorder_convolution_weight(self.weight, *geometry, images.shape)
+        return onednn._convolution_pointwise(
+            images, self._packed, self.bias, *geometry, "none", [], ""
+        )
+
+
 def _suits_onednn(weight: Any) -> bool:
     return (
         type(weight) is torch.nn.Parameter

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
-from functools import lru_cache, wraps
+from functools import cached_property, lru_cache, wraps
 from typing import Any
 
 import torch
@@ -16,13 +16,18 @@ from apportion.prompts.local.classifier import Classifier
 from apportion.prompts.local.encoding import Encoder
 from apportion.prompts.local.family import Family, only_medium
 from apportion.prompts.local.generation import Written, end_tokens
-from apportion.prompts.local.network import logits_at, private_view, without_adapters
+from apportion.prompts.local.network import (
+    logits_at,
+    private_view,
+    with_packed_convolutions,
+    without_adapters,
+)
 from apportion.prompts.local.singly import SinglePasses, written_by
 from apportion.prompts.local.text import TextModel
 from apportion.prompts.media.medium import Medium
 
-# Images in a classifier's batch. On a CPU, more only spill out of the cache.
-ON_CPU, ON_GPU = 4, 32
+# A classifier's batch. On a CPU, more only spill out of the cache.
+MOST_IMAGES, CPU_PIXELS = 32, 4 * 224**2
 
 
 class VisionEncoder(Encoder):
@@ -141,13 +146,21 @@ class ImageClassifier(Family):
     reads = ("image",)
 
     def __init__(self, model: Any, processor: Any, options: Mapping[str, Any]) -> None:
-        self._model, self._processor, self._options = private_view(model), processor, dict(options)
+        self._own, self._processor, self._options = model, processor, dict(options)
         # Kept for the whole image, which the answer, a divergence and the game each ask for.
         self._whole = lru_cache(1)(lambda image: self._logits([image]))
 
+    @cached_property
+    def _model(self) -> Any:
+        return with_packed_convolutions(self._own)
+
+    def end_turn(self) -> None:
+        vars(self).pop("_model", None)
+        self._whole.cache_clear()
+
     @property
     def abilities(self) -> frozenset[str]:
-        if self._model.config.problem_type == "regression":
+        if self._own.config.problem_type == "regression":
             return frozenset({"output"})
         return frozenset({"score", "classify", "output"})
 
@@ -161,7 +174,10 @@ class ImageClassifier(Family):
         return self._classifier(task.conversation).observer(request, task.answer)
 
     def _classifier(self, conversation: Conversation) -> Classifier:
-        whole = only_medium(conversation)
+        whole, size = only_medium(conversation), MOST_IMAGES
+        if self._model.device.type == "cpu":
+            pixels = self._inputs([whole])["pixel_values"].shape[-2:].numel()
+            size = min(size, max(2, CPU_PIXELS // pixels))
 
         def batches(variants: Sequence[Variant]) -> Iterator[tuple[list[int], Any]]:
             places: dict[Medium, list[int]] = {}
@@ -169,7 +185,7 @@ class ImageClassifier(Family):
                 places.setdefault(only_medium(variant.conversation), []).append(place)
             if same := places.pop(whole, None):
                 yield same, self._whole(whole).expand(len(same), -1)
-            images, size = list(places), ON_CPU if self._model.device.type == "cpu" else ON_GPU
+            images = list(places)
             for start in range(0, len(images), size):
                 batch = images[start : start + size]
                 rows = [row for row, image in enumerate(batch) for _ in places[image]]
@@ -177,11 +193,13 @@ class ImageClassifier(Family):
 
         return Classifier(self._model.config, batches, conversation)
 
+    def _inputs(self, images: list[Medium]) -> Any:
+        pictures = [Image.fromarray(image.read()) for image in images]
+        return self._processor(images=pictures, return_tensors="pt", **self._options)
+
     @torch.inference_mode()
     def _logits(self, images: list[Medium]) -> Any:
-        pictures = [Image.fromarray(image.read()) for image in images]
-        inputs = self._processor(images=pictures, return_tensors="pt", **self._options)
-        inputs = inputs.to(self._model.device, self._model.dtype)
+        inputs = self._inputs(images).to(self._model.device, self._model.dtype)
         # Convolutions keep this memory order, and oneDNN and cuDNN then reorder nothing.
         pixels = inputs.pop("pixel_values").contiguous(memory_format=torch.channels_last)
         return self._model(pixel_values=pixels, **inputs).logits.cpu().double()
