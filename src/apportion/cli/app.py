@@ -1,5 +1,6 @@
 """The `apportion` command."""
 
+import gc
 import io
 import sys
 import warnings
@@ -64,7 +65,12 @@ def main() -> None:
     # A name that the terminal cannot show must not end a finished run.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    sys.exit(run(sys.argv[1:]))
+    # The libraries make many lasting objects. Searching them for cycles, several times as they
+    # load and again on exit, would take a third of a short run.
+    gc.set_threshold(*gc.get_threshold()[:2], 100)
+    code = run(sys.argv[1:])
+    gc.freeze()
+    sys.exit(code)
 
 
 def _say(message: str) -> None:
