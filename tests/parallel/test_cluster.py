@@ -84,6 +84,21 @@ def test_outcomes_categories_and_empty_partitions_without_a_cluster(table):
     np.testing.assert_allclose(lines["value"], expected["value"], atol=1e-12)
 
 
+@pytest.mark.parametrize("groups", [None, {"both": [0, 1]}])
+def test_labels_of_any_type_are_written_to_parquet(tmp_path, groups):
+    days = pd.date_range("2020", periods=6, tz="Europe/Paris")
+    frame = pd.DataFrame(np.arange(18.0).reshape(6, 3), days)
+    options = {"background": frame, "estimand": "shapley-interactions", "groups": groups}
+    explainer = ap.Explainer(lambda t: np.c_[t[0] * t[2], t[1]], **options)
+    explainer.map_partitions(dd.from_pandas(frame, npartitions=2)).to_parquet(tmp_path)
+    lines, expected = pd.read_parquet(tmp_path), explainer(frame).to_frame()
+    assert list(lines["row"].unique()) == list(days)
+    assert list(lines["output"]) == list(expected["output"])
+    assert list(map(str, lines["player"])) == list(map(str, expected["player"]))
+    assert list(lines["partner"].isna()) == list(expected["partner"].isna())
+    np.testing.assert_allclose(lines["value"], expected["value"], atol=1e-12)
+
+
 def test_mistakes_are_raised_before_any_work(table, tmp_path):
     frame, _ = table
     parts, model = dd.from_pandas(frame, npartitions=2), traced_model(tmp_path)

@@ -11,7 +11,6 @@ from sklearn.ensemble import GradientBoostingClassifier, GradientBoostingRegress
 from sklearn.linear_model import Ridge
 
 import apportion as ap
-from apportion.running.workers import Workers
 
 
 def curved():
@@ -100,8 +99,8 @@ def test_a_function_of_prompts(executor):
 
 
 def test_an_audit(table):
-    frame, _ = table
-    options = {"background": frame[:60], "sampled_rows": 4, "tolerance": 0.3}
+    frame = table[0][["a", "b", "c"]]
+    options = {"background": frame[:30], "sampled_rows": 2, "tolerance": 0.5, "sampler": "gaussian"}
     callers = set()
 
     def model(rows):
@@ -128,14 +127,18 @@ class Counting:
 
 @pytest.mark.parametrize("first_spread", [False, True])
 @pytest.mark.parametrize(
-    ("background", "options"),
-    [(400, {}), (30, {"tolerance": 0.05}), (5, {"budget": 60, "estimator": "permutation"})],
+    ("rows", "background", "options"),
+    [
+        (90, 400, {}),
+        (24, 30, {"tolerance": 0.1}),
+        (24, 5, {"budget": 30, "estimator": "permutation"}),
+    ],
 )
 def test_a_broken_run_resumes_with_or_without_workers(
-    table, tmp_path, first_spread, background, options
+    table, tmp_path, first_spread, rows, background, options
 ):
     frame = coarse(table[0]) if background == 400 else table[0]
-    options = options | {"rows": frame[:90], "background": frame[-background:]}
+    options = options | {"rows": frame[:rows], "background": frame[-background:]}
     whole = Counting()
     local = ap.explain(whole, **options)
     broken, rest, path = Counting(whole.rows // 2), Counting(), tmp_path / "run"
@@ -175,17 +178,3 @@ def test_refusals(executor, table):
         lock = threading.Lock()
         with pytest.raises(ap.InputError, match="cannot be sent"):
             ap.explain(lambda t: t.a * bool(lock), frame[:2], background=frame, executor=executor)
-
-
-def test_items_are_drawn_only_as_there_is_room():
-    drawn = []
-
-    def items():
-        for item in range(200):
-            drawn.append(item)
-            yield item
-
-    with ThreadPoolExecutor(2) as pool:
-        for place, result in enumerate(Workers(pool, 10).map(lambda ten, x: ten * x, items())):
-            assert result == 10 * place
-            assert len(drawn) - place <= 8

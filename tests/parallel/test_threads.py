@@ -137,6 +137,16 @@ def test_a_fork_while_another_thread_is_in_the_explainer(table, paused_call):
     np.testing.assert_allclose(values, explainer(frame[:2]).values)
 
 
+@needs_fork
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_fork_leaves_the_executor_behind(table):
+    frame, outcome = table
+    with ThreadPoolExecutor(1) as pool:
+        explainer = ap.Explainer(fitted("forest", frame, outcome), background=frame, executor=pool)
+        expected = explainer(frame[:2]).values
+        np.testing.assert_allclose(in_forked_child(lambda: explainer(frame[:2]).values), expected)
+
+
 def test_a_cap_holds_during_the_call_and_is_lifted_after(table):
     frame, _ = table
     seen = []

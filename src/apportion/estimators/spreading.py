@@ -24,7 +24,8 @@ from apportion.game import (
     Pairs,
     RandomGame,
 )
-from apportion.running.workers import Workers, noted
+from apportion.running.parcels import Failure
+from apportion.running.workers import Workers
 
 R = TypeVar("R")
 
@@ -109,12 +110,12 @@ def by_rows(
             return _Block(rows, stored(rows), journal.complete, journal.write is not None)
 
         workers, parts, errors = Workers(executor, partial(solve, game)), [], []
-        for rows, (part, calls, error) in workers.over(_solve_block, game.rows, block, unit):
+        for rows, (part, calls, failure) in workers.over(_solve_block, game.rows, block, unit):
             for added, entry in calls:
                 (journal.add if added else journal.archive_only)(entry)
-            if error:
+            if failure:
                 workers.stop()
-                errors.append(error)
+                errors.append(failure.error)
             parts.append((rows, part))
             bar.update(rows.stop - rows.start)
         if errors:
@@ -147,13 +148,13 @@ class _Relay(Journal):
             self.calls.append((False, entry))
 
 
-def _solve_block(solve: Callable, block: _Block) -> tuple[Any, list, Exception | None]:
+def _solve_block(solve: Callable, block: _Block) -> tuple[Any, list, Failure | None]:
     """What was paid for comes back even if the model then failed."""
     relay = _Relay(block)
     try:
         return solve(block.rows, relay, lambda rows: None), relay.calls, None
     except Exception as error:
-        return None, relay.calls, noted(error)
+        return None, relay.calls, Failure(error)
 
 
 def in_order(parts: Iterable[tuple[slice, R]]) -> list[R]:

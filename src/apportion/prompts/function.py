@@ -2,7 +2,6 @@
 
 import asyncio
 import inspect
-import operator
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from functools import cached_property
@@ -74,9 +73,8 @@ class FunctionModel(Backend):
         if self._full_is_fresh and self._full in variants:
             self._full_is_fresh = False
             yield [(others.pop(variants.index(self._full)), self._full_record)]
-        for span, replies in self._replies([variants[place] for place in others]):
+        for span, records in self._batches([variants[place] for place in others]):
             places = others[span]
-            records = _records(replies, len(places))
             if _form(records[0]) != _form(self._full_record):
                 raise ModelError(
                     f"The function returned {_form(records[0])} per prompt, but "
@@ -90,7 +88,7 @@ class FunctionModel(Backend):
 
     @cached_property
     def _full_record(self) -> Record:
-        return _records(self._call(_as_given([self._full])), 1)[0]
+        return _recorded(self._call, _as_given([self._full]))[0]
 
     @cached_property
     def _loop(self) -> asyncio.AbstractEventLoop:
@@ -99,14 +97,14 @@ class FunctionModel(Backend):
         finalize(self, loop.close)
         return loop
 
-    def _replies(self, variants: Sequence[Variant]) -> Iterator[tuple[slice, Any]]:
+    def _batches(self, variants: Sequence[Variant]) -> Iterator[tuple[slice, list[Record]]]:
         if self._workers:
             count = len(variants)
             return self._workers.over(
-                operator.call, count, lambda s: _as_given(variants[s]), most=BATCH
+                _recorded, count, lambda s: _as_given(variants[s]), most=BATCH
             )
         spans = (slice(start, start + BATCH) for start in range(0, len(variants), BATCH))
-        return ((span, self._call(_as_given(variants[span]))) for span in spans)
+        return ((span, _recorded(self._call, _as_given(variants[span]))) for span in spans)
 
     def _call(self, prompts: list[Any]) -> Any:
         replies = self._function(prompts)
@@ -122,7 +120,9 @@ def _as_given(variants: Sequence[Variant]) -> list[Any]:
     return [variant.conversation.as_given() for variant in variants]
 
 
-def _records(replies: Any, count: int) -> list[Record]:
+def _recorded(function: Callable[[list[Any]], Any], prompts: list[Any]) -> list[Record]:
+    """Plain data, which can leave a worker whatever the function returned."""
+    count, replies = len(prompts), function(prompts)
     items = list(replies) if isinstance(replies, list | tuple | np.ndarray) else [replies]
     if not any(isinstance(item, str) for item in items):
         numbers = as_payoffs(replies, count, "function")

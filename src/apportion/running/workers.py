@@ -6,25 +6,21 @@ reply names its worker, and the tasks in flight grow with the workers that have 
 """
 
 import os
-import pickle
 import socket
 import threading
 import time
-import traceback
-from collections import OrderedDict
 from collections.abc import Callable, Generator, Hashable, Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
+from concurrent.futures import Executor, Future
 from contextlib import closing
 from itertools import islice
 from math import inf
+from queue import SimpleQueue
 from typing import Any, Generic, NamedTuple, TypeVar
 from uuid import uuid4
-from weakref import WeakValueDictionary
 
-import cloudpickle
-
-from apportion.errors import InputError, WorkerError
-from apportion.running.threads import Lock, run_capped, thread_cap
+from apportion.errors import WorkerError
+from apportion.running.parcels import Failure, Name, NotHereError, Parcel, find, in_use
+from apportion.running.threads import capped, run_capped, thread_cap
 
 S = TypeVar("S")
 T = TypeVar("T")
@@ -32,82 +28,38 @@ R = TypeVar("R")
 
 # A shorter task is mostly overhead, and a longer one is much to lose when a worker dies.
 LEAST_SECONDS, MOST_SECONDS = 0.05, 2.0
-# The parcels that a worker keeps open.
-KEPT_PARCELS = 4
-
-_made_here: WeakValueDictionary[str, "Parcel[Any]"] = WeakValueDictionary()
-_opened: OrderedDict[str, Any] = OrderedDict()
-_opening = Lock()
-
-
-class Parcel(Generic[S]):
-    """An object that is pickled once, if at all, and unpickled once in each process."""
-
-    def __init__(self, content: S) -> None:
-        self.name, self._content = uuid4().hex, content
-        self._packed: bytes | None = None
-        _made_here[self.name] = self
-
-    def packed(self) -> bytes:
-        if self._packed is None:
-            try:
-                self._packed = cloudpickle.dumps(self._content)
-            except Exception as error:
-                raise InputError(
-                    f"The model cannot be sent to other processes: {error}. Make it picklable, or "
-                    "pass a ThreadPoolExecutor."
-                ) from error
-        return self._packed
-
-    def open(self) -> S:
-        return _find(self.name, self._packed)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {"name": self.name, "_packed": self.packed()}
-
-
-class _NotHereError(Exception):
-    """A worker lacks the parcel that a task names."""
-
-
-def _find(name: str, packed: bytes | None) -> Any:
-    if (own := _made_here.get(name)) is not None:
-        return own._content
-    with _opening:
-        if name not in _opened:
-            if packed is None:
-                raise _NotHereError
-            _opened[name] = pickle.loads(packed)
-            if len(_opened) > KEPT_PARCELS:
-                _opened.popitem(last=False)
-        _opened.move_to_end(name)
-        return _opened[name]
 
 
 class _Reply(NamedTuple):
     worker: Hashable
     result: Any = None
-    error: Exception | None = None
+    failure: Failure | None = None
     seconds: float = 0.0
 
 
-def _work(function: Callable, item: Any, threads: int, name: str, packed: bytes | None) -> _Reply:
-    worker = socket.gethostname(), os.getpid(), threading.get_ident()
+class _Task:
+    def __init__(self, function: Callable, item: Any, name: Name, packed: bytes | None) -> None:
+        self._function, self._item = function, item
+        self._parcel = name, packed, in_use()
+        self._threads, self._token = thread_cap() or 1, uuid4().hex
 
-    def timed() -> _Reply:
-        shared, began = _find(name, packed), time.perf_counter()
-        return _Reply(worker, function(shared, item), None, time.perf_counter() - began)
+    def __dask_tokenize__(self) -> str:
+        """Dask would otherwise hash each task, and run equal ones once, even of a random model."""
+        return self._token
 
-    try:
-        return run_capped(threads, timed)
-    except Exception as error:
-        return _Reply(worker, error=noted(error))
+    def run(self) -> _Reply:
+        worker = socket.gethostname(), os.getpid(), threading.get_ident()
+        try:
+            return run_capped(None, self._timed, worker)
+        except Exception as error:
+            return _Reply(worker, failure=Failure(error))
 
-
-def noted(error: Exception) -> Exception:
-    """`error` with its traceback as text, which survives the way back from a worker."""
-    error.add_note("In a worker:\n" + "".join(traceback.format_tb(error.__traceback__)).rstrip())
-    return error
+    def _timed(self, worker: Hashable) -> _Reply:
+        # Unpickling loads the model's library, which the cap must then find.
+        shared, began = find(*self._parcel), time.perf_counter()
+        with capped(self._threads):
+            result = self._function(shared, self._item)
+        return _Reply(worker, result, None, time.perf_counter() - began)
 
 
 class Workers(Generic[S]):
@@ -180,33 +132,39 @@ class Workers(Generic[S]):
     ) -> Generator[tuple[Any, _Reply], None, None]:
         """Each task's label and reply. After a failure, the running tasks still yield theirs."""
         flying: dict[Future[_Reply], tuple[Any, Any]] = {}
+        # Unlike `wait`, callbacks also tell of the tasks that a shutdown cancels.
+        done: SimpleQueue[Future[_Reply]] = SimpleQueue()
         failure: Exception | None = None
+
+        def send(task: tuple[Any, Any], packed: bytes | None) -> None:
+            future = self._submit(_Task(function, task[1], self._parcel.name, packed))
+            flying[future] = task
+            future.add_done_callback(done.put)
+
         try:
             while True:
                 room = max(0, self._window - len(flying) - held())
                 for task in islice(tasks, 0 if failure or self._stopped else room):
-                    flying[self._submit(function, task[1], None)] = task
+                    send(task, None)
                 if not flying:
                     break
-                for future in wait(flying, return_when=FIRST_COMPLETED).done:
-                    task, reply = flying.pop(future), self._reply_of(future)
-                    if reply.error is None:
-                        yield task[0], reply
-                    elif not isinstance(reply.error, _NotHereError):
-                        failure = failure or reply.error
-                    elif not failure:
-                        flying[self._submit(function, task[1], self._parcel.packed())] = task
+                task, reply = flying.pop(future := done.get()), self._reply_of(future)
+                if reply.failure is None:
+                    yield task[0], reply
+                elif not isinstance(reply.failure.error, NotHereError):
+                    failure = failure or reply.failure.error
+                elif not (failure or self._stopped):
+                    send(task, self._parcel.packed())
         finally:
             for future in flying:
                 future.cancel()
         if failure:
             raise failure
 
-    def _submit(self, function: Callable, item: Any, packed: bytes | None) -> Future[_Reply]:
+    def _submit(self, task: _Task) -> Future[_Reply]:
         assert self._executor is not None
-        name, threads = self._parcel.name, thread_cap() or 1
         try:
-            return self._executor.submit(_work, function, item, threads, name, packed)
+            return self._executor.submit(_Task.run, task)
         except Exception as error:
             refused: Future[_Reply] = Future()
             refused.set_exception(error)
@@ -221,6 +179,6 @@ class Workers(Generic[S]):
                 "its workers, and run again; a run with an archive resumes."
             )
             error.__cause__ = cause
-            return _Reply(None, error=error)
+            return _Reply(None, failure=Failure(error))
         self._seen.add(reply.worker)
         return reply

@@ -1,5 +1,6 @@
 """The front door for tables."""
 
+import os
 from collections.abc import Hashable
 from concurrent.futures import Executor
 from dataclasses import replace
@@ -30,7 +31,8 @@ class Explainer:
     """`ap.explain`, prepared once for many calls: `Explainer(model, background=...)(rows)`.
 
     The model is parsed, and the background is summarised or modelled, at the first call. An
-    explainer can be called from several threads and after a fork. A pickled copy has no executor.
+    explainer can be called from several threads and after a fork. A pickled or forked copy has no
+    executor.
     """
 
     def __init__(
@@ -77,6 +79,8 @@ class Explainer:
             )
         if hasattr(rows, "map_partitions"):
             raise InputError("These rows are lazy. Call Explainer(...).map_partitions(rows).")
+        if self._process != os.getpid() and self._setting.method.executor is not None:
+            self.__setstate__(self.__getstate__())  # the executor's threads died in the fork
         return run_capped(self._setting.method.threads, self._explain, rows, y)
 
     def map_partitions(self, frame: Any, *, y: Hashable | None = None) -> Any:
@@ -116,9 +120,9 @@ class Explainer:
         return {"_setting": replace(self._setting, method=method)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self._setting = state["_setting"]
-        self._lock = Lock()
         self._prepared: dict[Hashable, Prepared] = {}
+        self._lock = Lock()
+        self._setting, self._process = state["_setting"], os.getpid()
 
 
 def explain(

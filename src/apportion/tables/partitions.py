@@ -4,8 +4,8 @@ from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any
 
 from apportion.errors import InputError, choose
+from apportion.running.parcels import Parcel
 from apportion.running.threads import run_capped
-from apportion.running.workers import Parcel
 from apportion.tables.result import TableExplanation
 
 if TYPE_CHECKING:
@@ -25,14 +25,15 @@ def explain_partitions(explainer: Explain, frame: Any, y: Hashable | None) -> An
     if y is not None:
         choose("column", y, dict.fromkeys(frame.columns))
     # One row settles the result's columns, and raises a mistake here rather than on each worker.
-    heads = (part.map_partitions(lambda rows: rows[:1]).compute() for part in frame.partitions)
+    heads = (part.map_partitions(lambda rows: rows.iloc[:1]).compute() for part in frame.partitions)
     first = next((head for head in heads if len(head)), None)
     if first is None:
         raise InputError("The rows table is empty. It needs a row.")
     like = _lines(explainer, first, y)[:0]
     # As a task of its own, the parcel is fetched once by each worker, and survives a lost one.
     parcel = Parcel(explainer)
-    shared = dask.delayed(parcel, name=f"explainer-{parcel.name}", traverse=False)
+    name = "explainer-{}-{}".format(*parcel.name)
+    shared = dask.delayed(parcel, name=name, traverse=False)
     return frame.map_partitions(_on_worker, shared, y, like, meta=like, clear_divisions=True)
 
 
@@ -44,4 +45,14 @@ def _on_worker(
 
 def _lines(explainer: Explain, rows: "pd.DataFrame", y: Hashable | None) -> "pd.DataFrame":
     result = explainer(rows) if y is None else explainer(rows.drop(columns=[y]), y=rows[y])
-    return result.to_frame(complete=True).assign(converged=result.converged)
+    lines = result.to_frame(complete=True)
+    lines = lines.assign(row=rows.index.repeat(len(lines) // len(rows)), converged=result.converged)
+    return lines.assign(
+        **{name: _typed(lines[name]) for name in lines.columns[lines.dtypes == "O"]}
+    )
+
+
+def _typed(labels: "pd.Series") -> "pd.Series":
+    """Dask cannot write a column of objects, such as classes that are numbers, to Parquet."""
+    typed = labels.convert_dtypes()
+    return typed.astype("string") if typed.dtype == object else typed
