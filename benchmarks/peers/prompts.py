@@ -7,7 +7,7 @@ import numpy as np
 from benchmarks.jobs.prompts import ANSWER, FACTS, MODEL, QUESTION, render
 from benchmarks.timing.case import peer
 
-BATCH = 20  # about as many images as we batch at this size; captum is slower with fewer
+BATCH = 20  # captum is much slower with fewer
 
 
 @peer("captum", "captum.attr", least=3)

@@ -27,7 +27,7 @@ from apportion.prompts.local.text import TextModel
 from apportion.prompts.media.medium import Medium
 
 # A classifier's batch. On a CPU, more only spill out of the cache.
-MOST_IMAGES, CPU_PIXELS = 32, 4 * 224**2
+FEWEST_IMAGES, MOST_IMAGES, CPU_PIXELS = 4, 32, 100_000
 
 
 class VisionEncoder(Encoder):
@@ -177,7 +177,7 @@ class ImageClassifier(Family):
         whole, size = only_medium(conversation), MOST_IMAGES
         if self._model.device.type == "cpu":
             pixels = self._inputs([whole])["pixel_values"].shape[-2:].numel()
-            size = min(size, max(2, CPU_PIXELS // pixels))
+            size = min(size, max(FEWEST_IMAGES, CPU_PIXELS // pixels))
 
         def batches(variants: Sequence[Variant]) -> Iterator[tuple[list[int], Any]]:
             places: dict[Medium, list[int]] = {}
