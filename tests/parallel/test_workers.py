@@ -10,6 +10,8 @@ from multiprocessing import get_context
 
 import numpy as np
 import pytest
+from sklearn.dummy import DummyRegressor
+from threadpoolctl import threadpool_info
 
 import apportion as ap
 from apportion.running import parcels
@@ -124,6 +126,15 @@ def test_a_worker_keeps_the_models_in_use_and_drops_the_rest(one_process):
     assert [visit(workers)[0] for workers in many] == first
     many.clear()
     assert visit(Workers(one_process, Identity()))[1] == 1
+
+
+def test_a_library_that_arrives_with_the_model_is_capped(monkeypatch):
+    def pools(item, model=DummyRegressor):
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "openmp"}
+
+    monkeypatch.setenv("OMP_NUM_THREADS", "3")
+    with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
+        assert list(Workers(fresh, pools).map(operator.call, [None])) == [{1}]
 
 
 def test_items_are_drawn_only_as_there_is_room():
