@@ -3,12 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import count, repeat
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from apportion.estimands import Estimand
+from apportion.estimators.distinct import Distinct
+from apportion.estimators.replicates.bits import Words, pack
 from apportion.game import Flags, Floats
 
 
@@ -67,12 +68,12 @@ class Evaluations:
     def __init__(self, n: int) -> None:
         self.n = n
         self.records: list[Any] = []  # per coalition, where the game keeps any
-        self._positions: dict[bytes, int] = {}
+        self._distinct = Distinct(n)
         self._coalitions = [np.empty((0, n), dtype=bool)]
         self._payoffs: list[Floats] = []
 
     def __len__(self) -> int:
-        return len(self._positions)
+        return len(self._distinct)
 
     @property
     def coalitions(self) -> Flags:
@@ -86,26 +87,21 @@ class Evaluations:
 
     def find(self, coalitions: Flags) -> np.ndarray:
         """The position of each coalition, or -1 where it has not been evaluated."""
-        found = map(self._positions.get, keys_of(coalitions), repeat(-1))
-        return np.fromiter(found, np.intp, len(coalitions))
+        return self._distinct.find(self._packed(coalitions))
 
     def unseen(self, coalitions: Flags) -> np.ndarray:
         """Where each coalition that has not been evaluated first stands in `coalitions`."""
-        return np.fromiter(self._firsts(coalitions).values(), np.intp)
+        words = self._packed(coalitions)
+        missing = np.flatnonzero(self._distinct.find(words) < 0)
+        return missing[Distinct(self.n).add(words[missing])]
 
-    def _firsts(self, coalitions: Flags) -> dict[bytes, int]:
-        first: dict[bytes, int] = {}
-        known = self._positions
-        for position, key in enumerate(keys_of(coalitions)):
-            if key not in known and key not in first:
-                first[key] = position
-        return first
+    def _packed(self, coalitions: Flags) -> Words:
+        assert coalitions.shape[1] == self.n  # the kernels check no bounds
+        return pack(coalitions)
 
     def add(self, coalitions: Flags, payoffs: Floats, records: list[Any] | None = None) -> None:
         """Append those of the coalitions that are new."""
-        first = self._firsts(coalitions)
-        new = np.fromiter(first.values(), np.intp, len(first))
-        self._positions.update(zip(first, count(len(self))))
+        new = self._distinct.add(self._packed(coalitions))
         self._coalitions.append(coalitions[new])
         self._payoffs.append(payoffs[new])
         if records:
@@ -166,11 +162,6 @@ class Sampler(ABC):
 
         Raises a `BudgetError`, with the remedy, where those evaluations do not determine it.
         """
-
-
-def keys_of(coalitions: Flags) -> list[bytes]:
-    packed = np.ascontiguousarray(np.packbits(coalitions, axis=1))
-    return packed.view(f"V{packed.shape[1]}").ravel().tolist()
 
 
 def _joined(parts: list[Any]) -> Any:

@@ -11,7 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from apportion.errors import BudgetError
-from apportion.estimators.base import Evaluations, Sampler, keys_of
+from apportion.estimators.base import Evaluations, Sampler
+from apportion.estimators.distinct import Distinct
+from apportion.estimators.replicates.bits import Words, pack, unpack
 from apportion.game import BATCH_CELLS, Flags, Floats, Ints
 
 _COUNTLESS = 1 << 60
@@ -37,8 +39,7 @@ class Strata:
                 break
             self.capacities[index] = pairs
         self._generators = [np.random.default_rng([seed, size]) for size in self.sizes.tolist()]
-        self._known: list[dict[bytes, None]] = [{} for _ in self.sizes]
-        self._drawn = [np.empty((0, (n + 7) // 8), np.uint8) for _ in self.sizes]
+        self._drawn = [Distinct(n) for _ in self.sizes]
 
     def allot(self, counts: Ints, shares: Floats, more: int) -> Ints:
         """The strata of the next pairs, in an order that keeps `counts` in step with `shares`."""
@@ -59,15 +60,15 @@ class Strata:
         spans = enumerate(zip(counts.tolist(), (counts + self.tally(strata)).tolist(), strict=True))
         parts = [self._sequence(index, end)[start:] for index, (start, end) in spans if end > start]
         smaller = np.empty((len(strata), self.n), dtype=bool)
-        smaller[strata.argsort(kind="stable")] = self._unpacked(np.concatenate(parts))
+        smaller[strata.argsort(kind="stable")] = unpack(np.concatenate(parts), self.n)
         return np.stack([smaller, ~smaller], axis=1).reshape(-1, self.n)
 
     def held(self, seen: Evaluations) -> list[Stratum]:
         """The beginning of each sequence, as far as `seen` holds it."""
         sizes, strata = np.bincount(seen.coalitions.sum(1), minlength=self.n + 1), []
         for index, size in enumerate(self.sizes.tolist()):
-            smaller = self._unpacked(
-                self._sequence(index, min(sizes[size], self.capacities[index]))
+            smaller = unpack(
+                self._sequence(index, min(sizes[size], self.capacities[index])), self.n
             )
             inside, outside = seen.find(smaller), seen.find(~smaller)
             count = int(np.cumprod((inside >= 0) & (outside >= 0)).sum())
@@ -89,18 +90,13 @@ class Strata:
                 )
         return strata
 
-    def _sequence(self, index: int, stop: int) -> np.ndarray:
-        """Its beginning, as packed bits."""
-        known, width = self._known[index], (self.n + 7) // 8
-        while len(known) < stop:
-            more = np.zeros((8 + len(known) // 2, self.n), bool)
+    def _sequence(self, index: int, stop: int) -> Words:
+        drawn = self._drawn[index]
+        while len(drawn) < stop:
+            more = np.zeros((8 + len(drawn) // 2, self.n), bool)
             more[:, : self.sizes[index]] = True
             self._generators[index].permuted(more, axis=1, out=more)
             if self.sides[index] == 1:
                 more ^= more[:, :1]
-            known.update(dict.fromkeys(keys_of(more)))
-            self._drawn[index] = np.frombuffer(b"".join(known), np.uint8).reshape(-1, width)
-        return self._drawn[index][:stop]
-
-    def _unpacked(self, packed: np.ndarray) -> Flags:
-        return np.unpackbits(packed, axis=1, count=self.n).view(np.bool_)
+            drawn.add(pack(more))
+        return drawn.words[:stop]
