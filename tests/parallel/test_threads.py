@@ -3,6 +3,7 @@
 import multiprocessing
 import threading
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -145,6 +146,21 @@ def test_a_fork_leaves_the_executor_behind(table):
         explainer = ap.Explainer(fitted("forest", frame, outcome), background=frame, executor=pool)
         expected = explainer(frame[:2]).values
         np.testing.assert_allclose(in_forked_child(lambda: explainer(frame[:2]).values), expected)
+
+
+@needs_fork
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_fork_waits_for_catboosts_threads_to_sleep(table, monkeypatch, threads):
+    """Without the wait about one child in a hundred hangs, which is too rare to test directly."""
+    frame, outcome = table
+    model, waits = fitted("catboost", frame, outcome), []
+    stopped = SimpleNamespace(monotonic=lambda: 0.0, sleep=waits.append)
+    monkeypatch.setattr("apportion.running.threads.time", stopped)
+    monkeypatch.setattr("apportion.running.threads._settled_at", 0.0)
+    ap.explain(model, frame[:2], background=frame, threads=threads)
+    in_forked_child(int)
+    assert bool(waits) == (threads > 1)
 
 
 def test_a_cap_holds_during_the_call_and_is_lifted_after(table):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from apportion.running.threads import thread_cap
+from apportion.running.threads import note_spinning_threads, thread_cap
 from apportion.tables.models.base import Model, Parsed, Unreadable, not_fitted, predicted_class
 from apportion.tables.models.catboost.reader import read_model
 
@@ -44,7 +44,7 @@ class CatBoostModel(Model):
         return method != "probability" or self.labelled or self.raw_name in ("log-odds", "logit")
 
     def compute(self, method: str, table: Any) -> Any:
-        predict = partial(self.subject.predict, table, thread_count=thread_cap() or -1)
+        predict = partial(self._predict, table)
         if self.raw_name == "prediction":  # a ranker takes no prediction type
             return predict()
         if method != "prediction":
@@ -54,6 +54,12 @@ class CatBoostModel(Model):
             return predicted_class(predict(prediction_type="Class"), self.classes)
         is_logged = self.raw_name == "log-prediction"
         return predict(prediction_type="Exponent") if is_logged else predict()
+
+    def _predict(self, table: Any, **options: str) -> Any:
+        output = self.subject.predict(table, thread_count=thread_cap() or -1, **options)
+        if thread_cap() != 1:
+            note_spinning_threads()
+        return output
 
     def parse(self) -> Parsed:
         if self.subject.get_text_feature_indices() or self.subject.get_embedding_feature_indices():
