@@ -3,7 +3,6 @@
 import multiprocessing
 import threading
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -150,17 +149,22 @@ def test_a_fork_leaves_the_executor_behind(table):
 
 @needs_fork
 @pytest.mark.filterwarnings("ignore:.*fork")
-@pytest.mark.parametrize("threads", [1, 2])
-def test_a_fork_waits_for_catboosts_threads_to_sleep(table, monkeypatch, threads):
-    """Without the wait about one child in a hundred hangs, which is too rare to test directly."""
+def test_catboost_predicts_on_one_thread_after_a_fork(table, monkeypatch):
+    """Otherwise a child in some hundreds hangs, which is too rare to test directly."""
     frame, outcome = table
-    model, waits = fitted("catboost", frame, outcome), []
-    stopped = SimpleNamespace(monotonic=lambda: 0.0, sleep=waits.append)
-    monkeypatch.setattr("apportion.running.threads.time", stopped)
-    monkeypatch.setattr("apportion.running.threads._settled_at", 0.0)
-    ap.explain(model, frame[:2], background=frame, threads=threads)
-    in_forked_child(int)
-    assert bool(waits) == (threads > 1)
+    model, counts = fitted("catboost", frame, outcome), set()
+
+    def noted(rows, thread_count, predict=model.predict, **options):
+        counts.add(thread_count)
+        return predict(rows, thread_count=thread_count, **options)
+
+    def asked():
+        counts.clear()
+        ap.explain(model, frame[:2], background=frame, threads=2)
+        return counts
+
+    monkeypatch.setattr(model, "predict", noted)
+    assert (asked(), in_forked_child(asked)) == ({2}, {1})
 
 
 def test_a_cap_holds_during_the_call_and_is_lifted_after(table):

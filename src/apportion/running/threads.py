@@ -7,7 +7,6 @@ depending on the platform, they break after a fork or under two callers.
 import os
 import sys
 import threading
-import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -118,10 +117,14 @@ def _pools(kind: str, modules: int) -> ThreadpoolController:
 
 
 class _Forked(threading.local):
-    is_this_thread = False
+    is_this_thread = is_this_process = False
 
 
 _forked = _Forked()
+
+
+def is_forked() -> bool:
+    return _Forked.is_this_process
 
 
 def _in_new_thread(function: Callable[..., R], *arguments: Any) -> R:
@@ -138,27 +141,11 @@ def _in_new_thread(function: Callable[..., R], *arguments: Any) -> R:
     return outcome.result()
 
 
-# CatBoost's threads go to sleep within milliseconds of a call, or later on a busy machine.
-SETTLING_SECONDS = 0.05
-_settled_at = 0.0
-
-
-def note_spinning_threads() -> None:
-    """A library's threads outlive its call. A child forked before they sleep can hang in it."""
-    global _settled_at
-    _settled_at = time.monotonic() + SETTLING_SECONDS
-
-
-def _before_fork() -> None:
-    if (left := _settled_at - time.monotonic()) > 0:
-        time.sleep(left)
-
-
 def _after_fork() -> None:
-    _forked.is_this_thread = True
+    _forked.is_this_thread = _Forked.is_this_process = True
     for lock in _locks:
         lock._lock = threading.Lock()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork, after_in_child=_after_fork)
+    os.register_at_fork(after_in_child=_after_fork)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from apportion.running.threads import note_spinning_threads, thread_cap
+from apportion.running.threads import is_forked, thread_cap
 from apportion.tables.models.base import Model, Parsed, Unreadable, not_fitted, predicted_class
 from apportion.tables.models.catboost.reader import read_model
 
@@ -56,10 +56,9 @@ class CatBoostModel(Model):
         return predict(prediction_type="Exponent") if is_logged else predict()
 
     def _predict(self, table: Any, **options: str) -> Any:
-        output = self.subject.predict(table, thread_count=thread_cap() or -1, **options)
-        if thread_cap() != 1:
-            note_spinning_threads()
-        return output
+        # A child that was forked while CatBoost's threads were awake can hang on them.
+        threads = 1 if is_forked() else thread_cap() or -1
+        return self.subject.predict(table, thread_count=threads, **options)
 
     def parse(self) -> Parsed:
         if self.subject.get_text_feature_indices() or self.subject.get_embedding_feature_indices():

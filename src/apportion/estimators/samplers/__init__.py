@@ -1,4 +1,4 @@
-"""The samplers of plain games, by name."""
+"""The samplers of plain games, by name. The default one is in `estimators.surrogate`."""
 
 from pkgutil import resolve_name
 
@@ -8,11 +8,11 @@ from apportion.estimators.base import Sampler
 # Loaded when used, so that an exact route never pays for their imports.
 SAMPLERS = {
     "surrogate": "apportion.estimators.surrogate:Surrogate",
-    "permutation": "apportion.estimators.permutation:Permutation",
-    "regression": "apportion.estimators.regression:Regression",
-    "complementary": "apportion.estimators.complementary:Complementary",
-    "stratified": "apportion.estimators.stratified:Stratified",
-    "direct": "apportion.estimators.direct:Direct",
+    "permutation": "apportion.estimators.samplers.permutation:Permutation",
+    "regression": "apportion.estimators.samplers.regression:Regression",
+    "complementary": "apportion.estimators.samplers.complementary:Complementary",
+    "stratified": "apportion.estimators.samplers.stratified:Stratified",
+    "direct": "apportion.estimators.samplers.direct:Direct",
 }
 
 

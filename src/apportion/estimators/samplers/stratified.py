@@ -13,10 +13,10 @@ import numpy as np
 from apportion.errors import BudgetError, InputError
 from apportion.estimands import Estimand, Semivalue
 from apportion.estimators.base import Estimate, Evaluations, Sampler
-from apportion.estimators.marginals import Marginals
 from apportion.estimators.replicates.choice import choose_design, price
 from apportion.estimators.replicates.walks import BalancedOrderings, Loops
-from apportion.estimators.strata import Strata
+from apportion.estimators.samplers.marginals import Marginals
+from apportion.estimators.samplers.strata import Strata
 from apportion.estimators.variance import doubt, ratio, widening
 from apportion.game import Flags, Floats, Ints
 

@@ -13,7 +13,7 @@ import numpy as np
 from apportion.errors import InputError
 from apportion.estimands import Estimand, Semivalue
 from apportion.estimators.base import Estimate, Evaluations, Sampler
-from apportion.estimators.strata import Strata, Stratum
+from apportion.estimators.samplers.strata import Strata, Stratum
 from apportion.estimators.variance import ratio, widening
 from apportion.game import Flags, Floats
 

@@ -11,11 +11,11 @@ import numpy as np
 from apportion.errors import BudgetError
 from apportion.estimands import Estimand, Semivalue
 from apportion.estimators.base import Estimate, Evaluations, Sampler
-from apportion.estimators.marginals import Marginals
 from apportion.estimators.replicates.base import INDEPENDENT, Design
 from apportion.estimators.replicates.choice import choose_design, price
 from apportion.estimators.replicates.tally import Rows, Tally
 from apportion.estimators.replicates.walks import LEAST_EFFECTIVE, Reweighted
+from apportion.estimators.samplers.marginals import Marginals
 from apportion.game import Flags
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from apportion.errors import InputError
 from apportion.estimands import Banzhaf, Estimand, Shapley
 from apportion.estimators.base import Estimate, Evaluations, Sampler
-from apportion.estimators.strata import Strata
+from apportion.estimators.samplers.strata import Strata
 from apportion.estimators.variance import ratio, widening
 from apportion.game import Flags, Floats
 
