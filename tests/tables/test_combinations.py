@@ -161,7 +161,7 @@ def test_containers(convert):
 
 
 def test_a_missing_category_is_the_models_own_error():
-    with pytest.raises(ap.ModelError, match="cat_features must be integer or string|NoneType"):
+    with pytest.raises(ap.ModelError, match=r"cat_features must be integer or string|NoneType"):
         ap.explain(fitted(), ROWS.assign(shop=ROWS.shop.shift()), background=BACKGROUND)
 
 
