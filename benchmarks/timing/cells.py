@@ -1,5 +1,6 @@
 """Single measurements. Each runs in a worker, and finds its case by name."""
 
+import gc
 import resource
 import subprocess
 import sys
@@ -33,6 +34,7 @@ def timed(clock, work, *arguments):
 def fastest(run):
     """The best of the cells that `run` gives in a short while, after any warm-up."""
     cells, modules = [], len(sys.modules)
+    gc.freeze()  # or a full collection of earlier cases' objects lands in some one cell
     with install_recorder("numba:compiler_lock") as compiling:
         first = run()
     if not compiling.buffer and len(sys.modules) == modules:

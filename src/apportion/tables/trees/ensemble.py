@@ -38,6 +38,7 @@ class Ensemble:
         self.players, own_players = np.unique(owners[self._features], return_inverse=True)
         self.paths = trace_paths(self._trees, own_players, len(self.players))
         self._sizes = np.diff(forest.roots)
+        self._patterns = 2.0 ** self.paths.most_slots.clip(0, 40)  # at most, at one leaf
         self._summaries = Summaries(self._trees, self.paths, room)
 
     @cached_property
@@ -103,9 +104,8 @@ class Ensemble:
 
     def _path_tasks(self, columns: Floats, count: int, estimand: Diagonal) -> list[Task]:
         """Where rows far outnumber a leaf's patterns, solving each pattern once is cheaper."""
-        patterns = 2.0 ** self.paths.most_slots.clip(0, 40)
-        tabled = count >= _LEAST_TABLED_ROWS + _ROWS_PER_PATTERN * patterns
-        tabled &= self._sizes * patterns <= PIECE_PATTERNS
+        tabled = count >= _LEAST_TABLED_ROWS + _ROWS_PER_PATTERN * self._patterns
+        tabled &= self._sizes * self._patterns <= PIECE_PATTERNS
         tasks = self._cover_tasks(~tabled, columns, estimand)
         if tabled.any():
             tasks += self._pattern_tasks(np.flatnonzero(tabled), columns, count, None, estimand)
@@ -141,9 +141,10 @@ class Ensemble:
         estimand: Diagonal,
     ) -> list[Task]:
         paths, count = self.paths, len(references.weights)
-        # Estimated cycles per tree, with constants from the tree benchmark.
-        pair_cost = 25 * paths.visits * len(rows) * count
-        pattern_cost = self._sizes * (50 + 2 * count + len(rows) * (2 + paths.most_slots / 2))
+        # Measured nanoseconds per tree.
+        solved = np.minimum(len(rows), self._patterns)
+        pair_cost = 6 * paths.visits * len(rows) * count
+        pattern_cost = self._sizes * (12 + 0.5 * count + 0.2 * len(rows) + 2.5 * solved)
         walked = (paths.most_slots > MOST_SLOTS) | (pair_cost < pattern_cost)
         walked |= references.matches is not None
         tasks: list[Task] = []
