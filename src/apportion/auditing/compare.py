@@ -90,7 +90,7 @@ class Comparison:
         """The agreement, in a sentence for each result but the reference."""
         sentences, rows = [], self.values.shape[1]
         for name in self.names[1:]:
-            start, count = f"From {self.names[0]} to {name},", self._shared_players(name).sum()
+            start, count = f"From {self.names[0]} to {name},", int(self._shared_players(name).sum())
             if not count:
                 sentences.append(f"{start} no player stays the same.")
                 continue

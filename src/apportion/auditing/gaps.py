@@ -42,7 +42,7 @@ def split_gaps(study: Study, protected: Sequence[int]) -> tuple[pd.DataFrame, pd
             gaps.append(
                 names
                 | {"rows": len(rows), "explained": len(values[label])}
-                | {"gap": gap, "stderr": stderr, "unsplit": round(gap - split.sum(), 12)}
+                | {"gap": gap, "stderr": stderr, "unsplit": np.round(gap - split.sum(), 12)}
                 | {"beyond_noise": bool(abs(gap) > reach * stderr)}
             )
             parts += [

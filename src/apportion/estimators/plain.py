@@ -119,7 +119,7 @@ def _judged(solution: Solution, seen: Evaluations, stopping: Stopping) -> Soluti
     if solution.stderr is None or not stopping.tolerance:
         return solution
     spread = np.ptp(seen.payoffs, axis=0).max()
-    converged = stopping.met(solution.values[0], solution.stderr[0], spread)
+    converged = stopping.met(solution.values[0], solution.stderr[0], np.asarray(spread))
     return replace(solution, converged=bool(converged))
 
 

@@ -54,7 +54,7 @@ def answer(study: Study, links: Associations, used: Flags) -> Answer:
     tables["groups"], hidden = _against_members(grouped, results["separate"], study.top)
     if split:
         finding += (
-            f" In {share_of_rows(hidden.sum(), len(hidden))}, a cluster is a top reason although "
+            f" In {share_of_rows(int(hidden.sum()), len(hidden))}, a cluster is a top reason although "
             "none of its columns is."
         )
     notes = (

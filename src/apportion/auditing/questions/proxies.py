@@ -106,7 +106,7 @@ def _credit(study: Study, links: Associations, used: Flags, method: Conditional)
     )
     sizes = np.abs(result.values).mean(0)
     control = sizes[width:].max()
-    chance = (links.chance[np.ix_(unused, used)].min(1) * used.sum() * len(unused)).clip(0, 1)
+    chance = (links.chance[unused][:, used].min(1) * used.sum() * len(unused)).clip(0, 1)
     rounding = 1e-9 * sizes.sum()
     clear = sizes[unused] > MARGIN * control + rounding
     return pd.DataFrame(

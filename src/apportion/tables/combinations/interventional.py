@@ -33,7 +33,7 @@ class InterventionalGame:
         self.sizes = np.array(list(map(len, self._players)), dtype=np.intp)
 
     def supports(self, estimand: Estimand) -> bool:
-        return isinstance(estimand, Diagonal) and self.sizes.max(initial=0) <= MOST_LEVELS
+        return isinstance(estimand, Diagonal) and int(self.sizes.max(initial=0)) <= MOST_LEVELS
 
     @property
     def is_cheap(self) -> bool:

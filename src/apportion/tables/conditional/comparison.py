@@ -16,7 +16,7 @@ from apportion.tables.conditional.base import Sampler, Training
 from apportion.tables.conditional.games import drawn_means
 from apportion.tables.conditional.methods import fit_method
 from apportion.tables.conditional.rules import MethodOption, method_name
-from apportion.tables.conditional.surrogate import Surrogate, random_coalitions
+from apportion.tables.conditional.surrogate import Surrogate, random_masks
 from apportion.tables.data.noise import normal_draws
 
 LEAST_ROWS, FOLDS, MOST_FOLD_ROWS = 20, 4, 1024
@@ -60,7 +60,7 @@ def compare(
         fold = slice(start, start + size)
         kept = training.take(np.delete(order, fold))
         blocks = [training.take(at) for at in np.array_split(order[fold], min(BLOCKS, size))]
-        known = [random_coalitions(rng, COALITIONS, owner.max() + 1)[:, owner] for _ in blocks]
+        known = [random_masks(rng, COALITIONS, owner) for _ in blocks]
         for index in contenders:
             fitted = fit_method(methods[index], kept, owner)[0]
             parts = (
@@ -103,7 +103,7 @@ def _figures(errors: dict[int, Floats], weights: Floats) -> dict[int, _Figures]:
     level, figures = np.average(best, weights=weights[:longest]), {}
     for index, own in errors.items():
         shares, gaps = weights[: len(own)] / weights[: len(own)].sum(), own - best[: len(own)]
-        excess = shares @ gaps
+        excess = float(shares @ gaps)
         stderr = np.sqrt(ratio(shares @ (gaps - excess) ** 2, 1 / (shares @ shares) - 1))
         figures[index] = _Figures(level + excess, excess, float(stderr))
     return figures

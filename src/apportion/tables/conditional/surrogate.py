@@ -15,10 +15,11 @@ from apportion.tables.conditional.bins import Bins
 MASKS_PER_ROW, MASKED_ROWS = 16, 60_000
 
 
-def random_coalitions(rng: np.random.Generator, count: int, n: int) -> Flags:
-    """Coalitions of sizes 1 to n - 1, all sizes alike, as the Shapley value weighs them."""
+def random_masks(rng: np.random.Generator, count: int, owner: Ints) -> Flags:
+    """The columns of coalitions of 1 to n - 1 players, all sizes alike, as Shapley weighs them."""
+    n = int(owner.max()) + 1
     sizes = rng.integers(1, max(n, 2), (count, 1))
-    return rng.random((count, n)).argsort(1) < sizes
+    return (rng.random((count, n)).argsort(1) < sizes)[:, owner]
 
 
 class Surrogate:
@@ -30,7 +31,7 @@ class Surrogate:
         self._low, self._high = finite.min(0), finite.max(0)
         masks = min(MASKS_PER_ROW, -(-MASKED_ROWS // len(matrix)))
         row = training.resampled(masks * len(matrix))
-        known = random_coalitions(np.random.default_rng(0), len(row), owner.max() + 1)[:, owner]
+        known = random_masks(np.random.default_rng(0), len(row), owner)
         features = self._masked(matrix[row], known)
         # A leaf must span many rows, and not just the masked copies of one.
         least = int(len(row) / np.sqrt(training.size))

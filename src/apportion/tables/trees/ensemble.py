@@ -178,7 +178,7 @@ class Ensemble:
         self, trees: Ints, columns: Floats, count: int, tiles: Tiles | None, estimand: Diagonal
     ) -> list[Task]:
         slots = self.paths.most_slots[trees]
-        moments, like = _moments(estimand, slots), pattern_type(slots.max())
+        moments, like = _moments(estimand, slots), pattern_type(int(slots.max()))
 
         def by_pattern(piece: Piece, out: Floats) -> None:
             solved = columns, count, self._summaries.of(piece, tiles, like), moments

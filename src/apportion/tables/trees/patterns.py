@@ -115,7 +115,7 @@ def _tally(
     for pattern in range(1 << slots):
         mass = tallies[8 * pattern : 8 * pattern + 8].sum() if spread else at(tallies, pattern)
         distinct[np.uintp(found)], masses[np.uintp(found)] = pattern, mass
-        found += mass > 0
+        found += int(mass > 0)
     return found
 
 
