@@ -54,8 +54,8 @@ def answer(study: Study, links: Associations, used: Flags) -> Answer:
     tables["groups"], hidden = _against_members(grouped, results["separate"], study.top)
     if split:
         finding += (
-            f" In {share_of_rows(int(hidden.sum()), len(hidden))}, a cluster is a top reason although "
-            "none of its columns is."
+            f" In {share_of_rows(int(hidden.sum()), len(hidden))}, a cluster is a top reason "
+            "although none of its columns is."
         )
     notes = (
         "A group is one player in a game of its own, so its value need not be its columns' sum.",

@@ -31,7 +31,13 @@ _SEAL = "CREATE TABLE seal (last_id INTEGER NOT NULL, sha256 TEXT NOT NULL)"
 
 class Database:
     def __init__(self, connection: sqlite3.Connection, path: Location) -> None:
-        self._execute, self._path = connection.execute, path
+        self._connection, self._execute, self._path = connection, connection.execute, path
+        self._scan = connection.cursor()
+
+    def close(self) -> None:
+        """A scan that an error cut short would keep the file locked while its traceback lives."""
+        self._scan.close()
+        self._connection.close()
 
     def check_format(self) -> None:
         name = repr(str(self._path))
@@ -106,7 +112,7 @@ class Database:
 
     def _numbered_lines(self) -> Iterator[tuple[int, Line]]:
         first, pieces = 0, list[Line]()
-        for row in chain(self._execute("SELECT * FROM entries ORDER BY id"), [None]):
+        for row in chain(self._scan.execute("SELECT * FROM entries ORDER BY id"), [None]):
             if row and tuple(map(type, row)) != (int, str, int, str, bytes, str):
                 raise Damage("a field of an entry has the wrong type")
             if pieces and not (row and row[3] == _CONTINUED):
@@ -144,12 +150,12 @@ def reading(path: Location) -> Iterator[Database]:
         raise ArchiveError(f"There is no file {str(path)!r}. Check the path.")
     # Read-write, so that SQLite can roll back what a killed run left; it falls back to read-only.
     address = f"{located(path).as_uri()}?mode=rw"
-    with closing(sqlite3.connect(address, uri=True, timeout=0.5)) as connection:
+    connection = sqlite3.connect(address, uri=True, timeout=0.5)
+    with closing(Database(connection, path)) as database:
         if not connection.execute("PRAGMA page_count").fetchone()[0]:
             raise ArchiveError(
                 f"{str(path)!r} is empty. If a run was stopped as it began, run it again."
             )
-        database = Database(connection, path)
         database.check_format()
         yield database
 
@@ -161,10 +167,9 @@ def writing(path: Location, first: Entry) -> Iterator[Database]:
     connection = sqlite3.connect(
         located(path), timeout=0.5, isolation_level=None, check_same_thread=False
     )
-    with closing(connection):
+    with closing(Database(connection, path)) as database:
         # The lock is then held until the connection closes, and dies with its process.
         connection.execute("PRAGMA locking_mode = EXCLUSIVE")
-        database = Database(connection, path)
         with database.transaction():
             if located(path).stat().st_size:
                 database.check_format()
