@@ -52,6 +52,7 @@ def test_partitions_equal_the_local_result(cluster, table, tmp_path, kills):
         explainer.map_partitions(dd.from_pandas(frame, npartitions=16))
     ).result()
     expected = explainer(frame).to_frame(complete=True).assign(converged=True)
+    expected = expected.astype({"player": lines["player"].dtype})
     pd.testing.assert_frame_equal(lines.reset_index(drop=True), expected, rtol=1e-9)
     assert (tmp_path / "killed").exists() == kills
     assert len(openings(tmp_path)) == len(set(openings(tmp_path))) <= 2 + kills
