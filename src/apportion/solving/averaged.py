@@ -80,9 +80,8 @@ def run_averaged(
     if plan.estimator == "per-draw":
         return sample_draws(game, plan.estimand, plan.stopping, plan.seed, journal, executor)
     if executor:
-        Ledger(
-            RowGame(game, 0), journal
-        )  # refuses another game's archive before a block adds to it
+        # Making it refuses another game's archive, before any block adds to that.
+        Ledger(RowGame(game, 0), journal)
     solve = partial(_run_each_row, plan)
     return joined(by_rows(solve, game, journal, executor, lambda rows: journal.among(rows, TOPIC)))
 

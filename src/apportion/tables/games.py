@@ -11,11 +11,11 @@ from apportion.game import Flags, Floats, Ints, Pairs
 from apportion.running.compiled import kernel
 from apportion.tables.absence import Absence
 from apportion.tables.data.background import Background, as_background
-from apportion.tables.data.cells import Cells, dense
+from apportion.tables.data.cells import Cells, batch_rows, dense
 from apportion.tables.data.table import Table
 from apportion.tables.layout import Layout
 from apportion.tables.references import References
-from apportion.tables.scorer import Scorer, batch_rows
+from apportion.tables.scorer import Scorer
 
 
 class TableGame:

@@ -6,24 +6,17 @@ from typing import Self
 import numpy as np
 
 from apportion.errors import ModelError
-from apportion.game import BATCH_CELLS, Floats, Ints
+from apportion.game import Floats, Ints
 from apportion.tables.data.background import Background
+from apportion.tables.data.cells import row_batches
 from apportion.tables.data.table import Table
 from apportion.tables.models.base import Model
 from apportion.tables.scales import Outputs, Scale, loss, ranking
 
-# Most rows in one call to a model.
-BATCH_ROWS = 1 << 15
-
-
-def batch_rows(width: int) -> int:
-    return max(1, min(BATCH_ROWS, BATCH_CELLS // width))
-
 
 def call_in_batches(model: Model, method: str, table: Table) -> Floats:
     """The model's own result (rows, width) on a table of its inputs."""
-    step = batch_rows(len(table.columns))
-    batches = (table.matrix[start : start + step] for start in range(0, len(table), step))
+    batches = (table.matrix[span] for span in row_batches(len(table), len(table.columns)))
     results = [model.call(method, table.holding(batch)) for batch in batches]
     for result in results:
         confirm_width(result, results[0].shape[1])

@@ -7,11 +7,12 @@ import numpy as np
 from apportion.game import BATCH_CELLS, Draws, Ends, Flags, Floats, Ints, Pairs
 from apportion.running.compiled import kernel
 from apportion.tables.conditional.base import Sampler
+from apportion.tables.data.cells import batch_rows
 from apportion.tables.data.noise import normal_draws
 from apportion.tables.data.table import Table
 from apportion.tables.games import TableGame
 from apportion.tables.layout import Layout
-from apportion.tables.scorer import Scorer, batch_rows
+from apportion.tables.scorer import Scorer
 
 # The payoffs of whole rows, given the explained row that each one is for.
 Pay = Callable[[Floats, Ints], Floats]

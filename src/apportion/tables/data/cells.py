@@ -19,6 +19,8 @@ R = TypeVar("R")
 
 # Most cells that are held dense: 4 GB.
 MOST_CELLS = 1 << 29
+# Most rows in one call to a model.
+BATCH_ROWS = 1 << 15
 # A pass over fewer cells ends before threads have started.
 THREADED_CELLS = 1 << 19
 _PIECE_CELLS = 1 << 17
@@ -82,9 +84,13 @@ def cells_per_row(cells: Cells) -> int:
     return max(1, cells.nnz // max(1, cells.shape[0]) if is_sparse(cells) else cells.shape[1])
 
 
+def batch_rows(width: int) -> int:
+    return max(1, min(BATCH_ROWS, BATCH_CELLS // max(1, width)))
+
+
 def row_batches(rows: int, width: int, first: int = 0) -> list[slice]:
     """Batches small enough to stay in cache, for rows that each store `width` cells."""
-    step = max(1, min(1 << 15, BATCH_CELLS // max(1, width)))
+    step = batch_rows(width)
     return [slice(start, start + step) for start in range(first, rows, step)]
 
 

@@ -1,7 +1,5 @@
 """The tree route for symmetric trees whose statistics combine columns."""
 
-import numpy as np
-
 from apportion.estimands import Estimand
 from apportion.game import Floats
 from apportion.solving.manifest import fingerprint
@@ -27,9 +25,7 @@ class CombinationRoute(ExactRoute):
         self.fingerprint = fingerprint(self.offsets, *trees, *splits, *self.symmetric.statistics)
         self.game = InterventionalGame(self.symmetric, self.owners, len(layout.players))
         self.path = PathGame(self.symmetric, self.owners, len(layout.players))
-        largest = self.symmetric.largest
-        sizes = np.abs(self.offsets) + largest.sum(1) + self._link_rounding
-        self._allowed = sizes * (2 + np.sqrt(largest.shape[1]))
+        self._allowed = self._rounding_of_trees(self.symmetric.largest)
 
     def supports(self, estimand: Estimand) -> bool:
         return self.game.supports(estimand)

@@ -6,7 +6,7 @@ model's, so they also test that each feature belongs to the player that we think
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain
 from typing import ClassVar, NamedTuple, Protocol
@@ -149,6 +149,14 @@ class ExactRoute(ABC):
             base_value = self._means(self.reference_scores, len(features), matches)
         n = len(self.layout.players)
         return Query(self.owners, n, features, references, base_value, prediction)
+
+    def _rounding_of_trees(self, largest: Iterable[Floats]) -> Floats:
+        """`largest` holds each output's largest leaf of every tree.
+
+        Rounding errors add up like a random walk whose steps follow the running total.
+        """
+        sums, counts = np.transpose([(leaves.sum(), len(leaves)) for leaves in largest])
+        return (np.abs(self.offsets) + sums + self._link_rounding) * (2 + np.sqrt(counts))
 
     def _encode(self, inputs: Table) -> Cells:
         def encoded(span: slice) -> Cells:

@@ -29,10 +29,7 @@ class TreeRoute(ExactRoute):
         with damage_explained():
             self.ensembles = [Ensemble(forest, self.owners, 1 / len(forests)) for forest in forests]
         self.fingerprint = fingerprint(self.offsets, *(a for f in forests for a in f))
-        largest = [ensemble.paths.largest for ensemble in self.ensembles]
-        # Rounding errors add up like a random walk whose steps follow the running total.
-        sizes = np.abs(self.offsets) + [leaves.sum() for leaves in largest] + self._link_rounding
-        self._allowed = sizes * [2 + np.sqrt(len(leaves)) for leaves in largest]
+        self._allowed = self._rounding_of_trees(e.paths.largest for e in self.ensembles)
 
     def supports(self, estimand: Estimand) -> bool:
         return isinstance(estimand, Diagonal)
