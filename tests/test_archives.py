@@ -299,7 +299,7 @@ def test_a_stopped_extension_leaves_the_earlier_result_as_it_was(path):
 
 @pytest.mark.parametrize("name", ["trees", "per-draw"])
 def test_arrays_too_large_for_a_row_of_sqlite_are_stored_in_pieces(name, path, monkeypatch):
-    monkeypatch.setattr("apportion.solving.archive.database.PIECE_BYTES", 700)
+    monkeypatch.setattr("apportion.core.archive.database.PIECE_BYTES", 700)
     result = RUNS[name](archive=path)
     assert_same(RUNS[name](archive=path), result)
     assert_same(ap.load(path).reanalyze(), result.reanalyze())

@@ -2,24 +2,24 @@
 
 from pkgutil import resolve_name
 
+from apportion.core.archive import read
+from apportion.core.explanation import Explanation
+from apportion.core.method import Location
 from apportion.errors import ArchiveError
-from apportion.solving.archive import read
-from apportion.solving.explanation import Explanation
-from apportion.solving.method import Location
 
 # A file picks from these by a key, and never names code itself.
 _RESULTS = {
-    "game": "apportion.solving.explanation:Explanation",
+    "game": "apportion.core.explanation:Explanation",
     "table": "apportion.tables.result:TableExplanation",
     "prompt": "apportion.prompts.result:PromptExplanation",
 }
 _EVIDENCE = {
-    "plain": "apportion.solving.evidence:PlainEvidence",
-    "averaged": "apportion.solving.averaged:AveragedEvidence",
-    "drawn": "apportion.solving.drawn:DrawnEvidence",
-    "linear": "apportion.tables.exact.linear:LinearEvidence.from_journal",
-    "tree": "apportion.tables.trees.evidence:TreeEvidence.from_journal",
-    "combination": "apportion.tables.combinations.evidence:CombinationEvidence.from_journal",
+    "plain": "apportion.core.evidence:PlainEvidence",
+    "averaged": "apportion.core.averaged:AveragedEvidence",
+    "drawn": "apportion.core.drawn:DrawnEvidence",
+    "linear": "apportion.tables.parsed.linear:LinearEvidence.from_journal",
+    "tree": "apportion.exact.trees.evidence:TreeEvidence.from_journal",
+    "combination": "apportion.exact.combinations.evidence:CombinationEvidence.from_journal",
 }
 
 

@@ -9,7 +9,7 @@ import apportion as ap
 from apportion.auditing import noise
 from apportion.auditing.association import associations
 from apportion.auditing.study import Game, Limits, Study
-from apportion.solving.method import Method
+from apportion.core.method import Method
 from apportion.tables.absence import as_absence
 
 READ = ["hours", "age", "debt"]

@@ -193,7 +193,7 @@ def test_kernels_start_as_many_threads_as_the_cap(table, monkeypatch, threads):
         sizes.append(workers)
         return ThreadPoolExecutor(workers, **options)
 
-    monkeypatch.setattr("apportion.running.threads.ThreadPoolExecutor", counted)
+    monkeypatch.setattr("apportion.parallel.threads.ThreadPoolExecutor", counted)
     rows = frame.sample(4000, replace=True, random_state=0)
     result = ap.explain(model, rows, background=frame, threads=threads)
     assert max(sizes) == threads

@@ -14,8 +14,8 @@ from sklearn.dummy import DummyRegressor
 from threadpoolctl import threadpool_info
 
 import apportion as ap
-from apportion.running import parcels
-from apportion.running.workers import Workers
+from apportion.parallel import parcels
+from apportion.parallel.workers import Workers
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from table_truth import truth
 
 import apportion as ap
 from apportion.estimators.journal import Journal
-from apportion.tables.models.catboost.hashing import category_hash
+from apportion.models.catboost.hashing import category_hash
 
 ROWS, BACKGROUND = X[20:22], X[:3]
 SMALL = {

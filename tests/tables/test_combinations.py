@@ -17,8 +17,8 @@ from sklearn.preprocessing import FunctionTransformer
 from table_truth import truth
 
 import apportion as ap
-from apportion.tables.combinations import interventional
-from apportion.tables.combinations.grouping import append_digits, group
+from apportion.exact.combinations import interventional
+from apportion.exact.combinations.grouping import append_digits, group
 
 ROWS, BACKGROUND = X[20:25], X[:12]
 ESTIMANDS = [

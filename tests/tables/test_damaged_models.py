@@ -15,7 +15,7 @@ from xgboost import XGBRegressor
 import apportion as ap
 from apportion.errors import ArchiveError, ModelError
 from apportion.estimators.journal import Journal
-from apportion.tables.models.ubjson import from_ubjson
+from apportion.models.ubjson import from_ubjson
 
 ROUNDS = 150
 X, Y = numeric_table(400, 4)
@@ -112,7 +112,7 @@ def with_odd_entry(array, rng):
 
 
 def test_damaged_scikit_learn_nodes():
-    from apportion.tables.models import sklearn
+    from apportion.models import sklearn
 
     model = HistGradientBoostingRegressor(max_iter=3, max_leaf_nodes=8).fit(WITH_LEVELS, BY_LEVEL)
     read = sklearn.read_trees

@@ -10,7 +10,7 @@ from sklearn.neural_network import MLPRegressor
 from sklearn.tree import DecisionTreeRegressor
 
 import apportion as ap
-from apportion.tables.data.cells import THREADED_CELLS
+from apportion.data.cells import THREADED_CELLS
 
 WIDTH = 8
 ROWS = THREADED_CELLS // WIDTH + 1001

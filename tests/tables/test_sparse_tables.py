@@ -12,8 +12,8 @@ from sklearn.preprocessing import FunctionTransformer, MaxAbsScaler, normalize
 from xgboost import XGBRegressor
 
 import apportion as ap
+from apportion.data.cells import every_cell_recorded
 from apportion.errors import ArchiveError, InputError
-from apportion.tables.data.cells import every_cell_recorded
 
 WIDTH = 60_000
 PLACES = np.array([3, 700, 20_001, 41_000, WIDTH - 1])
@@ -99,12 +99,12 @@ def test_an_archive_with_fingerprints_of_every_cell_resumes(tmp_path):
 
 
 def test_the_path_game_takes_more_cells_than_it_would_make_dense(monkeypatch):
-    monkeypatch.setattr("apportion.tables.data.cells.MOST_CELLS", WIDTH)
+    monkeypatch.setattr("apportion.data.cells.MOST_CELLS", WIDTH)
     model = MODELS["lightgbm"]().fit(X[:300], Y[:300])
     expected = model.predict(X[:80], pred_contrib=True).toarray()[:, :-1]
     np.testing.assert_allclose(
         ap.explain(model, X[:80], absence="path").values, expected, atol=1e-12
     )
-    monkeypatch.setattr("apportion.tables.exact.route.MOST_CELLS", 100)
+    monkeypatch.setattr("apportion.tables.parsed.route.MOST_CELLS", 100)
     with pytest.raises(InputError, match="rows, not 80"):
         ap.explain(model, X[:80], absence="path")

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import pandas as pd
 
 from apportion.auditing.compare import Comparison
-from apportion.solving.printing import printable
+from apportion.core.printing import printable
 
 Verdict = Literal["holds", "caution", "unanswered"]
 # A choice matters where it changes the reasons of more than this share of the rows.

@@ -11,10 +11,10 @@ import numpy as np
 from scipy import stats
 
 from apportion.auditing.populations import effective_size
+from apportion.data.background import Background
+from apportion.data.columns import Column
 from apportion.game import Floats, Ints
-from apportion.running.compiled import kernel
-from apportion.tables.data.background import Background
-from apportion.tables.data.columns import Column
+from apportion.parallel.compiled import kernel
 
 MOST_BANDS = 16
 

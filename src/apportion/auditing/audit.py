@@ -12,18 +12,18 @@ from apportion.auditing.questions import purpose as purpose_question
 from apportion.auditing.questions import scale as scale_question
 from apportion.auditing.result import Audit
 from apportion.auditing.study import Game, Limits, Study
+from apportion.core.method import Method, as_estimand
+from apportion.data.background import Background, Gaussian, as_background
 from apportion.errors import InputError, choose
 from apportion.estimands import Estimand, Semivalue
 from apportion.estimands.orders import as_blocks, place_blocks
 from apportion.estimators.progress import progress
 from apportion.game import Label
+from apportion.parallel.threads import capped
 from apportion.plots.colours import SERIES
 from apportion.plots.view import check_top
-from apportion.running.threads import capped
-from apportion.solving.method import Method, as_estimand
 from apportion.tables.absence import Absence, Rule, as_absence
 from apportion.tables.conditional.rules import Causal, Conditional, MethodOption, check_method
-from apportion.tables.data.background import Background, Gaussian, as_background
 from apportion.tables.layout import Groups
 from apportion.tables.scales import ScaleOption
 

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from apportion.core.explanation import Explanation
+from apportion.core.manifest import Manifest
+from apportion.core.printing import MOST_LINES, aligned, printable, term_name
 from apportion.errors import InputError, choose
 from apportion.game import Flags, Floats, Label
 from apportion.plots.view import REACH, View, all_terms, check_top, largest, spread_over
-from apportion.solving.explanation import Explanation
-from apportion.solving.manifest import Manifest
-from apportion.solving.printing import MOST_LINES, aligned, printable, term_name
 from apportion.tables.result import TableExplanation
 
 if TYPE_CHECKING:

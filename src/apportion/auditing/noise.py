@@ -13,9 +13,9 @@ from scipy import stats
 from apportion.auditing.compare import top_reasons
 from apportion.auditing.populations import part_of, shuffled_rows
 from apportion.auditing.study import Study
+from apportion.data.background import Background, Gaussian
 from apportion.game import Flags, Floats
 from apportion.tables.absence import Interventional, Local
-from apportion.tables.data.background import Background, Gaussian
 from apportion.tables.result import TableExplanation
 
 FOLDS, HALVES, FEWEST_ROWS = 16, 8, 8

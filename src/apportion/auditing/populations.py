@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from apportion.data.background import Background, Gaussian
 from apportion.game import Floats, Ints
-from apportion.tables.data.background import Background, Gaussian
 
 
 def part_of(background: Background, rows: Ints) -> Background:

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from apportion.auditing.answer import MATERIAL, Answer, in_words
+from apportion.core.printing import printable
 from apportion.plots import canvas
 from apportion.plots.gaps import gap_parts
 from apportion.plots.html import image_source, render
-from apportion.solving.printing import printable
 
 if TYPE_CHECKING:
     from apportion.auditing.result import Audit

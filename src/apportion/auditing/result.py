@@ -9,11 +9,11 @@ from typing import Any
 import pandas as pd
 
 from apportion.auditing.answer import Answer
+from apportion.core.method import Location
+from apportion.core.printing import printable
 from apportion.errors import InputError
 from apportion.files import write_text
 from apportion.game import Floats
-from apportion.solving.method import Location
-from apportion.solving.printing import printable
 from apportion.tables.result import TableExplanation
 
 TOPICS = ("scale", "population", "absence", "grouping", "proxies", "purpose", "stability")

@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 
 from apportion.auditing.populations import sample_of
+from apportion.core.method import Method
+from apportion.data.background import BLOCK_ROWS, Background, Gaussian
+from apportion.data.containers import container_of
+from apportion.data.table import Table
 from apportion.errors import InputError, listing
 from apportion.estimands import Estimand, Shapley
 from apportion.game import Floats, Ints
-from apportion.solving.method import Method
+from apportion.models import adapt
 from apportion.tables.absence import Absence, Interventional, Rule
 from apportion.tables.conditional.rules import Causal, Conditional
-from apportion.tables.data.background import BLOCK_ROWS, Background, Gaussian
-from apportion.tables.data.containers import container_of
-from apportion.tables.data.table import Table
 from apportion.tables.explainer import explain
 from apportion.tables.layout import Groups, background_columns, lay_out
-from apportion.tables.models import adapt
 from apportion.tables.result import TableExplanation
 from apportion.tables.scales import ScaleOption, as_scale
 from apportion.tables.scorer import Scorer

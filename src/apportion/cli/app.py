@@ -74,6 +74,6 @@ def main() -> None:
 
 
 def _say(message: str) -> None:
-    from apportion.solving.printing import printable
+    from apportion.core.printing import printable
 
     print(f"apportion: {printable(in_options(' '.join(message.splitlines())))}", file=sys.stderr)

@@ -80,7 +80,7 @@ def audit(
     """
     from apportion.auditing.result import REPORTS
     from apportion.cli.inputs import Inputs
-    from apportion.solving.printing import printable
+    from apportion.core.printing import printable
 
     files = as_named("--backgrounds", backgrounds, "a file, as in approved=yes.csv")
     if out is not None:

@@ -33,7 +33,7 @@ def demo(
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import OneHotEncoder
 
-    from apportion.solving.printing import printable
+    from apportion.core.printing import printable
 
     table, progression = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
     train, test, outcomes, _ = train_test_split(table, progression, random_state=0)

@@ -13,9 +13,9 @@ from apportion.cli.reading.grid import Dialect, key
 from apportion.cli.reading.models import load_model
 from apportion.cli.reading.schema import schema_of
 from apportion.cli.reading.tables import PARQUET, WORKBOOKS, Expectations, TableFile
+from apportion.data.background import Background, Gaussian, as_background
 from apportion.errors import InputError, choose
-from apportion.tables.data.background import Background, Gaussian, as_background
-from apportion.tables.models import adapt
+from apportion.models import adapt
 
 Rows: TypeAlias = tuple[pd.DataFrame, pd.Series | None]  # and their outcomes
 

@@ -18,8 +18,8 @@ def lab(out: Annotated[Path, Option(help="The page to write.")] = Path("lab.html
     """
     check_destination(out, (".html", ".htm"))
 
+    from apportion.core.printing import printable
     from apportion.plots.html import render
-    from apportion.solving.printing import printable
 
     write_text(render("lab.html"), out)
     print(f"Wrote {printable(str(out))}. Open it in a browser.")

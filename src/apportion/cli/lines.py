@@ -15,10 +15,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from apportion.core.explanation import Explanation
+from apportion.core.manifest import Manifest
+from apportion.core.printing import printable
 from apportion.game import Floats
-from apportion.solving.explanation import Explanation
-from apportion.solving.manifest import Manifest
-from apportion.solving.printing import printable
 
 Lines: TypeAlias = dict[str, pa.Array]
 # Lines are formatted this many at a time.

@@ -69,7 +69,7 @@ def as_estimand(text: str | None) -> Any:
 
 
 def as_budget(text: str | None) -> Any:
-    from apportion.solving.method import Share
+    from apportion.core.method import Share
 
     if text is None or text.lower() == "all":
         return text and "all"

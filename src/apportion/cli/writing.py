@@ -15,7 +15,7 @@ from apportion.errors import InputError
 from apportion.files import atomically, write_text
 
 if TYPE_CHECKING:
-    from apportion.solving.explanation import Explanation
+    from apportion.core.explanation import Explanation
 
 STREAMED = (".csv", ".tsv", ".parquet")
 TABLES = (*STREAMED, ".xlsx", ".json", ".html")
@@ -109,7 +109,7 @@ def as_json(result: "Explanation") -> str:
 
 
 def _show(result: "Explanation", rows: int | None) -> None:
-    from apportion.solving.printing import as_text, printable
+    from apportion.core.printing import as_text, printable
 
     if result.manifest.kind == "prompt":
         from rich.console import Console

@@ -26,7 +26,7 @@ from apportion.game import (
     Outcome,
     coalitions_at,
 )
-from apportion.running.compiled import kernel
+from apportion.parallel.compiled import kernel
 
 TABLES, BATCHES = "tables", "table-batch"
 BATCH = 1 << 15

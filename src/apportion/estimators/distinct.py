@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from apportion.estimators.replicates.bits import Words, scramble
 from apportion.game import Ints
-from apportion.running.compiled import inner, kernel
+from apportion.parallel.compiled import inner, kernel
 
 
 class Distinct:

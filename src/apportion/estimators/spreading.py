@@ -24,8 +24,8 @@ from apportion.game import (
     Pairs,
     RandomGame,
 )
-from apportion.running.parcels import Failure
-from apportion.running.workers import Workers
+from apportion.parallel.parcels import Failure
+from apportion.parallel.workers import Workers
 
 R = TypeVar("R")
 

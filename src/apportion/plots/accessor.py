@@ -6,8 +6,8 @@ from typing import Concatenate, ParamSpec
 
 from matplotlib.axes import Axes
 
+from apportion.core.explanation import Explanation
 from apportion.plots import bars, convergence, deletion, interactions, media, prompts, rows
-from apportion.solving.explanation import Explanation
 
 P = ParamSpec("P")
 

@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.transforms import ScaledTranslation
 from numpy.typing import ArrayLike
 
+from apportion.core.explanation import Explanation
 from apportion.errors import InputError
 from apportion.game import Floats, Label
 from apportion.plots import canvas
@@ -21,7 +22,6 @@ from apportion.plots.view import (
     left_out,
     spread_over,
 )
-from apportion.solving.explanation import Explanation
 
 LINE = 0.3  # inches
 

@@ -16,11 +16,11 @@ from matplotlib.image import AxesImage
 from matplotlib.transforms import Bbox
 from numpy.typing import ArrayLike
 
+from apportion.core.printing import printable
 from apportion.game import Floats
 from apportion.plots.colours import GREY, INK, LOWERS, RAISES, RULE
 from apportion.plots.sheet import Sheet
 from apportion.plots.view import REACH
-from apportion.solving.printing import printable
 
 WIDTH = 7.5  # inches
 LONGEST_LABEL = 40

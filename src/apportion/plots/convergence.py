@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.axes import Axes
 
+from apportion.core.explanation import Explanation
 from apportion.errors import InputError
 from apportion.estimands import BY_NAME
 from apportion.estimators.base import Solution
@@ -13,7 +14,6 @@ from apportion.plots import canvas
 from apportion.plots.colours import SERIES
 from apportion.plots.replay import replay
 from apportion.plots.view import REACH, View, largest, left_out
-from apportion.solving.explanation import Explanation
 
 Stage = tuple[int, Floats, Floats]  # evaluations, then each term's value and standard error
 

@@ -4,15 +4,15 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from apportion.core.explanation import Explanation
 from apportion.errors import BudgetError, InputError
 from apportion.estimands import AsymmetricShapley
+from apportion.exact.trees.evidence import ParsedTrees
 from apportion.game import Floats, Ints, Label
 from apportion.plots import canvas
 from apportion.plots.colours import GREY, RAISES
 from apportion.plots.view import REACH, View
 from apportion.prompts.faithfulness import Faithfulness
-from apportion.solving.explanation import Explanation
-from apportion.tables.trees.evidence import ParsedTrees
 
 RANDOM_ORDERS = 8
 MOST_STEPS = 50

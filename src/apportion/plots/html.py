@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from apportion.core.explanation import Explanation
 from apportion.plots import colours
 from apportion.plots.passages import as_prompt, by_token, passages
 from apportion.plots.view import REACH, View, all_terms, joined, largest, left_out, spread_over
-from apportion.solving.explanation import Explanation
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -3,11 +3,11 @@
 import numpy as np
 from matplotlib.axes import Axes
 
+from apportion.core.explanation import Explanation
 from apportion.errors import InputError
 from apportion.game import Label
 from apportion.plots import canvas
 from apportion.plots.view import REACH, View, largest, left_out
-from apportion.solving.explanation import Explanation
 
 # With more players than this, the cells are too small for their numbers.
 MOST_NUMBERED = 10

@@ -10,6 +10,7 @@ from matplotlib.colors import Normalize
 from matplotlib.patches import Patch
 from scipy.ndimage import distance_transform_edt
 
+from apportion.core.explanation import Explanation
 from apportion.errors import InputError
 from apportion.game import Label
 from apportion.plots import canvas
@@ -18,7 +19,6 @@ from apportion.plots.passages import as_prompt
 from apportion.plots.view import REACH, View, largest
 from apportion.prompts.media.medium import Medium
 from apportion.prompts.media.report import bounds, share_lines
-from apportion.solving.explanation import Explanation
 
 MOST_PIXELS_A_SIDE = 1200
 MOST_COLUMNS = 1500

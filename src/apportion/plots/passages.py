@@ -4,12 +4,12 @@ from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 
+from apportion.core.explanation import Explanation
 from apportion.errors import InputError
 from apportion.plots.colours import tint
 from apportion.plots.view import View
 from apportion.prompts.conversation import Patch
 from apportion.prompts.pieces import cut_at_players
-from apportion.solving.explanation import Explanation
 
 if TYPE_CHECKING:
     from apportion.prompts.result import PromptExplanation

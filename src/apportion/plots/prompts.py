@@ -7,14 +7,14 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch, Rectangle
 
+from apportion.core.explanation import Explanation
+from apportion.core.printing import printable
 from apportion.errors import InputError
 from apportion.game import Label
 from apportion.plots import canvas
 from apportion.plots.colours import tint
 from apportion.plots.passages import Passage, Piece, by_token, passages
 from apportion.plots.view import REACH, View, largest, left_out
-from apportion.solving.explanation import Explanation
-from apportion.solving.printing import printable
 
 MOST_LINES = 150
 MOST_TOKENS = 60

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from apportion.core.explanation import Explanation
+from apportion.core.manifest import Manifest
 from apportion.estimands import Estimand
 from apportion.estimators.base import Evaluations, Solution
 from apportion.estimators.drawn import refit_replicates
@@ -21,8 +23,6 @@ from apportion.estimators.per_draw.schedule import FEW_PLAYERS, LEAST_REPEATS
 from apportion.estimators.per_draw.shard import evenly_spread
 from apportion.estimators.plain import fit_evaluations
 from apportion.estimators.samplers import SAMPLERS, make_sampler
-from apportion.solving.explanation import Explanation
-from apportion.solving.manifest import Manifest
 
 STAGES = 7
 

@@ -10,12 +10,12 @@ from matplotlib.colors import ListedColormap, Normalize, to_rgba_array
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
+from apportion.core.explanation import Explanation
 from apportion.errors import InputError, listing
 from apportion.game import Floats, Ints, Label
 from apportion.plots import canvas
 from apportion.plots.colours import GREY, LOWERS, SERIES
 from apportion.plots.view import REACH, View, joined, largest, left_out
-from apportion.solving.explanation import Explanation
 from apportion.tables.result import TableExplanation
 
 if TYPE_CHECKING:

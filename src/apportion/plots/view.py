@@ -6,9 +6,9 @@ from numbers import Integral
 
 import numpy as np
 
+from apportion.core.explanation import Explanation
 from apportion.errors import InputError, listing
 from apportion.game import Floats, Ints, Label
-from apportion.solving.explanation import Explanation
 from apportion.tables.result import TableExplanation
 
 Term = tuple[Label, ...]

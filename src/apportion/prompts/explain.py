@@ -4,8 +4,10 @@ from collections.abc import Iterable
 from concurrent.futures import Executor
 from numbers import Integral
 
+from apportion.core.method import Budget, Location, Method, as_estimand
 from apportion.errors import InputError
 from apportion.estimands import Estimand
+from apportion.parallel.threads import run_capped
 from apportion.prompts.backend import Backend
 from apportion.prompts.conversation import Conversation, Prompt
 from apportion.prompts.function import FunctionModel
@@ -16,8 +18,6 @@ from apportion.prompts.players import PlayerChoice, find_players
 from apportion.prompts.result import PromptExplanation
 from apportion.prompts.run import plan_prompt, play
 from apportion.prompts.values import Value, ValueChoice, as_value, check_supported
-from apportion.running.threads import run_capped
-from apportion.solving.method import Budget, Location, Method, as_estimand
 
 
 def explain_prompt(

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from apportion.core.printing import aligned
 from apportion.errors import InputError
 from apportion.game import Flags, Floats, Ints
-from apportion.solving.printing import aligned
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -12,6 +12,7 @@ import numpy as np
 
 from apportion.errors import InputError, ModelError
 from apportion.game import as_payoffs
+from apportion.parallel.workers import Workers
 from apportion.prompts.backend import (
     Answer,
     Backend,
@@ -23,7 +24,6 @@ from apportion.prompts.backend import (
     Task,
 )
 from apportion.prompts.conversation import Conversation, Variant
-from apportion.running.workers import Workers
 
 # Small, because each batch is archived only when the whole of it has returned.
 BATCH = 32

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from apportion.core.manifest import fingerprint
 from apportion.estimators.journal import Entry, Journal
 from apportion.estimators.ledger import stored_evaluations
 from apportion.game import Flags, Floats, Ints, Outcome, as_payoffs
@@ -15,7 +16,6 @@ from apportion.prompts.backend import COARSE_ROUNDING, Answer, Backend, Record, 
 from apportion.prompts.conversation import Conversation, Variant
 from apportion.prompts.players import Players
 from apportion.prompts.values import Value
-from apportion.solving.manifest import fingerprint
 
 # Journal topics: the response that is explained, records that a broken run had not yet scored,
 # and the calls and tokens that each run used.

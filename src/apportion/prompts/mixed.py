@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from apportion.core.manifest import Manifest
 from apportion.errors import InputError
 from apportion.prompts.absence import Absence, Delete, as_absence
 from apportion.prompts.backend import Backend
@@ -11,7 +12,6 @@ from apportion.prompts.conversation import Conversation, Patch, Place, Span, Var
 from apportion.prompts.media.fills import Blur, Cover, Cut, Fill, MeanColour, Noise, Silence
 from apportion.prompts.modalities import MODALITIES, by_modality
 from apportion.prompts.players import Players
-from apportion.solving.manifest import Manifest
 
 AbsenceChoice: TypeAlias = str | Absence | Fill | list[Any] | Mapping[str, str | Absence | Fill]
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from apportion.core.manifest import fingerprint
 from apportion.errors import InputError, choose, listing
 from apportion.prompts import segments
 from apportion.prompts.backend import Backend
@@ -17,7 +18,6 @@ from apportion.prompts.media.speech import SpokenWords
 from apportion.prompts.media.units import Grid, Superpixels, Unit, WholeImage, WholeSound, Windows
 from apportion.prompts.messages import ROLES
 from apportion.prompts.modalities import by_modality
-from apportion.solving.manifest import fingerprint
 
 Splitter: TypeAlias = Callable[[str], Iterable[tuple[int, int]]]
 Chosen: TypeAlias = str | tuple[int, int, int]

@@ -7,11 +7,16 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from apportion.core.evidence import PlainEvidence
+from apportion.core.explanation import Explanation
+from apportion.core.manifest import Manifest
+from apportion.core.method import Budget, Location, Method, as_estimand
 from apportion.errors import BudgetError, InputError
 from apportion.estimands import Estimand
 from apportion.estimators.journal import Journal
 from apportion.estimators.ledger import Ledger, as_entry, stored_evaluations
 from apportion.game import Flags, Floats
+from apportion.parallel.threads import run_capped
 from apportion.prompts.backend import Answer, Task
 from apportion.prompts.conversation import Conversation, Patch, Place, Span
 from apportion.prompts.faithfulness import Faithfulness, measure
@@ -31,11 +36,6 @@ from apportion.prompts.models import Model, as_backend
 from apportion.prompts.players import Players, Splitter, split_into_players
 from apportion.prompts.run import play
 from apportion.prompts.values import BY_NAME, Value, ValueChoice, as_value, check_supported
-from apportion.running.threads import run_capped
-from apportion.solving.evidence import PlainEvidence
-from apportion.solving.explanation import Explanation
-from apportion.solving.manifest import Manifest
-from apportion.solving.method import Budget, Location, Method, as_estimand
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -6,6 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+from apportion.core.archive import recording
+from apportion.core.evidence import PlainEvidence
+from apportion.core.explanation import Explanation
+from apportion.core.manifest import Question, fingerprint, library_versions
+from apportion.core.method import Method
+from apportion.core.plain import Plan, plan_game
 from apportion.errors import ArchiveError
 from apportion.estimators.base import Solution
 from apportion.estimators.journal import Entry, Journal
@@ -24,12 +30,6 @@ from apportion.prompts.game import (
 )
 from apportion.prompts.media.subject import subject_of
 from apportion.prompts.steadiness import UNCHECKED, affordable_checks, shows_noise
-from apportion.solving.archive import recording
-from apportion.solving.evidence import PlainEvidence
-from apportion.solving.explanation import Explanation
-from apportion.solving.manifest import Question, fingerprint, library_versions
-from apportion.solving.method import Method
-from apportion.solving.plain import Plan, plan_game
 
 Result = TypeVar("Result", bound=Explanation)
 

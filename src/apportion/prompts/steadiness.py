@@ -5,12 +5,12 @@ Taking every function for noisy would cost it the strict test by which an archiv
 
 import numpy as np
 
+from apportion.core.plain import LEAST_REPEATS, Plan
 from apportion.estimators.journal import Journal
 from apportion.estimators.ledger import as_entry
 from apportion.estimators.samplers import make_sampler
 from apportion.prompts.backend import Record
 from apportion.prompts.game import PromptGame
-from apportion.solving.plain import LEAST_REPEATS, Plan
 
 # Further evaluations of the empty and the full prompt, together.
 CHECKS = 8

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 from rich.text import Text
 
+from apportion.core.printing import printable
 from apportion.game import Floats
 from apportion.prompts.pieces import cut_at_players
-from apportion.solving.printing import printable
 
 if TYPE_CHECKING:
     from apportion.prompts.result import PromptExplanation

@@ -13,13 +13,13 @@ from typing import Any, ClassVar, Protocol, runtime_checkable
 
 import numpy as np
 
+from apportion.data.background import Background, Gaussian
+from apportion.data.cells import Cells, entry_rows, stays_sparse
+from apportion.data.table import Table
 from apportion.errors import InputError, choose
+from apportion.exact.references import References as References
 from apportion.game import Flags, Floats
-from apportion.tables.data.background import Background, Gaussian
-from apportion.tables.data.cells import Cells, entry_rows, stays_sparse
-from apportion.tables.data.table import Table
 from apportion.tables.neighbours import Neighbours
-from apportion.tables.references import References as References
 
 
 @runtime_checkable

@@ -6,16 +6,16 @@ from concurrent.futures import Executor
 from dataclasses import replace
 from typing import Any
 
+from apportion.core.method import Budget, Location, Method, as_estimand
+from apportion.data.background import as_background
+from apportion.data.containers import PANDAS
+from apportion.data.table import Table
 from apportion.errors import InputError
 from apportion.estimands import Estimand
-from apportion.running.threads import Lock, run_capped
-from apportion.solving.method import Budget, Location, Method, as_estimand
+from apportion.models import adapt
+from apportion.parallel.threads import Lock, run_capped
 from apportion.tables.absence import Absence, Rule, as_absence
-from apportion.tables.data.background import as_background
-from apportion.tables.data.containers import PANDAS
-from apportion.tables.data.table import Table
 from apportion.tables.layout import Groups
-from apportion.tables.models import adapt
 from apportion.tables.partitions import explain_partitions
 from apportion.tables.prepared import Prepared
 from apportion.tables.result import TableExplanation

@@ -6,15 +6,15 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from apportion.data.background import Background, as_background
+from apportion.data.cells import Cells, batch_rows, dense
+from apportion.data.table import Table
 from apportion.errors import InputError
+from apportion.exact.references import References
 from apportion.game import Flags, Floats, Ints, Pairs
-from apportion.running.compiled import kernel
+from apportion.parallel.compiled import kernel
 from apportion.tables.absence import Absence
-from apportion.tables.data.background import Background, as_background
-from apportion.tables.data.cells import Cells, batch_rows, dense
-from apportion.tables.data.table import Table
 from apportion.tables.layout import Layout
-from apportion.tables.references import References
 from apportion.tables.scorer import Scorer
 
 

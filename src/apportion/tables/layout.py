@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from apportion.data.background import Background, Gaussian
+from apportion.data.table import Table
 from apportion.errors import InputError, listing
 from apportion.estimands.orders import as_blocks, place_blocks
 from apportion.game import Flags, Ints, Label, as_label
-from apportion.tables.data.background import Background, Gaussian
-from apportion.tables.data.table import Table
-from apportion.tables.models.base import Model, Parsed, Unreadable
+from apportion.models.base import Model, Parsed, Unreadable
 
 Groups = Mapping[Any, Any]
 

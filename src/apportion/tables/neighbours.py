@@ -4,11 +4,11 @@ from typing import Self
 
 import numpy as np
 
+from apportion.data.cells import Cells, dense
+from apportion.exact.references import Matches, References
 from apportion.game import BATCH_CELLS, Flags, Floats, Ints
-from apportion.running.compiled import kernel
-from apportion.running.threads import in_threads
-from apportion.tables.data.cells import Cells, dense
-from apportion.tables.references import Matches, References
+from apportion.parallel.compiled import kernel
+from apportion.parallel.threads import in_threads
 
 
 class Neighbours(References):

@@ -4,8 +4,8 @@ from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any
 
 from apportion.errors import InputError, choose
-from apportion.running.parcels import Parcel
-from apportion.running.threads import run_capped
+from apportion.parallel.parcels import Parcel
+from apportion.parallel.threads import run_capped
 from apportion.tables.result import TableExplanation
 
 if TYPE_CHECKING:

@@ -7,26 +7,26 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from apportion.core.archive import recording
+from apportion.core.manifest import Question, fingerprint
+from apportion.core.method import check_result_size
+from apportion.core.rows import plan_rows
+from apportion.data.cells import fingerprints
+from apportion.data.table import Table
 from apportion.estimands import Shapley
 from apportion.estimators.base import Solution
 from apportion.estimators.journal import Entry
 from apportion.estimators.ledger import confirm_same_payoffs
 from apportion.game import AveragedGame, Floats, RandomGame
-from apportion.running.threads import Lock
-from apportion.solving.archive import recording
-from apportion.solving.manifest import Question, fingerprint
-from apportion.solving.method import check_result_size
-from apportion.solving.rows import plan_rows
+from apportion.models.base import Unreadable
+from apportion.parallel.threads import Lock
 from apportion.tables.absence import Interventional, Rule, absence_parameters
-from apportion.tables.data.cells import fingerprints
-from apportion.tables.data.table import Table
-from apportion.tables.exact.blocks import Blocks
-from apportion.tables.exact.choice import choose_route, fall_back
-from apportion.tables.exact.links import through_parsed
-from apportion.tables.exact.route import Checked, ExactRoute
 from apportion.tables.games import CustomGame, ReferenceGame, through_model
 from apportion.tables.layout import background_columns, lay_out, with_model_categories
-from apportion.tables.models.base import Unreadable
+from apportion.tables.parsed.blocks import Blocks
+from apportion.tables.parsed.choice import choose_route, fall_back
+from apportion.tables.parsed.links import through_parsed
+from apportion.tables.parsed.route import Checked, ExactRoute
 from apportion.tables.result import TableExplanation, subject_of
 from apportion.tables.scales import Outputs
 from apportion.tables.scorer import Scorer

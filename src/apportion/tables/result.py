@@ -5,12 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from apportion.errors import InputError
-from apportion.estimators.journal import Entry
-from apportion.game import Floats, Label
-from apportion.solving.explanation import Explanation
-from apportion.solving.to_shap import to_shap
-from apportion.tables.data.cells import (
+from apportion.core.explanation import Explanation
+from apportion.core.to_shap import to_shap
+from apportion.data.cells import (
     Cells,
     as_arrays,
     dense,
@@ -18,8 +15,11 @@ from apportion.tables.data.cells import (
     is_sparse,
     stays_sparse,
 )
-from apportion.tables.data.columns import as_positions, with_levels
-from apportion.tables.data.table import Table
+from apportion.data.columns import as_positions, with_levels
+from apportion.data.table import Table
+from apportion.errors import InputError
+from apportion.estimators.journal import Entry
+from apportion.game import Floats, Label
 from apportion.tables.layout import Layout
 
 if TYPE_CHECKING:

@@ -3,9 +3,9 @@
 from contextlib import suppress
 from typing import Any
 
+from apportion.data.cells import every_cell_recorded, is_sparse
+from apportion.data.table import Table
 from apportion.errors import ArchiveError
-from apportion.tables.data.cells import every_cell_recorded, is_sparse
-from apportion.tables.data.table import Table
 from apportion.tables.prepared import Prepared
 from apportion.tables.result import TableExplanation
 

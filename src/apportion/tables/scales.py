@@ -14,10 +14,10 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
+from apportion.data.table import Table
 from apportion.errors import InputError, ModelError, choose, listing
 from apportion.game import Floats, Label, as_label, as_payoffs
-from apportion.tables.data.table import Table
-from apportion.tables.models.base import Model, qualified_name
+from apportion.models.base import Model, qualified_name
 
 # Probabilities are kept this far from 0 and 1 before a logarithm is taken.
 CLIP = 1e-7

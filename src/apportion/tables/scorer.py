@@ -5,12 +5,12 @@ from typing import Self
 
 import numpy as np
 
+from apportion.data.background import Background
+from apportion.data.cells import row_batches
+from apportion.data.table import Table
 from apportion.errors import ModelError
 from apportion.game import Floats, Ints
-from apportion.tables.data.background import Background
-from apportion.tables.data.cells import row_batches
-from apportion.tables.data.table import Table
-from apportion.tables.models.base import Model
+from apportion.models.base import Model
 from apportion.tables.scales import Outputs, Scale, loss, ranking
 
 

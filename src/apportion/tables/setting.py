@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 from typing import Any
 
+from apportion.core.method import Method
+from apportion.data.background import Background, Gaussian
+from apportion.data.table import Table
 from apportion.errors import InputError
 from apportion.game import Floats
-from apportion.solving.method import Method
+from apportion.models.base import Model
 from apportion.tables.absence import Absence, Interventional, Local, Path, Rule
-from apportion.tables.data.background import Background, Gaussian
-from apportion.tables.data.table import Table
 from apportion.tables.layout import Groups, Layout
-from apportion.tables.models.base import Model
 from apportion.tables.scales import Scale, as_truth, choose_outputs
 from apportion.tables.scorer import Scorer, call_in_batches
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from apportion.core.averaged import plan_averaged
+from apportion.core.limits import Size
+from apportion.data.table import Table
 from apportion.errors import BudgetError
-from apportion.solving.averaged import plan_averaged
-from apportion.solving.limits import Size
 from apportion.tables.absence import References
-from apportion.tables.data.table import Table
 from apportion.tables.layout import Layout
 from apportion.tables.setting import Setting
 

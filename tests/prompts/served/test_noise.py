@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import apportion as ap
+from apportion.core.method import Method
+from apportion.core.plain import plan_game
 from apportion.estimators.journal import Journal
 from apportion.game import Outcome
-from apportion.solving.method import Method
-from apportion.solving.plain import plan_game
 
 
 def number(text, response):

@@ -9,9 +9,9 @@ from apportion.auditing.answer import Answer, caution_if, in_words
 from apportion.auditing.association import bands_of, entry_name
 from apportion.auditing.populations import effective_size
 from apportion.auditing.study import Study
+from apportion.data.background import Background, Gaussian
+from apportion.data.columns import Column
 from apportion.game import Floats
-from apportion.tables.data.background import Background, Gaussian
-from apportion.tables.data.columns import Column
 
 QUESTION = "Which population is the baseline?"
 OWN, ROWS = "background", "rows passed"

@@ -15,10 +15,10 @@ from apportion.auditing.association import Associations, bands_of
 from apportion.auditing.gaps import describe_gaps, split_gaps
 from apportion.auditing.populations import sample_of
 from apportion.auditing.study import Study
+from apportion.data.background import Background
+from apportion.data.table import Table
 from apportion.game import Flags, Floats, Ints
 from apportion.tables.conditional.rules import Conditional, MethodOption
-from apportion.tables.data.background import Background
-from apportion.tables.data.table import Table
 from apportion.tables.explainer import explain
 from apportion.tables.result import TableExplanation
 

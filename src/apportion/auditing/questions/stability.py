@@ -12,8 +12,8 @@ from apportion.auditing.compare import Comparison, top_reasons
 from apportion.auditing.contrast import contrast, describe_change, top_words
 from apportion.auditing.questions.population import OWN
 from apportion.auditing.study import Study
+from apportion.data.background import Background, Gaussian
 from apportion.game import Floats
-from apportion.tables.data.background import Background, Gaussian
 
 QUESTION = "Does the conclusion survive another background?"
 # The chance of calling any of the named backgrounds different, where none is.

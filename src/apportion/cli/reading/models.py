@@ -11,7 +11,7 @@ from typing import Any
 from apportion.cli.objects import import_object, is_reference
 from apportion.cli.reading.damage import check_xgboost, checked_lightgbm
 from apportion.errors import ApportionError, InputError, listing
-from apportion.tables.models import adapt
+from apportion.models import adapt
 
 PICKLES = (".pkl", ".pickle", ".joblib", ".pt", ".pth")
 # skops leaves these to the user's judgement. Each is data that its own library rebuilds.
@@ -102,7 +102,7 @@ def _load(kind: str, path: Path, trust: Sequence[str]) -> Any:
 
 def _load_xgboost(path: Path) -> Any:
     """A file saved by a scikit-learn wrapper predicts as that did: up to its best iteration."""
-    from apportion.tables.models.ubjson import from_ubjson
+    from apportion.models.ubjson import from_ubjson
 
     data = path.read_bytes().removeprefix(BOM_UTF8)
     is_text = data.lstrip(b"{ \t\r\n").startswith(b'"')

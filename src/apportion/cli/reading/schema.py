@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from apportion.tables.models import adapt
+from apportion.models import adapt
 
 MOST_PLACINGS = 100_000
 

@@ -20,9 +20,9 @@ from apportion.cli.reading.numbers import Numbers
 from apportion.cli.reading.parquet import parquet_grid
 from apportion.cli.reading.schema import Categories, Schema
 from apportion.cli.reading.workbooks import uncalculated, workbook_grid
+from apportion.data.containers import MOST_CELLS
 from apportion.errors import InputError
 from apportion.estimators.progress import progress
-from apportion.tables.data.containers import MOST_CELLS
 
 PARQUET, WORKBOOKS = (".parquet", ".pq"), (".xlsx", ".xlsm")
 _TEXT = (".csv", ".tsv", ".tab", ".txt", ".data", "")

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from apportion.cli.objects import is_reference, module_of
-from apportion.solving.explanation import Explanation
-from apportion.solving.manifest import fingerprint
-from apportion.tables.data.table import Table
+from apportion.core.explanation import Explanation
+from apportion.core.manifest import fingerprint
+from apportion.data.table import Table
+from apportion.models import adapt
 from apportion.tables.layout import lay_out
-from apportion.tables.models import adapt
 from apportion.tables.scorer import call_in_batches
 
 

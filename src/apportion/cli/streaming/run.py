@@ -13,13 +13,13 @@ from apportion.cli.inputs import Inputs
 from apportion.cli.lines import Numbers, label_type, lines_of, write_lines
 from apportion.cli.streaming.keys import block_key, run_key
 from apportion.cli.streaming.store import Block, Store
+from apportion.core.explanation import Explanation
+from apportion.core.manifest import Manifest, fingerprint
 from apportion.errors import ApportionError
 from apportion.estimators.progress import progress
 from apportion.files import atomically
-from apportion.running.threads import run_capped
-from apportion.running.workers import Workers
-from apportion.solving.explanation import Explanation
-from apportion.solving.manifest import Manifest, fingerprint
+from apportion.parallel.threads import run_capped
+from apportion.parallel.workers import Workers
 from apportion.tables.explainer import Explainer
 
 # A block holds at most this many numbers, and takes about this many of the model's rows.

@@ -11,9 +11,9 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from apportion.cli.lines import Numbers
+from apportion.core.explanation import Explanation
+from apportion.core.manifest import Manifest
 from apportion.errors import ApportionError
-from apportion.solving.explanation import Explanation
-from apportion.solving.manifest import Manifest
 
 ENDING = ".apportion-work"
 

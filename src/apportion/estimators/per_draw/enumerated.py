@@ -8,7 +8,7 @@ from apportion.estimands import AsymmetricShapley, Diagonal, Estimand, Owen
 from apportion.estimators.per_draw.store import Store, batch_length
 from apportion.estimators.replicates.bits import Words, copy_flipped
 from apportion.game import BATCH_CELLS, Flags, Floats, Ints, coalitions_at
-from apportion.running.compiled import kernel
+from apportion.parallel.compiled import kernel
 
 
 def enumerate_pairs(estimand: Estimand, store: Store, pairs: Ints, live: Flags) -> Floats:

@@ -15,7 +15,7 @@ from apportion.estimators.per_draw.shard import evenly_spread
 from apportion.estimators.plain import MOST_ENUMERATED
 from apportion.estimators.replicates.tally import variance_of_mean
 from apportion.game import Floats, Ints
-from apportion.running.compiled import inner, kernel
+from apportion.parallel.compiled import inner, kernel
 
 # Pairs with this many live players are enumerated from the start, where the budget allows.
 FEW_PLAYERS = 4

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from apportion.estimators.replicates.bits import Words, scramble, subkey
 from apportion.game import BATCH_CELLS, Flags, Floats, Ints
-from apportion.running.compiled import kernel
+from apportion.parallel.compiled import kernel
 
 # Takes the pair (k,) of each coalition (k, words), and returns payoffs (k, outputs).
 Payer = Callable[[Ints, Words], Floats]

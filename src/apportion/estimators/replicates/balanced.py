@@ -14,7 +14,7 @@ import numpy as np
 
 from apportion.estimators.replicates.bits import uniform
 from apportion.game import Floats, Ints
-from apportion.running.compiled import inner, kernel
+from apportion.parallel.compiled import inner, kernel
 
 GROUP = 8
 # The search takes cubic time. Above this many players, a group is four independent couples.

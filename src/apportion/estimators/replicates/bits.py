@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from apportion.game import Flags
-from apportion.running.compiled import inner, kernel
+from apportion.parallel.compiled import inner, kernel
 
 Words: TypeAlias = NDArray[np.uint64]
 

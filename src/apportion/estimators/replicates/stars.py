@@ -15,7 +15,7 @@ from apportion.estimators.replicates.bits import (
     uniform,
 )
 from apportion.game import Flags, Floats, Ints
-from apportion.running.compiled import kernel
+from apportion.parallel.compiled import kernel
 
 
 class Stars(Design):

@@ -12,7 +12,7 @@ import numpy as np
 from apportion.estimators.replicates.balanced import GROUP
 from apportion.estimators.variance import doubt, ratio, widening
 from apportion.game import Flags, Floats, Ints
-from apportion.running.compiled import inner, kernel
+from apportion.parallel.compiled import inner, kernel
 
 # A row's pattern of disagreement over the terms weighs as much as this many repeated pairs.
 _PATTERN_WEIGHT = 12.0

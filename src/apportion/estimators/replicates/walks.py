@@ -18,7 +18,7 @@ from apportion.estimators.replicates.bits import (
     uniform,
 )
 from apportion.game import Flags, Floats, Ints
-from apportion.running.compiled import kernel
+from apportion.parallel.compiled import kernel
 
 # Reweighted orderings must be worth this many plain ones to give an honest error bar.
 LEAST_EFFECTIVE = 20

@@ -16,7 +16,7 @@ from apportion.estimators.surrogate.posterior import Posterior
 from apportion.estimators.surrogate.power import vote_values
 from apportion.estimators.surrogate.reader import Reader
 from apportion.game import Flags, Floats
-from apportion.running.threads import blas_threads
+from apportion.parallel.threads import blas_threads
 
 # The fit holds matrices of players x players, and of fitted coalitions x terms.
 MOST_PLAYERS, MOST_CELLS = 4096, 1 << 25

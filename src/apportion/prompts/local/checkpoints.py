@@ -8,8 +8,8 @@ import transformers
 from huggingface_hub import try_to_load_from_cache
 from huggingface_hub.errors import HFValidationError
 
+from apportion.core.manifest import fingerprint
 from apportion.errors import ModelError
-from apportion.solving.manifest import fingerprint
 
 _TEXT_CLASSES = (
     transformers.AutoModelForSequenceClassification,

@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from jinja2 import TemplateError
 
+from apportion.core.manifest import fingerprint
 from apportion.errors import InputError, ModelError
 from apportion.game import Flags, Ints
 from apportion.prompts.backend import Answer
 from apportion.prompts.conversation import Conversation, Span, Variant
 from apportion.prompts.messages import Message
 from apportion.prompts.segments import token_bounds
-from apportion.solving.manifest import fingerprint
 
 # Stands for a message's text while we look for its place in a template's output.
 _MARK = "apportion7d1c9e4mark"

@@ -8,7 +8,9 @@ from os import PathLike, fspath
 from os.path import expanduser
 from typing import Any
 
+from apportion.core.manifest import fingerprint
 from apportion.errors import InputError, choose
+from apportion.parallel.threads import Lock
 from apportion.prompts.backend import (
     COARSE_ROUNDING,
     REPEATS,
@@ -29,8 +31,6 @@ from apportion.prompts.local.text import TextModel
 from apportion.prompts.local.vision import ImageClassifier, PlainVision, VisionEncoder
 from apportion.prompts.local.whisper import Whisper
 from apportion.prompts.media.medium import Medium
-from apportion.running.threads import Lock
-from apportion.solving.manifest import fingerprint
 
 _in_use: ContextVar[tuple["LocalModel", ...]] = ContextVar("in_use", default=())
 

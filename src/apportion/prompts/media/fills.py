@@ -10,11 +10,11 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from PIL import Image, ImageFilter
 
+from apportion.core.manifest import fingerprint
 from apportion.errors import InputError
 from apportion.prompts.media.medium import Medium
 from apportion.prompts.media.reading import read_image
 from apportion.prompts.media.units import check_positive
-from apportion.solving.manifest import fingerprint
 
 # What is left of a sound that is cut away entirely, in seconds of silence: servers refuse nothing.
 REMNANT = 0.1

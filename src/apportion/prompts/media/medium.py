@@ -14,8 +14,8 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from PIL import Image
 
+from apportion.core.manifest import fingerprint
 from apportion.prompts.extras import require
-from apportion.solving.manifest import fingerprint
 
 # How a medium was given, and so how a user's function gets it back.
 Form: TypeAlias = Literal["openai", "array", "object"]

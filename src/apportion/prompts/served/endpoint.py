@@ -13,7 +13,7 @@ import openai
 from pydantic import BaseModel, ValidationError
 
 from apportion.errors import InputError, ModelError
-from apportion.running.threads import Lock
+from apportion.parallel.threads import Lock
 
 OPENAI_HOST = "api.openai.com"
 RESUME = "With archive=, the same call resumes where this one stopped."

@@ -9,6 +9,8 @@ from contextlib import AbstractContextManager
 from functools import cached_property, partial
 from typing import Any
 
+from apportion.core.manifest import fingerprint
+from apportion.core.plain import LEAST_REPEATS
 from apportion.errors import InputError, ModelError, listing
 from apportion.prompts.backend import (
     REPEATS,
@@ -28,8 +30,6 @@ from apportion.prompts.served.llamacpp import LlamaCpp
 from apportion.prompts.served.pool import Pool
 from apportion.prompts.served.scorer import PROBE_PROMPT, Scorer
 from apportion.prompts.served.vllm import Vllm
-from apportion.solving.manifest import fingerprint
-from apportion.solving.plain import LEAST_REPEATS
 
 # Fields of a request that apportion sets itself, or whose replies it could not read.
 RESERVED = {"model", "messages", "max_tokens", "max_completion_tokens", "logprobs", "n", "stream"}

@@ -5,8 +5,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from apportion.data.table import Table
 from apportion.game import Flags, Floats, Ints
-from apportion.tables.data.table import Table
 
 
 class Training(NamedTuple):

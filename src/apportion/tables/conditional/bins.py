@@ -5,8 +5,8 @@ Rare levels share a bin, so an identifier says nothing about the row that it nam
 
 import numpy as np
 
+from apportion.data.table import Table
 from apportion.game import Floats, Ints
-from apportion.tables.data.table import Table
 
 MOST_NUMBER_BINS, MOST_LEVELS = 32, 62
 # A level needs this many background rows for a bin of its own.

@@ -8,9 +8,9 @@ from typing import Self
 
 import numpy as np
 
+from apportion.data.table import Table
 from apportion.game import Flags, Floats
 from apportion.tables.conditional.base import Sampler
-from apportion.tables.data.table import Table
 
 
 class ChainSampler(Sampler):

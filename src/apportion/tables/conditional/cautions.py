@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from apportion.data.columns import Column, is_blank
+from apportion.data.table import Table
 from apportion.errors import listing
 from apportion.game import Floats, Label
-from apportion.tables.data.columns import Column, is_blank
-from apportion.tables.data.table import Table
 
 # In fewer rows than this, an ordinary column can be all distinct.
 LEAST_IDENTIFIED_ROWS = 20

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from apportion.data.noise import normal_draws
 from apportion.errors import InputError, ModelError
 from apportion.estimators.variance import ratio
 from apportion.game import Draws, Flags, Floats, Ints
@@ -17,7 +18,6 @@ from apportion.tables.conditional.games import drawn_means
 from apportion.tables.conditional.methods import fit_method
 from apportion.tables.conditional.rules import MethodOption, method_name
 from apportion.tables.conditional.surrogate import Surrogate, random_masks
-from apportion.tables.data.noise import normal_draws
 
 LEAST_ROWS, FOLDS, MOST_FOLD_ROWS = 20, 4, 1024
 # A fold is cut into blocks, each with coalitions of its own.

@@ -6,10 +6,10 @@ from typing import Any, Protocol, Self, runtime_checkable
 
 import numpy as np
 
+from apportion.data.table import Table
 from apportion.errors import InputError
 from apportion.game import Flags, Floats
 from apportion.tables.conditional.base import Sampler
-from apportion.tables.data.table import Table
 from apportion.tables.games import returned_like
 
 Sample = Callable[[Any, Flags, np.random.Generator], Any]

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from apportion.game import Floats
-from apportion.running.compiled import inner
+from apportion.parallel.compiled import inner
 from apportion.tables.conditional.base import Training
 
 

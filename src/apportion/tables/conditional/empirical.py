@@ -3,7 +3,7 @@
 import numpy as np
 
 from apportion.game import Flags, Floats, Ints
-from apportion.running.compiled import kernel
+from apportion.parallel.compiled import kernel
 from apportion.tables.conditional.base import Sampler, Training
 from apportion.tables.conditional.bins import Bins
 from apportion.tables.conditional.donors import by_outcome, first_reaching, quantiles

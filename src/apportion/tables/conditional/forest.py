@@ -10,8 +10,8 @@ from scipy.special import chdtri
 
 from apportion.estimators.variance import ratio
 from apportion.game import Flags, Floats, Ints
-from apportion.running.compiled import kernel
-from apportion.running.threads import in_threads
+from apportion.parallel.compiled import kernel
+from apportion.parallel.threads import in_threads
 from apportion.tables.conditional.base import Sampler, Training
 from apportion.tables.conditional.bins import Bins
 from apportion.tables.conditional.donors import by_outcome, first_reaching, quantiles

@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 import numpy as np
 
+from apportion.data.cells import batch_rows
+from apportion.data.noise import normal_draws
+from apportion.data.table import Table
 from apportion.game import BATCH_CELLS, Draws, Ends, Flags, Floats, Ints, Pairs
-from apportion.running.compiled import kernel
+from apportion.parallel.compiled import kernel
 from apportion.tables.conditional.base import Sampler
-from apportion.tables.data.cells import batch_rows
-from apportion.tables.data.noise import normal_draws
-from apportion.tables.data.table import Table
 from apportion.tables.games import TableGame
 from apportion.tables.layout import Layout
 from apportion.tables.scorer import Scorer

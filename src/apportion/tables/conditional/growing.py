@@ -7,7 +7,7 @@ independent of the rest is left alone, and a node stops once no split beats chan
 import numpy as np
 
 from apportion.game import Flags, Floats, Ints
-from apportion.running.compiled import kernel
+from apportion.parallel.compiled import kernel
 
 # Each node tries this many random splits, on at most this many of its rows.
 CANDIDATES, SCORED_ROWS = 32, 512

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from apportion.data.background import MOST_NORMAL_COLUMNS
 from apportion.errors import InputError, listing
 from apportion.game import Ints
 from apportion.tables.conditional.base import Sampler, Training
@@ -14,7 +15,6 @@ from apportion.tables.conditional.mixture import fit_mixture
 from apportion.tables.conditional.normal import CopulaSampler, GaussianSampler, fit_normal, is_short
 from apportion.tables.conditional.rules import METHODS, MethodOption
 from apportion.tables.conditional.surrogate import Surrogate
-from apportion.tables.data.background import MOST_NORMAL_COLUMNS
 
 NORMAL_METHODS = ("gaussian", "copula", "mixture")
 # These draw any real number, whatever values a column has.

@@ -9,9 +9,9 @@ from abc import abstractmethod
 import numpy as np
 from scipy.special import ndtr, ndtri
 
+from apportion.data.noise import square_root
 from apportion.game import Flags, Floats, Ints
 from apportion.tables.conditional.base import Sampler, Training
-from apportion.tables.data.noise import square_root
 
 # Added to standardised variances, so that duplicate and constant columns can be conditioned on.
 RIDGE = 1e-10

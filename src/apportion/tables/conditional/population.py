@@ -11,6 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from apportion.data.background import BLOCK_ROWS, Background, Gaussian
+from apportion.data.cells import dense
+from apportion.data.table import Table
 from apportion.errors import ModelError
 from apportion.game import Ends, Flags, Floats, Ints
 from apportion.tables.absence import Rule
@@ -23,12 +26,9 @@ from apportion.tables.conditional.methods import UNBOUNDED_METHODS, fit_method, 
 from apportion.tables.conditional.normal import GaussianSampler, MarginalSampler, Normal
 from apportion.tables.conditional.rules import Causal, Conditional, MethodOption
 from apportion.tables.conditional.surrogate import Surrogate
-from apportion.tables.data.background import BLOCK_ROWS, Background, Gaussian
-from apportion.tables.data.cells import dense
-from apportion.tables.data.table import Table
-from apportion.tables.exact.links import through_parsed
-from apportion.tables.exact.route import ExactRoute
 from apportion.tables.layout import Layout
+from apportion.tables.parsed.links import through_parsed
+from apportion.tables.parsed.route import ExactRoute
 from apportion.tables.scorer import Scorer
 
 

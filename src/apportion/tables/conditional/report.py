@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from apportion.data.background import as_background
 from apportion.errors import InputError
+from apportion.models import adapt
 from apportion.tables.conditional.methods import suited_methods
 from apportion.tables.conditional.population import Scored
 from apportion.tables.conditional.rules import MethodOption, check_method
-from apportion.tables.data.background import as_background
 from apportion.tables.layout import Groups, lay_out, with_model_categories
-from apportion.tables.models import adapt
 from apportion.tables.scales import ScaleOption, as_scale
 from apportion.tables.setting import scorer_for
 from apportion.tables.workload import check_modelled

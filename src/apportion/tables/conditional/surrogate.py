@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.ensemble import HistGradientBoostingRegressor
 
 from apportion.game import Flags, Floats, Ints
-from apportion.running.threads import capped
+from apportion.parallel.threads import capped
 from apportion.tables.conditional.base import Training
 from apportion.tables.conditional.bins import Bins
 

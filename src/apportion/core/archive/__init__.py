@@ -1,0 +1,9 @@
+"""One SQLite file that holds a question, every evaluation and the latest result.
+
+Arrays are stored as `.npz` and all else as JSON, so opening a file runs no code. Each batch is one
+transaction, and the file has no side files at rest. The format is described in docs/archives.md.
+"""
+
+from apportion.core.archive.runs import read, recording, save
+
+__all__ = ["read", "recording", "save"]

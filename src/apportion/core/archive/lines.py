@@ -1,0 +1,78 @@
+"""An entry as the bytes that are stored, and back."""
+
+import hashlib
+import io
+import json
+from math import prod
+from typing import NamedTuple, Self
+from zipfile import ZIP_STORED, ZipFile
+
+import numpy as np
+from numpy.lib import format as npy
+
+from apportion.core.archive.faults import Damage
+from apportion.estimators.journal import Entry
+
+_PARSED = ("tree-game", "forest", "linear-game", "combination-game", "symmetric-trees")
+# These cost no model call. They belong to the latest result, and are replaced with it.
+OF_RESULT = ("result", "subject", *_PARSED)
+
+
+class Line(NamedTuple):
+    topic: str
+    row: int
+    json: str
+    arrays: bytes
+    sha256: str
+
+    @classmethod
+    def of(cls, entry: Entry) -> Self:
+        buffer = io.BytesIO()
+        np.savez(buffer, allow_pickle=False, **entry.arrays)
+        line = cls(entry.topic, int(entry.row), json.dumps(entry.records), buffer.getvalue(), "")
+        return line._replace(sha256=line.checksum())
+
+    def checksum(self) -> str:
+        digest = hashlib.sha256(f"{self.topic}\n{self.row}\n{self.json}\n".encode())
+        digest.update(self.arrays)
+        return digest.hexdigest()
+
+    def entry(self) -> Entry:
+        if self.checksum() != self.sha256:
+            raise Damage("an entry does not match its checksum")
+        try:
+            return Entry(self.topic, self.row, _arrays(self.arrays), json.loads(self.json))
+        # The readers of zip, npy and JSON raise a dozen kinds of error between them.
+        except Exception as error:
+            if isinstance(error, MemoryError):
+                raise
+            raise Damage(f"its {self.topic!r} entry cannot be read ({error!r:.100})") from error
+
+
+def extended(seal: str, topic: str, checksum: str) -> str:
+    """A seal is a checksum of the evaluations so far. It tells if one was lost, added or moved."""
+    if topic in OF_RESULT:
+        return seal
+    return hashlib.sha256(f"{seal}{checksum}".encode()).hexdigest()
+
+
+def _arrays(blob: bytes) -> dict[str, np.ndarray]:
+    """Like `np.load`, which would allocate whatever size a header declares."""
+    arrays, room = {}, len(blob)
+    with ZipFile(io.BytesIO(blob)) as bundle:
+        for member in bundle.infolist():
+            if member.compress_type != ZIP_STORED:
+                raise ValueError("an array is compressed")
+            with bundle.open(member) as file:
+                short = npy.read_magic(file) == (1, 0)
+                header = npy.read_array_header_1_0 if short else npy.read_array_header_2_0
+                shape, _, dtype = header(file)
+                room -= prod(shape) * max(1, dtype.itemsize)
+                if room < 0 or min(shape, default=0) < 0:
+                    raise ValueError(f"an array lacks the bytes for its shape {shape}")
+                file.seek(0)
+                array = npy.read_array(file, allow_pickle=False)
+            # Kernels take only this machine's byte order.
+            name = member.filename.removesuffix(".npy")
+            arrays[name] = array.astype(dtype.newbyteorder("="), copy=False)
+    return arrays

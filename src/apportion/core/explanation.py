@@ -1,0 +1,201 @@
+"""The result: values, the question that they answer, and the evidence behind them."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import combinations
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from apportion.core.evidence import Evidence
+from apportion.core.manifest import Manifest, Question, describe_estimand, library_versions
+from apportion.core.method import Location, as_estimand, check_estimator, check_result_size
+from apportion.core.printing import as_text, precision
+from apportion.core.to_shap import to_shap
+from apportion.estimands import Estimand
+from apportion.estimators.base import Solution
+from apportion.estimators.journal import Entry
+from apportion.game import Floats, Label
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from apportion.plots.accessor import Plots
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Explanation:
+    """Immutable. Tables add a first axis of rows, and several outputs add a last axis."""
+
+    values: Floats
+    stderr: Floats
+    base_value: Floats
+    prediction: Floats
+    exact: bool
+    converged: bool
+    manifest: Manifest
+    evidence: Evidence = field(kw_only=True)
+    # What was explained, for labels and plots. It is saved with the values.
+    subject: Entry | None = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        for array in (self.values, self.stderr, self.base_value, self.prediction):
+            if isinstance(array, np.ndarray):
+                array.flags.writeable = False
+
+    @classmethod
+    def of(
+        cls,
+        solution: Solution,
+        question: Question,
+        estimand: Estimand,
+        evidence: Evidence,
+        subject: Entry | None = None,
+        **manifest_fields: Any,
+    ) -> Self:
+        """Label a solution. `estimand` is as the user gave it, not bound."""
+        manifest = Manifest.model_validate(
+            dict(question)
+            | {"versions": library_versions()}
+            | manifest_fields
+            | _method_fields(solution, estimand)
+        )
+        numbers = _numbers(solution, manifest)
+        return cls(**numbers, manifest=manifest, evidence=evidence, subject=subject)
+
+    @property
+    def players(self) -> tuple[Label, ...]:
+        return self.manifest.players
+
+    @property
+    def outputs(self) -> tuple[Label, ...]:
+        return self.manifest.outputs
+
+    @property
+    def unread(self) -> tuple[Label, ...]:
+        """The players that the model does not take."""
+        return self.manifest.unread
+
+    @cached_property
+    def terms(self) -> tuple[tuple[Label, ...], ...]:
+        singles = tuple((player,) for player in self.players)
+        if self.as_cube(self.values).shape[1] == len(singles):
+            return singles
+        return singles + tuple(combinations(self.players, 2))
+
+    def as_cube(self, array: Floats) -> Floats:
+        """`values` or `stderr` as (rows, terms, outputs), whichever axes this result has."""
+        rows = len(array) if self.manifest.kind == "table" else 1
+        return array.reshape(rows, -1, max(1, len(self.outputs)))
+
+    def as_pairs(self, array: Floats) -> Floats:
+        """The pairs in (..., terms) as symmetric matrices (..., players, players) of zero trace."""
+        n = len(self.players)
+        matrix = np.zeros((*array.shape[:-1], n, n))
+        matrix[..., *np.triu_indices(n, 1)] = array[..., n:]
+        return matrix + matrix.swapaxes(-1, -2)
+
+    def statement(self) -> str:
+        """The question, the route and the precision, on one line."""
+        return f"{self.manifest.statement()} | {precision(self)}"
+
+    @property
+    def plot(self) -> "Plots":
+        """The figures: `plot.bar()`, `plot.waterfall()`, `plot.beeswarm()` and others."""
+        from apportion.plots.accessor import Plots
+
+        return Plots(self)
+
+    def reanalyze(
+        self, *, estimand: str | Estimand | None = None, estimator: str | None = None
+    ) -> Self:
+        """Another estimand or estimator from the same evidence, with no call to the model."""
+        manifest = self.manifest
+        wanted = manifest.rebuild_estimand() if estimand is None else as_estimand(estimand)
+        if estimator is not None:
+            check_estimator(estimator)
+        check_result_size(wanted, len(self.players), np.size(self.prediction))
+        solution = self.evidence.solve(wanted.bind(self.players), estimator, manifest)
+        changes = _method_fields(solution, wanted) | {"tolerance": None}
+        manifest = Manifest.model_validate(dict(manifest) | changes)
+        return replace(self, **_numbers(solution, manifest), manifest=manifest)
+
+    def save(self, path: Location) -> None:
+        """Write an archive that `ap.load` opens: the manifest, the evidence and the values."""
+        from apportion.core.archive import save
+
+        save(self, path)
+
+    def to_frame(self, *, complete: bool = False) -> "pd.DataFrame":
+        """One line per row, term and output. `attrs["question"]` states the question.
+
+        A `complete` frame also gives each line's base value and prediction.
+        """
+        numbers = {"value": self.values, "stderr": self.stderr}
+        if self.manifest.kind == "table":
+            numbers = {name: self.as_cube(array) for name, array in numbers.items()}
+        rows, _, outputs = shape = self.as_cube(self.values).shape
+        for name in ("base_value", "prediction") if complete else ():
+            numbers[name] = np.broadcast_to(getattr(self, name).reshape(rows, 1, outputs), shape)
+        return self.labelled(numbers)
+
+    def to_html(self) -> str:
+        """What a notebook shows: the question, the largest values and a prompt's tinted text."""
+        from apportion.plots.html import result_html
+
+        return result_html(self)
+
+    _repr_html_ = to_html
+
+    def to_shap(self, *, relabel: bool = False) -> Any:
+        """A `shap.Explanation`. Estimands other than Shapley's need `relabel`, which names them."""
+        return to_shap(self, relabel)
+
+    def labelled(self, numbers: dict[str, Floats]) -> "pd.DataFrame":
+        """Arrays over terms and outputs, or (rows, terms, outputs), as the columns of a frame."""
+        import pandas as pd
+
+        first = next(iter(numbers.values()))
+        shape = first.reshape(-1, len(self.terms), max(1, len(self.outputs))).shape
+        row, term, output = np.indices(shape).reshape(3, -1)
+        columns: dict[str, Any] = {"row": row} if first.ndim == 3 else {}
+        columns["player"] = np.array([names[0] for names in self.terms], dtype=object)[term]
+        if len(self.terms) > len(self.players):
+            partners = [names[1] if len(names) == 2 else None for names in self.terms]
+            columns["partner"] = np.array(partners, dtype=object)[term]
+        if self.outputs:
+            columns["output"] = np.array(self.outputs, dtype=object)[output]
+        frame = pd.DataFrame(columns | {name: array.ravel() for name, array in numbers.items()})
+        frame.attrs["question"] = self.manifest.statement()
+        return frame
+
+    def __repr__(self) -> str:
+        return as_text(self)
+
+
+def _method_fields(solution: Solution, estimand: Estimand) -> dict[str, Any]:
+    return describe_estimand(estimand) | {
+        "estimator": solution.estimator,
+        "evaluations": solution.evaluations,
+        "method_notes": solution.notes,
+    }
+
+
+def _numbers(solution: Solution, manifest: Manifest) -> dict[str, Any]:
+    """The solution without the axes that this kind of result lacks."""
+    axes = (
+        slice(None) if manifest.kind == "table" else 0,
+        ...,
+        slice(None) if len(manifest.outputs) > 1 else 0,
+    )
+    stderr = (
+        np.broadcast_to(0.0, solution.values.shape) if solution.stderr is None else solution.stderr
+    )
+    return {
+        "values": solution.values[axes],
+        "stderr": stderr[axes],
+        "base_value": solution.base_value[axes][()],
+        "prediction": solution.prediction[axes][()],
+        "exact": solution.stderr is None,
+        "converged": solution.converged,
+    }

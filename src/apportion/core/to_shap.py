@@ -1,0 +1,72 @@
+"""A result in the form that shap's plots take."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from apportion.errors import InputError
+from apportion.estimands import Shapley, ShapleyInteractions
+from apportion.game import Floats
+
+if TYPE_CHECKING:
+    from apportion.core.explanation import Explanation
+
+
+def to_shap(result: "Explanation", relabel: bool, **inputs: Any) -> Any:
+    """`inputs` holds a table's `data` and `display_data`, each (rows, players)."""
+    estimand, n = result.manifest.estimand, len(result.players)
+    foreign = estimand not in (Shapley.name, ShapleyInteractions.name)
+    if foreign and not relabel:
+        raise InputError(
+            f"shap would present these {estimand} values as Shapley values. Use "
+            'reanalyze(estimand="shapley") first, or to_shap(relabel=True), which writes the '
+            "estimand into every name."
+        )
+    if foreign and len(result.terms) > n:
+        raise InputError(f"shap has no form for {estimand}. Use to_frame() or plot.interactions().")
+    try:
+        import shap
+    except ImportError as error:
+        raise InputError("to_shap() needs the shap package: pip install shap") from error
+
+    values, stderr = result.as_cube(result.values), result.as_cube(result.stderr)
+    rows, _, outputs = values.shape
+    base_value = np.reshape(result.base_value, (rows, outputs))
+    names = [f"{player} ({estimand})" if relabel else str(player) for player in result.players]
+    numbers = {"values": values, "base_values": base_value}
+    if len(result.terms) > n:
+        numbers["values"] = _interaction_matrix(result, values)
+    elif not result.exact:
+        numbers["error_std"] = stderr
+    if foreign:
+        # shap takes the prediction to be the base value plus the values, so the gap is a feature.
+        gap = np.reshape(result.prediction, (rows, outputs)) - base_value - values.sum(1)
+        numbers["values"] = np.concatenate([values, gap[:, None]], axis=1)
+        if not result.exact:
+            numbers["error_std"] = _widened(stderr)
+        names.append("gap: given to no player")
+        inputs = {name: _widened(array) for name, array in inputs.items()}
+    axes = (
+        slice(None) if result.manifest.kind == "table" else 0,
+        ...,
+        slice(None) if outputs > 1 else 0,
+    )
+    return shap.Explanation(
+        **{name: np.array(array[axes])[()] for name, array in numbers.items()},
+        **inputs,
+        feature_names=names,
+        output_names=[str(output) for output in result.outputs] if outputs > 1 else None,
+    )
+
+
+def _interaction_matrix(result: "Explanation", values: Floats) -> Floats:
+    """shap's (rows, n, n, outputs): half of a pair on each side, and lines that sum to values."""
+    n = len(result.players)
+    matrix = result.as_pairs(values.transpose(0, 2, 1)) / 2
+    matrix[..., range(n), range(n)] = values[:, :n].transpose(0, 2, 1) - matrix.sum(-1)
+    return matrix.transpose(0, 2, 3, 1)
+
+
+def _widened(array: np.ndarray) -> np.ndarray:
+    """With an unknown entry after the last player."""
+    return np.concatenate([array, np.full_like(array[:, :1], np.nan)], axis=1)

@@ -1,0 +1,159 @@
+"""The path game: an absent player's splits are averaged by training cover.
+
+With each player present with chance t, a leaf pays its value times one factor per slot,
+t a + (1 - t) b, where a says whether the row passes the slot's tests and b is their cover. The
+derivative for a player is that product times r = (a - b) / (t a + (1 - t) b). Products go down the
+tree and their sums come back up, and each edge adds its sum times the change in r that it makes.
+"""
+
+import numpy as np
+
+from apportion.exact.trees.forest import (
+    BLOCK,
+    EVERY_ROW,
+    Forest,
+    block_goes_left,
+    largest_tree,
+    tile_step,
+    tile_steps,
+)
+from apportion.exact.trees.lanes import aligned, at, filled, load, store, where
+from apportion.exact.trees.paths import Paths, pair_term
+from apportion.game import Floats, Ints
+from apportion.parallel.compiled import inner, kernel
+
+# Chances of exactly 0 or 1 are moved in by this, far below rounding error, so that r stays finite.
+_EDGE = 1e-30
+# An edge's constants at each chance: its factor for a row that passes all of the slot's tests so
+# far, or fails first here; the weighted change in r in those cases; and r for a row that passes.
+_PASS, _FAIL, _PASS_CHANGE, _FAIL_CHANGE, _RATIO, _CONSTANTS = range(6)
+
+
+@kernel
+def explain_by_cover(
+    forest: Forest,
+    paths: Paths,
+    trees: Ints,
+    columns: Floats,
+    chances: Floats,
+    weights: Floats,
+    pairs: bool,
+    out: Floats,
+) -> None:
+    """Add the `trees`' values to `out` (terms, padded rows)."""
+    points, width = len(chances), len(chances) * BLOCK
+    present, absent = np.maximum(chances, _EDGE), np.maximum(1 - chances, _EDGE)
+    constants = np.empty(largest_tree(forest, trees) * points * _CONSTANTS)
+    covers = np.empty(largest_tree(forest, trees))
+    # Per level: the product down to the node, the sum below it, and three sets of rows as bits.
+    products = aligned(paths.levels * width, np.float64)
+    sums = aligned(paths.levels * width, np.float64)
+    products[:width] = 1
+    left, passed, passing = np.empty((3, paths.levels), np.intp)
+    latest = np.empty(paths.levels, np.intp)  # per slot, the node that its last split led to
+    for step in range(tile_steps(trees, columns)):
+        tree, start, stop = tile_step(trees, columns, step)
+        root, end = forest.roots[tree], forest.roots[tree + 1]
+        _set_constants(forest, paths, root, end, present, absent, weights, covers, constants)
+        for row in range(start, stop, BLOCK):
+            left[0] = block_goes_left(forest, root, columns, row) if end > root + 1 else 0
+            for node in range(root + 1, end):
+                level, parent = at(paths.depth, node), at(paths.parent, node)
+                earlier = at(paths.earlier, parent)
+                was = EVERY_ROW if earlier < 0 else at(passing, at(paths.depth, earlier))
+                now = was & (at(left, level - 1) if node == parent + 1 else ~at(left, level - 1))
+                passed[level], passing[level], latest[at(paths.slot, parent)] = was, now, node
+                is_split, share = at(forest.right, node) > 0, filled(at(forest.share, node), BLOCK)
+                target, scale = (products, 1.0) if is_split else (sums, at(forest.value, node))
+                for q in range(points):
+                    own = ((node - root) * points + q) * _CONSTANTS
+                    failing = where(was, at(constants, own + _FAIL), share)
+                    factor = where(now, at(constants, own + _PASS), failing)
+                    above = load(products, (level - 1) * width + q * BLOCK, BLOCK)
+                    store(target, level * width + q * BLOCK, above * factor * scale)
+                if is_split:
+                    left[level] = block_goes_left(forest, node, columns, row)
+                    continue
+
+                while node > root:  # this leaf may complete several subtrees
+                    level, parent = at(paths.depth, node), at(paths.parent, node)
+                    was, now, first = at(passed, level), at(passing, level), node == parent + 1
+                    total = filled(0.0, BLOCK)
+                    for q in range(points):
+                        own, place = (
+                            ((node - root) * points + q) * _CONSTANTS,
+                            level * width + q * BLOCK,
+                        )
+                        below = load(sums, place, BLOCK)
+                        total = total + below * _change(constants, own, now)
+                        store(
+                            sums,
+                            place - width,
+                            below if first else below + load(sums, place - width, BLOCK),
+                        )
+                    _add(out, at(paths.player, parent), row, was, total)
+                    for slot in range(at(paths.slots, node) if pairs else 0):
+                        other = latest[slot]
+                        if other == node:
+                            continue
+                        total, passes = filled(0.0, BLOCK), passing[paths.depth[other]]
+                        for q in range(points):
+                            own = ((node - root) * points + q) * _CONSTANTS
+                            ratio = at(
+                                constants, own + (other - node) * points * _CONSTANTS + _RATIO
+                            )
+                            below = load(sums, level * width + q * BLOCK, BLOCK) * _change(
+                                constants, own, now
+                            )
+                            total = total + below * where(
+                                passes, ratio, filled(-1 / absent[q], BLOCK)
+                            )
+                        term = pair_term(
+                            paths.player[parent], paths.player[paths.parent[other]], paths.players
+                        )
+                        _add(out, term, row, was, total)
+                    if first:
+                        break
+                    node, latest[at(paths.slot, parent)] = parent, at(paths.earlier, parent)
+
+
+@inner
+def _change(constants: Floats, own: int, passing: int) -> Floats:
+    failing = filled(at(constants, own + _FAIL_CHANGE), BLOCK)
+    return where(passing, at(constants, own + _PASS_CHANGE), failing)
+
+
+@inner
+def _add(out: Floats, term: int, row: int, rows: int, amount: Floats) -> None:
+    """Rows that had failed the slot before keep their r, and so get nothing."""
+    current = load(out, term * out.shape[1] + row, BLOCK)
+    store(out, term * out.shape[1] + row, where(rows, current + amount, current))
+
+
+@inner
+def _set_constants(
+    forest: Forest,
+    paths: Paths,
+    root: int,
+    end: int,
+    present: Floats,
+    absent: Floats,
+    weights: Floats,
+    covers: Floats,
+    constants: Floats,
+) -> None:
+    for node in range(root + 1, end):
+        earlier = at(paths.earlier, at(paths.parent, node))
+        before = 1.0 if earlier < 0 else at(covers, earlier - root)
+        cover = covers[np.uintp(node - root)] = before * at(forest.share, node)
+        for q in range(len(present)):
+            t, s, weight = at(present, q), at(absent, q), at(weights, q)
+            old, new = t + s * before, t + s * cover
+            shared = 1 / (old * new * s)  # one division serves for all three
+            inverse, ratio = shared * new * s, (1 - cover) * shared * old * s
+            own = ((node - root) * len(present) + q) * _CONSTANTS
+            constants[np.uintp(own + _PASS)] = new * inverse
+            constants[np.uintp(own + _FAIL)] = s * cover * inverse
+            constants[np.uintp(own + _PASS_CHANGE)] = weight * (ratio - (1 - before) * inverse)
+            constants[np.uintp(own + _FAIL_CHANGE)] = -weight * shared * new
+            constants[np.uintp(own + _RATIO)] = ratio

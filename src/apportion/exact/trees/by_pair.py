@@ -1,0 +1,84 @@
+"""The interventional game, one row and one reference at a time. It takes any depth.
+
+The two walk a tree together, and fork where they part on a player for the first time. A leaf that
+is reached with p players taken from the row and q from the reference pays only the coalitions that
+hold those p and lack those q, whose weight is `moments[p, q]`.
+"""
+
+import numpy as np
+
+from apportion.exact.trees.forest import Forest, goes_left
+from apportion.exact.trees.lanes import at
+from apportion.exact.trees.paths import Paths, pair_term
+from apportion.game import Floats, Ints
+from apportion.parallel.compiled import kernel
+
+# `moments` has this many rows and columns of zeros before its first, for counts that go negative.
+MARGIN = 2
+
+
+def moment_table(chances: Floats, weights: Floats, most: int) -> Floats:
+    """The mean of t^p (1 - t)^q, for p and q up to `most`."""
+    powers = np.arange(most + 1)[:, None]
+    table = np.zeros((most + 1 + MARGIN, most + 1 + MARGIN))
+    table[MARGIN:, MARGIN:] = (weights * chances**powers) @ ((1 - chances) ** powers).T
+    return table
+
+
+@kernel
+def explain_by_pair(
+    forest: Forest,
+    paths: Paths,
+    trees: Ints,
+    rows: Floats,
+    references: Floats,
+    matches: tuple[Ints, Ints, Floats],
+    moments: Floats,
+    pairs: bool,
+    out: Floats,
+) -> None:
+    """Add the `trees`' values to `out` (terms, padded rows). Tables are (rows, features)."""
+    side = np.zeros(max(1, paths.players), np.intp)  # 1 from the row, -1 from the reference
+    forked, detour = np.empty((2, paths.levels), np.intp)
+    before = np.empty(paths.levels)
+    for tree in trees:
+        for match in range(len(matches[0])):
+            row, weight = matches[0][match], matches[2][match]
+            x, z = row * rows.shape[1], matches[1][match] * rows.shape[1]
+            node, forks, p, q = forest.roots[tree], 0, MARGIN, MARGIN
+            gained = lost = 0.0
+            while True:
+                while at(forest.right, node):
+                    right = at(forest.right, node)
+                    feature, player = at(forest.feature, node), at(paths.player, node)
+                    ours = node + 1 if goes_left(forest, node, at(rows, x + feature)) else right
+                    theirs = (
+                        node + 1 if goes_left(forest, node, at(references, z + feature)) else right
+                    )
+                    if (ours != theirs) & (at(side, player) == 0):
+                        forked[forks], detour[forks], before[forks] = player, theirs, gained
+                        side[player], forks, p = 1, forks + 1, p + 1
+                    node = theirs if at(side, player) < 0 else ours
+
+                value = weight * at(forest.value, node)
+                gained += value * at(moments, (p - 1) * len(moments) + q)
+                lost += value * at(moments, p * len(moments) + q - 1)
+                for i in range(forks if pairs else 0):
+                    for j in range(i):
+                        first, second = side[forked[i]], side[forked[j]]
+                        inside = (first + second + 2) // 2
+                        term = pair_term(forked[i], forked[j], paths.players)
+                        out[term, row] += (
+                            first * second * value * moments[p - inside, q - 2 + inside]
+                        )
+
+                while forks and at(side, at(forked, forks - 1)) < 0:
+                    player = at(forked, forks - 1)
+                    out[player, row] -= lost - at(before, forks - 1)
+                    side[player], forks, q = 0, forks - 1, q - 1
+                if forks == 0:
+                    break
+                player = at(forked, forks - 1)
+                out[player, row] += gained - at(before, forks - 1)
+                side[player], before[forks - 1], p, q = -1, lost, p - 1, q + 1
+                node = at(detour, forks - 1)

@@ -1,0 +1,247 @@
+"""One form for every library's trees: flat arrays in preorder, and how a row moves through them."""
+
+from collections.abc import Mapping
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from apportion.exact.trees.lanes import aligned, at, at_most, filled, load, not_above, store, where
+from apportion.exact.trees.soundness import (
+    require,
+    require_finite,
+    require_form,
+    require_trees,
+)
+from apportion.game import Flags, Floats, Ints
+from apportion.parallel.compiled import inner, kernel
+
+# Rows move through a split this many at a time, as the bits of an integer.
+BLOCK = 32
+EVERY_ROW = (1 << BLOCK) - 1
+# This many rows go through all the trees before the next do, so that they stay in cache.
+_TILE = 16 * BLOCK
+
+
+class Forest(NamedTuple):
+    """The trees of one output. A split's left child is the next node."""
+
+    roots: Ints  # (trees + 1,) ending with the number of nodes
+    right: Ints  # 0 at a leaf
+    feature: Ints
+    threshold: Floats  # a value up to this goes left
+    missing_left: Flags
+    set_start: Ints  # in `words`, the length of a set of categories that go left; 0 for none
+    words: np.ndarray  # each set's length, then its bits, 32 to a word
+    value: Floats  # of a leaf
+    share: Floats  # of its parent's training cover
+
+
+class Nodes:
+    """Trees as a library numbers them: one after another, each with its root first.
+
+    `left` is negative at a leaf, and children count from their tree's root. `sets` holds the words
+    of each categorical split, by node.
+    """
+
+    def __init__(
+        self,
+        sizes: Ints,
+        left: Ints,
+        right: Ints,
+        column: Ints,
+        threshold: np.ndarray,
+        missing_left: Flags,
+        cover: np.ndarray,
+        sets: Mapping[int, np.ndarray] | None = None,
+    ) -> None:
+        fields = left, right, column, threshold, missing_left, cover
+        require(all(f.shape == (len(left),) for f in fields), "its nodes differ in their fields")
+        self._roots = np.asarray(sizes.cumsum() - sizes, dtype=np.intp)
+        self._children = np.array([left, right], dtype=np.intp)
+        require_trees(sizes, self._children)
+        self._cover = np.array(cover, dtype=np.float64)
+        require_finite("cover", self._cover, None)
+        splits = np.flatnonzero(left >= 0)
+        columns = column[splits].astype(np.intp)
+        require(columns.min(initial=0) >= 0, "a split has no column")
+        # The columns that some split reads. A forest's features are positions in this.
+        self.used = np.unique(columns)
+        feature, set_start = np.zeros((2, len(left)), dtype=np.intp)
+        feature[splits] = self.used.searchsorted(columns)
+        sets = sets or {}
+        lengths = np.array([len(bits) for bits in sets.values()], dtype=np.intp)
+        starts = 1 + lengths.cumsum() - lengths
+        words = np.concatenate([np.zeros(1, np.uint32), *sets.values()]).astype(np.int64)
+        self._words = np.insert(words, starts, lengths)
+        set_start[list(sets)] = starts + np.arange(len(sets))
+        thresholds = np.array(threshold, np.float64)
+        self._splits: list[np.ndarray] = [feature, thresholds, missing_left, set_start]
+
+    def forest(self, values: Floats, trees: Flags | None = None) -> Forest:
+        """Some or all of the trees, with `values` at their leaves."""
+        roots = self._roots if trees is None else self._roots[trees]
+        values = np.require(values, np.float64, ["C", "W"])
+        require_form("values", values, np.float64, len(self._cover))
+        starts, source, right, value, share = _in_preorder(
+            roots, self._children, values, self._cover
+        )
+        feature, threshold, missing_left, set_start = (array[source] for array in self._splits)
+        return Forest(
+            starts, right, feature, threshold, missing_left, set_start, self._words, value, share
+        )
+
+
+def zeros(shape: tuple[int, ...]) -> Floats:
+    return aligned(prod(shape), np.float64).reshape(shape)
+
+
+def by_feature(matrix: Floats, features: Ints | None = None) -> Floats:
+    """Some or all columns of encoded rows as the kernels take them: (features, padded rows)."""
+    features = np.arange(matrix.shape[1]) if features is None else features
+    columns = zeros((len(features), -(-len(matrix) // BLOCK) * BLOCK))
+    _transpose(np.ascontiguousarray(matrix), features, columns)
+    return columns
+
+
+@kernel
+def _transpose(matrix: Floats, features: Ints, columns: Floats) -> None:
+    for start in range(0, len(matrix), BLOCK):
+        for place, feature in enumerate(features):
+            for row in range(start, min(start + BLOCK, len(matrix))):
+                columns[np.uintp(place), np.uintp(row)] = at(
+                    matrix, row * matrix.shape[1] + feature
+                )
+
+
+@kernel
+def write_by_row(by_term: Floats, terms: Ints, out: Floats) -> None:
+    """Write a kernel's values (terms, padded rows) to those `terms` of `out` (rows, all terms)."""
+    for start in range(0, len(out), BLOCK):
+        for place, term in enumerate(terms):
+            for row in range(start, min(start + BLOCK, len(out))):
+                out[np.uintp(row), np.uintp(term)] = at(by_term, place * by_term.shape[1] + row)
+
+
+@kernel
+def _in_preorder(
+    roots: Ints, children: Ints, values: Floats, cover: Floats
+) -> tuple[Ints, Ints, Ints, Floats, Floats]:
+    """Two leaves of zero merge into one, which leaves little of a classifier's other classes."""
+    size = len(values)
+    starts = np.zeros(len(roots) + 1, np.intp)
+    source, right = np.empty(size, np.intp), np.empty(size, np.intp)
+    value, share = np.empty(size), np.empty(size)
+    pending, count = np.empty(size, np.intp), 0
+    for tree, root in enumerate(roots):
+        node, fraction, top = root, 1.0, 0
+        while True:
+            source[count], right[count], share[count] = node, 0, fraction
+            side, is_split = 0, children[0, node] >= 0
+            value[count] = 0.0 if is_split else values[node]
+            if is_split:
+                pending[top] = count
+                top += 1
+            count += 1
+            if not is_split:
+                while top and right[pending[top - 1]]:
+                    top -= 1
+                    done = pending[top]
+                    if count == done + 3 and value[done + 1] == 0 and value[done + 2] == 0:
+                        count, right[done] = done + 1, 0
+                if top == 0:
+                    break
+                side, node, right[pending[top - 1]] = 1, source[pending[top - 1]], count
+            both = cover[root + children[0, node]] + cover[root + children[1, node]]
+            node = root + children[side, node]
+            fraction = cover[node] / both if both > 0 else 0.5
+        starts[tree + 1] = count
+    return starts, source[:count], right[:count].copy(), value[:count].copy(), share[:count].copy()
+
+
+@inner
+def goes_left(forest: Forest, node: int, x: float) -> bool:
+    if x != x:
+        return at(forest.missing_left, node)
+    start = at(forest.set_start, node)
+    if start == 0:
+        return x <= at(forest.threshold, node)
+    return -1 < x <= 32.0 * at(forest.words, start) - 0.5 and _in_set(forest, start, int(x)) == 1
+
+
+@inner
+def block_goes_left(forest: Forest, node: int, columns: Floats, row: int) -> int:
+    """A bit for each row of the block that starts at `row`."""
+    offset = at(forest.feature, node) * columns.shape[1] + row
+    values, start = load(columns, offset, BLOCK), at(forest.set_start, node)
+    if start == 0:
+        threshold = at(forest.threshold, node)
+        if at(forest.missing_left, node):
+            return not_above(values, threshold)
+        return at_most(values, threshold)
+    bits, end = 0, 32.0 * at(forest.words, start) - 0.5
+    for lane in range(BLOCK):  # clamped, so that the loop has no branch to mispredict
+        x = at(columns, offset + lane)
+        x = x if x > 0 else 0.0
+        bits |= _in_set(forest, start, int(x if x < end else end)) << lane
+    missing = EVERY_ROW ^ at_most(values, np.inf)
+    return bits & at_most(values, end) & ~at_most(values, -1.0) | missing * at(
+        forest.missing_left, node
+    )
+
+
+@inner
+def _in_set(forest: Forest, start: int, category: int) -> int:
+    return at(forest.words, start + 1 + (category >> 5)) >> (category & 31) & 1
+
+
+@kernel
+def predict(forest: Forest, trees: Ints, columns: Floats, totals: Floats) -> None:
+    """Add the `trees`' predictions to `totals` (padded rows,)."""
+    pending = np.empty((2, largest_tree(forest, trees)), np.intp)
+    for step in range(tile_steps(trees, columns)):
+        tree, start, stop = tile_step(trees, columns, step)
+        for row in range(start, stop, BLOCK):
+            total = load(totals, row, BLOCK)
+            node, here, top = forest.roots[tree], EVERY_ROW, 0
+            while True:
+                right = at(forest.right, node)
+                if right == node + 2 and at(forest.right, right) == 0:  # two leaves: no branching
+                    left = block_goes_left(forest, node, columns, row)
+                    value = where(
+                        left, at(forest.value, node + 1), filled(at(forest.value, right), BLOCK)
+                    )
+                elif right == 0:
+                    value = filled(at(forest.value, node), BLOCK)
+                else:
+                    left = here & block_goes_left(forest, node, columns, row)
+                    pending[0, top], pending[1, top] = right, here ^ left
+                    top += (left != 0) & (left != here)
+                    node, here = (node + 1, left) if left else (right, here)
+                    continue
+                total = where(here, total + value, total)
+                if top == 0:
+                    break
+                top -= 1
+                node, here = pending[0, top], pending[1, top]
+            store(totals, row, total)
+
+
+@inner
+def tile_steps(trees: Ints, columns: Floats) -> int:
+    return len(trees) * ((columns.shape[1] + _TILE - 1) // _TILE)
+
+
+@inner
+def tile_step(trees: Ints, columns: Floats, step: int) -> tuple[int, int, int]:
+    """A tree, and the rows that it takes next."""
+    start = step // len(trees) * _TILE
+    return trees[step % len(trees)], start, min(start + _TILE, columns.shape[1])
+
+
+@inner
+def largest_tree(forest: Forest, trees: Ints) -> int:
+    largest = 1
+    for tree in trees:
+        largest = max(largest, forest.roots[tree + 1] - forest.roots[tree])
+    return largest

@@ -1,0 +1,53 @@
+"""A twig is a subtree with so few tests that many rows must share their way through it.
+
+A row's code holds its pattern at the twig's root, and then a bit for each of the twig's tests. The
+rows are tallied once by code, and the distinct codes stand in for them at the twig's leaves.
+"""
+
+import numpy as np
+
+from apportion.exact.trees.forest import BLOCK, Forest, block_goes_left
+from apportion.exact.trees.lanes import at, load, store, where
+from apportion.exact.trees.paths import Paths
+from apportion.game import Floats
+from apportion.parallel.compiled import inner
+
+_MOST_BITS, _ROWS_PER_CODE = 11, 8
+
+
+@inner
+def twig_bits(forest: Forest, paths: Paths, node: int, rows: int) -> tuple[int, int]:
+    """The width of the codes below a split, or 0 if it is no twig; and the node that follows it."""
+    end = node
+    while at(forest.right, end) and end - node < 2 * _MOST_BITS:
+        end = at(forest.right, end)
+    bits = at(paths.slots, node) + (end - node) // 2
+    fits = end > node + 2 and bits <= _MOST_BITS and not at(forest.right, end)
+    return bits if fits and _ROWS_PER_CODE << bits <= rows else 0, end + 1
+
+
+@inner
+def add_tests(
+    forest: Forest, node: int, end: int, bit: int, columns: Floats, patterns: np.ndarray
+) -> None:
+    """Turn `patterns` into codes: from `bit` on, set one for each test that a row fails."""
+    for split in range(node, end):
+        if at(forest.right, split):
+            for row in range(0, columns.shape[1], BLOCK):
+                left, code = (
+                    block_goes_left(forest, split, columns, row),
+                    load(patterns, row, BLOCK),
+                )
+                store(patterns, row, where(left, code, code | 1 << bit))
+            bit += 1
+
+
+@inner
+def split_codes(
+    paths: Paths, node: int, codes: np.ndarray, test: int, stack: np.ndarray, top: int
+) -> None:
+    """Like `split_patterns`, for codes whose bit `test` is this split's."""
+    slot, left, right = at(paths.slot, node), stack[top + 1], stack[top]
+    for i in range(len(codes)):
+        goes_right, kept = np.int64(codes[i]) >> test & 1, np.int64(right[i])
+        left[i], right[i] = kept | goes_right << slot, kept | (1 - goes_right) << slot

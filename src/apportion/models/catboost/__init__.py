@@ -1,0 +1,74 @@
+"""CatBoost's models: how to call them, and how to get at the binary form that is read."""
+
+import json
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from apportion.models.base import Model, Parsed, Unreadable, not_fitted, predicted_class
+from apportion.models.catboost.reader import read_model
+from apportion.parallel.threads import is_forked, thread_cap
+
+_RAW_NAMES = {
+    **dict.fromkeys(("Logloss", "CrossEntropy", "MultiClassOneVsAll"), "log-odds"),
+    **dict.fromkeys(("MultiLogloss", "MultiCrossEntropy"), "log-odds"),
+    **dict.fromkeys(("Poisson", "Tweedie"), "log-prediction"),
+    **dict.fromkeys(("RMSEWithUncertainty", "Focal", "Cox", "SurvivalAft"), "margin"),
+    "MultiClass": "logit",
+}
+
+
+class CatBoostModel(Model):
+    def __init__(self, subject: Any) -> None:
+        super().__init__(subject)
+        if not subject.is_fitted():
+            raise not_fitted(subject)
+        names = tuple(subject.feature_names_)
+        self.width = len(names)
+        if names != tuple(map(str, range(len(names)))):
+            self.features = names
+        self.takes_arrays = not (
+            subject.get_cat_feature_indices() or subject.get_text_feature_indices()
+        )
+        loss = _loss_of(subject)
+        self.labelled = hasattr(subject, "predict_proba")
+        self.raw_name = _RAW_NAMES.get(loss, "margin" if self.labelled else "prediction")
+        if loss not in ("MultiLogloss", "MultiCrossEntropy") and self.gives("probability"):
+            self.classes = tuple(np.asarray(subject.classes_).tolist()) or (0, 1)
+
+    def category_inputs(self) -> set[int]:
+        return set(self.subject.get_cat_feature_indices())
+
+    def gives(self, method: str) -> bool:
+        return method != "probability" or self.labelled or self.raw_name in ("log-odds", "logit")
+
+    def compute(self, method: str, table: Any) -> Any:
+        predict = partial(self._predict, table)
+        if self.raw_name == "prediction":  # a ranker takes no prediction type
+            return predict()
+        if method != "prediction":
+            return predict(prediction_type="RawFormulaVal" if method == "raw" else "Probability")
+        # The base class, which files are loaded into, would give raw scores unless it is told.
+        if self.classes:
+            return predicted_class(predict(prediction_type="Class"), self.classes)
+        is_logged = self.raw_name == "log-prediction"
+        return predict(prediction_type="Exponent") if is_logged else predict()
+
+    def _predict(self, table: Any, **options: str) -> Any:
+        # A child that was forked while CatBoost's threads were awake can hang on them.
+        threads = 1 if is_forked() else thread_cap() or -1
+        return self.subject.predict(table, thread_count=threads, **options)
+
+    def parse(self) -> Parsed:
+        if self.subject.get_text_feature_indices() or self.subject.get_embedding_feature_indices():
+            raise Unreadable("it has text or embedding features")
+        content = self.subject._serialize_model()  # a .cbm file's bytes, without a trip to disk
+        return read_model(content, self.width or 0, *self.subject.get_scale_and_bias())
+
+
+def _loss_of(subject: Any) -> str:
+    """A sum of models has a loss but no parameters, and a converted model may have neither."""
+    stored = subject.get_metadata()
+    own = json.loads(stored.get("params") or "{}").get("loss_function")
+    return (own or json.loads(stored.get("loss_function") or "{}")).get("type", "")

@@ -1,0 +1,180 @@
+"""LightGBM: `x <= threshold` in float64, with a rule for missing values at each split."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from apportion.data.columns import Column, level_numbers
+from apportion.exact.trees.forest import Nodes
+from apportion.exact.trees.soundness import require
+from apportion.game import Floats, Ints
+from apportion.models.base import (
+    DOUBLE,
+    Model,
+    Parsed,
+    Unreadable,
+    not_fitted,
+    own_sources,
+)
+from apportion.models.features import read_features
+
+# The bits of a split's `decision_type`.
+_CATEGORICAL, _DEFAULT_LEFT, _ZERO_IS_MISSING, _NAN_IS_MISSING = 1, 2, 4, 8
+# LightGBM reads anything this small as zero.
+_ZERO = float(np.float32(1e-35))
+_RAW_NAMES = {
+    "binary sigmoid:1": "log-odds",
+    "cross_entropy": "log-odds",
+    "multiclass": "logit",
+    **dict.fromkeys(("poisson", "gamma", "tweedie"), "log-prediction"),
+    **dict.fromkeys(("regression", "regression_l1", "huber", "fair", "quantile"), "prediction"),
+    **dict.fromkeys(("mape", "lambdarank", "rank_xendcg"), "prediction"),
+}
+
+
+class LightGBMModel(Model):
+    def __init__(self, subject: Any) -> None:
+        super().__init__(subject)
+        wrapped = hasattr(subject, "fit")
+        if wrapped and not subject.__sklearn_is_fitted__():
+            raise not_fitted(subject)
+        self.booster = subject.booster_ if wrapped else subject
+        header = _fields(self.booster.model_to_string(num_iteration=1).partition("\nTree=")[0])
+        self._ranges = header["feature_infos"].split()
+        names = tuple(header["feature_names"].split(" "))
+        self.width, self.outputs = len(names), int(header["num_tree_per_iteration"])
+        if header["feature_names"] != "Column_" + " Column_".join(map(str, range(len(names)))):
+            self.features = names
+        self.takes_arrays = not self.booster.pandas_categorical
+        objective = " ".join(
+            word for word in header.get("objective", "").split() if not word.startswith("num_class")
+        )
+        self.raw_name = (
+            "margin" if "average_output" in header else _RAW_NAMES.get(objective, "margin")
+        )
+        self.probabilistic = (
+            objective.startswith(("binary", "multiclass")) or objective == "cross_entropy"
+        )
+        if hasattr(subject, "classes_"):
+            self.classes = tuple(subject.classes_.tolist())
+        elif objective.startswith(("binary", "multiclass")):
+            self.classes = tuple(range(max(2, self.outputs)))
+
+    def spelled(self, column: object) -> str:
+        return str(column).replace(" ", "_")
+
+    def category_inputs(self) -> set[int]:
+        """A number's entry is a range in brackets, or "none"; a category's lists its levels."""
+        return {i for i, entry in enumerate(self._ranges) if entry[0] not in "[n"}
+
+    def gives(self, method: str) -> bool:
+        return method != "probability" or self.probabilistic
+
+    def compute(self, method: str, table: Any) -> Any:
+        wrapped = self.subject is not self.booster
+        # A plain wrapper would only warn that an array has no names, and then ask its booster.
+        predictor = (
+            self.booster if type(self.subject).__module__.startswith("lightgbm.") else self.subject
+        )
+        if method == "raw" or not self.classes:
+            return predictor.predict(table, raw_score=method == "raw")
+        chances = getattr(predictor, "predict_proba", predictor.predict)(table)
+        chances = np.c_[1 - chances, chances] if chances.ndim == 1 else chances
+        # A wrapper predicts a class, and a bare booster its probability.
+        return (
+            np.eye(len(self.classes))[chances.argmax(1)]
+            if method == "prediction" and wrapped
+            else chances
+        )
+
+    def parse(self) -> Parsed:
+        # Like predict, this stops at the best iteration.
+        text = self.booster.model_to_string().partition("\nend of trees")[0]
+        trees = [_fields(block) for block in text.split("\nTree=")[1:]]
+        if any(tree.get("is_linear") == "1" for tree in trees):
+            raise Unreadable("its leaves hold linear models")
+        nodes, values = _read_trees(trees)
+        output_of = np.arange(len(trees)) % self.outputs
+        forests = [nodes.forest(values, output_of == output) for output in range(self.outputs)]
+        used, zero_is_missing = nodes.used // 2, nodes.used % 2 == 1
+        encode = partial(self._encode, used, zero_is_missing)
+        return Parsed(forests, np.zeros(self.outputs), encode, own_sources(used), DOUBLE)
+
+    def _encode(self, used: Ints, zero_is_missing: np.ndarray, table: Any) -> Floats:
+        dtypes = table.dtypes if hasattr(table, "iloc") else ()
+        declared = [position for position, dtype in enumerate(dtypes) if dtype == "category"]
+        stored = dict(zip(declared, self.booster.pandas_categorical or (), strict=False))
+
+        def codes(position: int, column: Column) -> list[float]:
+            if position not in declared:
+                return level_numbers(column)
+            levels = column.levels or ()
+            known = {level: code for code, level in enumerate(stored.get(position, levels))}
+            return [known.get(level, np.nan) for level in levels]
+
+        def flushed(values: Floats) -> Floats:
+            values[np.abs(values) <= _ZERO] = 0.0
+            return values
+
+        matrix = read_features(table, used, codes=codes, convert=flushed)
+        if zero_is_missing.any():
+            matrix[(matrix == 0) & zero_is_missing] = np.nan
+        return matrix
+
+
+def _fields(block: str) -> dict[str, str]:
+    return dict(line.partition("=")[::2] for line in block.split("\n"))
+
+
+def _read_trees(trees: list[dict[str, str]]) -> tuple[Nodes, Floats]:
+    """Each tree's splits, then its leaves. Column 2j + 1 is input j with zeros as missing."""
+    listed = [tree["leaf_value"].count(" ") + 1 for tree in trees]
+    require(listed == [int(tree["num_leaves"]) for tree in trees], "a tree lacks leaves")
+    leaf_counts = np.array(listed, dtype=np.intp)
+    sizes = 2 * leaf_counts - 1
+    is_split = np.arange(sizes.sum()) < (sizes.cumsum() - leaf_counts).repeat(sizes)
+
+    def joined(key: str, dtype: type, on_splits: bool = True) -> np.ndarray:
+        spread: np.ndarray = np.zeros(len(is_split), dtype)
+        words = " ".join(tree[key] for tree in trees)
+        numbers: np.ndarray = np.fromstring(words.strip(), dtype, sep=" ")
+        require(len(numbers) == (is_split == on_splits).sum(), f"its {key} is incomplete")
+        spread[is_split == on_splits] = numbers
+        return spread
+
+    def children(key: str) -> Ints:
+        child = joined(key, np.intp)
+        return np.where(
+            is_split, np.where(child < 0, ~child + (leaf_counts - 1).repeat(sizes), child), -1
+        )
+
+    kind, threshold = joined("decision_type", np.intp), joined("threshold", np.float64)
+    categorical = kind & _CATEGORICAL > 0
+    has_default = kind & (_ZERO_IS_MISSING | _NAN_IS_MISSING) > 0
+    # Without a rule of its own, a split reads a missing value as zero.
+    missing_left = np.where(has_default, kind & _DEFAULT_LEFT > 0, threshold >= 0) & ~categorical
+    column = 2 * joined("split_feature", np.intp) + ((kind & _ZERO_IS_MISSING > 0) & ~categorical)
+    require(np.isfinite(threshold[categorical]).all(), "a set has no number")
+
+    sets = {}
+    for tree, end, size in zip(trees, sizes.cumsum().tolist(), sizes.tolist(), strict=True):
+        if "cat_threshold" in tree:
+            words = np.fromstring(tree["cat_threshold"], np.uint32, sep=" ")
+            bounds = np.fromstring(tree["cat_boundaries"], np.intp, sep=" ")
+            for node in (end - size + np.flatnonzero(categorical[end - size : end])).tolist():
+                sets[node] = words[bounds[int(threshold[node])] : bounds[int(threshold[node]) + 1]]
+    for tree in trees:
+        tree["leaf_count"] = tree.get("leaf_count") or "1"
+    cover = joined("internal_count", np.float64) + joined("leaf_count", np.float64, False)
+    nodes = Nodes(
+        sizes,
+        children("left_child"),
+        children("right_child"),
+        column,
+        threshold,
+        missing_left,
+        cover,
+        sets,
+    )
+    return nodes, joined("leaf_value", np.float64, False)

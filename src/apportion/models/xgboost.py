@@ -1,0 +1,248 @@
+"""XGBoost: `x < threshold` in float32, absent sparse entries missing, listed categories right."""
+
+import json
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from apportion.data.columns import Column
+from apportion.exact.trees.forest import Nodes
+from apportion.exact.trees.soundness import require, require_positions
+from apportion.game import Flags, Floats, Ints
+from apportion.models.base import (
+    SINGLE,
+    Model,
+    Parsed,
+    not_fitted,
+    own_sources,
+    predicted_class,
+)
+from apportion.models.features import read_features
+from apportion.models.ubjson import Records, from_ubjson
+from apportion.parallel.compiled import kernel
+
+_LOGISTIC = ("binary:logistic", "reg:logistic")
+_LOGARITHMIC = ("count:poisson", "reg:gamma", "reg:tweedie", "survival:cox", "survival:aft")
+_CATEGORY_LISTS = ("categories", "categories_sizes")
+# Past this, float32 cannot tell codes apart, and XGBoost refuses them.
+_MOST_CATEGORIES = 1 << 24
+
+
+class XGBoostModel(Model):
+    def __init__(self, subject: Any) -> None:
+        super().__init__(subject)
+        self.wrapped = hasattr(subject, "get_booster")
+        if self.wrapped and not subject.__sklearn_is_fitted__():
+            raise not_fitted(subject)
+        self.booster = subject.get_booster() if self.wrapped else subject
+        try:
+            self.width = self.booster.num_features()
+        except ValueError as error:
+            raise not_fitted(subject) from error
+        learner = json.loads(self.booster.save_config())["learner"]
+        self.objective = learner["objective"]["name"]
+        self._has_trees = learner["gradient_booster"]["name"] != "gblinear"
+        shape = learner["learner_model_param"]
+        self._outputs = max(int(shape["num_class"]), int(shape["num_target"]), 1)
+        self.features = self.booster.feature_names and tuple(self.booster.feature_names)
+        self.takes_arrays = "c" not in (self.booster.feature_types or ())
+        self.classifies = self.objective.startswith(("binary:", "multi:")) or hasattr(
+            subject, "predict_proba"
+        )
+        if self.classifies and int(shape["num_target"]) == 1:
+            self.classes = tuple(range(max(2, int(shape["num_class"]))))
+        if self.objective in (*_LOGISTIC, "binary:logitraw"):
+            self.raw_name = "log-odds"
+        elif self.objective in _LOGARITHMIC:
+            self.raw_name = "log-prediction"
+        elif self.classifies:
+            self.raw_name = "logit" if self.objective.startswith("multi:") else "margin"
+
+    def spelled(self, column: object) -> str:
+        return " ".join(map(str, column)) if isinstance(column, tuple) else str(column)
+
+    def category_inputs(self) -> set[int]:
+        return {i for i, kind in enumerate(self.booster.feature_types or ()) if kind == "c"}
+
+    def gives(self, method: str) -> bool:
+        return method != "probability" or self.raw_name in ("log-odds", "logit")
+
+    def compute(self, method: str, table: Any) -> Any:
+        from scipy.special import expit, softmax
+
+        if method == "probability":
+            margin = self.compute("raw", table).astype(np.float64)
+            return softmax(margin, axis=1) if self.raw_name == "logit" else expit(margin)
+        # Columns were aligned by name before they came here.
+        raw = method == "raw"
+        if self.wrapped:
+            output = self.subject.predict(table, output_margin=raw, validate_features=False)
+            labels = hasattr(self.subject, "predict_proba")
+        else:
+            output = self._from_booster(table, raw)
+            labels = self.objective in ("multi:softmax", "binary:hinge")
+        if raw or not self.classes:
+            return output
+        if labels:
+            return predicted_class(output, self.classes)
+        return np.c_[1 - output, output] if self.objective == "binary:logistic" else output
+
+    def _from_booster(self, table: Any, raw: bool) -> Any:
+        from xgboost import DMatrix
+
+        if self._has_trees and isinstance(table, np.ndarray) and table.dtype.kind == "f":
+            # Copying a wide table into a DMatrix takes longer than predicting from it.
+            kind = "margin" if raw else "value"
+            return self.booster.inplace_predict(table, predict_type=kind, validate_features=False)
+        matrix = DMatrix(table, enable_categorical=True)
+        return self.booster.predict(matrix, output_margin=raw, validate_features=False)
+
+    def parse(self) -> Parsed:
+        learner = from_ubjson(self.booster.save_raw("ubj"), "trees")["learner"]
+        shape, booster = learner["learner_model_param"], learner["gradient_booster"]
+        outputs = self._outputs
+        offsets = np.broadcast_to(self._margin(json.loads(shape["base_score"])), outputs)
+        model = booster.get("gbtree", booster)["model"]
+        if booster["name"] == "gblinear":
+            weights = _single(model["weights"]).reshape(-1, outputs)
+            used = np.arange(len(weights) - 1)
+            encode = partial(self._encode, used, {}, missing_as=0.0)
+            return Parsed(weights[:-1], offsets + weights[-1], encode, own_sources(used), SINGLE)
+
+        count = len(model["trees"].lines)
+        # A wrapper stops at its best iteration; a bare booster predicts with all its trees.
+        if self.wrapped and (best := learner["attributes"].get("best_iteration")):
+            count = model["iteration_indptr"][int(best) + 1]
+        trees = model["trees"].first(count)
+        tree_weights = booster.get("weight_drop", model.get("weight_drop", ()))
+        nodes, leaves = _read_trees(
+            trees, _single(tree_weights[:count] if len(tree_weights) else np.ones(count))
+        )
+        if leaves.shape[1] > 1:
+            forests = [nodes.forest(leaves[:, output]) for output in range(outputs)]
+        else:
+            output_of = np.array(model["tree_info"][:count])
+            forests = [nodes.forest(leaves[:, 0], output_of == output) for output in range(outputs)]
+        encode = partial(self._encode, nodes.used, _stored_categories(model))
+        return Parsed(forests, offsets, encode, own_sources(nodes.used), SINGLE)
+
+    def _margin(self, base_score: Any) -> Floats:
+        score = _single(base_score)
+        if self.objective in _LOGISTIC:
+            return np.log(score) - np.log1p(-score)
+        return np.log(score) if self.objective in _LOGARITHMIC else score
+
+    def _encode(
+        self, used: Ints, stored: dict[int, list[Any]], table: Any, missing_as: float = np.nan
+    ) -> Floats:
+        def codes(position: int, column: Column) -> list[float]:
+            """By name where the booster kept its categories' names, otherwise by position."""
+            levels = column.levels or ()
+            known = {level: code for code, level in enumerate(stored.get(position, ()))}
+            by_name = all(level in known for level in levels)
+            return [known[level] if by_name else code for code, level in enumerate(levels)]
+
+        def gaps_filled(values: Floats) -> Floats:
+            gaps = np.isnan(values)
+            values[gaps if np.isnan(sentinel) else gaps | (values == sentinel)] = missing_as
+            return values
+
+        missing = getattr(self.subject, "missing", None)
+        sentinel = np.float32(np.nan if missing is None else missing)
+        absent = None if missing_as == 0 else missing_as
+        return read_features(
+            table, used, single=True, absent=absent, codes=codes, convert=gaps_filled
+        )
+
+
+def _read_trees(trees: Records, tree_weights: Floats) -> tuple[Nodes, Floats]:
+    """The nodes, and their values (nodes, outputs of one tree)."""
+    sizes = trees.joined("left_children")[1]
+
+    def joined(key: str, dtype: type) -> np.ndarray:
+        numbers, counts = trees.joined(key)
+        require(np.array_equal(counts, sizes), f"a tree has the wrong number of {key}")
+        return numbers.astype(dtype)
+
+    left, right = joined("left_children", np.intp), joined("right_children", np.intp)
+    conditions, missing_left = joined("split_conditions", np.float32), joined("default_left", bool)
+    leaves = conditions[:, None].astype(np.float64)
+    first = trees.record(0) if len(sizes) else None
+    if first and (width := int(first["tree_param"]["size_leaf_vector"])) > 1:
+        by_leaf = "leaf_weights" in first
+        vectors, counts = trees.joined("leaf_weights" if by_leaf else "base_weights")
+        leaves = _single(vectors).reshape(-1, width)
+        if by_leaf:  # a leaf keeps the position of its vector where a split keeps its right child
+            starts = (counts.cumsum() - counts).repeat(sizes) // width
+            leaves = leaves[starts + np.where(left < 0, right, 0)]
+
+    sets = _category_sets(trees, sizes, left >= 0)
+    swapped = list(sets)  # our sets lead left
+    left[swapped], right[swapped] = right[swapped], left[swapped]
+    missing_left[swapped] ^= True
+    nodes = Nodes(
+        sizes,
+        left,
+        right,
+        joined("split_indices", np.intp),
+        np.nextafter(conditions, np.float32(-np.inf)),
+        missing_left,
+        joined("sum_hessian", np.float64),
+        sets,
+    )
+    return nodes, leaves * tree_weights.repeat(sizes)[:, None]
+
+
+def _category_sets(trees: Records, sizes: Ints, is_split: Flags) -> dict[int, np.ndarray]:
+    """The words of each categorical split. Their categories are listed one split after another."""
+    nodes, counts = trees.joined("categories_nodes")
+    if not len(nodes):
+        return {}
+    categories, lengths = (trees.joined(key)[0] for key in _CATEGORY_LISTS)
+    # The categories are most of such a model, so they are not widened.
+    categories, lengths = categories.astype(categories.dtype.type), lengths.astype(np.intp)
+    require(((nodes >= 0) & (nodes < sizes.repeat(counts))).all(), "a set is outside its tree")
+    least, most = categories.min(initial=0), categories.max(initial=0)
+    require(categories.dtype.kind == "i", "'categories' has the wrong type")
+    require(least >= 0 and most < _MOST_CATEGORIES, "'categories' is out of range")
+    require_positions("categories_sizes", lengths, len(categories) + 1, len(nodes))
+    require(lengths.sum() == len(categories), "categories are missing")
+    nodes = nodes + (sizes.cumsum() - sizes).repeat(counts)
+    words, starts, ends = _as_bits(categories, lengths)
+    places = np.c_[nodes, starts, ends][is_split[nodes]]
+    return {node: words[start:end] for node, start, end in places.tolist()}
+
+
+@kernel
+def _as_bits(categories: np.ndarray, lengths: Ints) -> tuple[np.ndarray, Ints, Ints]:
+    """The words of all the sets, and where each set's start and end."""
+    firsts, widths = lengths.cumsum() - lengths, np.ones(len(lengths), np.intp)
+    for i, first in enumerate(firsts):
+        own, most = categories[first : first + lengths[i]], 0
+        for place in range(len(own)):
+            most = max(most, own[place])
+        widths[i] += most >> 5
+    ends, words = widths.cumsum(), np.zeros(widths.sum(), np.uint32)
+    for i, first in enumerate(firsts):
+        bits = words[ends[i] - widths[i] :]
+        for category in categories[first : first + lengths[i]]:
+            bits[np.uintp(category >> 5)] |= 1 << (category & 31)
+    return words, ends - widths, ends
+
+
+def _stored_categories(model: dict[str, Any]) -> dict[int, list[Any]]:
+    stored = {}
+    for position, entry in enumerate(model.get("cats", {}).get("enc", ())):
+        if "offsets" in entry:
+            text = np.asarray(entry["values"]).astype(np.uint8).tobytes()
+            spans = pairwise(np.asarray(entry["offsets"]).tolist())
+            stored[position] = [text[start:end].decode(errors="replace") for start, end in spans]
+        else:
+            stored[position] = np.asarray(entry["values"]).tolist()
+    return stored
+
+
+def _single(numbers: Any) -> Floats:
+    return np.array(numbers, dtype=np.float32).astype(np.float64)

@@ -1,0 +1,33 @@
+"""An exact route on an executor: each block of rows is checked and solved by a worker."""
+
+from concurrent.futures import Executor
+
+from apportion.data.cells import Cells, stacked
+from apportion.data.table import Table
+from apportion.estimands import Estimand
+from apportion.estimators.averaged import joined
+from apportion.estimators.base import Solution
+from apportion.estimators.spreading import in_order
+from apportion.parallel.workers import Workers
+from apportion.tables.parsed.route import Checked, ExactRoute
+
+# The first blocks have this many rows, and later ones a multiple.
+LEAST_ROWS = 256
+
+
+class Blocks:
+    """The workers keep the route, with its summary of the background, from call to call."""
+
+    def __init__(self, route: ExactRoute, estimand: Estimand, executor: Executor) -> None:
+        self._workers = Workers(executor, (route, estimand))
+
+    def solve(self, rows: Table) -> tuple[Checked, Solution]:
+        parts = in_order(self._workers.over(_solve, len(rows), rows.part, LEAST_ROWS))
+        solution = joined([solution for _, solution in parts])
+        return Checked(stacked([features for features, _ in parts]), solution.prediction), solution
+
+
+def _solve(shared: tuple[ExactRoute, Estimand], rows: Table) -> tuple[Cells, Solution]:
+    route, estimand = shared
+    checked = route.check(rows)
+    return checked.features, route.evidence(rows, checked).compute(estimand)

@@ -1,0 +1,244 @@
+"""What the routes share: encoding tables, and checking the parsed model against the model.
+
+The parsed model must reproduce the model's own output on the references, on every explained row,
+and on mixtures of the two. The mixtures are made after encoding on our side and before it on the
+model's, so they also test that each feature belongs to the player that we think it does.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import chain
+from typing import ClassVar, NamedTuple, Protocol
+
+import numpy as np
+
+from apportion.core.evidence import Evidence
+from apportion.core.manifest import fingerprint
+from apportion.data.cells import (
+    MOST_CELLS,
+    Cells,
+    alike,
+    cells_per_row,
+    fingerprint_of,
+    is_sparse,
+    over_rows,
+    row_batches,
+    stacked,
+)
+from apportion.data.table import Table
+from apportion.errors import InputError
+from apportion.estimands import Estimand
+from apportion.estimators.base import Solution
+from apportion.exact.references import Matches, References
+from apportion.exact.trees.query import Query
+from apportion.exact.trees.soundness import Unsound
+from apportion.game import Floats
+from apportion.models.base import Model, Parsed, Unreadable
+from apportion.tables.layout import Layout, feature_owners
+from apportion.tables.parsed.mixtures import Encoded, mixtures, toss
+from apportion.tables.scales import Outputs
+
+# A route's first call checks this many mixtures; a later one checks one for every few rows.
+MOST_MIXTURES, ROWS_PER_MIXTURE = 256, 4
+# How often each row is split at random to test a step of unknown kind.
+_PARTINGS = 4
+_JOINED_CELLS = 1 << 18
+
+
+@contextmanager
+def damage_explained() -> Iterator[None]:
+    try:
+        yield
+    except Unsound as error:
+        raise Unreadable(f"its internals are damaged: {error}") from error
+
+
+class Checked(NamedTuple):
+    """Encoded rows, and raw scores that the model has confirmed."""
+
+    features: Cells
+    scores: Floats
+
+
+class ExactEvidence(Evidence, Protocol):
+    def compute(self, estimand: Estimand) -> Solution: ...
+
+
+class ExactRoute(ABC):
+    name: ClassVar[str]
+    fingerprint: str
+
+    def __init__(self, model: Model, parsed: Parsed, outputs: Outputs, layout: Layout) -> None:
+        self.model, self.parsed, self.outputs, self.layout = model, parsed, outputs, layout
+        self.owners = feature_owners(parsed, layout)
+        self.offsets = outputs.pick(parsed.offsets[None])[0]
+        if not np.isfinite(self.offsets).all():
+            raise Unreadable("its offset is not finite")
+        # An offset or an output that passes through a logarithm has an absolute error too.
+        self._link_rounding = float(model.raw_name in ("log-odds", "log-prediction"))
+        self.references: References | None = None
+        self._trusted, self._encoding = False, fingerprint(self.owners)
+        self._coins = toss(np.random.default_rng(0), MOST_MIXTURES, len(layout.players))
+        self._all_owners = layout.owner[layout.taken], self.owners
+
+    def take_references(self, references: References, coding: Table) -> None:
+        self.references = references
+        inputs = coding.holding(references.cells).select(self.layout.taken)
+        own = self._own_output(inputs)
+        self.reference_inputs, self.reference_features = inputs.cells, self._encode(inputs)
+        self.reference_scores = self._confirmed(self.reference_features, own, "background")
+        self._encoding = fingerprint_of(self.owners, self.reference_features)
+
+    def encoding(self, checked: Checked) -> str:
+        """A fingerprint of the encoded tables, which tells one pipeline from another."""
+        return fingerprint_of(self._encoding, checked.features)
+
+    def evidence(self, rows: Table, checked: Checked) -> ExactEvidence:
+        matches = self.references.chosen_for(rows.cells).matches if self.references else None
+        return self._evidence(*checked, matches)
+
+    def check(self, rows: Table) -> Checked:
+        inputs = rows.select(self.layout.taken)
+        ours = Encoded(inputs.cells, self._encode(inputs))
+        count = len(rows) // ROWS_PER_MIXTURE if self._trusted else MOST_MIXTURES
+        parts = [ours, *self._mixtures(ours, self._coins[:count])]
+        # A few rows share one call to the model with their mixtures.
+        if len(parts) == 2 and len(rows) * max(map(cells_per_row, parts[1])) <= _JOINED_CELLS:
+            parts = [Encoded(*map(stacked, zip(*parts, strict=True)))]
+        scores = [
+            self._confirmed(part.features, self._own_output(inputs.holding(part.inputs)), "rows")
+            for part in parts
+        ]
+        if self.parsed.assumed:
+            self._confirm_column_by_column(inputs, ours)
+        self._trusted = True
+        return Checked(ours.features, scores[0][: len(rows)])
+
+    def _mixtures(self, ours: Encoded, coins: np.ndarray) -> Iterator[Encoded]:
+        theirs = (
+            Encoded(self.reference_inputs, self.reference_features) if self.references else ours
+        )
+        return mixtures(ours, theirs, self._all_owners, coins)
+
+    def _confirm_column_by_column(self, inputs: Table, ours: Encoded) -> None:
+        """Every row and every reference is taken apart, and each feature must follow its column."""
+        count = max(
+            MOST_MIXTURES, len(inputs), len(self.references.weights) if self.references else 0
+        )
+        rng = np.random.default_rng(1)
+        for _ in range(_PARTINGS):
+            coins = toss(rng, count, len(self.layout.players))
+            for part in chain(self._mixtures(ours, coins), self._mixtures(ours, ~coins)):
+                if not alike(self._encode(inputs.holding(part.inputs)), part.features):
+                    raise Unreadable("one of its steps does not work column by column")
+
+    def _means(self, per_reference: Cells, rows: int, matches: Matches | None) -> Floats:
+        assert self.references is not None
+        return References(*self.references[:2], matches).means(per_reference, rows)
+
+    def _query(
+        self, features: Floats, prediction: Floats, matches: Matches | None, path_means: Floats
+    ) -> Query:
+        """For a route through trees. `path_means` are their means by training cover."""
+        if self.references is None:
+            references = None
+            base_value = np.broadcast_to(self.offsets + path_means, prediction.shape)
+        else:
+            references = References(self.reference_features, self.references.weights, matches)
+            base_value = self._means(self.reference_scores, len(features), matches)
+        n = len(self.layout.players)
+        return Query(self.owners, n, features, references, base_value, prediction)
+
+    def _rounding_of_trees(self, largest: Iterable[Floats]) -> Floats:
+        """`largest` holds each output's largest leaf of every tree.
+
+        Rounding errors add up like a random walk whose steps follow the running total.
+        """
+        sums, counts = np.transpose([(leaves.sum(), len(leaves)) for leaves in largest])
+        return (np.abs(self.offsets) + sums + self._link_rounding) * (2 + np.sqrt(counts))
+
+    def _encode(self, inputs: Table) -> Cells:
+        def encoded(span: slice) -> Cells:
+            return self.model.guarded(self.parsed.encode, self.model.native(inputs.part(span)))
+
+        if self.model.takes_matrix(inputs) and not is_sparse(inputs.cells):
+            return self._encode_numbers(inputs.cells)
+        rows, width = len(inputs), _batch_width(inputs)
+        head, *rest = row_batches(rows, max(width, len(self.owners)))
+        first = encoded(head)
+        if is_sparse(first):
+            rest = row_batches(rows, max(width, cells_per_row(first)), head.stop)
+            return stacked([first, *map(encoded, rest)])
+        if is_sparse(inputs.cells) and rows * len(self.owners) > MOST_CELLS:
+            raise InputError(
+                f"The model reads {len(self.owners):,} columns, so the limit of {MOST_CELLS:,} "
+                f"cells allows {MOST_CELLS // len(self.owners):,} rows or background rows, not "
+                f"{rows:,}. Pass fewer."
+            )
+        features = np.empty((rows, len(self.owners)))
+        features[head] = first
+        for span in rest:
+            features[span] = encoded(span)
+        return features
+
+    def _encode_numbers(self, matrix: Floats) -> Floats:
+        """No user's code takes part, so threads are safe. Numbers that stay are held only once."""
+        features = np.empty((len(matrix), len(self.owners)))  # takes no memory until it is written
+
+        def unchanged(span: slice) -> slice | None:
+            encoded = self.model.guarded(self.parsed.encode, matrix[span])
+            if np.array_equal(encoded.view(np.int64), matrix[span].view(np.int64)):
+                return span
+            features[span] = encoded
+            return None
+
+        spans = over_rows(unchanged, *matrix.shape)
+        if all(spans):
+            return np.ascontiguousarray(matrix)
+        for span in filter(None, spans):
+            features[span] = matrix[span]
+        return features
+
+    def _own_output(self, inputs: Table) -> Floats:
+        parts = []
+        for span in row_batches(len(inputs), _batch_width(inputs)):
+            own = self.model.call("raw", inputs.part(span))
+            if own.shape[1] != len(self.parsed.offsets):
+                raise Unreadable(
+                    f"the model has {own.shape[1]} outputs, and its parsed form has not"
+                )
+            parts.append(self.outputs.pick(own))
+        return stacked(parts)
+
+    def _confirmed(self, features: Cells, own: Floats, what: str) -> Floats:
+        """The parsed model's scores, if they are the model's `own`."""
+        scores = self.scores(features)
+        gaps = np.abs(scores - own)
+        if not (gaps <= self._rounding(features) * self.parsed.precision).all():
+            raise Unreadable(
+                "the parsed model differs from the model's own output, "
+                f"by {gaps.max():.3g} on the {what}"
+            )
+        return scores
+
+    @abstractmethod
+    def supports(self, estimand: Estimand) -> bool: ...
+
+    @abstractmethod
+    def scores(self, features: Floats) -> Floats:
+        """Raw scores (rows, outputs)."""
+
+    @abstractmethod
+    def _rounding(self, features: Floats) -> Floats:
+        """How far rounding may move the scores, in units of the model's precision."""
+
+    @abstractmethod
+    def _evidence(
+        self, features: Floats, prediction: Floats, matches: Matches | None
+    ) -> ExactEvidence: ...
+
+
+def _batch_width(inputs: Table) -> int:
+    """A sparse background is made dense for a model that is given dense rows."""
+    return cells_per_row(inputs.cells) if inputs.container.name == "sparse" else len(inputs.columns)
