@@ -1,14 +1,53 @@
 """Every error that apportion raises. A message gives the value received and the remedy."""
 
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Callable, Iterable, Mapping
 from difflib import get_close_matches
 from typing import TypeVar
 
 T = TypeVar("T")
 
+# What `argument` puts in a message: a name, a value and their spelling in Python. Unicode keeps
+# these noncharacters for a program's own use, and `repr` escapes them in a user's text.
+_ARGUMENT = re.compile("\ufdd0(.*?)\ufdd1(.*?)\ufdd1(.*?)\ufdd2", re.DOTALL)
+
+
+def argument(name: str, value: object = None, *, python: str | None = None) -> str:
+    """An argument, to be named in the message of an `ApportionError` and nowhere else.
+
+    The library spells it `budget="all"`, and the command `--budget all`. `python` replaces the
+    library's spelling.
+
+    >>> str(InputError(f"Pass {argument('budget', 'all')} or {argument('background')}."))
+    'Pass budget="all" or background=.'
+    """
+    text = "" if value is None else str(value)
+    literal = f'"{value}"' if isinstance(value, str) else text
+    return f"\ufdd0{name}\ufdd1{text}\ufdd1{python or f'{name}={literal}'}\ufdd2"
+
 
 class ApportionError(Exception):
-    """The base of every error raised."""
+    """The base of every error that apportion raises.
+
+    Parameters
+    ----------
+    message : str
+        What went wrong, and the remedy.
+
+    Examples
+    --------
+    >>> import apportion as ap
+    >>> issubclass(ap.InputError, ap.ApportionError)
+    True
+    """
+
+    def __init__(self, message: str = "") -> None:
+        self._message = str(message)
+        super().__init__(_ARGUMENT.sub(r"\3", self._message))
+
+    def spelled(self, spell: Callable[[str, str], str]) -> str:
+        """The message, with each argument that it names written as `spell(name, value)`."""
+        return _ARGUMENT.sub(lambda found: spell(found[1], found[2]), self._message)
 
 
 class InputError(ApportionError, ValueError):

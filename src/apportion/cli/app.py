@@ -2,6 +2,7 @@
 
 import gc
 import io
+import shlex
 import sys
 import warnings
 from collections.abc import Sequence
@@ -18,6 +19,8 @@ from apportion.cli.lab import lab
 from apportion.cli.prompt import prompt
 from apportion.cli.wording import in_options
 from apportion.errors import ApportionError, InputError
+
+_OPTION_NAMES = {"groups": "group", "executor": "scheduler"}
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 for command in (explain, audit, prompt, show, reanalyze, lab, demo):
@@ -57,7 +60,7 @@ def run(arguments: Sequence[str]) -> int:
             _say(f"{error.format_message()} See --help.")
             return error.exit_code
         except ApportionError as error:
-            _say(str(error))
+            _say(error.spelled(as_option))
             return 2 if isinstance(error, InputError) else 1
 
 
@@ -71,6 +74,12 @@ def main() -> None:
     code = run(sys.argv[1:])
     gc.freeze()
     sys.exit(code)
+
+
+def as_option(name: str, value: str) -> str:
+    """One of the library's arguments, as it is typed here."""
+    option = "--" + _OPTION_NAMES.get(name, name).replace("_", "-")
+    return f"{option} {shlex.quote(value)}" if value else option
 
 
 def _say(message: str) -> None:
