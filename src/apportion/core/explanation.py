@@ -35,11 +35,15 @@ class Explanation:
     converged: bool
     manifest: Manifest
     evidence: Evidence = field(kw_only=True)
+    # The error that comes from fitting a conditional model; zero where none was fitted.
+    fit_stderr: Floats = field(kw_only=True)
+    # How the payoffs change when that model is refitted. It gives `fit_stderr` for any estimand.
+    refits: Entry | None = field(default=None, kw_only=True)
     # What was explained, for labels and plots. It is saved with the values.
     subject: Entry | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
-        for array in (self.values, self.stderr, self.base_value, self.prediction):
+        for array in (self.values, self.stderr, self.fit_stderr, self.base_value, self.prediction):
             if isinstance(array, np.ndarray):
                 array.flags.writeable = False
 
@@ -51,6 +55,7 @@ class Explanation:
         estimand: Estimand,
         evidence: Evidence,
         subject: Entry | None = None,
+        refits: Entry | None = None,
         **manifest_fields: Any,
     ) -> Self:
         """Label a solution. `estimand` is as the user gave it, not bound."""
@@ -60,8 +65,28 @@ class Explanation:
             | manifest_fields
             | _method_fields(solution, estimand)
         )
-        numbers = _numbers(solution, manifest)
-        return cls(**numbers, manifest=manifest, evidence=evidence, subject=subject)
+        fit_stderr = refits and cls._fit_stderr_of(refits, estimand.bind(manifest.players))
+        numbers = _numbers(solution, manifest, fit_stderr)
+        return cls(**numbers, manifest=manifest, evidence=evidence, subject=subject, refits=refits)
+
+    @staticmethod
+    def _fit_stderr_of(refits: Entry, estimand: Estimand) -> Floats:
+        """(rows, terms, outputs) for a bound estimand. Only tables have refits."""
+        raise NotImplementedError
+
+    @cached_property
+    def total_stderr(self) -> Floats:
+        """`stderr` and `fit_stderr` combined, in the shape of `values`. Error bars show this."""
+        if self.refits is None:
+            return self.stderr
+        total = np.hypot(self.stderr, self.fit_stderr)
+        total.flags.writeable = False
+        return total
+
+    @property
+    def has_error_bars(self) -> bool:
+        """Whether the values were sampled, or rest on a fitted conditional model."""
+        return not self.exact or self.refits is not None
 
     @property
     def players(self) -> tuple[Label, ...]:
@@ -96,8 +121,8 @@ class Explanation:
         return matrix + matrix.swapaxes(-1, -2)
 
     def statement(self) -> str:
-        """The question, the route and the precision, on one line."""
-        return f"{self.manifest.statement()} | {precision(self)}"
+        """The question, the route, the precision and any warnings, on one line."""
+        return self.manifest.statement(precision(self))
 
     @property
     def plot(self) -> "Plots":
@@ -115,10 +140,12 @@ class Explanation:
         if estimator is not None:
             check_estimator(estimator)
         check_result_size(wanted, len(self.players), np.size(self.prediction))
-        solution = self.evidence.solve(wanted.bind(self.players), estimator, manifest)
+        bound = wanted.bind(self.players)
+        solution = self.evidence.solve(bound, estimator, manifest)
+        fit_stderr = self.refits and self._fit_stderr_of(self.refits, bound)
         changes = _method_fields(solution, wanted) | {"tolerance": None}
         manifest = Manifest.model_validate(dict(manifest) | changes)
-        return replace(self, **_numbers(solution, manifest), manifest=manifest)
+        return replace(self, **_numbers(solution, manifest, fit_stderr), manifest=manifest)
 
     def save(self, path: Location) -> None:
         """Write an archive that `ap.load` opens: the manifest, the evidence and the values."""
@@ -129,9 +156,12 @@ class Explanation:
     def to_frame(self, *, complete: bool = False) -> "pd.DataFrame":
         """One line per row, term and output. `attrs["question"]` states the question.
 
-        A `complete` frame also gives each line's base value and prediction.
+        Under a fitted conditional model, `fit_stderr` follows `stderr`. A `complete` frame also
+        gives each line's base value and prediction.
         """
         numbers = {"value": self.values, "stderr": self.stderr}
+        if self.refits is not None:
+            numbers["fit_stderr"] = self.fit_stderr
         if self.manifest.kind == "table":
             numbers = {name: self.as_cube(array) for name, array in numbers.items()}
         rows, _, outputs = shape = self.as_cube(self.values).shape
@@ -181,19 +211,18 @@ def _method_fields(solution: Solution, estimand: Estimand) -> dict[str, Any]:
     }
 
 
-def _numbers(solution: Solution, manifest: Manifest) -> dict[str, Any]:
+def _numbers(solution: Solution, manifest: Manifest, fit_stderr: Floats | None) -> dict[str, Any]:
     """The solution without the axes that this kind of result lacks."""
     axes = (
         slice(None) if manifest.kind == "table" else 0,
         ...,
         slice(None) if len(manifest.outputs) > 1 else 0,
     )
-    stderr = (
-        np.broadcast_to(0.0, solution.values.shape) if solution.stderr is None else solution.stderr
-    )
+    zeros = np.broadcast_to(0.0, solution.values.shape)
     return {
         "values": solution.values[axes],
-        "stderr": stderr[axes],
+        "stderr": (zeros if solution.stderr is None else solution.stderr)[axes],
+        "fit_stderr": (zeros if fit_stderr is None else fit_stderr)[axes],
         "base_value": solution.base_value[axes][()],
         "prediction": solution.prediction[axes][()],
         "exact": solution.stderr is None,

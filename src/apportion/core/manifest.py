@@ -79,6 +79,8 @@ class Manifest(Question):
     unread: tuple[Label, ...] = ()
     game_notes: tuple[str, ...] = ()
     method_notes: tuple[str, ...] = ()
+    # A few words each, for what a reader must not miss. They end the statement.
+    warnings: tuple[str, ...] = ()
     versions: Record = FrozenDict()
 
     @property
@@ -94,8 +96,8 @@ class Manifest(Question):
             raise InputError(f"{self.estimand!r} is your own estimand: pass it as estimand=.")
         return BY_NAME[self.estimand](**self.estimand_parameters)
 
-    def statement(self) -> str:
-        """The question and the route, on one line."""
+    def statement(self, *after_route: str) -> str:
+        """The question, the route and any warnings, on one line."""
         parts = [f"{_titled(self.estimand)}{_bracketed(self.estimand_parameters)}"]
         if self.absence:
             parts.append(f"absence: {self.absence}{_bracketed(self.absence_parameters)}")
@@ -103,7 +105,8 @@ class Manifest(Question):
             parts.append(f"scale: {self.scale}{_bracketed(self.scale_parameters)}")
         if self.kind == "table":
             parts.append(f"background: {self.background or 'none'}")
-        return " | ".join([*parts, f"route: {self.estimator}"])
+        warnings = (f"WARNING: {warning}" for warning in self.warnings)
+        return " | ".join([*parts, f"route: {self.estimator}", *after_route, *warnings])
 
 
 def describe_estimand(estimand: Estimand) -> dict[str, Any]:

@@ -43,7 +43,7 @@ def term_name(term: tuple[object, ...]) -> str:
 
 def precision(result: "Explanation") -> str:
     if result.exact:
-        return "exact"
+        return "exact" if result.refits is None else "closed form of a fitted model, see fit_stderr"
     sampled = f"sampled, {result.manifest.evaluations:,} evaluations"
     if result.manifest.tolerance:
         sampled += f", tolerance {result.manifest.tolerance:g}"
@@ -51,7 +51,8 @@ def precision(result: "Explanation") -> str:
 
 
 def _table(result: "Explanation", stands_for: int | None) -> list[str]:
-    values, stderr = result.as_cube(result.values), result.as_cube(result.stderr)
+    values = result.as_cube(result.values)
+    error_names = ["stderr"] * (not result.exact) + ["fit_stderr"] * (result.refits is not None)
     rows, terms, outputs = values.shape
     sizes = np.abs(values).mean(0)
     order = np.argsort(-sizes.sum(1), kind="stable")[:MOST_LINES]
@@ -69,9 +70,9 @@ def _table(result: "Explanation", stands_for: int | None) -> list[str]:
         places = _decimal_places(np.abs(shown).max())
         numbers = [*shown, ends[0][output], ends[1][output]]
         columns.append([title, *(f"{number:z.{places}f}" for number in numbers)])
-        if not result.exact:
-            errors = stderr[:, order, output].mean(0)
-            columns.append([f"{mean}stderr", *(f"{error:.2g}" for error in errors), "", ""])
+        for name in error_names:
+            errors = result.as_cube(getattr(result, name))[:, order, output].mean(0)
+            columns.append([f"{mean}{name}", *(f"{error:.2g}" for error in errors), "", ""])
     lines = aligned([list(line) for line in zip(*columns, strict=True)])
     if terms > len(order):
         lines.insert(-2, f"... and {terms - len(order):,} smaller terms")

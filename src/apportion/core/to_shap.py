@@ -29,20 +29,20 @@ def to_shap(result: "Explanation", relabel: bool, **inputs: Any) -> Any:
     except ImportError as error:
         raise InputError("to_shap() needs the shap package: pip install shap") from error
 
-    values, stderr = result.as_cube(result.values), result.as_cube(result.stderr)
+    values, stderr = result.as_cube(result.values), result.as_cube(result.total_stderr)
     rows, _, outputs = values.shape
     base_value = np.reshape(result.base_value, (rows, outputs))
     names = [f"{player} ({estimand})" if relabel else str(player) for player in result.players]
     numbers = {"values": values, "base_values": base_value}
     if len(result.terms) > n:
         numbers["values"] = _interaction_matrix(result, values)
-    elif not result.exact:
+    elif result.has_error_bars:
         numbers["error_std"] = stderr
     if foreign:
         # shap takes the prediction to be the base value plus the values, so the gap is a feature.
         gap = np.reshape(result.prediction, (rows, outputs)) - base_value - values.sum(1)
         numbers["values"] = np.concatenate([values, gap[:, None]], axis=1)
-        if not result.exact:
+        if result.has_error_bars:
             numbers["error_std"] = _widened(stderr)
         names.append("gap: given to no player")
         inputs = {name: _widened(array) for name, array in inputs.items()}

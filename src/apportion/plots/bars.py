@@ -46,7 +46,7 @@ def bar(
     ax = canvas.prepared(ax, LINE * len(order))
     ax.barh(lines, heights, 0.7, color=_by_sign(heights) if view.rows == 1 else GREY)
     notes = left_out(len(order), len(result.terms)) + _gap_note(view)
-    if not result.exact:
+    if result.has_error_bars:
         canvas.error_bars(ax, heights, lines, errors)
         notes.append(canvas.ERROR_BARS)
     _write_numbers(ax, np.maximum(heights + errors, 0), lines, heights, view.rows == 1)
@@ -88,7 +88,7 @@ def waterfall(
     ax.vlines(np.r_[base, ends], joints, joints + 1, color=GREY, linewidth=0.7, zorder=0.9)
     ax.plot([base, prediction], [0, len(steps) + 1], "D", color=INK, markersize=5)
     notes = ["Interactions are not shown."] * (len(result.terms) > len(values))
-    if not result.exact:
+    if result.has_error_bars:
         canvas.error_bars(ax, ends, lines, errors)
         notes.append(f"Error bars: ±{REACH} standard errors of each named step.")
     right = np.fmax(np.maximum(ends, ends - steps), ends + errors)
@@ -132,7 +132,7 @@ def _grouped(
         # A value of zero has no bar, and must still differ from a term that the result lacks.
         slight = np.abs(heights[position]) <= 0.004 * np.nanmax(np.abs(heights))
         ax.plot(heights[position, slight], lines[slight], "|", color=colour, markersize=7, mew=2)
-        if not view.result.exact:
+        if view.result.has_error_bars:
             canvas.error_bars(ax, ends, lines[known], errors[position, known])
     canvas.legend(ax, handles, views)  # type: ignore[arg-type]
     canvas.zero_line(ax)
@@ -144,7 +144,7 @@ def _grouped(
     canvas.name_axes(ax, label)
     notes += left_out(len(order), len(terms))
     notes += [f"{name}: {note}" for name, view in views.items() for note in _gap_note(view)]
-    return ax, notes + [canvas.ERROR_BARS] * any(not view.result.exact for view in members)
+    return ax, notes + [canvas.ERROR_BARS] * any(view.result.has_error_bars for view in members)
 
 
 def _check_series(count: int, what: str, remedy: str) -> None:

@@ -63,7 +63,9 @@ def _stage_of(result: Explanation, like: View, row: int | None) -> Stage:
             f"{theirs.statement()!r} beside {ours.statement()!r}. Use ap.compare for those."
         )
     view = View.of(result, like.output, row)
-    return theirs.evaluations, view.values[0], view.stderr[0]
+    # The bands leave out fit_stderr, which no budget lowers.
+    stderr = result.as_cube(result.stderr)[view.row or 0, :, view.column]
+    return theirs.evaluations, view.values[0], stderr
 
 
 def _replayed(view: View) -> list[Stage]:

@@ -52,7 +52,7 @@ def bar_table(views: Mapping[str, View]) -> dict[str, Any]:
         (joined(terms[t]), list(zip(heights[:, t], errors[:, t], shares[:, t], strict=True)))
         for t in order
     ]
-    sampled = any(not view.result.exact for view in members)
+    sampled = any(view.result.has_error_bars for view in members)
     notes = left_out(len(order), len(terms)) + [f"± gives {REACH} standard errors."] * sampled
     return {"views": views, "lines": lines, "notes": notes}
 

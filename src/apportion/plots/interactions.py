@@ -46,9 +46,9 @@ def interactions(
         places = max(0, 1 - int(np.floor(np.log10(size))))
         for line, column in zip(*np.nonzero(~np.isnan(values)), strict=True):
             text = f"{values[line, column]:z.{places}f}"
-            text += "" if result.exact else f"\n±{REACH * stderr[line, column]:.{places}f}"
+            text += f"\n±{REACH * stderr[line, column]:.{places}f}" * result.has_error_bars
             ax.text(column, line, text, ha="center", va="center", fontsize=7)
-        notes += [f"± gives {REACH} standard errors."] * (not result.exact)
+        notes += [f"± gives {REACH} standard errors."] * result.has_error_bars
     canvas.name_lines(ax, view.names(order))
     canvas.name_columns(ax, [str(result.players[player]) for player in order])
     return canvas.caption(ax, [view.caption()], notes)

@@ -46,7 +46,7 @@ def beeswarm(
         column = table.column_of(players[0]) if len(players) == 1 else None
         if column is not None and column.dtype != "category":
             shades[line] = _percentiles(column)[rows]
-    if not result.exact:
+    if result.has_error_bars:
         reach = REACH * view.stderr[np.ix_(rows, order)].T
         low, high = (x - reach).ravel(), (x + reach).ravel()
         ax.hlines(y.ravel(), low, high, color=GREY, linewidth=0.4, alpha=0.4, zorder=0.95)
@@ -58,7 +58,7 @@ def beeswarm(
     canvas.name_axes(ax, f"value ({view.unit})")
     notes += left_out(len(order), len(result.terms))
     notes.append("Grey: categories, groups, pairs and missing entries.")
-    return canvas.caption(ax, [view.caption()], notes + [canvas.ERROR_BARS] * (not result.exact))
+    return canvas.caption(ax, [view.caption()], notes + [canvas.ERROR_BARS] * result.has_error_bars)
 
 
 def dependence(
@@ -84,7 +84,7 @@ def dependence(
 
     ax = canvas.prepared(ax, 3.6)
     x = _lay_along(ax, column.iloc[rows], notes)
-    if not result.exact:
+    if result.has_error_bars:
         reach = REACH * view.stderr[rows, term]
         ax.vlines(x, y - reach, y + reach, color=GREY, linewidth=0.5, alpha=0.5, zorder=0.95)
         notes.append(canvas.ERROR_BARS)

@@ -22,7 +22,7 @@ class View:
     column: int  # the position of the output
     row: int | None  # the position of a table's row, where just one is shown
     values: Floats  # (rows, terms)
-    stderr: Floats
+    stderr: Floats  # from sampling and from fitting
     base_value: Floats  # (rows,)
     prediction: Floats
 
@@ -38,7 +38,7 @@ class View:
             column,
             shown if isinstance(result, TableExplanation) else None,
             result.as_cube(result.values)[rows, :, column],
-            result.as_cube(result.stderr)[rows, :, column],
+            result.as_cube(result.total_stderr)[rows, :, column],
             np.reshape(result.base_value, (count, -1))[rows, column],
             np.reshape(result.prediction, (count, -1))[rows, column],
         )

@@ -98,7 +98,8 @@ class TableExplanation(Explanation):
     def importance(self) -> "pd.DataFrame":
         """Each term's mean absolute value over the rows, largest first.
 
-        `stderr` treats the rows as a sample of their population, and includes sampling error.
+        `stderr` treats the rows as a sample of their population, and includes sampling error
+        and the error of a fitted conditional model.
         """
         return self._summary(np.abs(self.as_cube(self.values)), "importance")
 
@@ -119,6 +120,7 @@ class TableExplanation(Explanation):
         variance = np.maximum(spread, (errors**2).mean(0)) / rows
         if self.manifest.estimator != "per-draw" or self.evidence.kind == "drawn":
             variance += errors.mean(0) ** 2  # rows share their design, so errors need not cancel
+        variance += self.as_cube(self.fit_stderr).mean(0) ** 2  # all rows share the fit
         frame = self.labelled({name: values.mean(0), "stderr": np.sqrt(variance)})
         return frame.sort_values(name, ascending=False, kind="stable", ignore_index=True)
 

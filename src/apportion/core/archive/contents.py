@@ -34,7 +34,7 @@ class Contents:
         topics = [entry.topic for entry in self._entries]
         if topics[:1] != ["question"]:
             raise Damage("its question is missing")
-        if max(map(topics.count, ("question", "result", "subject"))) > 1:
+        if max(map(topics.count, ("question", "result", "subject", "refits"))) > 1:
             raise Damage("its question or its result is there twice")
         self.question = header_as(Question, self._entries[0])
         check_details(self.question)
@@ -51,7 +51,7 @@ class Contents:
             if record.seal not in (None, seals[place]):
                 raise Damage("its result does not follow the entries that it rests on")
             _check_manifest(record.manifest, self.question)
-            sizes |= _sizes_of(record, entry.arrays)
+            sizes |= _sizes_of(record, entry.arrays, is_fitted="refits" in topics[:place])
             self.result = Result(record, entry.arrays, Journal(self._entries[1:place]))
         for entry in self._entries:
             check_entry(entry, self.question.kind, sizes)
@@ -69,14 +69,17 @@ def _check_manifest(manifest: Manifest, question: Question) -> None:
         raise Damage("its result answers another question than its own")
 
 
-def _sizes_of(record: ResultRecord, arrays: dict[str, np.ndarray]) -> dict[str, int]:
+def _sizes_of(
+    record: ResultRecord, arrays: dict[str, np.ndarray], is_fitted: bool
+) -> dict[str, int]:
     """The numbers of rows and outputs, if the result's arrays agree on them."""
     manifest, values = record.manifest, arrays.get("values", np.empty(0))
     n, outputs = len(manifest.players), max(1, len(manifest.outputs))
     first, last = values.shape[: manifest.kind == "table"], (outputs,) * (outputs > 1)
     shapes = [(*first, terms, *last) for terms in record.term_counts(n)]
     expected = dict.fromkeys(["base_value", "prediction"], first + last)
-    expected |= dict.fromkeys(["values"] + ["stderr"] * (not record.exact), values.shape)
+    errors = ["stderr"] * (not record.exact) + ["fit_stderr"] * is_fitted
+    expected |= dict.fromkeys(["values", *errors], values.shape)
     found = {name: array.shape for name, array in arrays.items() if array.dtype == np.float64}
     if values.shape not in shapes or not values.size or not expected.items() <= found.items():
         raise Damage("the arrays of its result do not fit its manifest")

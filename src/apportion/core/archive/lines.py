@@ -15,7 +15,7 @@ from apportion.estimators.journal import Entry
 
 _PARSED = ("tree-game", "forest", "linear-game", "combination-game", "symmetric-trees")
 # These cost no model call. They belong to the latest result, and are replaced with it.
-OF_RESULT = ("result", "subject", *_PARSED)
+OF_RESULT = ("result", "subject", "refits", *_PARSED)
 
 
 class Line(NamedTuple):

@@ -93,14 +93,16 @@ def read(path: Location) -> Finished:
             "again, with the same archive, to finish it."
         )
     record, arrays, journal = stored.result
-    shape = arrays["values"].shape
+    zeros = np.broadcast_to(0.0, arrays["values"].shape)
+    attached = {topic: next(iter(journal.at(topic)), None) for topic in ("subject", "refits")}
     numbers = {name: arrays[name][()] for name in ("values", "base_value", "prediction")} | {
-        "stderr": np.broadcast_to(0.0, shape) if record.exact else arrays["stderr"],
+        "stderr": zeros if record.exact else arrays["stderr"],
+        "fit_stderr": arrays["fit_stderr"] if attached["refits"] else zeros,
         "exact": record.exact,
         "converged": record.converged,
-        "subject": next(iter(journal.at("subject")), None),
+        **attached,
     }
-    evidence = Journal(entry for entry in journal.entries() if entry.topic != "subject")
+    evidence = Journal(entry for entry in journal.entries() if entry.topic not in attached)
     return Finished(record.manifest, numbers, record.evidence, evidence)
 
 
@@ -147,13 +149,14 @@ def _lacking(
 def _store(database: Database, result: "Explanation", lines: Iterable[Line]) -> None:
     """Add `lines`, and replace the result."""
     names = ["values", "base_value", "prediction"] + ["stderr"] * (not result.exact)
+    names += ["fit_stderr"] * (result.refits is not None)
     arrays = {name: np.asarray(getattr(result, name)) for name in names}
     with database.transaction():
         database.drop_result()
         for line in lines:
             database.insert(line)
-        if result.subject:
-            database.insert(Line.of(result.subject))
+        for entry in filter(None, (result.subject, result.refits)):
+            database.insert(Line.of(entry))
         record = {
             "manifest": result.manifest.model_dump(),
             "exact": result.exact,
