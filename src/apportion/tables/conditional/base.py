@@ -21,6 +21,11 @@ class Training(NamedTuple):
         """How many equally weighted rows these are worth."""
         return float(1 / (self.weights @ self.weights))
 
+    @property
+    def mean(self) -> Floats:
+        """The mean outcome (outputs,)."""
+        return self.weights @ self.outcomes
+
     def resampled(self, count: int) -> Ints:
         """`count` rows, each taken in proportion to its weight."""
         return self.weights.cumsum().searchsorted((np.arange(count) + 0.5) / count)
@@ -30,7 +35,7 @@ class Training(NamedTuple):
         return Training(table, weights / weights.sum(), self.outcomes[rows])
 
 
-class Sampler(ABC):
+class ColumnSampler(ABC):
     """Turns standard normal noise into draws, so that coalitions can share their noise."""
 
     width: int  # of the noise behind one draw

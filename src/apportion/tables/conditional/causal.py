@@ -10,11 +10,11 @@ import numpy as np
 
 from apportion.data.table import Table
 from apportion.game import Flags, Floats
-from apportion.tables.conditional.base import Sampler
+from apportion.tables.conditional.base import ColumnSampler
 
 
-class ChainSampler(Sampler):
-    def __init__(self, sampler: Sampler, groups: Flags, confounded: tuple[bool, ...]) -> None:
+class ChainSampler(ColumnSampler):
+    def __init__(self, sampler: ColumnSampler, groups: Flags, confounded: tuple[bool, ...]) -> None:
         """`groups` is (groups, columns), causes first."""
         self._sampler, self._groups, self._confounded = sampler, groups, confounded
         self.width = len(groups) * sampler.width

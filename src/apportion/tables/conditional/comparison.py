@@ -13,11 +13,11 @@ from apportion.data.noise import normal_draws
 from apportion.errors import InputError, ModelError
 from apportion.estimators.variance import ratio
 from apportion.game import Draws, Flags, Floats, Ints
-from apportion.tables.conditional.base import Sampler, Training
+from apportion.tables.conditional.base import ColumnSampler, Training
 from apportion.tables.conditional.games import drawn_means
 from apportion.tables.conditional.methods import fit_method
+from apportion.tables.conditional.regression import MaskedRegression, random_masks
 from apportion.tables.conditional.rules import MethodOption, method_name
-from apportion.tables.conditional.surrogate import Surrogate, random_masks
 
 LEAST_ROWS, FOLDS, MOST_FOLD_ROWS = 20, 4, 1024
 # A fold is cut into blocks, each with coalitions of its own.
@@ -28,7 +28,7 @@ TIE_STDERRS, TIE_SHARE = 1.5, 0.002
 CLEAR_STDERRS = 2.5
 
 
-class Score(NamedTuple):
+class MethodScore(NamedTuple):
     """A method's line. Its figures are None where the model failed on its draws."""
 
     method: str
@@ -43,7 +43,7 @@ def compare(
     training: Training,
     owner: Ints,
     outcomes: Callable[[Floats], Floats],
-) -> list[Score]:
+) -> list[MethodScore]:
     """Each method's score. The first that ties with the best is chosen."""
     if len(training.table) < LEAST_ROWS:
         raise InputError(
@@ -82,7 +82,7 @@ def compare(
     # Rounded, so that an archive's question does not depend on the last digits.
     shown = {index: [float(f"{x:.4g}") for x in own] for index, own in figures.items()}
     return [
-        Score._make([method_name(method), *shown.get(index, [None] * 3), index == chosen])
+        MethodScore._make([method_name(method), *shown.get(index, [None] * 3), index == chosen])
         for index, method in enumerate(methods)
     ]
 
@@ -110,7 +110,7 @@ def _figures(errors: dict[int, Floats], weights: Floats) -> dict[int, _Figures]:
 
 
 def _errors(
-    fitted: Sampler | Surrogate,
+    fitted: ColumnSampler | MaskedRegression,
     block: Training,
     known: Flags,
     key: int,
@@ -118,7 +118,7 @@ def _errors(
 ) -> Floats:
     """Each row's squared error, averaged over the coalitions."""
     rows = block.table.matrix
-    if isinstance(fitted, Surrogate):
+    if isinstance(fitted, MaskedRegression):
         means = fitted.means(rows.repeat(len(known), axis=0), np.tile(known, (len(rows), 1)))
         halves = 2 * [means.reshape(len(rows), len(known), -1)]
     else:

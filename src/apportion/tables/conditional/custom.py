@@ -9,7 +9,7 @@ import numpy as np
 from apportion.data.table import Table
 from apportion.errors import InputError
 from apportion.game import Flags, Floats
-from apportion.tables.conditional.base import Sampler
+from apportion.tables.conditional.base import ColumnSampler
 from apportion.tables.games import returned_like
 
 Sample = Callable[[Any, Flags, np.random.Generator], Any]
@@ -33,7 +33,7 @@ class ConditionalSampler(Protocol):
 
 
 @dataclass(eq=False)
-class CustomSampler(Sampler):
+class CustomSampler(ColumnSampler):
     name: str
     sample: Sample
     coding: Table

@@ -4,7 +4,7 @@ import numpy as np
 
 from apportion.game import Flags, Floats, Ints
 from apportion.parallel.compiled import kernel
-from apportion.tables.conditional.base import Sampler, Training
+from apportion.tables.conditional.base import ColumnSampler, Training
 from apportion.tables.conditional.bins import Bins
 from apportion.tables.conditional.donors import by_outcome, first_reaching, quantiles
 from apportion.tables.conditional.normal import Margin
@@ -15,7 +15,7 @@ SCOTT_SHARE = 0.6
 MISMATCH = 2.0
 
 
-class EmpiricalSampler(Sampler):
+class EmpiricalSampler(ColumnSampler):
     """A Gaussian kernel over the numbers' normal scores, and over mismatches of categories."""
 
     width, points, smooth = 1, 32, False

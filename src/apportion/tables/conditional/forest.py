@@ -12,7 +12,7 @@ from apportion.estimators.variance import ratio
 from apportion.game import Flags, Floats, Ints
 from apportion.parallel.compiled import kernel
 from apportion.parallel.threads import in_threads
-from apportion.tables.conditional.base import Sampler, Training
+from apportion.tables.conditional.base import ColumnSampler, Training
 from apportion.tables.conditional.bins import Bins
 from apportion.tables.conditional.donors import by_outcome, first_reaching, quantiles
 from apportion.tables.conditional.growing import grow
@@ -26,7 +26,7 @@ MOST_SCREENED_COLUMNS = 64
 _BLOCK = 64
 
 
-class ForestSampler(Sampler):
+class ForestSampler(ColumnSampler):
     width, points, smooth = 1, 8, False
     keeps_background = True
 

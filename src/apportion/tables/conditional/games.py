@@ -9,7 +9,7 @@ from apportion.data.noise import normal_draws
 from apportion.data.table import Table
 from apportion.game import BATCH_CELLS, Draws, Ends, Flags, Floats, Ints, Pairs
 from apportion.parallel.compiled import kernel
-from apportion.tables.conditional.base import Sampler
+from apportion.tables.conditional.base import ColumnSampler
 from apportion.tables.games import TableGame
 from apportion.tables.layout import Layout
 from apportion.tables.scorer import Scorer
@@ -18,7 +18,9 @@ from apportion.tables.scorer import Scorer
 Pay = Callable[[Floats, Ints], Floats]
 
 
-def drawn_means(sampler: Sampler, rows: Floats, known: Flags, noise: Floats, pay: Pay) -> Floats:
+def drawn_means(
+    sampler: ColumnSampler, rows: Floats, known: Flags, noise: Floats, pay: Pay
+) -> Floats:
     """Mean payoffs (rows, k, outputs) over `noise` (k, points, width), which all rows share."""
     (count, columns), points = rows.shape, noise.shape[1]
     room = max(1, batch_rows(columns) // points)
@@ -45,7 +47,7 @@ class DrawnGame:
         self,
         rows: Table,
         layout: Layout,
-        sampler: Sampler,
+        sampler: ColumnSampler,
         pay: Pay,
         kinds: Ints,
         ends: Ends,

@@ -7,14 +7,14 @@ import numpy as np
 from apportion.data.background import MOST_NORMAL_COLUMNS
 from apportion.errors import InputError, listing
 from apportion.game import Ints
-from apportion.tables.conditional.base import Sampler, Training
+from apportion.tables.conditional.base import ColumnSampler, Training
 from apportion.tables.conditional.custom import CustomSampler
 from apportion.tables.conditional.empirical import EmpiricalSampler
 from apportion.tables.conditional.forest import ForestSampler
 from apportion.tables.conditional.mixture import fit_mixture
 from apportion.tables.conditional.normal import CopulaSampler, GaussianSampler, fit_normal, is_short
+from apportion.tables.conditional.regression import MaskedRegression
 from apportion.tables.conditional.rules import METHODS, MethodOption
-from apportion.tables.conditional.surrogate import Surrogate
 
 NORMAL_METHODS = ("gaussian", "copula", "mixture")
 # These draw any real number, whatever values a column has.
@@ -59,7 +59,7 @@ def suited_methods(training: Training) -> list[str]:
 
 def fit_method(
     method: MethodOption, training: Training, owner: Ints
-) -> tuple[Sampler | Surrogate, dict[str, Any]]:
+) -> tuple[ColumnSampler | MaskedRegression, dict[str, Any]]:
     """The fitted method, and what it chose from the data. `owner` is each column's player."""
     if not isinstance(method, str):
         sample = method.fit(training.table.native(), training.weights.copy())
@@ -86,4 +86,4 @@ def fit_method(
             return ForestSampler(training), {}
         case "empirical":
             return EmpiricalSampler(training), {}
-    return Surrogate(training, owner), {}
+    return MaskedRegression(training, owner), {}

@@ -11,7 +11,7 @@ from scipy.special import ndtr, ndtri
 
 from apportion.data.noise import square_root
 from apportion.game import Flags, Floats, Ints
-from apportion.tables.conditional.base import Sampler, Training
+from apportion.tables.conditional.base import ColumnSampler, Training
 
 # Added to standardised variances, so that duplicate and constant columns can be conditioned on.
 RIDGE = 1e-10
@@ -75,7 +75,7 @@ def is_short(training: Training) -> bool:
     return training.size < ROWS_PER_COLUMN * len(training.table.columns)
 
 
-class NumericSampler(Sampler):
+class NumericSampler(ColumnSampler):
     """A model of finite numbers, to which a row's missing value says nothing."""
 
     def draw(self, rows: Floats, known: Flags, noise: Floats) -> Floats:
@@ -107,7 +107,7 @@ class GaussianSampler(NumericSampler):
         return self._normal.completed(rows, known, noise)
 
 
-class MarginalSampler(Sampler):
+class MarginalSampler(ColumnSampler):
     """Draws that ignore the row: the interventional game of a known population."""
 
     linear = True

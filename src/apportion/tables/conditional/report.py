@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 from apportion.data.background import as_background
 from apportion.errors import InputError
 from apportion.models import adapt
+from apportion.tables.conditional.comparison import compare
 from apportion.tables.conditional.methods import suited_methods
-from apportion.tables.conditional.population import Scored
 from apportion.tables.conditional.rules import MethodOption, check_method
+from apportion.tables.conditional.scored import ScoredBackground
 from apportion.tables.layout import Groups, lay_out, with_model_categories
 from apportion.tables.scales import ScaleOption, as_scale
 from apportion.tables.setting import scorer_for
@@ -49,6 +50,8 @@ def compare_conditionals(
     population = with_model_categories(population, layout, adapted)
     table = population.table
     scorer, _ = scorer_for(adapted, as_scale(scale, adapted), target, layout, population, table)
-    scored = Scored(population, layout, scorer)
-    scores = scored.compare(methods or suited_methods(scored.training))
+    scored = ScoredBackground(population, layout, scorer)
+    scores = compare(
+        methods or suited_methods(scored.training), scored.training, layout.owner, scored.outcomes
+    )
     return pd.DataFrame(scores).set_index("method")

@@ -22,7 +22,7 @@ def random_masks(rng: np.random.Generator, count: int, owner: Ints) -> Flags:
     return (rng.random((count, n)).argsort(1) < sizes)[:, owner]
 
 
-class Surrogate:
+class MaskedRegression:
     def __init__(self, training: Training, owner: Ints) -> None:
         """`owner` is the player of each column."""
         matrix = training.table.matrix

@@ -15,7 +15,7 @@ MOST_NAMED_SHARE = 0.05
 FAR = 0.5
 
 
-class Cautions:
+class BackgroundSummary:
     def __init__(self, background: Table, names: tuple[Label, ...]) -> None:
         self._names = names
         self._distinct = [np.unique(values[np.isfinite(values)]) for values in background.matrix.T]
@@ -24,7 +24,7 @@ class Cautions:
             for column, values in zip(background.columns, background.matrix.T, strict=True)
         ]
 
-    def about(self, rows: Table) -> tuple[str, ...]:
+    def notes_on(self, rows: Table) -> tuple[str, ...]:
         identifiers, repeated, unseen, far = [], [], [], []
         for name, column, seen, counts, values in zip(
             self._names, rows.columns, self._distinct, self._counts, rows.matrix.T, strict=True
