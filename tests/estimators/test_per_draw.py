@@ -216,3 +216,33 @@ def test_what_cannot_be_sampled_is_refused_before_any_call():
     with pytest.raises(InputError, match="neither a Semivalue"):
         sample_draws(game, Other(), Stopping(100), 0, Journal())
     assert not game.calls
+
+
+def rule_game(passed, draws):
+    """Three conditions that 1% of rows pass together. The row passes the first `passed`."""
+    background = np.random.default_rng(0).random((draws, 9))
+    row = np.where(np.arange(9) < passed, 0.9, 0.1)[None]
+    return MixedRows(lambda X: (X[:, :3] > 0.785).all(1), row, background)
+
+
+@pytest.mark.parametrize("passed", [2, 3])
+def test_a_rare_rule_is_covered_without_bias(passed):
+    game = rule_game(passed, draws=1000)
+    truth = game.truth(bf.semivalue)[:, :3]
+    runs = [run(game, budget=400, tolerance=0.02, seed=seed) for seed in range(30)]
+    errors = np.array([solution.values[:, :3] - truth for solution in runs])
+    bars = np.array([solution.stderr[:, :3] for solution in runs])
+    assert (np.abs(errors) <= 1.96 * bars).mean() >= 0.93
+    assert (np.abs(errors.mean(0)) < 0.55 * errors.std(0)).all()  # three standard errors
+    assert bars.mean() < 2 * errors.std()
+
+
+def test_a_step_that_no_coalition_met_is_still_within_the_bars():
+    def rule(X):
+        return (X[:, :5] > 0).all(1) & (X[:, 5:] == 0).all(1)
+
+    game = MixedRows(rule, np.ones((1, 10)), np.zeros((2, 10)))
+    solution = run(game, budget=100)
+    assert not solution.values.any()
+    assert (np.abs(game.truth(bf.semivalue)) < 1.96 * solution.stderr).all()
+    assert "every payoff seen was equal" in solution.notes[0]

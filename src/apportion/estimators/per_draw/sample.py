@@ -9,15 +9,16 @@ from apportion.estimators.base import Solution
 from apportion.estimators.per_draw.enumerated import enumerate_pairs
 from apportion.estimators.per_draw.shard import Shard
 from apportion.estimators.per_draw.store import Payer, Store, batch_length
-from apportion.estimators.replicates.base import Design, Replicates, starts_of
+from apportion.estimators.replicates.base import INDEPENDENT, Design, Replicates, starts_of
 from apportion.estimators.replicates.bits import pack, subkeys
 from apportion.estimators.replicates.tally import Rows, Tally
+from apportion.estimators.variance import ratio
 from apportion.game import BATCH_CELLS, Flags, Floats, Ints
 
 NAME = "per-draw"
 _FLAT = (
-    "In {} row(s) every payoff seen was equal, so values and errors are 0 for want of a scale. "
-    "A larger budget may find an effect."
+    "In {} row(s) every payoff seen was equal, so the values are 0. Their errors allow for an "
+    "unseen step of 1, or of the payoff's size if that is larger. A larger budget may find one."
 )
 
 
@@ -38,8 +39,22 @@ class Sample:
 
         sizes, kinds = np.unique(self.sizes, return_inverse=True)
         groups = np.array([design.group_variances(size) for size in sizes.tolist()])[kinds]
-        live = _live_terms(shard.live, estimand.order)
-        self.tally = Tally(self.rows, shard.weight, live, groups, outputs)
+        self.stepped = _stepped(shard, self.rows)
+        # Many players share in a step, so only cancellation that is measured counts.
+        groups[self.stepped] = INDEPENDENT
+        self._live = _live_terms(shard.live, estimand.order)
+        self.tally = Tally(self.rows, shard.weight, self._live, groups, outputs)
+
+    def leverage(self) -> Floats:
+        """(rows, terms) how far a value may move for each unit of a step that no repeat has shown.
+
+        That is the most weight that half a replicate has. A step that the repeats could miss once
+        may occur samples / repeats times in the whole sample.
+        """
+        rows, count, sampled = self.rows, self.tally.count, ~self.tally.exact
+        samples, repeats = rows.total(sampled * count), rows.total(sampled * (count - 1))
+        weights = ratio(sampled * self.shard.weight, 2 * count)[:, None] * self._live
+        return np.sqrt(samples / np.maximum(repeats, 1))[:, None] * rows.most(weights)
 
     def grow(self, counts: Ints, enumerated: Flags) -> None:
         """Enumerate the pairs so marked, and bring the others to these counts of replicates."""
@@ -75,6 +90,8 @@ class Totals:
         self._block, rows = block, len(block)
         self.values, self.variances = np.zeros((2, rows, terms, outputs))
         self.weight, self.spread, self._used = np.zeros((3, rows))
+        # The part of `variances` that allows for an unseen step, and the leverage behind it.
+        self._unseen, self._leverage = np.zeros((2, rows, terms))
         self.exact = np.ones(rows, dtype=bool)
         self._empty, self._full = np.zeros((2, rows, outputs))
 
@@ -94,17 +111,30 @@ class Totals:
 
     def with_sample(self, sample: Sample) -> tuple[Floats, Floats, Floats, Floats]:
         """The values, variances, weights and spreads of the sample's rows, were it added now."""
-        rows, ids = sample.rows, self.places(sample)
+        ids = self.places(sample)
+        spread, _, unseen = self._allowance(sample)
+        change = sample.tally.variances() + (unseen - self._unseen[ids])[..., None]
         return (
             self.values[ids] + sample.tally.values(),
-            self.variances[ids] + sample.tally.variances(),
-            self.weight[ids] + rows.total(sample.shard.weight),
-            np.maximum(self.spread[ids], rows.most(sample.store.spread)),
+            np.maximum(self.variances[ids] + change, 0),
+            self.weight[ids] + sample.rows.total(sample.shard.weight),
+            spread,
         )
+
+    def _allowance(self, sample: Sample) -> tuple[Floats, Floats, Floats]:
+        """The spread, leverage and allowance of each row. One allowance serves all its shards."""
+        rows, ids = sample.rows, self.places(sample)
+        spread = np.maximum(self.spread[ids], rows.most(sample.store.spread))
+        # Equal payoffs give no scale. That of a decision is 1.
+        guess = np.abs(sample.shard.empty[rows.first]).max(1, initial=1)
+        step = np.where(spread > 0, spread * sample.stepped[rows.first], guess)
+        leverage = np.maximum(self._leverage[ids], sample.leverage())
+        return spread, leverage, (step[:, None] * leverage) ** 2
 
     def add(self, sample: Sample) -> None:
         rows, shard, ids = sample.rows, sample.shard, self.places(sample)
         sums = self.with_sample(sample)
+        _, self._leverage[ids], self._unseen[ids] = self._allowance(sample)
         self.values[ids], self.variances[ids], self.weight[ids], self.spread[ids] = sums
         self.exact[ids] &= ~rows.most(~sample.tally.exact)
         self._used[ids] += rows.total(np.maximum(sample.store.used, 2)) / shard.draws[rows.first]
@@ -117,6 +147,14 @@ class Totals:
         flat = int((~self.exact & (self.spread == 0)).sum())
         notes = (_FLAT.format(flat),) * bool(flat)
         return Solution(NAME, self.values, stderr, self._empty, self._full, used, converged, notes)
+
+
+def _stepped(shard: Shard, rows: Rows) -> Flags:
+    """(pairs,) whether the row's payoff moves in steps, as a decision's does: its draws tie."""
+    scores = shard.empty[np.lexsort((shard.empty[:, 0], shard.row)), 0]
+    new = np.diff(scores, prepend=np.nan) != 0
+    new[rows.first] = True
+    return rows.repeat(2 * rows.total(new) <= rows.sizes)
 
 
 def _live_terms(live: Flags, order: int) -> Flags:

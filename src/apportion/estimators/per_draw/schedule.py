@@ -19,8 +19,9 @@ from apportion.parallel.compiled import inner, kernel
 
 # Pairs with this many live players are enumerated from the start, where the budget allows.
 FEW_PLAYERS = 4
-# A tolerance is first tested at this many repeats of a row.
-LEAST_REPEATS = 20
+# A tolerance is first tested at this many repeats of a row. Where its payoff moves in steps, most
+# repeats agree, so it takes more.
+LEAST_REPEATS, LEAST_STEPPED_REPEATS = 20, 200
 # Enumerating removes all of a pair's error, which is worth this multiple of its sample's cost.
 _ENUMERATION_WORTH = 1.5
 _NEVER = 1 << 40
@@ -47,7 +48,8 @@ class Schedule:
         """`sample` has one replicate of each pair."""
         rows, place, groups = sample.rows, sample.shard.place, sample.tally.groups
         self._bounds = np.append(rows.first, len(place))
-        self._allowances = (budget - 2) * rows.sizes.astype(np.float64)
+        repeats = np.where(sample.stepped[rows.first], LEAST_STEPPED_REPEATS, LEAST_REPEATS)
+        self._limits = (budget - 2) * rows.sizes.astype(np.float64), repeats
         variance = sample.shard.weight**2 * _expected_variances(sample)
         pace = np.sqrt(variance / np.maximum(prices.replicate, 1))
         pace /= rows.repeat(np.maximum(rows.most(pace), np.finfo(float).tiny))
@@ -62,7 +64,7 @@ class Schedule:
         A share of 1 asks for the minimum sample, and one of 0 for all that the budget allows.
         """
         state = self._levels, self.counts, self.spent
-        _advance(chosen, variance_shares, self._bounds, self._allowances, self._pairs, *state)
+        _advance(chosen, variance_shares, self._bounds, *self._limits, self._pairs, *state)
 
 
 def _expected_variances(sample: Sample) -> Floats:
@@ -70,11 +72,16 @@ def _expected_variances(sample: Sample) -> Floats:
 
     A pair whose first replicate sets its count has a slight bias. Unlike noise, that does not
     shrink over many draws, so the more draws there are, the less say that replicate has.
+    Where the payoff moves in steps it has none: a replicate that met a step would be the only one
+    to be diluted, which shrinks every value. Whether the pair's ends differ is used instead.
     """
     shard, roughness = sample.shard, sample.tally.roughness()
-    _, kind = np.unique(shard.row * (shard.live.shape[1] + 1) + sample.sizes, return_inverse=True)
+    crosses = sample.stepped & (shard.empty != shard.full).any(1)
+    kinds = (2 * shard.row + crosses) * (shard.live.shape[1] + 1) + sample.sizes
+    _, kind = np.unique(kinds, return_inverse=True)
     usual = (np.bincount(kind, roughness) / np.bincount(kind))[kind]
-    return usual * (roughness / usual) ** np.minimum(0.5, np.sqrt(12 / shard.draws))
+    say = np.where(sample.stepped, 0, np.minimum(0.5, np.sqrt(12 / shard.draws)))
+    return usual * (roughness / usual) ** say
 
 
 @inner
@@ -101,6 +108,7 @@ def _advance(
     shares: Floats,
     bounds: Ints,
     allowances: Floats,
+    least_repeats: Ints,
     pairs: tuple,
     levels: Floats,
     counts: Ints,
@@ -114,7 +122,7 @@ def _advance(
         for _ in range(80):
             cost, left, repeats = _tried(level, start, end, pairs, counts)
             dear = cost > allowances[row]
-            if dear or left == 0 or (left <= goal and repeats >= LEAST_REPEATS):
+            if dear or left == 0 or (left <= goal and repeats >= least_repeats[row]):
                 high, spent[row] = level, dear
             else:
                 low = level
