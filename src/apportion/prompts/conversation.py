@@ -96,6 +96,20 @@ class Conversation:
     def media(self) -> list[Medium]:
         return [attachment.medium for attachment in self.attachments]
 
+    @property
+    def tool_calls(self) -> list[tuple[int, int]]:
+        """The number of the message, and the position in it, of each call of a tool."""
+        calls = (message.get("tool_calls") or () for message in self.messages)
+        return [(number, call) for number, own in enumerate(calls) for call in range(len(own))]
+
+    def with_call_renamed(self, message: int, call: int, suffix: str) -> Self:
+        """This conversation with a longer name in one call, to see whether a model reads it."""
+        messages = self.converted(lambda part: part)
+        fields = messages[message]["tool_calls"][call]
+        fields = fields.get("function") or fields
+        fields["name"] = f"{fields.get('name', '')}{suffix}"
+        return replace(self, messages=tuple(messages))
+
     @cached_property
     def as_json(self) -> str:
         return json.dumps(self.as_prompt())

@@ -52,7 +52,7 @@ class FunctionModel(Backend):
     def default_value(self) -> str:
         return "tfidf" if self._writes else "output"
 
-    def identity(self, conversation: Conversation) -> Identity:
+    def identity(self, conversation: Conversation, request: Request) -> Identity:
         name = getattr(self._function, "__qualname__", type(self._function).__qualname__)
         return Identity(name, None, {})
 

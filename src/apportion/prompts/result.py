@@ -249,7 +249,7 @@ class PromptExplanation(Explanation):
         if value is None:
             value = as_value(str(manifest.scale), **manifest.scale_parameters)
         backend, value = as_backend(model, self.conversation, executor), as_value(value)
-        identity = backend.identity(self.conversation)
+        identity = backend.identity(self.conversation, value.request)
         same_weights = details.get("weights", identity.weights) == identity.weights
         if identity.fingerprint != manifest.model_fingerprint or not same_weights:
             raise InputError(

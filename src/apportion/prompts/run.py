@@ -49,7 +49,7 @@ def play(
     """Explain `answer`; by default the archive's, or else the backend's for `response`."""
     backend, conversation, labels = rules.backend, rules.conversation, rules.players.labels
     plan = plan_prompt(labels, method, backend.repeats())
-    identity = backend.identity(conversation)
+    identity = backend.identity(conversation, rules.value.request)
     question = _question(rules, identity, response)
     revision = {"model_revision": identity.revision} if identity.revision else {}
     unread = tuple(labels[i] for i in backend.unread(conversation, rules.players.spans))

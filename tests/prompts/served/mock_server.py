@@ -18,7 +18,7 @@ class Call(NamedTuple):
 
 
 def text_of(messages):
-    contents = [message["content"] for message in messages]
+    contents = [message.get("content") or "" for message in messages]
     parts = [[{"text": c}] if isinstance(c, str) else c for c in contents]
     return "\n".join("".join(part.get("text", "") for part in some) for some in parts)
 
@@ -46,6 +46,8 @@ class Server(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.write = lambda prompt: f"You said {prompt}"  # a text, or a whole reply
         self.logprob = logprob
+        self.template = lambda body: template(body["messages"])
+        self.context = None  # in bytes. Once it is set, the chat route counts its tokens truly
         self.fault = lambda call, number: None  # or (status, body, headers)
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
@@ -65,7 +67,7 @@ class Server(ThreadingHTTPServer):
             }
         if self.kind == "llama.cpp":
             routes |= {"/tokenize": self.llama_tokens, "/completion": self.llama_step}
-            routes["/apply-template"] = lambda body: {"prompt": template(body["messages"])}
+            routes["/apply-template"] = lambda body: {"prompt": self.template(body)}
         if call.path not in routes:
             return 200 if self.kind == "lm studio" else 404, {"error": "Unknown route"}, {}
         reply = routes[call.path](call.body)
@@ -75,18 +77,32 @@ class Server(ThreadingHTTPServer):
         if body.get("continue_final_message"):
             text = template(body["messages"][:-1]) + body["messages"][-1]["content"]
             return self.vllm_scores({"prompt": list(text.encode())})["choices"][0]
-        reply = self.write(text_of(body["messages"]))
+        messages = self.fitting(body)
+        reply = self.write(text_of(messages))
         if isinstance(reply, str):
             scores = {"content": [{"logprob": -len(word) / 10} for word in reply.split()]}
             reply = completion(reply)
             if body.get("logprobs") and self.kind != "lm studio":
                 reply["choices"][0]["logprobs"] = scores
+        if self.context:
+            count = len(self.template(body | {"messages": messages}).encode())
+            reply = reply | {"usage": USAGE | {"prompt_tokens": min(count, self.context)}}
         return reply
+
+    def fitting(self, body):
+        """Ollama drops the oldest turns, and LM Studio the middle. The last message stays."""
+        kept = list(body["messages"])
+        while self.context and len(self.template(body | {"messages": kept})) > self.context:
+            turns = [i for i, message in enumerate(kept[:-1]) if message["role"] != "system"]
+            if not (turns := turns[self.kind == "lm studio" :]):
+                break
+            del kept[turns[0]]
+        return kept
 
     def vllm_tokens(self, body):
         if "prompt" not in body and "messages" not in body:
             return {"error": "Field required"}
-        text = body["prompt"] if "prompt" in body else template(body["messages"])
+        text = body["prompt"] if "prompt" in body else self.template(body)
         return {"tokens": list(text.encode())}
 
     def vllm_scores(self, body):

@@ -138,8 +138,11 @@ def test_options_reach_the_chat_and_the_template(serve):
     call = {"function": {"name": "look", "arguments": "{}"}}
     server.write = lambda prompt: completion(None, "tool_calls", tool_calls=[call])
     assert ap.explain_prompt(model, PROMPT).response == "look({})"
-    assert all(c.body["tools"] == tools for c in server.calls if "messages" in c.body)
-    [chat] = [c.body for c in server.calls if "chat" in c.path]
+    assert all(
+        c.body["tools"] == tools for c in server.calls if "messages" in c.body and "tok" in c.path
+    )
+    [chat] = [c.body for c in server.calls if "chat" in c.path and c.body["max_tokens"] > 1]
+    assert chat["tools"] == tools
     assert chat["seed"] == 1 and "temperature" not in chat
 
 

@@ -115,7 +115,7 @@ class LocalModel(Backend):
         """Whether texts of this many tokens share their beginnings, or go in plain batches."""
         return self._family.packs(length)
 
-    def identity(self, conversation: Conversation) -> Identity:
+    def identity(self, conversation: Conversation, request: Request) -> Identity:
         family, reads_text = self._family, "text" in self._family.reads
         family.check(conversation)
         template = family.encoder.template_fingerprint() if reads_text else None

@@ -1,6 +1,6 @@
 """Generating an answer, which every chat endpoint can do."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pydantic import BaseModel, Field, FiniteFloat
@@ -11,6 +11,7 @@ from apportion.prompts.served.endpoint import Declined, Endpoint, Reply
 
 # vLLM and OpenAI write -9999, and llama.cpp the lowest float, where they have no number.
 LEAST_LOGPROB = -9000.0
+PROBE_PROMPT = "Say hello."
 
 
 class Scored(BaseModel):
@@ -55,10 +56,9 @@ class Chat:
 
     def write(self, conversation: Conversation, limit: int, confide: bool = False) -> Record:
         """The "text", with a "flag" if it is "refused", "empty" or "cut" at the limit."""
-        body = self.options | {"model": self.name, "messages": conversation.as_openai()}
-        body |= {self.limit_field: limit} | ({"logprobs": True} if confide else {})
-        url = f"{self.endpoint.url}/chat/completions"
-        choice = self.endpoint.post(url, body, _Completion).choices[0]
+        choice = self._complete(conversation, limit, {"logprobs": True} if confide else {}).choices[
+            0
+        ]
         message = choice.message
         calls = [f"{c.function.name}({c.function.arguments})" for c in message.tool_calls or ()]
         text = "\n".join(filter(None, [message.content, message.refusal, *calls]))
@@ -72,13 +72,28 @@ class Chat:
         if confide:
             if not (choice.logprobs and choice.logprobs.content):
                 raise Declined(
-                    f"{url} gave no log-probabilities for its answer {text!r:.80}, so it has no "
-                    'confidence. Use a value over the text, such as "tfidf".'
+                    f"{self.endpoint.url} gave no log-probabilities for its answer {text!r:.80}, "
+                    'so it has no confidence. Use a value over the text, such as "tfidf".'
                 )
             record["text_logprobs"] = [token.logprob for token in choice.logprobs.content]
         return record
 
-    def template_options(self) -> dict[str, Any]:
-        """The options that change how a prompt is written out, and so matter in scoring too."""
-        shaping = ("tools", "chat_template", "chat_template_kwargs")
-        return {name: self.options[name] for name in shaping if name in self.options}
+    def count(self, conversation: Conversation) -> int:
+        """The prompt's tokens as the server counts them, or 0 if it does not say."""
+        try:
+            return self._complete(conversation, 1, {}).tokens_used()["prompt_tokens"]
+        except Declined:
+            return 0
+
+    def counts_truly(self) -> bool:
+        """Some gateways report one number for every prompt, or leave cached tokens out."""
+        bare = replace(self, options={})
+        counts = [bare.count(Conversation.of(PROBE_PROMPT * times)) for times in (2, 2, 1)]
+        return counts[0] == counts[1] > counts[2]
+
+    def _complete(
+        self, conversation: Conversation, limit: int, more: dict[str, Any]
+    ) -> _Completion:
+        body = self.options | {"model": self.name, "messages": conversation.as_openai()}
+        body |= {self.limit_field: limit} | more
+        return self.endpoint.post(f"{self.endpoint.url}/chat/completions", body, _Completion)

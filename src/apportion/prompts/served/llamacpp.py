@@ -14,6 +14,7 @@ from pydantic import BaseModel, Field
 from apportion.errors import InputError
 from apportion.prompts.backend import Answer
 from apportion.prompts.conversation import Conversation
+from apportion.prompts.reasoning import closed
 from apportion.prompts.served.chat import LEAST_LOGPROB
 from apportion.prompts.served.endpoint import Declined, Reply
 from apportion.prompts.served.scorer import Scorer
@@ -74,7 +75,7 @@ class LlamaCpp(Scorer):
         return Answer(text, [token.id for token in tokens], np.c_[first, last + 1].tolist())
 
     def score(self, conversation: Conversation, responses: Sequence[Answer]) -> list[list[float]]:
-        prompt = self._post("/apply-template", self._messages(conversation), _Prompt).prompt
+        prompt = closed(self._render(self._body(conversation.as_openai())), self.closing)
         return [
             [self._score_token(prompt, response, place) for place in range(len(response.tokens))]
             for response in responses
@@ -92,6 +93,13 @@ class LlamaCpp(Scorer):
             for place in range(len(response.tokens))
         )
         return 1 + sum(tries)
+
+    def _render(self, body: dict[str, Any]) -> str:
+        return self._post("/apply-template", body, _Prompt).prompt
+
+    def _count(self, body: dict[str, Any]) -> int:
+        text = {"content": self._render(body), "add_special": True, "with_pieces": True}
+        return len(self._post("/tokenize", text, _Tokens).tokens)
 
     def _score_token(self, prompt: str, response: Answer, place: int) -> float:
         token = response.tokens[place]

@@ -24,11 +24,13 @@ from apportion.prompts.backend import (
     foil_field,
 )
 from apportion.prompts.conversation import Conversation
-from apportion.prompts.served.chat import Chat
+from apportion.prompts.reasoning import check_response, closes_reasoning, reasoning_notes
+from apportion.prompts.served.chat import PROBE_PROMPT, Chat
 from apportion.prompts.served.endpoint import Declined, Endpoint, metered
 from apportion.prompts.served.llamacpp import LlamaCpp
 from apportion.prompts.served.pool import Pool
-from apportion.prompts.served.scorer import PROBE_PROMPT, Scorer
+from apportion.prompts.served.scorer import Scorer
+from apportion.prompts.served.truncation import check_reads_all
 from apportion.prompts.served.vllm import Vllm
 
 # Fields of a request that apportion sets itself, or whose replies it could not read.
@@ -70,6 +72,7 @@ class ServedModel(Backend):
         retries: int = 5,
         repeats: int = REPEATS,
         limit_field: str | None = None,
+        reasoning: str = "closed",
         quiet: bool = False,
     ) -> None:
         if not (isinstance(name, str) and name):
@@ -82,6 +85,7 @@ class ServedModel(Backend):
         self._endpoint = endpoint = Endpoint(url, api_key, headers or {}, timeout, retries)
         usual_field = "max_completion_tokens" if endpoint.is_openai else "max_tokens"
         self._chat = Chat(endpoint, name, _as_options(options), limit_field or usual_field)
+        self._closes = closes_reasoning(reasoning)
         self.name, self.url = name, endpoint.url
         self._concurrency, self._repeats, self._quiet = concurrency, repeats, quiet
 
@@ -106,16 +110,21 @@ class ServedModel(Backend):
             return "the server returns no log-probabilities"
         return super().obstacle(request)
 
-    def identity(self, conversation: Conversation) -> Identity:
+    def identity(self, conversation: Conversation, request: Request) -> Identity:
         # Without the url, so that an archive resumes on a server that has moved.
         settings = fingerprint(self.name, json.dumps(self._chat.options, sort_keys=True))
-        return Identity(self.name, settings, {}, notes=(f"Served at {self.url}.",))
+        details, notes = {}, [f"Served at {self.url}."]
+        if request.ability == "score" and isinstance(scorer := self._probed, Scorer):
+            details = {"reasoning_closed_by": scorer.closing} if scorer.closing else {}
+            notes += reasoning_notes(scorer.reasoning_end, self._closes)
+        return Identity(self.name, settings, details, notes=tuple(notes))
 
     def answer(
         self, conversation: Conversation, response: str | None, max_new_tokens: int
     ) -> Answer:
         if response is not None:
             return Answer(response)
+        check_reads_all(self._chat, conversation)  # before an archive keeps this answer
         record = self._chat.write(conversation, max_new_tokens)
         if record.get("flag") == "refused":
             raise ModelError(
@@ -130,22 +139,26 @@ class ServedModel(Backend):
         return Answer(record["text"], cut=record.get("flag") == "cut")
 
     def scorable(self, answer: Answer) -> Answer:
+        check_response(answer.text, self._scorer.closing)
         return (
             answer if answer.tokens else self._scorer.encode(answer.text)._replace(cut=answer.cut)
         )
 
     def observer(self, request: Request, task: Task) -> Observer:
+        check = partial(check_reads_all, self._chat)
+        check(task.conversation)
         if request.ability != "score":
             confide = request.ability == "confide"
             write = partial(self._chat.write, limit=task.max_new_tokens, confide=confide)
-            return Pool(write, self._concurrency)
+            return Pool(write, self._concurrency, check, task.conversation)
         responses = self._responses(request, task)
+        self._scorer.check_same_prompt(task.conversation)
 
         def score(conversation: Conversation) -> Record:
             scores = self._scorer.score(conversation, list(responses.values()))
             return dict(zip(responses, scores, strict=True))
 
-        return Pool(score, self._concurrency)
+        return Pool(score, self._concurrency, check, task.conversation)
 
     def announce(self, request: Request, task: Task, evaluations: int) -> None:
         each = 1
@@ -211,7 +224,7 @@ class ServedModel(Backend):
     def _probed(self) -> Scorer | str:
         """The scorer whose replies pass a check, or why there is none."""
         for kind in () if self._endpoint.is_openai else (LlamaCpp, Vllm):
-            scorer = kind(self._chat)
+            scorer = kind(self._chat, self._closes)
             try:
                 scorer.encode("a")
             except Declined:

@@ -10,13 +10,27 @@ from apportion.prompts.conversation import Conversation, Variant
 
 
 class Pool:
-    def __init__(self, observe: Callable[[Conversation], Record], concurrency: int) -> None:
+    """`check` is called on each prompt that is longer than all before it, from `checked` on."""
+
+    def __init__(
+        self,
+        observe: Callable[[Conversation], Record],
+        concurrency: int,
+        check: Callable[[Conversation], None],
+        checked: Conversation,
+    ) -> None:
         self._observe, self._concurrency = observe, concurrency
+        self._check, self._longest = check, len(checked.as_json)
         self._threads = ThreadPoolExecutor(concurrency)
         # The threads put records here themselves, where Ctrl-C cannot come between.
         self._unhandled: dict[int, Record] = {}
 
     def __call__(self, variants: Sequence[Variant]) -> Observations:
+        # A placeholder can make a coalition's prompt longer than the full one.
+        longest = max((variant.conversation for variant in variants), key=lambda c: len(c.as_json))
+        if len(longest.as_json) > self._longest:
+            self._check(longest)
+            self._longest = len(longest.as_json)
         waiting = enumerate(variants)
         begun: set[Future[int]] = set()
         try:

@@ -2,21 +2,42 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, ClassVar
 
+from apportion.errors import ModelError
 from apportion.prompts.backend import Answer
 from apportion.prompts.conversation import Conversation
-from apportion.prompts.served.chat import Chat
+from apportion.prompts.messages import Message
+from apportion.prompts.reasoning import closing_text
+from apportion.prompts.served.chat import PROBE_PROMPT, Chat
 from apportion.prompts.served.endpoint import Declined, Shape
 
-PROBE_PROMPT, UNLIKELY_RESPONSE = "Say hello.", "Quartz"
+UNLIKELY_RESPONSE = "Quartz"
 
 
 class Scorer(ABC):
     server: ClassVar[str]
 
-    def __init__(self, chat: Chat) -> None:
-        self.chat = chat
+    def __init__(self, chat: Chat, closes: bool) -> None:
+        self.chat, self._closes = chat, closes
+
+    @cached_property
+    def reasoning_end(self) -> str:
+        """The text that closes a thinking model's reasoning."""
+
+        def render(messages: list[Message], **options: Any) -> str:
+            try:
+                return self._render(self._body(messages, **options))
+            except Declined:
+                return ""
+
+        return closing_text(render)
+
+    @property
+    def closing(self) -> str:
+        """What is put between the generation prompt and the response."""
+        return self.reasoning_end if self._closes else ""
 
     @abstractmethod
     def encode(self, text: str) -> Answer:
@@ -30,6 +51,29 @@ class Scorer(ABC):
     def calls(self, conversation: Conversation, responses: Sequence[Answer]) -> int:
         """How many calls `score` makes. Refuses a conversation that it cannot score."""
 
+    @abstractmethod
+    def _render(self, body: dict[str, Any]) -> str:
+        """The text that the chat template makes of a request."""
+
+    @abstractmethod
+    def _count(self, body: dict[str, Any]) -> int:
+        """The number of tokens in that text."""
+
+    def check_same_prompt(self, conversation: Conversation) -> None:
+        """Refuse to score after another prompt than the one that the chat route writes."""
+        if conversation.media:  # those are scored through the chat route
+            return
+        own, scored = (
+            self.chat.count(conversation),
+            self._count(self._body(conversation.as_openai())),
+        )
+        if own not in (0, scored) and self.chat.counts_truly():
+            raise ModelError(
+                f"{self.server} reads {own:,} tokens of this prompt in a chat, and {scored:,} when "
+                "it scores a response. Put template options in chat_template_kwargs, drop options "
+                'that shorten the prompt, or use a value over generated text, such as "tfidf".'
+            )
+
     def verify(self) -> None:
         """Raises `Declined` unless the server scores a response that it would not have chosen."""
         [scores] = self.score(Conversation.of(PROBE_PROMPT), [self.encode(UNLIKELY_RESPONSE)])
@@ -40,5 +84,15 @@ class Scorer(ABC):
         endpoint = self.chat.endpoint
         return endpoint.post(endpoint.root + route, {"model": self.chat.name} | body, shape)
 
-    def _messages(self, conversation: Conversation) -> dict[str, Any]:
-        return {"messages": conversation.as_openai()} | self.chat.template_options()
+    def _body(self, messages: list[Message], **template_options: Any) -> dict[str, Any]:
+        """The chat's options, of which the server knows best which shape the prompt."""
+        options = self.chat.options
+        # vLLM's chat route hands these to the template, and its tokenizing route does not.
+        kwargs = {
+            name: options[name] for name in ("reasoning_effort", "documents") if name in options
+        }
+        kwargs = options.get("chat_template_kwargs", {}) | kwargs
+        body = options | {"messages": messages}
+        for name, option in template_options.items():
+            (body if name == "add_generation_prompt" else kwargs)[name] = option
+        return body | ({"chat_template_kwargs": kwargs} if kwargs else {})

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 from apportion.prompts.backend import Answer
 from apportion.prompts.conversation import Conversation
 from apportion.prompts.segments import token_bounds
-from apportion.prompts.served.chat import Scored
+from apportion.prompts.served.chat import Chat, Scored
 from apportion.prompts.served.endpoint import Declined, Reply
 from apportion.prompts.served.scorer import Scorer
 
@@ -49,21 +49,48 @@ class _ChatCompletion(Reply, _Positions):
 class Vllm(Scorer):
     server = "vLLM"
 
+    def __init__(self, chat: Chat, closes: bool) -> None:
+        super().__init__(chat, closes)
+        self._endings: dict[int, tuple[list[int], list[int]]] = {}
+
     def encode(self, text: str) -> Answer:
-        body = {"prompt": text, "add_special_tokens": False}
-        tokens = self._post("/tokenize", body, _Tokens).tokens
-        bodies = ({"tokens": tokens[: last + 1]} for last in range(len(tokens)))
-        beginnings = (self._post("/detokenize", body, _Text).prompt for body in bodies)
+        tokens = self._tokens(text)
+        beginnings = (self._text(tokens[: last + 1]) for last in range(len(tokens)))
         return Answer(text, tokens, token_bounds(text, beginnings))
 
     def score(self, conversation: Conversation, responses: Sequence[Answer]) -> list[list[float]]:
         if conversation.media:
             return [self._as_last_message(conversation, response) for response in responses]
-        prompt = self._post("/tokenize", self._messages(conversation), _Tokens).tokens
+        prompt = self._closed(self._prompt(self._body(conversation.as_openai())))
         return [self._after_tokens(prompt, response.tokens) for response in responses]
 
     def calls(self, conversation: Conversation, responses: Sequence[Answer]) -> int:
         return len(responses) + (not conversation.media)
+
+    def _render(self, body: dict[str, Any]) -> str:
+        return self._text(self._prompt(body))
+
+    def _count(self, body: dict[str, Any]) -> int:
+        return len(self._prompt(body))
+
+    def _prompt(self, body: dict[str, Any]) -> list[int]:
+        return self._post("/tokenize", body, _Tokens).tokens
+
+    def _tokens(self, text: str) -> list[int]:
+        return self._prompt({"prompt": text, "add_special_tokens": False})
+
+    def _text(self, tokens: list[int]) -> str:
+        return self._post("/detokenize", {"tokens": tokens}, _Text).prompt
+
+    def _closed(self, prompt: list[int]) -> list[int]:
+        """The last token is encoded again with the closing, as two line breaks may be one token."""
+        if not self.closing:
+            return prompt
+        if (last := prompt[-1]) not in self._endings:
+            texts = self.closing, self._text([last]) + self.closing
+            self._endings[last] = self._tokens(texts[0]), self._tokens(texts[1])
+        alone, joined = self._endings[last]
+        return prompt if prompt[-len(alone) :] == alone else prompt[:-1] + joined
 
     def _after_tokens(self, prompt: list[int], tokens: Sequence[int]) -> list[float]:
         body = SCORING | {"prompt": [*prompt, *tokens]}
@@ -71,7 +98,7 @@ class Vllm(Scorer):
 
     def _as_last_message(self, conversation: Conversation, response: Answer) -> list[float]:
         """Only the chat route takes images and sounds."""
-        body: dict[str, Any] = self._messages(conversation) | SCORING
+        body: dict[str, Any] = self._body(conversation.as_openai()) | SCORING
         body["messages"].append({"role": "assistant", "content": response.text})
         body |= {"add_generation_prompt": False, "continue_final_message": True}
         return self._post("/v1/chat/completions", body, _ChatCompletion).of_last(response.tokens)
