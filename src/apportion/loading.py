@@ -17,9 +17,9 @@ _EVIDENCE = {
     "plain": "apportion.core.evidence:PlainEvidence",
     "averaged": "apportion.core.averaged:AveragedEvidence",
     "drawn": "apportion.core.drawn:DrawnEvidence",
-    "linear": "apportion.tables.parsed.linear:LinearEvidence.from_journal",
-    "tree": "apportion.exact.trees.evidence:TreeEvidence.from_journal",
-    "combination": "apportion.exact.combinations.evidence:CombinationEvidence.from_journal",
+    "linear": "apportion.exact.evidence:AdditiveEvidence.from_journal",
+    "tree": "apportion.exact.evidence:ParsedEvidence.from_journal",
+    "combination": "apportion.exact.evidence:ParsedEvidence.from_journal",
 }
 
 

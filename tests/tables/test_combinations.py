@@ -63,7 +63,7 @@ def test_models_that_combine(name):
 
 
 def test_the_models_combine_categories_with_numbers_and_one_hot_values():
-    model = ap.explain(fitted(nan_mode="Max"), ROWS, absence="path").evidence.game.model
+    model = ap.explain(fitted(nan_mode="Max"), ROWS, absence="path").evidence.model._symmetric
     low, high, missing = model.statistics[-3:]
     assert np.isnan(low).any() and np.isinf(high).any() and np.isfinite(high).any()
     assert missing.any()
@@ -205,7 +205,7 @@ def test_a_model_that_departs_from_its_file_is_called():
 
     model = Shifted().load_model(blob=fitted()._serialize_model())
     result = ap.explain(model, ROWS, background=BACKGROUND)
-    assert "differs from the model's own output" in str(result)
+    assert "predict method is overridden" in str(result)
     np.testing.assert_allclose(result.values, truth(semivalue, model.predict, ROWS, BACKGROUND))
 
 
@@ -248,7 +248,7 @@ def test_the_path_game_of_trees_that_are_not_symmetric(policy, tmp_path):
 
 
 def test_the_path_game_has_pairs_only_where_groups_hold_the_combinations():
-    with pytest.raises(ap.InputError, match="combines categorical columns"):
+    with pytest.raises(ap.InputError, match="cannot compute shapley-interactions"):
         ap.explain(fitted(), ROWS, absence="path", estimand="shapley-interactions")
     with pytest.raises(ap.BudgetError, match="with a background"):
         ap.explain(fitted(), ROWS, absence="path").reanalyze(estimand="shapley-interactions")

@@ -112,7 +112,7 @@ def with_odd_entry(array, rng):
 
 
 def test_damaged_scikit_learn_nodes():
-    from apportion.models import sklearn
+    from apportion.models.sklearn import estimators as sklearn
 
     model = HistGradientBoostingRegressor(max_iter=3, max_leaf_nodes=8).fit(WITH_LEVELS, BY_LEVEL)
     read = sklearn.read_trees

@@ -20,6 +20,8 @@ import apportion as ap
 
 X, Y = numeric_table()
 TREE, LINE = DecisionTreeRegressor(max_depth=5).fit(X, Y), LinearRegression().fit(X, Y)
+# One row's check against the own call, and three batches that look for dependence on the batch.
+CHECKED_ROWS = 2 + 3 * 8
 LOGISTIC = LogisticRegression().fit(X, Y > 0)
 
 
@@ -77,7 +79,7 @@ def test_enumeration_keeps_its_batches_small_and_skips_equal_columns():
     background = np.c_[np.zeros((1, 17)), np.ones((1, 2))]
     result = ap.explain(model, np.ones((1, 19)), background=background, budget="all")
     np.testing.assert_allclose(result.values[0], [1 / 17] * 17 + [0, 0], atol=1e-12)
-    assert (sum(sizes), max(sizes)) == (2**17, 2**15)
+    assert (sum(sizes), max(sizes)) == (2**17 + CHECKED_ROWS, 2**15)
 
 
 @pytest.mark.parametrize(
@@ -191,7 +193,7 @@ def test_a_budget_bounds_the_model_rows(estimator):
         return np.tanh(batch.sum(1))
 
     ap.explain(model, table[:1], background=table[2:], budget=50, estimator=estimator)
-    assert 250 < sum(sizes) <= 50 * 7
+    assert 250 < sum(sizes) <= 50 * 7 + CHECKED_ROWS
 
 
 def test_an_interaction_that_no_sample_met_is_not_ruled_out():

@@ -41,6 +41,8 @@ def cat(kind="Regressor", **options):
 
 def own_raw(model):
     """The model's own raw score, of the second class where there are two."""
+    if getattr(model, "boosting_type", None) == "rf":  # whose raw_score is not yet averaged
+        return model.predict
     library = type(model).__module__.partition(".")[0]
     options = {
         "xgboost": {"output_margin": True},
@@ -237,7 +239,7 @@ class Shifted(ensemble.RandomForestRegressor):
 @pytest.mark.parametrize(
     ("model", "y", "reason"),
     [
-        (Shifted(3, max_depth=3), Y, "differs from the model's own output"),
+        (Shifted(3, max_depth=3), Y, "predict method is overridden"),
         (lgb(linear_tree=True), Y, "linear models"),
         (
             ensemble.GradientBoostingRegressor(n_estimators=3, init=linear_model.Ridge()),
@@ -257,12 +259,13 @@ def test_an_unreadable_model_is_called_and_the_result_says_so(model, y, reason):
 
 
 def test_a_mismatch_on_mixtures_alone_is_caught():
-    class Suspicious(tree.DecisionTreeRegressor):
-        def predict(self, X):
-            return super().predict(X) + (X.x0 != X.x4)
+    class Suspicious(linear_model.LinearRegression):
+        def _decision_function(self, X):
+            return super()._decision_function(X) + (X.x0 != X.x4)
 
     table = X.assign(x4=X.x0)
-    assert_exact(Suspicious(max_depth=3).fit(table, Y), table, "enumeration")
+    result = assert_exact(Suspicious().fit(table, Y), table, "enumeration")
+    assert "differs from the model's own output" in str(result)
 
 
 def test_a_model_of_no_known_form_is_called():

@@ -12,8 +12,7 @@ from sklearn.preprocessing import FunctionTransformer, MaxAbsScaler, normalize
 from xgboost import XGBRegressor
 
 import apportion as ap
-from apportion.data.cells import every_cell_recorded
-from apportion.errors import ArchiveError, InputError
+from apportion.errors import InputError
 
 WIDTH = 60_000
 PLACES = np.array([3, 700, 20_001, 41_000, WIDTH - 1])
@@ -85,17 +84,6 @@ def test_sparse_rows_are_saved_and_shown(tmp_path):
     np.testing.assert_array_equal(loaded.column_of(700), NARROW[:80, 1])
     np.testing.assert_array_equal(loaded.data[PLACES], NARROW[:80])
     assert "matrix" not in loaded.subject.arrays
-
-
-def test_an_archive_with_fingerprints_of_every_cell_resumes(tmp_path):
-    model = MODELS["forest"]().fit(X[:300], Y[:300])
-    options = {"background": X[:80], "archive": tmp_path / "run"}
-    with every_cell_recorded():
-        first = ap.explain(model, X[:1], **options)
-    assert ap.explain(model, X[:1], **options).manifest == first.manifest
-    assert ap.explain(model, X[:1], background=X[:80]).manifest != first.manifest
-    with pytest.raises(ArchiveError, match="another game"):
-        ap.explain(model, X[1:2], **options)
 
 
 def test_the_path_game_takes_more_cells_than_it_would_make_dense(monkeypatch):

@@ -13,12 +13,13 @@ from apportion.auditing.questions import scale as scale_question
 from apportion.auditing.result import Audit
 from apportion.auditing.study import Game, Limits, Study
 from apportion.core.method import Method, as_estimand
-from apportion.data.background import Background, Gaussian, as_background
+from apportion.data.background import Background, as_background
 from apportion.errors import InputError, choose
 from apportion.estimands import Estimand, Semivalue
 from apportion.estimands.orders import as_blocks, place_blocks
 from apportion.estimators.progress import progress
 from apportion.game import Label
+from apportion.models.offsets import OffsetOption
 from apportion.parallel.threads import capped
 from apportion.plots.colours import SERIES
 from apportion.plots.view import check_top
@@ -46,6 +47,7 @@ def audit(
     scale: ScaleOption = "raw",
     target: object = None,
     y: Any = None,
+    offset: OffsetOption | None = None,
     groups: Groups | None = None,
     estimand: str | Estimand = "shapley",
     top: int = 3,
@@ -91,6 +93,7 @@ def audit(
         Limits(max_rows, max_background, sampled_rows, sampled_background),
         target=target,
         y=y,
+        offset=offset,
         top=top,
         method=method,
     )
@@ -156,7 +159,7 @@ def _named_backgrounds(backgrounds: Mapping[str, Any] | None, game: Game) -> dic
     return {str(name): as_background(table) for name, table in backgrounds.items()}
 
 
-def _check_sampler(absence: Rule | Absence, sampler: MethodOption) -> None:
+def _check_sampler(absence: Rule, sampler: MethodOption) -> None:
     check_method(sampler)
     if isinstance(absence, Conditional) and sampler not in ("auto", absence.method):
         raise InputError(
@@ -193,7 +196,7 @@ def _sampling(study: Study, others: Mapping[str, Background]) -> tuple[str, ...]
     if len(study.few) < len(study.audited):
         notes.append(f"Scales, games and proxies are compared on {len(study.few):,} random rows.")
     for name, background in named.items():
-        if isinstance(background, Gaussian):
+        if background.is_distribution:
             continue
         count, used = len(background.table), len(study.affordable(study.game, background).table)
         if used < count:

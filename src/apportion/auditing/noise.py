@@ -13,9 +13,8 @@ from scipy import stats
 from apportion.auditing.compare import top_reasons
 from apportion.auditing.populations import part_of, shuffled_rows
 from apportion.auditing.study import Study
-from apportion.data.background import Background, Gaussian
+from apportion.data.background import Background
 from apportion.game import Flags, Floats
-from apportion.tables.absence import Interventional, Local
 from apportion.tables.result import TableExplanation
 
 FOLDS, HALVES, FEWEST_ROWS = 16, 8, 8
@@ -32,17 +31,17 @@ class Noise:
 def obstacle(study: Study, background: Background) -> str | None:
     """Why this background's noise cannot be measured, if it cannot."""
     absence, count = study.game.absence, np.count_nonzero(background.weights)
-    least = max(FEWEST_ROWS, 2 * absence.k if isinstance(absence, Local) else 0)
+    least = max(FEWEST_ROWS, 2 * absence.neighbours)
     return f"that takes {least:,} rows, and it has {count:,}" if count < least else None
 
 
 def measure(study: Study, background: Background, result: TableExplanation) -> Noise:
     """The noise of `result`, the audited game against `background`."""
-    if isinstance(background, Gaussian):
+    if background.is_distribution:
         # A known population is no sample, so all that is left is the error of the draws.
         return Noise(result.values, result.stderr[None], np.zeros_like(result.values), np.inf)
     order, game = shuffled_rows(background, study.seed), study.game
-    is_mean = isinstance(game.absence, Interventional) and game.scale != "rank"
+    is_mean = game.absence.averages_background and game.scale != "rank"
     if is_mean:
         parts = np.array_split(order, min(FOLDS, len(order)))
     else:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from apportion.data.background import Background, Gaussian
+from apportion.data.background import Background
 from apportion.game import Floats, Ints
 
 
@@ -18,7 +18,7 @@ def shuffled_rows(background: Background, seed: int) -> Ints:
 
 def sample_of(background: Background, most: int, seed: int) -> Background:
     """At most `most` random rows, with their weights. A smaller sample lies within a larger."""
-    if isinstance(background, Gaussian) or len(background.table) <= most:
+    if background.is_distribution or len(background.table) <= most:
         return background
     return part_of(background, np.sort(shuffled_rows(background, seed)[:most]))
 

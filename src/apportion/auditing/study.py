@@ -10,14 +10,16 @@ import numpy as np
 
 from apportion.auditing.populations import sample_of
 from apportion.core.method import Method
-from apportion.data.background import BLOCK_ROWS, Background, Gaussian
+from apportion.data.background import BLOCK_ROWS, Background
 from apportion.data.containers import container_of
+from apportion.data.labels import by_index
 from apportion.data.table import Table
 from apportion.errors import InputError, listing
 from apportion.estimands import Estimand, Shapley
 from apportion.game import Floats, Ints
 from apportion.models import adapt
-from apportion.tables.absence import Absence, Interventional, Rule
+from apportion.models.offsets import OffsetAdapter, OffsetOption
+from apportion.tables.absence import Interventional, Rule
 from apportion.tables.conditional.rules import Causal, Conditional
 from apportion.tables.explainer import explain
 from apportion.tables.layout import Groups, background_columns, lay_out
@@ -54,20 +56,19 @@ class Limits:
 class Game:
     """What the audit varies, one member at a time."""
 
-    absence: Rule | Absence
+    absence: Rule
     scale: ScaleOption
     groups: Groups | None
     estimand: Estimand
 
     @property
     def takes_background(self) -> bool:
-        uses = not isinstance(self.absence, Rule) or self.absence.needs_background
-        return uses or self.scale == "rank"
+        return self.absence.takes_background or self.scale == "rank"
 
     @property
     def visits_background(self) -> bool:
         """Whether each payoff, where it comes from model calls, reads every background row."""
-        return isinstance(self.absence, Interventional) or not isinstance(self.absence, Rule)
+        return self.absence.averages_background or self.absence.is_custom
 
 
 class Study:
@@ -81,6 +82,7 @@ class Study:
         *,
         target: object,
         y: Any,
+        offset: OffsetOption | None,
         top: int,
         method: Method,
     ) -> None:
@@ -92,8 +94,13 @@ class Study:
             "threads": method.threads,
         }
         self.model, self.adapted, self.background = model, adapt(model), background
+        if offset is not None:
+            self.running["offset"], self.adapted = offset, OffsetAdapter(self.adapted, offset)
         self.limits, self.top, self.tolerance, self.seed = limits, top, method.tolerance, seed
-        self._target, self._y = target, None if y is None else np.atleast_1d(np.asarray(y))
+        self._target, self._y = (
+            target,
+            None if y is None else np.atleast_1d(np.asarray(by_index(y, rows, "y"))),
+        )
         self._given, self._table = container_of(rows)[1], Table.read(rows, "rows")
         self._check(game)
         self.layout = lay_out(self.adapted, self._table, background.table, game.groups)
@@ -149,8 +156,7 @@ class Study:
 
     def is_closed(self, game: Game) -> bool:
         """Whether `game` has a route whose cost does not grow with the number of coalitions."""
-        is_drawn = isinstance(game.absence, Rule) and game.absence.is_drawn
-        return not is_drawn and self._route(game) in ("tree", "linear")
+        return not game.absence.is_drawn and self._route(game) in ("tree", "linear")
 
     def affordable(self, game: Game, background: Background) -> Background:
         large = sample_of(background, self.limits.max_background, self.seed)
@@ -167,7 +173,7 @@ class Study:
         scores = self._scorer.scores(table.select(self.layout.taken))
         return self._scorer.payoffs(scores, np.arange(len(table)))[:, 0]
 
-    def resolved(self, absence: Rule | Absence) -> Rule | Absence:
+    def resolved(self, absence: Rule) -> Rule:
         """The rule in a form that no variant changes.
 
         It has the method that "auto" picks, and a causal order names columns in place of groups.
@@ -187,14 +193,14 @@ class Study:
         order = [columns[stage].tolist() for stage in absence.groups(self.layout)]
         return Causal(order, absence.confounded, method)
 
-    def budget(self, absence: Rule | Absence, width: int, background: Background) -> int | None:
+    def budget(self, absence: Rule, width: int, background: Background) -> int | None:
         """A cap on a row's draws, as a few hard rows could take most of the audit's time."""
         if not isinstance(absence, Conditional | Causal) or absence.method == "surrogate":
             return None
         if absence.method == "gaussian" and self._route(self.score_game) == "linear":
             return None  # a closed form, which makes no draws
         draws = max(FEWEST_DRAWS, DRAWS_PER_COLUMN * width) * max(1, 0.1 / self.tolerance) ** 2
-        unit = BLOCK_ROWS if isinstance(background, Gaussian) else len(background.table)
+        unit = BLOCK_ROWS if background.is_distribution else len(background.table)
         return 2 + ceil(draws / unit)
 
     def _route(self, game: Game) -> str:

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from apportion.data.labels import by_index
 from apportion.data.noise import normal_draws, square_root
 from apportion.data.table import Table
 from apportion.errors import InputError, listing
@@ -17,11 +18,31 @@ MOST_NORMAL_COLUMNS = 500
 
 
 class Background:
-    """A table with a weight for each row. Weights need not add up to 1, and default to equal."""
+    """The rows that absent columns are taken from, with a weight for each.
+
+    Parameters
+    ----------
+    table : array, DataFrame or sparse matrix
+        The rows. They are copied.
+    weights : array-like of shape (rows,), optional
+        Not negative, and equal by default. They need not add up to 1. A pandas Series is matched
+        with a DataFrame's rows by their index.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import apportion as ap
+    >>> background = ap.Background(np.array([[0.0], [4.0]]), weights=[3, 1])
+    >>> ap.explain(lambda t: t[:, 0], np.array([[3.0]]), background=background).base_value
+    array([1.])
+    """
+
+    # Whether it is a known distribution, of which `table` is only a sample.
+    is_distribution = False
 
     def __init__(self, table: Any, weights: ArrayLike | None = None) -> None:
         self.table = table if isinstance(table, Table) else Table.read(table, "background")
-        self.weights = _as_weights(weights, len(self.table))
+        self.weights = _as_weights(by_index(weights, table, "weights"), len(self.table))
 
     def aligned(self, columns: Ints, rows: Table) -> Self:
         """These of its columns, typed to hold `rows` too."""
@@ -39,10 +60,28 @@ class Background:
 
 
 class Gaussian(Background):
-    """A known normal population. A pandas `mean` or `cov` names the columns.
+    """A known normal population, in place of a background table.
 
     Where a game needs rows of the population, as the rank scale does, it gets a fixed sample.
+
+    Parameters
+    ----------
+    mean : array-like of shape (columns,)
+        Up to 500 columns. A pandas Series names them.
+    cov : array-like of shape (columns, columns)
+        Symmetric and positive semi-definite. A DataFrame names the columns.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import apportion as ap
+    >>> population = ap.Gaussian([0, 1], [[1, 0.5], [0.5, 1]])
+    >>> result = ap.explain(lambda t: t.sum(axis=1), np.array([[2.0, 2.0]]), background=population)
+    >>> result.values.round(2)
+    array([[2., 1.]])
     """
+
+    is_distribution = True
 
     def __init__(self, mean: ArrayLike, cov: ArrayLike) -> None:
         labelled: Any = next((x for x in (mean, cov) if hasattr(x, "loc")), None)

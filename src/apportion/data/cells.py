@@ -1,12 +1,11 @@
 """A matrix of floats that is dense or sparse, and the few operations that must take both."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar, copy_context
+from collections.abc import Callable, Sequence
+from operator import call
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
-from scipy.sparse import csr_array, vstack
+from scipy.sparse import csr_array, hstack, vstack
 
 from apportion.core.manifest import fingerprint
 from apportion.errors import InputError
@@ -26,7 +25,6 @@ THREADED_CELLS = 1 << 19
 _PIECE_CELLS = 1 << 17
 # A sparse matrix of up to this many cells is hashed, averaged and stored like a dense one.
 _FEW_CELLS = 1 << 22
-_few_cells = ContextVar("few_cells", default=_FEW_CELLS)
 
 
 def is_sparse(cells: Cells) -> bool:
@@ -35,17 +33,7 @@ def is_sparse(cells: Cells) -> bool:
 
 def stays_sparse(cells: Cells) -> bool:
     """Whether only its stored entries go into fingerprints and archives."""
-    return is_sparse(cells) and cells.shape[0] * cells.shape[1] > _few_cells.get()
-
-
-@contextmanager
-def every_cell_recorded() -> Iterator[None]:
-    """Format 1 also allows a large sparse table to be fingerprinted and stored cell by cell."""
-    token = _few_cells.set(MOST_CELLS)
-    try:
-        yield
-    finally:
-        _few_cells.reset(token)
+    return is_sparse(cells) and cells.shape[0] * cells.shape[1] > _FEW_CELLS
 
 
 def dense(cells: Cells) -> Floats:
@@ -116,6 +104,12 @@ def stacked(parts: Sequence[Cells]) -> Cells:
     return np.vstack([dense(part) for part in parts])
 
 
+def side_by_side(parts: Sequence[Cells]) -> Cells:
+    if any(map(is_sparse, parts)):
+        return hstack(list(map(csr_array, parts)), format="csr")
+    return np.hstack(parts)
+
+
 def mixed(ours: Cells, theirs: Cells, coins: np.ndarray, owners: Ints) -> Cells:
     """Each cell from `ours` if its owner's bit is set in its row of `coins`, else from `theirs`."""
     if not (is_sparse(ours) and is_sparse(theirs)):
@@ -165,5 +159,4 @@ def fingerprints(makers: Sequence[Callable[[], str]], smallest: Cells) -> list[s
     """One hash cannot be split over threads, but those of several large tables can run at once."""
     if smallest.shape[0] * smallest.shape[1] < THREADED_CELLS:
         return [make() for make in makers]
-    # The threads must know whether every cell is recorded.
-    return in_threads(lambda job: job[0].run(job[1]), [(copy_context(), m) for m in makers])
+    return in_threads(call, makers)

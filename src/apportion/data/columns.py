@@ -36,6 +36,11 @@ class Column:
         with np.errstate(invalid="ignore"):
             return bool((known.astype(self.storage) == known).all())
 
+    @property
+    def is_integer(self) -> bool:
+        """Whether it holds whole numbers or flags, which a gap or a mean turns into floats."""
+        return self.levels is None and self.storage.kind in "biu"
+
     def stored(self, values: Floats) -> np.ndarray:
         """Numbers in their own dtype, or as floats where it cannot hold them."""
         fits = self.storage.kind == "f" or (not np.isnan(values).any() and self.holds(values))

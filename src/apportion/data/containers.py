@@ -12,7 +12,7 @@ from apportion.data.cells import MOST_CELLS as MOST_CELLS
 from apportion.data.cells import Cells, canonical, copied, is_sparse
 from apportion.data.columns import FLOAT, Column, Numbered, as_positions
 from apportion.errors import InputError
-from apportion.game import Floats
+from apportion.game import Floats, Ints
 
 _EXACT_INTEGERS = 2**53
 
@@ -52,6 +52,17 @@ def container_of(table: Any) -> tuple[Container, Any]:
     if isinstance(table, list | tuple) and all(isinstance(cell, Real) for cell in array.flat):
         array = np.asarray(table)
     return NUMPY, np.atleast_2d(array)
+
+
+def taken_from(table: Any, rows: Ints, columns: Ints) -> Any:
+    """A copy of part of a user's table, made by its own library, so that nothing is recoded."""
+    container, table = container_of(table)
+    if container.name == "sparse":
+        table = table.tocsr()
+    part = (table.iloc if container is PANDAS else table)[rows]
+    if not np.array_equal(columns, np.arange(table.shape[1])):
+        part = (part.iloc if container is PANDAS else part)[:, columns]
+    return part.copy() if container is PANDAS else part
 
 
 def _is_plain(dtype: Any) -> bool:

@@ -72,11 +72,22 @@ class Table:
         """Equal for tables that differ only in their rows."""
         if isinstance(self.columns, Numbered):
             return self.container, self.columns
-        types = (
-            (c.storage, c.levels is None, repr(c.native), c.declared and c.levels)
-            for c in self.columns
-        )
-        return self.container, self.names, tuple(types)
+        return self.container, self.names, tuple(map(_type_of, self.columns))
+
+    def is_typed_like(self, other: "Table") -> bool:
+        """Whether equal cells of the two reach a model as the same objects."""
+        return self.columns is other.columns or self.layout == other.layout
+
+    def retyped_columns(self, other: "Table") -> list[Any]:
+        pairs = zip(self.columns, other.columns, strict=True)
+        return [ours.name for ours, theirs in pairs if _type_of(ours) != _type_of(theirs)]
+
+    def as_floats(self, positions: Sequence[int]) -> Self:
+        """The same table, with the numbers in some columns typed as floats."""
+        columns = list(self.columns)
+        for position in positions:
+            columns[position] = Column(columns[position].name)
+        return replace(self, columns=tuple(columns))
 
     def native(self) -> Any:
         """The table in the container and dtypes that it came in."""
@@ -158,6 +169,11 @@ class Table:
         for i in coded:
             cells[:, i] = look_up(cells[:, i], entries_of(self.columns[i]))
         return cells
+
+
+def _type_of(column: Column) -> Hashable:
+    declared = column.declared and column.levels
+    return column.storage, column.levels is None, repr(column.native), declared
 
 
 def _level_hashes(column: Column) -> list[int]:

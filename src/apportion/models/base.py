@@ -1,62 +1,161 @@
-"""What the rest of the package knows of a model, and the models that are known no further."""
+"""What the rest of the package knows of a model."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import expit, softmax
 
-from apportion.data.columns import FLOAT, Column, Numbered, with_levels
+from apportion.data.cells import Cells
+from apportion.data.columns import FLOAT, Numbered, with_levels
 from apportion.data.table import Table
-from apportion.errors import ApportionError, InputError, ModelError
-from apportion.exact.combinations.symmetric import SymmetricModel
-from apportion.exact.trees.forest import Forest
+from apportion.errors import ApportionError, InputError, ModelError, argument
+from apportion.exact.base import ParsedModel
+from apportion.exact.trees.soundness import Unsound
 from apportion.game import Floats, Ints, as_payoffs
-from apportion.parallel.threads import Lock
 
 SINGLE, DOUBLE = float(np.finfo(np.float32).eps), 1e-13
-_switching_modes = Lock()
+# By a raw score's name: the method that is a function of it, and that function.
+_LINKS: dict[str, tuple[str, Callable[[Floats], Floats]]] = {
+    "log-odds": ("probability", expit),
+    "logit": ("probability", lambda raw: softmax(raw, axis=1)),
+    "log-prediction": ("prediction", np.exp),
+    "probability": ("probability", np.asarray),
+    "prediction": ("prediction", np.asarray),
+}
 
 
 class Unreadable(ApportionError):
     """Why a model of a known kind takes no exact route, as a clause that follows "because"."""
 
 
+@contextmanager
+def parsing() -> Iterator[None]:
+    """Parsers lean on libraries' internals, which a release may change. No failure is fatal."""
+    try:
+        yield
+    except Unsound as error:
+        raise Unreadable(f"its internals are damaged: {error}") from error
+    except (ApportionError, MemoryError):
+        raise
+    except Exception as error:
+        raise Unreadable(f"its internals could not be read ({error!r})") from error
+
+
 @dataclass(frozen=True, eq=False)
 class Parsed:
-    """A raw score as an offset plus trees, or plus linear terms, over encoded features."""
+    """A model's raw score, as an intercept plus terms over encoded features.
 
-    # A forest per output, trees that combine features, or coefficients (features, outputs).
-    terms: list[Forest] | SymmetricModel | Floats
-    offsets: Floats  # (outputs,)
-    encode: Callable[[Any], Floats]  # a table as the model takes it -> (rows, features)
-    sources: Sequence[frozenset[int]]  # the model's inputs that each feature depends on
-    precision: float  # the relative error of one of the model's additions
-    assumed: bool = False  # whether `sources` rest on a guess about a step of unknown kind
+    Parameters
+    ----------
+    terms : LinearModel or TreeModel
+        The terms.
+    intercept : array of shape (outputs,)
+        What is added to them.
+    encode : callable
+        Turns a table, as the model takes it, into an array of shape (rows, features).
+    sources : sequence of frozenset of int
+        For each feature, the positions of the model's inputs that it depends on.
+    precision : float, default 1e-13
+        The relative error of one of the model's additions.
+    assumed : bool, default False
+        Whether `sources` are a guess, which is then tested on every row.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from apportion.models import LinearModel, Parsed
+    >>> parsed = Parsed(LinearModel([[2.0]]), np.ones(1), np.log, [frozenset({0})])
+    >>> parsed.terms.predict(parsed.encode([[np.e]])) + parsed.intercept
+    array([[3.]])
+    """
+
+    terms: ParsedModel
+    intercept: Floats
+    encode: Callable[[Any], Cells]
+    sources: Sequence[frozenset[int]]
+    precision: float = DOUBLE
+    assumed: bool = False
 
 
-class Model:
-    """A function of a batch of rows, with up to three methods: raw, prediction and probability."""
+class Adapter:
+    """How to call one library's models, and how to read them. Subclass it, and `register` it.
+
+    A subclass needs `compute`. With `parse`, its models take an exact route, for as long as the
+    parsed form gives what `compute` does.
+
+    Parameters
+    ----------
+    subject : object
+        The user's model.
+
+    Attributes
+    ----------
+    features : tuple of str or None
+        The names of the model's columns. Rows are then aligned by name.
+    width : int or None
+        The number of its columns.
+    classes : tuple or None
+        The labels of a classifier that gives each row one.
+    raw_name : str
+        What the raw score is: "prediction", "probability", "log-odds", "logit",
+        "log-prediction", or a name of your own.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import apportion as ap
+    >>> from apportion.models import Adapter, register
+    >>> class Scorecard:
+    ...     def points(self, table):
+    ...         return 10 * table.sum(axis=1)
+    >>> @register(Scorecard)
+    ... class ScorecardAdapter(Adapter):
+    ...     def compute(self, method, table):
+    ...         return self.subject.points(table)
+    >>> ap.explain(Scorecard(), np.array([[1, 2]]), background=np.zeros((1, 2))).values
+    array([[10., 20.]])
+    """
 
     features: tuple[str, ...] | None = None
     width: int | None = None
     classes: tuple[Any, ...] | None = None
     raw_name = "prediction"
+    # The names of outputs that are no classifier's classes, such as clusters.
+    labels: tuple[Any, ...] | None = None
     # Whether a table of plain numbers may be passed as an array, which some libraries take faster.
     takes_arrays = False
+    # Whether the user calls it as scikit-learn's estimators are called.
+    is_estimator = False
+    # Whether it may read columns beside its `features`.
+    takes_any_columns = False
+    takes_offset = False
+    raw_width = 1  # the number of raw scores, where it takes an offset
+    # The names of the columns that hold its offset. They are its last inputs.
+    offset: tuple[Any, ...] = ()
+    # What the first line of a result must say about it.
+    warnings: tuple[str, ...] = ()
+    # What predicts its labels, where the user's own code does.
+    labeller: "Adapter | None" = None
 
     def __init__(self, subject: Any) -> None:
         self.subject, self.name = subject, qualified_name(subject)
+        # What the user passed, where that is a search or another wrapper around `subject`.
+        self.outermost = subject
 
     def gives(self, method: str) -> bool:
+        """Whether it has the method "raw", "prediction" or "probability"."""
         return True
 
-    def compute(self, method: str, table: Any) -> Any:
-        """The model's own result on a table in the user's container."""
+    def compute(self, method: str, table: Any) -> ArrayLike:
+        """The model's own result, by one of those methods, on a table in the user's container."""
         raise NotImplementedError
 
     def parse(self) -> Parsed | None:
-        """None for a kind of model that has no exact route."""
+        """The raw score's terms, or None for a model that has no exact route."""
         return None
 
     def unused_inputs(self) -> set[int]:
@@ -67,14 +166,42 @@ class Model:
         """Inputs that the model reads as categories, even where they are written as numbers."""
         return set()
 
+    def spelled(self, column: object) -> str:
+        """A column's name as the model stores it."""
+        return str(column)
+
+    def compute_with_offset(self, method: str, table: Any, offset: Floats) -> ArrayLike:
+        """As `compute`, with `offset` (rows, outputs) added to the raw score."""
+        raw = np.reshape(self.compute("raw", table), offset.shape) + offset
+        return self.from_raw(method, raw)
+
+    def parse_with_offset(self) -> Parsed | None:
+        """What an offset is added to."""
+        return self.parse()
+
+    @property
+    def without_offset(self) -> "Adapter":
+        return self
+
     @property
     def is_positional(self) -> bool:
         """Whether it is known to take its columns by position."""
         return self.features is None and self.width is not None
 
-    def spelled(self, column: object) -> str:
-        """A column's name as the model stores it."""
-        return str(column)
+    @property
+    def linked_method(self) -> str:
+        """The method that is a known function of the raw score; failing that, "raw"."""
+        method = _LINKS.get(self.raw_name, ("raw",))[0]
+        return method if self.gives(method) else "raw"
+
+    def from_raw(self, method: str, raw: Floats) -> Floats:
+        """The result of `linked_method`, or a classifier's prediction, from raw scores."""
+        if method == "raw":
+            return raw
+        result = _LINKS[self.raw_name][1](raw)
+        if self.classes and result.shape[1] == 1 and self.linked_method == "probability":
+            result = np.hstack([1 - result, result])
+        return result if method == self.linked_method else np.eye(result.shape[1])[result.argmax(1)]
 
     def takes_matrix(self, table: Table) -> bool:
         """Whether the table's own matrix may stand in for the user's container."""
@@ -85,25 +212,30 @@ class Model:
         return table.container.named and not with_levels(table.columns)
 
     def native(self, table: Table) -> Any:
+        """A coded table as `compute` takes it."""
         return table.matrix if self.takes_matrix(table) else table.native()
 
     def call(self, method: str, table: Table) -> Floats:
         """A checked result (rows, outputs). Probabilities have a column for each class."""
-        result = self._result(method, table)
+        if method == "prediction" and self.labeller:
+            return self.labeller.call(method, table)
+        return self.call_native(method, self.native(table), len(table))
+
+    def call_native(self, method: str, native: Any, rows: int) -> Floats:
+        """As `call`, on a table that is already as `compute` takes it."""
+        output = self.guarded(self.compute, method, native)
+        result = as_payoffs(output, rows, "model").reshape(rows, -1)
         if method != "probability":
             return result
         if result.min() < 0 or result.max() > 1 + 1e-6:
             raise ModelError(
                 f"{self.name} returned values from {result.min():.3g} to {result.max():.3g}, which "
-                'are not probabilities, so it lacks this scale. Use scale="raw".'
+                f"are not probabilities, so it lacks this scale. Use {argument('scale', 'raw')}."
             )
         return np.hstack([1 - result, result]) if self.classes and result.shape[1] == 1 else result
 
-    def _result(self, method: str, table: Table) -> Floats:
-        output = self.guarded(self.compute, method, self.native(table))
-        return as_payoffs(output, len(table), "model").reshape(len(table), -1)
-
     def guarded(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Run the user's code, and name the model in its errors."""
         try:
             return function(*arguments)
         except ApportionError:
@@ -113,47 +245,6 @@ class Model:
                 f"{self.name} failed on a batch of rows, with {type(error).__name__}: {error}\n"
                 "It must accept the rows, their replacements, and any mixture of their columns."
             ) from error
-
-
-class FunctionModel(Model):
-    def compute(self, method: str, table: Any) -> Any:
-        return self.subject(table)
-
-
-class TorchModel(Model):
-    is_positional = True
-
-    def native(self, table: Table) -> Any:
-        """Whole numbers stay whole for a module that looks them up."""
-        looks_up = any(
-            type(module).__name__.startswith("Embedding") for module in self.subject.modules()
-        )
-        whole = all(column.storage.kind in "iu" for column in table.columns)
-        numbers = table.numbers()
-        return Column(0, np.dtype(np.int64)).stored(numbers) if looks_up and whole else numbers
-
-    def compute(self, method: str, table: Any) -> Any:
-        # Dropout and batch statistics would make the payoffs random. The modes are put back, and
-        # meanwhile no other thread may take the module to be in evaluation mode for good.
-        with _switching_modes:
-            if training := [module for module in self.subject.modules() if module.training]:
-                try:
-                    for module in training:
-                        module.training = False
-                    return self._forward(table)
-                finally:
-                    for module in training:
-                        module.training = True
-        return self._forward(table)
-
-    def _forward(self, table: Any) -> Any:
-        import torch
-
-        like = next(self.subject.parameters(), torch.empty(0))
-        dtype = like.dtype if table.dtype.kind == "f" else None
-        with torch.no_grad():
-            batch = torch.tensor(table, dtype=dtype, device=like.device)
-            return self.subject(batch).cpu().double().numpy()
 
 
 def qualified_name(subject: Any) -> str:
@@ -170,8 +261,3 @@ def not_fitted(subject: Any) -> InputError:
 def own_sources(inputs: Ints) -> list[frozenset[int]]:
     """The sources of features that are each one of the model's inputs."""
     return list(map(frozenset, zip(inputs.tolist())))
-
-
-def predicted_class(labels: Any, classes: tuple[Any, ...]) -> Floats:
-    """A classifier's predictions as a column of ones and zeros for each class."""
-    return (np.asarray(labels).reshape(-1, 1) == np.array(classes)).astype(np.float64)

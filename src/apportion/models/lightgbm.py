@@ -4,20 +4,16 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from lightgbm import Booster, LGBMModel
 
 from apportion.data.columns import Column, level_numbers
 from apportion.exact.trees.forest import Nodes
+from apportion.exact.trees.model import TreeModel
 from apportion.exact.trees.soundness import require
 from apportion.game import Floats, Ints
-from apportion.models.base import (
-    DOUBLE,
-    Model,
-    Parsed,
-    Unreadable,
-    not_fitted,
-    own_sources,
-)
+from apportion.models.base import Adapter, Parsed, Unreadable, not_fitted, own_sources
 from apportion.models.features import read_features
+from apportion.models.registry import register
 
 # The bits of a split's `decision_type`.
 _CATEGORICAL, _DEFAULT_LEFT, _ZERO_IS_MISSING, _NAN_IS_MISSING = 1, 2, 4, 8
@@ -33,33 +29,38 @@ _RAW_NAMES = {
 }
 
 
-class LightGBMModel(Model):
+@register(Booster, LGBMModel)
+class LightGBMAdapter(Adapter):
+    takes_offset = True
+
     def __init__(self, subject: Any) -> None:
         super().__init__(subject)
-        wrapped = hasattr(subject, "fit")
+        self.is_estimator = wrapped = isinstance(subject, LGBMModel)
         if wrapped and not subject.__sklearn_is_fitted__():
             raise not_fitted(subject)
         self.booster = subject.booster_ if wrapped else subject
         header = _fields(self.booster.model_to_string(num_iteration=1).partition("\nTree=")[0])
         self._ranges = header["feature_infos"].split()
         names = tuple(header["feature_names"].split(" "))
-        self.width, self.outputs = len(names), int(header["num_tree_per_iteration"])
+        self.width, self.raw_width = len(names), int(header["num_tree_per_iteration"])
         if header["feature_names"] != "Column_" + " Column_".join(map(str, range(len(names)))):
             self.features = names
         self.takes_arrays = not self.booster.pandas_categorical
         objective = " ".join(
             word for word in header.get("objective", "").split() if not word.startswith("num_class")
         )
-        self.raw_name = (
-            "margin" if "average_output" in header else _RAW_NAMES.get(objective, "margin")
-        )
+        self.raw_name = _RAW_NAMES.get(objective, "margin")
+        # A forest's raw_score is the sum of its trees, and its predictions use their mean.
+        self._share = 1.0
+        if "average_output" in header:
+            self._share /= max(self.booster.best_iteration, 0) or self.booster.current_iteration()
         self.probabilistic = (
             objective.startswith(("binary", "multiclass")) or objective == "cross_entropy"
         )
         if hasattr(subject, "classes_"):
             self.classes = tuple(subject.classes_.tolist())
         elif objective.startswith(("binary", "multiclass")):
-            self.classes = tuple(range(max(2, self.outputs)))
+            self.classes = tuple(range(max(2, self.raw_width)))
 
     def spelled(self, column: object) -> str:
         return str(column).replace(" ", "_")
@@ -72,21 +73,17 @@ class LightGBMModel(Model):
         return method != "probability" or self.probabilistic
 
     def compute(self, method: str, table: Any) -> Any:
-        wrapped = self.subject is not self.booster
-        # A plain wrapper would only warn that an array has no names, and then ask its booster.
-        predictor = (
-            self.booster if type(self.subject).__module__.startswith("lightgbm.") else self.subject
-        )
-        if method == "raw" or not self.classes:
-            return predictor.predict(table, raw_score=method == "raw")
-        chances = getattr(predictor, "predict_proba", predictor.predict)(table)
-        chances = np.c_[1 - chances, chances] if chances.ndim == 1 else chances
+        """A wrapper would only warn that an array has no names, and then ask its booster."""
+        if method == "raw":
+            return self.booster.predict(table, raw_score=True) * self._share
+        output = self.booster.predict(table)
+        if not self.classes:
+            return output
+        chances = np.c_[1 - output, output] if output.ndim == 1 else output
         # A wrapper predicts a class, and a bare booster its probability.
-        return (
-            np.eye(len(self.classes))[chances.argmax(1)]
-            if method == "prediction" and wrapped
-            else chances
-        )
+        if method == "prediction" and self.is_estimator:
+            return np.eye(len(self.classes))[chances.argmax(1)]
+        return chances
 
     def parse(self) -> Parsed:
         # Like predict, this stops at the best iteration.
@@ -95,11 +92,14 @@ class LightGBMModel(Model):
         if any(tree.get("is_linear") == "1" for tree in trees):
             raise Unreadable("its leaves hold linear models")
         nodes, values = _read_trees(trees)
-        output_of = np.arange(len(trees)) % self.outputs
-        forests = [nodes.forest(values, output_of == output) for output in range(self.outputs)]
+        output_of = np.arange(len(trees)) % self.raw_width
+        forests = [
+            nodes.forest(values * self._share, output_of == output)
+            for output in range(self.raw_width)
+        ]
         used, zero_is_missing = nodes.used // 2, nodes.used % 2 == 1
         encode = partial(self._encode, used, zero_is_missing)
-        return Parsed(forests, np.zeros(self.outputs), encode, own_sources(used), DOUBLE)
+        return Parsed(TreeModel(forests), np.zeros(self.raw_width), encode, own_sources(used))
 
     def _encode(self, used: Ints, zero_is_missing: np.ndarray, table: Any) -> Floats:
         dtypes = table.dtypes if hasattr(table, "iloc") else ()

@@ -6,20 +6,18 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from xgboost import Booster, DMatrix, XGBModel
 
 from apportion.data.columns import Column
+from apportion.exact.linear import LinearModel
 from apportion.exact.trees.forest import Nodes
+from apportion.exact.trees.model import TreeModel
 from apportion.exact.trees.soundness import require, require_positions
 from apportion.game import Flags, Floats, Ints
-from apportion.models.base import (
-    SINGLE,
-    Model,
-    Parsed,
-    not_fitted,
-    own_sources,
-    predicted_class,
-)
+from apportion.models.base import SINGLE, Adapter, Parsed, not_fitted, own_sources
 from apportion.models.features import read_features
+from apportion.models.plain import as_indicators
+from apportion.models.registry import register
 from apportion.models.ubjson import Records, from_ubjson
 from apportion.parallel.compiled import kernel
 
@@ -30,7 +28,10 @@ _CATEGORY_LISTS = ("categories", "categories_sizes")
 _MOST_CATEGORIES = 1 << 24
 
 
-class XGBoostModel(Model):
+@register(Booster, XGBModel)
+class XGBoostAdapter(Adapter):
+    takes_offset = True
+
     def __init__(self, subject: Any) -> None:
         super().__init__(subject)
         self.wrapped = hasattr(subject, "get_booster")
@@ -43,9 +44,11 @@ class XGBoostModel(Model):
             raise not_fitted(subject) from error
         learner = json.loads(self.booster.save_config())["learner"]
         self.objective = learner["objective"]["name"]
+        # Under logitraw, predict_proba gives no probabilities.
+        self.is_estimator = self.wrapped and self.objective != "binary:logitraw"
         self._has_trees = learner["gradient_booster"]["name"] != "gblinear"
         shape = learner["learner_model_param"]
-        self._outputs = max(int(shape["num_class"]), int(shape["num_target"]), 1)
+        self.raw_width = max(int(shape["num_class"]), int(shape["num_target"]), 1)
         self.features = self.booster.feature_names and tuple(self.booster.feature_names)
         self.takes_arrays = "c" not in (self.booster.feature_types or ())
         self.classifies = self.objective.startswith(("binary:", "multi:")) or hasattr(
@@ -69,47 +72,62 @@ class XGBoostModel(Model):
     def gives(self, method: str) -> bool:
         return method != "probability" or self.raw_name in ("log-odds", "logit")
 
-    def compute(self, method: str, table: Any) -> Any:
-        from scipy.special import expit, softmax
-
-        if method == "probability":
-            margin = self.compute("raw", table).astype(np.float64)
-            return softmax(margin, axis=1) if self.raw_name == "logit" else expit(margin)
+    def compute(self, method: str, table: Any, offset: Floats | None = None) -> Any:
         # Columns were aligned by name before they came here.
-        raw = method == "raw"
+        options: dict[str, Any] = {"base_margin": offset, "validate_features": False}
+        is_wrapped_classifier = hasattr(self.subject, "predict_proba")
+        if method == "raw":
+            return self._predict(table, True, **options)
+        if method == "probability" and self.objective in ("binary:logitraw", "multi:softmax"):
+            raw = self._predict(table, True, **options).astype(np.float64)
+            return self.from_raw(method, raw.reshape(len(raw), -1))
+        if method == "prediction" and is_wrapped_classifier:
+            return as_indicators(self.subject.predict(table, **options), self)
+        output = self._predict(table, False, **options)
+        if self.objective in ("multi:softmax", "binary:hinge"):
+            return as_indicators(output, self)
+        is_one_of_two = self.classes and self.objective in _LOGISTIC
+        return np.c_[1 - output, output] if is_one_of_two else output
+
+    def compute_with_offset(self, method: str, table: Any, offset: Floats) -> Any:
+        return self.compute(method, table, offset[:, 0] if self.raw_width == 1 else offset)
+
+    def _predict(self, table: Any, raw: bool, base_margin: Floats | None, **options: bool) -> Any:
         if self.wrapped:
-            output = self.subject.predict(table, output_margin=raw, validate_features=False)
-            labels = hasattr(self.subject, "predict_proba")
-        else:
-            output = self._from_booster(table, raw)
-            labels = self.objective in ("multi:softmax", "binary:hinge")
-        if raw or not self.classes:
-            return output
-        if labels:
-            return predicted_class(output, self.classes)
-        return np.c_[1 - output, output] if self.objective == "binary:logistic" else output
-
-    def _from_booster(self, table: Any, raw: bool) -> Any:
-        from xgboost import DMatrix
-
+            return XGBModel.predict(
+                self.subject, table, output_margin=raw, base_margin=base_margin, **options
+            )
         if self._has_trees and isinstance(table, np.ndarray) and table.dtype.kind == "f":
             # Copying a wide table into a DMatrix takes longer than predicting from it.
             kind = "margin" if raw else "value"
-            return self.booster.inplace_predict(table, predict_type=kind, validate_features=False)
-        matrix = DMatrix(table, enable_categorical=True)
-        return self.booster.predict(matrix, output_margin=raw, validate_features=False)
+            return self.booster.inplace_predict(
+                table, predict_type=kind, base_margin=base_margin, **options
+            )
+        matrix = DMatrix(table, base_margin=base_margin, enable_categorical=True)
+        return self.booster.predict(matrix, output_margin=raw, **options)
 
-    def parse(self) -> Parsed:
+    def parse_with_offset(self) -> Parsed:
+        """A `base_margin` takes the place of the `base_score`."""
+        return self.parse(with_base_score=False)
+
+    def parse(self, with_base_score: bool = True) -> Parsed:
         learner = from_ubjson(self.booster.save_raw("ubj"), "trees")["learner"]
         shape, booster = learner["learner_model_param"], learner["gradient_booster"]
-        outputs = self._outputs
-        offsets = np.broadcast_to(self._margin(json.loads(shape["base_score"])), outputs)
+        outputs = self.raw_width
+        base = self._margin(json.loads(shape["base_score"])) if with_base_score else 0.0
+        intercept = np.broadcast_to(base, outputs)
         model = booster.get("gbtree", booster)["model"]
         if booster["name"] == "gblinear":
             weights = _single(model["weights"]).reshape(-1, outputs)
             used = np.arange(len(weights) - 1)
             encode = partial(self._encode, used, {}, missing_as=0.0)
-            return Parsed(weights[:-1], offsets + weights[-1], encode, own_sources(used), SINGLE)
+            return Parsed(
+                LinearModel(weights[:-1]),
+                intercept + weights[-1],
+                encode,
+                own_sources(used),
+                SINGLE,
+            )
 
         count = len(model["trees"].lines)
         # A wrapper stops at its best iteration; a bare booster predicts with all its trees.
@@ -126,7 +144,7 @@ class XGBoostModel(Model):
             output_of = np.array(model["tree_info"][:count])
             forests = [nodes.forest(leaves[:, 0], output_of == output) for output in range(outputs)]
         encode = partial(self._encode, nodes.used, _stored_categories(model))
-        return Parsed(forests, offsets, encode, own_sources(nodes.used), SINGLE)
+        return Parsed(TreeModel(forests), intercept, encode, own_sources(nodes.used), SINGLE)
 
     def _margin(self, base_score: Any) -> Floats:
         score = _single(base_score)

@@ -7,7 +7,7 @@ from matplotlib.ticker import MaxNLocator
 from apportion.core.explanation import Explanation
 from apportion.errors import BudgetError, InputError
 from apportion.estimands import AsymmetricShapley
-from apportion.exact.trees.evidence import ParsedTrees
+from apportion.exact.evidence import ParsedEvidence
 from apportion.game import Floats, Ints, Label
 from apportion.plots import canvas
 from apportion.plots.colours import GREY, RAISES
@@ -66,7 +66,7 @@ def deletion(
 def _removing(view: View, order: Ints, counts: Ints) -> Floats:
     """The payoff once each of `counts` players have left, in `order`."""
     result = view.result
-    if isinstance(result.evidence, ParsedTrees):
+    if isinstance(result.evidence, ParsedEvidence):
         return _removing_in_trees(view, result.evidence, order, counts)
     # With a single order allowed, a player's asymmetric value is what it adds on arrival.
     arrivals = AsymmetricShapley([[result.players[player]] for player in order[::-1]])
@@ -74,7 +74,7 @@ def _removing(view: View, order: Ints, counts: Ints) -> Floats:
     return view.prediction[0] - np.r_[0, added[order].cumsum()][counts]
 
 
-def _removing_in_trees(view: View, trees: ParsedTrees, order: Ints, counts: Ints) -> Floats:
+def _removing_in_trees(view: View, trees: ParsedEvidence, order: Ints, counts: Ints) -> Floats:
     query = trees.query
     if query.references is None:
         raise InputError("The path game has no rows to fill in from. Explain with a background.")
@@ -84,6 +84,6 @@ def _removing_in_trees(view: View, trees: ParsedTrees, order: Ints, counts: Ints
         references, weights = references[matches[1][own]], matches[2][own]
     row, leaves_at = query.rows[view.row or 0], order.argsort()[query.owners]
     mixtures = (np.where(leaves_at < count, references, row) for count in counts)
-    sums = np.array([weights @ trees.predict(mixed)[:, view.column] for mixed in mixtures])
-    # The trees' sum lacks the model's offset, which the prediction supplies.
+    sums = np.array([weights @ trees.model.predict(mixed)[:, view.column] for mixed in mixtures])
+    # The trees' sum lacks the model's intercept, which the prediction supplies.
     return sums - sums[0] + view.prediction[0]

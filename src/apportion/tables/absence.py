@@ -24,7 +24,24 @@ from apportion.tables.neighbours import Neighbours
 
 @runtime_checkable
 class Absence(Protocol):
-    """A user's own rule. The fields of a dataclass go in the manifest."""
+    """What your own absence rule must have. The fields of a dataclass go in the manifest.
+
+    Attributes
+    ----------
+    name : str
+        The rule's name on results.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import apportion as ap
+    >>> class Halved:
+    ...     name = "halved"
+    ...     def replacements(self, row, present, background):
+    ...         return row / 2
+    >>> ap.explain(lambda t: t.sum(axis=1), np.array([[2.0, 6.0]]), absence=Halved()).values
+    array([[1., 3.]])
+    """
 
     name: str
 
@@ -38,12 +55,24 @@ class Absence(Protocol):
 
 
 class Rule:
-    """A built-in rule."""
+    """An absence rule, which tells the rest of the package what it needs."""
 
-    name: ClassVar[str]
+    name: str
     needs_background: ClassVar[bool] = True
+    takes_background: ClassVar[bool] = True
+    # Whether it exists only in parsed trees.
+    needs_trees: ClassVar[bool] = False
     # Whether it draws from a model of the columns, as the rules in conditional/ do.
     is_drawn: ClassVar[bool] = False
+    # Whether it is a user's own, of which nothing is known.
+    is_custom: ClassVar[bool] = False
+    # Whether each payoff is a mean over the background's rows as they are.
+    averages_background: ClassVar[bool] = False
+
+    @property
+    def neighbours(self) -> int:
+        """How many background rows each row takes, where it takes its nearest."""
+        return 0
 
     def parameters(self) -> dict[str, Any]:
         """JSON data for the manifest."""
@@ -56,6 +85,7 @@ class Rule:
 
 class Interventional(Rule):
     name = "interventional"
+    averages_background = True
 
     def references(self, rows: Table, background: Background | None) -> References:
         assert background is not None
@@ -88,7 +118,7 @@ class Mean(Rule):
 
 class Missing(Rule):
     name = "missing"
-    needs_background = False
+    needs_background = takes_background = False
 
     def references(self, rows: Table, background: Background | None) -> References:
         return _shared(np.full((1, len(rows.columns)), np.nan), np.ones(1))
@@ -96,14 +126,40 @@ class Missing(Rule):
 
 class Path(Rule):
     name = "path"
+    needs_background = takes_background = False
+    needs_trees = True
+
+
+@dataclass(frozen=True)
+class CustomRule(Rule):
     needs_background = False
+    is_custom = True
+
+    absence: Absence
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "name", self.absence.name)
+
+    def parameters(self) -> dict[str, Any]:
+        return _fields(self.absence)
 
 
 @dataclass(frozen=True)
 class Local(Rule):
     """Absent columns come from the row's `k` nearest background rows, by Gower distance.
 
-    Rows that tie with the k-th are kept.
+    Parameters
+    ----------
+    k : int
+        The number of neighbours, from 1 up. Rows that tie with the k-th are kept.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import apportion as ap
+    >>> row, background = np.array([[2.0]]), np.array([[1.0], [2.5], [50.0]])
+    >>> ap.explain(lambda t: t[:, 0], row, background=background, absence=ap.Local(2)).base_value
+    array([1.75])
     """
 
     name = "local"
@@ -112,6 +168,10 @@ class Local(Rule):
     def __post_init__(self) -> None:
         if not isinstance(self.k, Integral) or self.k < 1:
             raise InputError(f"Local takes a number of neighbours from 1 up, not {self.k!r}.")
+
+    @property
+    def neighbours(self) -> int:
+        return self.k
 
     def references(self, rows: Table, background: Background | None) -> References:
         assert background is not None
@@ -136,7 +196,7 @@ _WITH_PARAMETERS = {
 }
 
 
-def as_absence(absence: str | Rule | Absence) -> Rule | Absence:
+def as_absence(absence: str | Rule | Absence) -> Rule:
     if isinstance(absence, Rule):
         return absence
     if isinstance(absence, str):
@@ -151,11 +211,7 @@ def as_absence(absence: str | Rule | Absence) -> Rule | Absence:
         )
     if absence.name in (*RULES, *_WITH_PARAMETERS):
         raise InputError(f"The name {absence.name!r} is a built-in rule's. Give yours another.")
-    return absence
-
-
-def absence_parameters(absence: Rule | Absence) -> dict[str, Any]:
-    return absence.parameters() if isinstance(absence, Rule) else _fields(absence)
+    return CustomRule(absence)
 
 
 def _fields(absence: Rule | Absence) -> dict[str, Any]:

@@ -3,24 +3,29 @@
 import os
 from collections.abc import Hashable
 from concurrent.futures import Executor
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from apportion.core.method import Budget, Location, Method, as_estimand
 from apportion.data.background import as_background
 from apportion.data.containers import PANDAS
+from apportion.data.labels import by_index
 from apportion.data.table import Table
 from apportion.errors import InputError
 from apportion.estimands import Estimand
 from apportion.models import adapt
+from apportion.models.base import Unreadable
+from apportion.models.offsets import OffsetOption
+from apportion.models.plain import UnparsedAdapter
+from apportion.models.refits import FittedState
 from apportion.parallel.threads import Lock, run_capped
 from apportion.tables.absence import Absence, Rule, as_absence
 from apportion.tables.layout import Groups
 from apportion.tables.partitions import explain_partitions
-from apportion.tables.prepared import Prepared
+from apportion.tables.prepared import Outdated, Prepared
 from apportion.tables.result import TableExplanation
-from apportion.tables.resuming import explain_or_resume
-from apportion.tables.scales import ScaleOption, as_scale
+from apportion.tables.scales import ScaleOption
 from apportion.tables.setting import Setting
 
 # Rows that come in this many column orders or dtypes are all served without preparing again.
@@ -28,12 +33,31 @@ MOST_LAYOUTS = 4
 
 
 class Explainer:
-    """`ap.explain`, prepared once for many calls: `Explainer(model, background=...)(rows)`.
+    """`ap.explain`, prepared once for many calls.
 
-    The model is parsed, and the background is summarised or modelled, at the first call. An
-    explainer can be called from several threads and after a fork. A pickled or forked copy has no
-    executor.
+    The model is parsed, and the background is summarised or modelled, at the first call, and again
+    after the model has been refitted. An explainer can be pickled, and called from several threads
+    and after a fork. A pickled or forked copy has no executor.
+
+    Parameters
+    ----------
+    model, background, absence, scale, target, offset, groups
+        They set the game, as in `explain`.
+    estimand, estimator, budget, tolerance, seed, archive, executor, threads
+        They set what is computed and how, as in `explain`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import apportion as ap
+    >>> explainer = ap.Explainer(lambda t: t.prod(axis=1), background=np.zeros((1, 2)))
+    >>> explainer(np.array([2.0, 3.0])).values
+    array([[3., 3.]])
     """
+
+    _setting: Setting
+    _state: FittedState | None
+    _lock: Lock
 
     def __init__(
         self,
@@ -43,6 +67,7 @@ class Explainer:
         absence: str | Rule | Absence = "interventional",
         scale: ScaleOption = "raw",
         target: object = None,
+        offset: OffsetOption | None = None,
         groups: Groups | None = None,
         estimand: str | Estimand = "shapley",
         estimator: str = "auto",
@@ -56,21 +81,22 @@ class Explainer:
         method = Method(
             as_estimand(estimand), estimator, budget, tolerance, seed, archive, executor, threads
         )
-        adapted = adapt(model)
+        adapter, rule = adapt(model), as_absence(absence)
         population = None if background is None else as_background(background)
-        self._setting = Setting(
-            adapted,
-            population,
-            as_absence(absence),
-            as_scale(scale, adapted),
-            target,
-            groups,
-            method,
-        )
-        self.__setstate__({"_setting": self._setting})
+        self._start(Setting(adapter, offset, population, rule, scale, target, groups, method))
 
     def __call__(self, rows: Any, *, y: Any = None) -> TableExplanation:
-        """Explain `rows`. `y` holds their true outcomes, for the loss scale."""
+        """Explain some rows.
+
+        Parameters
+        ----------
+        rows, y
+            As in `explain`.
+
+        Returns
+        -------
+        TableExplanation
+        """
         if (y is None) == (self._setting.scale.name == "loss"):
             raise InputError(
                 'scale="loss" needs y, the true outcome of each row.'
@@ -81,13 +107,32 @@ class Explainer:
             raise InputError("These rows are lazy. Call Explainer(...).map_partitions(rows).")
         if self._process != os.getpid() and self._setting.method.executor is not None:
             self.__setstate__(self.__getstate__())  # the executor's threads died in the fork
-        return run_capped(self._setting.method.threads, self._explain, rows, y)
+        return run_capped(self._setting.method.threads, self._explain, rows, by_index(y, rows, "y"))
 
     def map_partitions(self, frame: Any, *, y: Hashable | None = None) -> Any:
-        """Explain a Dask DataFrame lazily. `y` names its column of true outcomes.
+        """Explain a Dask DataFrame lazily. Each worker gets the explainer once, and prepares once.
 
-        Each partition becomes its result's `to_frame(complete=True)`, with a `converged` column.
-        The explainer is sent to each worker once, and prepared there once.
+        Parameters
+        ----------
+        frame : dask.dataframe.DataFrame
+            The rows.
+        y : column name, optional
+            Its column of true outcomes, for the loss scale.
+
+        Returns
+        -------
+        dask.dataframe.DataFrame
+            Each partition's `to_frame(complete=True)`, with a `converged` column.
+
+        Examples
+        --------
+        >>> import dask.dataframe as dd
+        >>> import pandas as pd
+        >>> import apportion as ap
+        >>> rows = pd.DataFrame({"a": [1.0, 3.0]})
+        >>> explainer = ap.Explainer(lambda t: 2 * t.a, background=rows)
+        >>> explainer.map_partitions(dd.from_pandas(rows, 2)).value.compute().tolist()
+        [-2.0, 2.0]
         """
         method = self._setting.method
         if method.archive is not None or method.executor is not None:
@@ -106,23 +151,44 @@ class Explainer:
             and rows.ndim == 1
         ):
             table = table.typed_like(background.table)
-        layout = table.layout
+        try:
+            with suppress(Outdated):
+                return self._prepared_for(table).explain(table, rows, y)
+            return self._prepared_for(table, anew=True).explain(table, rows, y)
+        except Unreadable as reason:
+            return self._prepared_for(table, reason=reason).explain(table, rows, y)
+
+    def _prepared_for(
+        self, rows: Table, anew: bool = False, reason: Unreadable | None = None
+    ) -> Prepared:
+        """With a `reason`, the model's adapter was found wrong, and gives way to plain calls."""
+        layout, model = rows.layout, self._setting.adapter.outermost
         with self._lock:
-            if layout not in self._prepared:
+            state = FittedState(model)
+            if anew or state != self._state:
+                self._setting, self._state = self._setting.through(adapt(model)), state
+                self._prepared.clear()
+            if reason or layout not in self._prepared:
                 if len(self._prepared) == MOST_LAYOUTS:
                     del self._prepared[next(iter(self._prepared))]
-                self._prepared[layout] = Prepared(self._setting, table)
-            prepared = self._prepared[layout]
-        return explain_or_resume(prepared, table, rows, y)
+                setting = self._setting
+                if reason:
+                    setting = setting.through(UnparsedAdapter(setting.adapter, str(reason)))
+                self._prepared[layout] = Prepared(setting, rows)
+            return self._prepared[layout]
 
     def __getstate__(self) -> dict[str, Any]:
         method = replace(self._setting.method, executor=None)
         return {"_setting": replace(self._setting, method=method)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        self._start(state["_setting"])
+        self._state = None  # the model may have been fitted again since it was adapted
+
+    def _start(self, setting: Setting) -> None:
+        self._setting, self._process, self._lock = setting, os.getpid(), Lock()
         self._prepared: dict[Hashable, Prepared] = {}
-        self._lock = Lock()
-        self._setting, self._process = state["_setting"], os.getpid()
+        self._state = FittedState(setting.adapter.outermost)
 
 
 def explain(
@@ -134,6 +200,7 @@ def explain(
     scale: ScaleOption = "raw",
     target: object = None,
     y: Any = None,
+    offset: OffsetOption | None = None,
     groups: Groups | None = None,
     estimand: str | Estimand = "shapley",
     estimator: str = "auto",
@@ -146,9 +213,79 @@ def explain(
 ) -> TableExplanation:
     """Attribute a model's output on each row to the row's columns.
 
-    `model` is a fitted estimator or Pipeline, a booster, a torch module, or a function of a batch
-    of rows. `absence`, `background`, `scale`, `target` and `groups` set the game; `estimand` is the
-    quantity wanted. `estimator`, `budget` and `tolerance` change only the cost and the precision.
+    Parameters
+    ----------
+    model : estimator, booster, network or callable
+        A fitted estimator or Pipeline, an XGBoost, LightGBM or CatBoost model, a statsmodels
+        result, a torch or Keras model, or a function from a batch of rows to an array of shape
+        (rows,) or (rows, outputs).
+    rows : array, DataFrame, Series or sparse matrix
+        The rows to explain, from NumPy, pandas, polars or SciPy. Named columns align by name.
+    background : table, Background or Gaussian, optional
+        What absent columns are taken from, such as the training rows. All of it is used. Only
+        the "path" and "missing" games go without one.
+    absence : str or rule, default "interventional"
+        What an absent column means: "interventional" (taken from each background row),
+        "conditional" (drawn given the present ones), "mean", "missing", "path" (the trees'
+        training cover), a `Local`, `Conditional` or `Causal`, or your own `Absence`.
+    scale : str, Decision or callable, default "raw"
+        What is explained: "raw" (the score on which the model's terms add up), "prediction",
+        "probability", "log-odds", "loss", "rank", a `Decision`, or a function of the raw scores.
+    target : label or int, optional
+        One class by its label, or one output by its position. By default it is the second of two
+        classes, and otherwise all of them.
+    y : array-like, optional
+        The rows' true outcomes, for the "loss" scale. A pandas object is matched by its index.
+    offset : column name or list of them, optional
+        The column that holds a booster's `base_margin`, `init_score` or baseline, or a statsmodels
+        offset plus log exposure. It is a player too. A model of several raw scores takes one each.
+    groups : dict, optional
+        Columns that play as one, as in ``{"size": ["height", "width"]}``.
+    estimand : str or Estimand, default "shapley"
+        "shapley", "banzhaf", "leave-one-out", "shapley-interactions", "banzhaf-interactions", or
+        an object such as `Owen`.
+    estimator : str, default "auto"
+        The route, which changes only the cost and the precision: "auto", "tree", "linear",
+        "enumeration", "per-draw", or any estimator that `solve` takes.
+    budget : int, "all" or Share, optional
+        The most coalitions for each row. Each costs as many model rows as the background has.
+    tolerance : float, optional
+        Sampling stops once each row's norm(stderr) is at most this share of its norm(values).
+        With neither this nor a budget, cheap games are enumerated and others sampled to 0.02.
+    seed : int, default 0
+        From 0 to 2**63 - 1. Equal seeds give equal results.
+    archive : path, optional
+        A file that keeps every evaluation. The same call resumes from it, and `load` opens it.
+    executor : concurrent.futures.Executor, optional
+        Processes or a cluster that the work is sent to.
+    threads : int, optional
+        The most threads that the call and the model's libraries use. By default, all cores.
+
+    Returns
+    -------
+    TableExplanation
+        `values` and `stderr` are (rows, players), and `base_value` and `prediction` are (rows,).
+        Several outputs add a last axis.
+
+    Raises
+    ------
+    InputError
+        If an argument is malformed, or the arguments make no sense together.
+    ModelError
+        If the model fails, is random, or reads more than the cells of each row.
+    BudgetError
+        If the request cannot finish within the budget or the limits.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from sklearn.linear_model import LinearRegression
+    >>> import apportion as ap
+    >>> X = pd.DataFrame({"age": [20, 40, 60, 40], "debt": [1, 3, 2, 2]})
+    >>> model = LinearRegression().fit(X, X.age - 5 * X.debt)
+    >>> result = ap.explain(model, X[:1], background=X)
+    >>> result.values.round(2), result.base_value.round(2), result.exact
+    (array([[-20.,   5.]]), array([30.]), True)
     """
     explainer = Explainer(
         model,
@@ -156,6 +293,7 @@ def explain(
         absence=absence,
         scale=scale,
         target=target,
+        offset=offset,
         groups=groups,
         estimand=estimand,
         estimator=estimator,

@@ -1,18 +1,20 @@
 """Which columns the model reads, which player owns each, and where the background has them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from apportion.data.background import Background, Gaussian
+from apportion.data.background import Background
 from apportion.data.table import Table
 from apportion.errors import InputError, listing
 from apportion.estimands.orders import as_blocks, place_blocks
-from apportion.game import Flags, Ints, Label, as_label
-from apportion.models.base import Model, Parsed, Unreadable
+from apportion.game import Flags, Ints, Label, as_label, locate
+from apportion.models.base import Adapter, Parsed, Unreadable, parsing
+from apportion.tables.own_output import inputs_read_by_type
 
 Groups = Mapping[Any, Any]
 
@@ -40,12 +42,15 @@ class Layout:
         return tuple(self.players[player] for player in np.flatnonzero(~self.active))
 
 
-def lay_out(model: Model, rows: Table, background: Table | None, groups: Groups | None) -> Layout:
-    width, unused = len(rows.columns), model.unused_inputs()
-    columns = rows.names
-    if rows.container.named and model.features is not None:
+def lay_out(model: Adapter, rows: Table, background: Table | None, groups: Groups | None) -> Layout:
+    width, columns = len(rows.columns), rows.names
+    offset = np.array(locate(model.offset, columns, "offset column"), dtype=np.intp)
+    unused = _or_none(model.unused_inputs)
+    if rows.container.named and _aligns_by_name(model, columns):
         inputs = _inputs_by_name(model, rows, unused)
-    elif model.width not in (None, width):
+    elif len(offset) and model.width == width - len(offset):
+        inputs = np.delete(np.arange(width), offset)
+    elif model.width not in (None, width) and not model.takes_any_columns:
         raise InputError(
             f"The model takes {model.width} columns, but the rows have {width}. Without names on "
             "both, columns match by position: pass exactly the model's columns."
@@ -54,7 +59,9 @@ def lay_out(model: Model, rows: Table, background: Table | None, groups: Groups 
         inputs = np.arange(width)
         if not rows.container.named:
             named = background.names if background and background.container.named else None
-            columns = model.features or (named if named and len(named) == width else columns)
+            fitting = (names for names in (model.features, named) if names and len(names) == width)
+            columns = next(fitting, columns)
+    inputs = np.append(inputs, offset)
     read = np.zeros(width, dtype=bool)
     read[np.delete(inputs, list(unused))] = True
     members = _members(columns, groups)
@@ -62,7 +69,7 @@ def lay_out(model: Model, rows: Table, background: Table | None, groups: Groups 
     return Layout(columns, *_players(columns, members), inputs, read, described)
 
 
-def background_columns(background: Table, rows: Table, layout: Layout, model: Model) -> Ints:
+def background_columns(background: Table, rows: Table, layout: Layout, model: Adapter) -> Ints:
     """The position in the background of each column of the rows."""
     width = len(layout.columns)
     if background.container.named and (rows.container.named or model.features is not None):
@@ -87,7 +94,7 @@ def background_columns(background: Table, rows: Table, layout: Layout, model: Mo
             f"The rows have {width} columns and the background has {len(background.columns)}. "
             "Give both the same ones."
         )
-    if (np.diff(layout.taken) < 0).any():
+    if (np.diff(layout.taken[: len(layout.taken) - len(model.offset)]) < 0).any():
         raise InputError(
             "The background has no column names, and the rows' columns are not in the model's "
             "order, so it is unclear which is which. Pass the background as a DataFrame."
@@ -95,11 +102,14 @@ def background_columns(background: Table, rows: Table, layout: Layout, model: Mo
     return np.arange(width)
 
 
-def with_model_categories(background: Background, layout: Layout, model: Model) -> Background:
+def with_model_categories(background: Background, layout: Layout, model: Adapter) -> Background:
     """Rules that average or measure distances must not take a category's code for a number."""
-    if isinstance(background, Gaussian):
+    if background.is_distribution:
         return background
-    categories = [column for column in layout.inputs[list(model.category_inputs())] if column >= 0]
+    inputs = [i for i in _or_none(model.category_inputs) if i < len(layout.inputs)]
+    categories = [column for column in layout.inputs[inputs] if column >= 0]
+    typed = inputs_read_by_type(model, background.table.select(layout.taken))
+    categories += layout.taken[typed].tolist()
     return Background(background.table.with_categories(categories), background.weights)
 
 
@@ -118,7 +128,20 @@ def feature_owners(parsed: Parsed, layout: Layout) -> Ints:
     return owners
 
 
-def _inputs_by_name(model: Model, rows: Table, unused: set[int]) -> Ints:
+def _or_none(inputs: Callable[[], set[int]]) -> set[int]:
+    """What is read from a model's internals, or nothing where they cannot be read."""
+    with suppress(Unreadable), parsing():
+        return inputs()
+    return set()
+
+
+def _aligns_by_name(model: Adapter, columns: tuple[Label, ...]) -> bool:
+    if model.features is None:
+        return False
+    return not model.takes_any_columns or set(map(model.spelled, columns)) == set(model.features)
+
+
+def _inputs_by_name(model: Adapter, rows: Table, unused: set[int]) -> Ints:
     columns = rows.names
     exact = {str(name): position for position, name in enumerate(columns)}
     positions = {model.spelled(c.name): position for position, c in enumerate(rows.columns)} | exact

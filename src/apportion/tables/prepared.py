@@ -20,9 +20,10 @@ from apportion.estimators.ledger import confirm_same_payoffs
 from apportion.game import AveragedGame, Floats, RandomGame
 from apportion.models.base import Unreadable
 from apportion.parallel.threads import Lock
-from apportion.tables.absence import Interventional, Rule, absence_parameters
+from apportion.tables.absence import CustomRule, Interventional
 from apportion.tables.games import CustomGame, ReferenceGame, through_model
 from apportion.tables.layout import background_columns, lay_out, with_model_categories
+from apportion.tables.own_output import OwnCall, agree, check_batches
 from apportion.tables.parsed.blocks import Blocks
 from apportion.tables.parsed.choice import choose_route, fall_back
 from apportion.tables.parsed.links import through_parsed
@@ -37,16 +38,25 @@ if TYPE_CHECKING:
     from apportion.tables.conditional.population import Population
 
 
+class Outdated(Exception):
+    """The model is no longer the one that was prepared for."""
+
+
 class Prepared:
     def __init__(self, setting: Setting, rows: Table) -> None:
         self.setting, model, background = setting, setting.model, setting.background
         self.layout = lay_out(model, rows, background.table if background else None, setting.groups)
         check_result_size(setting.method.estimand, len(self.layout.players), len(rows))
         self.estimand = setting.method.estimand.bind(self.layout.players)
+        self._own_call = OwnCall(model, setting.scale.method, self.layout.taken)
         if background is not None:
             columns = background_columns(background.table, rows, self.layout, model)
-            background = background.aligned(columns, rows)
-            if not isinstance(setting.absence, Interventional):
+            given, background = background.table.select(columns), background.aligned(columns, rows)
+            if given.container is rows.container and self._own_call.is_retyped(
+                given, background.table
+            ):
+                self._own_call.check(None, given, background.table)
+            if not setting.absence.averages_background:
                 background = with_model_categories(background, self.layout, model)
         self.background = background
         # The columns that every call's rows are coded like.
@@ -54,16 +64,15 @@ class Prepared:
         absence = setting.absence
         # A drawn game has no references, but its parsed model is checked on the background too.
         rule = Interventional() if setting.is_drawn else absence
-        self.references = (
-            rule.references(self.coding, background) if isinstance(rule, Rule) else None
-        )
+        self.references = rule.references(self.coding, background)
+        offset = {"offset": ", ".join(map(str, model.offset))} if model.offset else {}
         self.question = Question(
             kind="table",
             players=self.layout.players,
             absence=absence.name,
-            absence_parameters=absence_parameters(absence),
+            absence_parameters=absence.parameters(),
             scale=setting.scale.name,
-            scale_parameters=setting.scale.parameters,
+            scale_parameters=setting.scale.parameters | offset,
             background=repr(background) if background else None,
             background_fingerprint=background.fingerprint() if background else None,
             model=model.name,
@@ -71,6 +80,7 @@ class Prepared:
         )
         self._population: Population | None = None
         self._fitting = Lock()
+        self._has_parsed = self._has_probed = False
         self.notes: tuple[str, ...] = ()
         try:
             self.route, self.closed_form = choose_route(setting, self.layout, self.estimand)
@@ -87,13 +97,21 @@ class Prepared:
     def explain(self, table: Table, original: Any, y: Any) -> TableExplanation:
         rows = table.coded_like(self.coding)
         check_result_size(self.estimand, len(self.layout.players), len(rows))
+        # A parsed model is checked on every row below, so its own call need not be made again.
+        if not self._has_parsed or self._own_call.is_retyped(table, rows):
+            self._own_call.check(original, table, rows)
         notes = self.notes
         if self.route is not None:
             try:
                 if self.closed_form:
-                    return self._by_exact_route(self.route, rows, original)
-                return self._by_payoffs(rows, original, y, notes, self.route)
+                    result = self._by_exact_route(self.route, rows, original)
+                else:
+                    result = self._by_payoffs(rows, original, y, notes, self.route)
+                self._has_parsed = True
+                return result
             except Unreadable as reason:
+                if self._has_parsed:
+                    raise Outdated from reason
                 notes = fall_back(self.setting, reason)
         return self._by_payoffs(rows, original, y, notes)
 
@@ -117,6 +135,12 @@ class Prepared:
     ) -> TableExplanation:
         setting, layout = self.setting, self.layout
         scorer, scores = self._scored(rows, y)
+        if route is None and not self._has_probed:
+            taken = layout.taken
+            check_batches(
+                scorer, rows.select(taken), self._replacements(rows).select(taken), scores
+            )
+            self._has_probed = True
         game = self._game(rows, scorer, scores, route)
         plan, solve = plan_rows(game, layout.players, setting.method)
         notes += self._population.notes(rows) if self._population else ()
@@ -140,32 +164,39 @@ class Prepared:
         self, rows: Table, scorer: Scorer, scores: Floats, route: ExactRoute | None
     ) -> AveragedGame | RandomGame:
         absence, layout, references = self.setting.absence, self.layout, self.references
-        if not isinstance(absence, Rule):
-            return CustomGame(rows, layout, scorer, scores, absence, self.background)
+        if isinstance(absence, CustomRule):
+            return CustomGame(rows, layout, scorer, scores, absence.absence, self.background)
         if self.setting.is_drawn:
-            return self._fitted(absence, scorer).game(rows, scorer, scores, route)
+            return self._fitted(scorer).game(rows, scorer, scores, route)
         assert references is not None
         if route is None:
             tables = through_model(rows, layout, scorer, scores, references)
-            if references.per_row > 1:  # the full coalition's saved rows pay for this
-                scorer.confirm_repeatable(rows.select(layout.taken), scores)
         else:
             tables = through_parsed(route, rows, scorer, scores)
         return ReferenceGame(rows, layout, scorer, references, tables)
 
-    def _fitted(self, rule: Rule, scorer: Scorer) -> "Population":
+    def _replacements(self, rows: Table) -> Table:
+        """Rows like those that absent columns are taken from."""
+        if self.references is not None:
+            return rows.holding(self.references.cells)
+        return rows.holding(self.background.table.cells) if self.background else rows
+
+    def _fitted(self, scorer: Scorer) -> "Population":
         """The model of the columns, fitted at the first call. What it chose joins the question."""
         # Loaded when used, so that the other games never pay for its imports.
         from apportion.tables.conditional.population import Population
 
+        assert self.background is not None
+        scores = scorer.scores(self.background.table.select(self.layout.taken))
         with self._fitting:
             if self._population is None:
-                assert self.background is not None
-                population = Population(rule, self.background, self.layout, scorer)
+                population = Population(self.setting.absence, self.background, self.layout, scorer)
                 details = self.question.details | population.details
                 changes = {"absence_parameters": population.parameters, "details": details}
                 self.question = Question.model_validate(dict(self.question) | changes)
-                self._population = population
+                self._population, self._fitted_scores = population, scores
+            if not agree(scores, self._fitted_scores):  # the fit and its choice used them
+                raise Outdated
             return self._population
 
     def _scored(self, rows: Table, y: Any = None) -> tuple[Scorer, Floats]:
@@ -216,9 +247,6 @@ class Prepared:
         **fields: Any,
     ) -> TableExplanation:
         method, subject = self.setting.method, subject_of(rows, self.layout, original)
-        fields = {
-            "seed": method.seed,
-            "outputs": outputs.labels,
-            "unread": self.layout.unread,
-        } | fields
+        fields["warnings"] = (*self.setting.model.warnings, *fields.get("warnings", ()))
+        fields |= {"seed": method.seed, "outputs": outputs.labels, "unread": self.layout.unread}
         return TableExplanation.of(solution, question, method.estimand, evidence, subject, **fields)

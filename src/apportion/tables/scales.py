@@ -15,17 +15,30 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from apportion.data.table import Table
-from apportion.errors import InputError, ModelError, choose, listing
+from apportion.errors import InputError, ModelError, argument, choose, listing
 from apportion.game import Floats, Label, as_label, as_payoffs
-from apportion.models.base import Model, qualified_name
-
-# Probabilities are kept this far from 0 and 1 before a logarithm is taken.
-CLIP = 1e-7
+from apportion.models.base import Adapter, qualified_name
+from apportion.models.plain import CLIP, log_odds
 
 
 @dataclass(frozen=True)
 class Decision:
-    """1 where the probability (or else the prediction) is at least `threshold`, otherwise 0."""
+    """The scale on which the payoff is 1 where the model's score reaches a threshold, else 0.
+
+    Parameters
+    ----------
+    threshold : float
+        Compared with the probability. A model without one has its prediction compared, or its
+        decision function if it is a classifier.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import apportion as ap
+    >>> row, background = np.ones((1, 2)), np.zeros((1, 2))
+    >>> ap.explain(lambda t: t.sum(axis=1), row, background=background, scale=ap.Decision(2)).values
+    array([[0.5, 0.5]])
+    """
 
     threshold: float
 
@@ -40,7 +53,7 @@ ScaleOption: TypeAlias = str | Decision | Callable[[Floats], ArrayLike]
 @dataclass(frozen=True, eq=False)
 class Scale:
     name: str
-    method: str  # of `Model`: "raw", "prediction" or "probability"
+    method: str  # of `Adapter`: "raw", "prediction" or "probability"
     parameters: dict[str, Any] = field(default_factory=dict)
     transform: Callable[[Floats], Floats] | None = None
 
@@ -65,11 +78,11 @@ class Outputs:
         return -scores[:, self.columns] if self.negated else scores[:, self.columns]
 
 
-def as_scale(scale: ScaleOption, model: Model) -> Scale:
-    score = "probability" if model.gives("probability") and model.classes else "prediction"
+def as_scale(scale: ScaleOption, model: Adapter) -> Scale:
     if isinstance(scale, Decision):
-        if score == "prediction" and model.classes:
-            score = "raw"
+        score = "raw" if model.classes else "prediction"
+        if model.gives("probability") and (model.classes or model.raw_name != "prediction"):
+            score = "probability"
         parameters = {
             "threshold": scale.threshold,
             "of": model.raw_name if score == "raw" else score,
@@ -84,7 +97,7 @@ def as_scale(scale: ScaleOption, model: Model) -> Scale:
         "raw": Scale(model.raw_name, "raw"),
         "prediction": Scale("prediction", "prediction"),
         "probability": Scale("probability", "probability"),
-        "log-odds": Scale("log-odds", "probability", {"clip": CLIP}, _log_odds),
+        "log-odds": Scale("log-odds", "probability", {"clip": CLIP}, log_odds),
         "loss": Scale("loss", "probability", {"loss": "log", "clip": CLIP})
         if model.classes
         else Scale("loss", "prediction", {"loss": "squared"}),
@@ -94,12 +107,12 @@ def as_scale(scale: ScaleOption, model: Model) -> Scale:
     if not model.gives(chosen.method):
         raise InputError(
             f"{model.name} gives no {chosen.method}, so it lacks the scale {scale!r}. "
-            f'Use scale="raw", its {model.raw_name}.'
+            f"Use {argument('scale', 'raw')}, its {model.raw_name}."
         )
     return chosen
 
 
-def choose_outputs(model: Model, scale: Scale, width: int, target: object) -> Outputs:
+def choose_outputs(model: Adapter, scale: Scale, width: int, target: object) -> Outputs:
     """What `target` picks from the `width` columns that the scale's method returns."""
     classes = model.classes
     if scale.name == "loss" and classes:
@@ -111,11 +124,15 @@ def choose_outputs(model: Model, scale: Scale, width: int, target: object) -> Ou
         return Outputs(
             (as_label(classes[chosen]),), [chosen * (width - 1)], width == 1 and chosen == 0
         )
-    labels = classes if classes and len(classes) == width else tuple(range(width))
+    labels = classes or model.labels or ()
+    if len(labels) != width:
+        labels = tuple(range(width)) if width > 1 else ()
     if target is None:
-        return Outputs(tuple(map(as_label, labels)) if width > 1 else (), list(range(width)))
+        return Outputs(tuple(map(as_label, labels)), list(range(width)))
     if width == 1:
-        raise InputError(f"The model has one output, so target={target!r} picks nothing. Omit it.")
+        raise InputError(
+            f"The model has one output, so {argument('target', target)} picks nothing. Omit it."
+        )
     chosen = _find(target, labels, "The target is")
     return Outputs((as_label(labels[chosen]),), [chosen])
 
@@ -139,7 +156,7 @@ def ranking(scores: Floats, weights: Floats) -> Callable[[Floats], Floats]:
     return percentile
 
 
-def as_truth(y: Any, model: Model, rows: int, outputs: Outputs) -> Floats:
+def as_truth(y: Any, model: Adapter, rows: int, outputs: Outputs) -> Floats:
     """`y` as (rows, outputs) numbers, or as each row's class position."""
     given = np.atleast_1d(np.asarray(y))
     if len(given) != rows:
@@ -158,7 +175,7 @@ def as_truth(y: Any, model: Model, rows: int, outputs: Outputs) -> Floats:
     return truth
 
 
-def loss(scores: Floats, truth: Floats, model: Model) -> Floats:
+def loss(scores: Floats, truth: Floats, model: Adapter) -> Floats:
     if not model.classes:
         return (scores - truth) ** 2
     return -np.log(np.take_along_axis(scores, truth.astype(np.intp), 1).clip(CLIP))
@@ -173,11 +190,6 @@ def _find(value: Any, labels: tuple[Any, ...], what: str) -> int:
 
 def _at_least(threshold: float, scores: Floats) -> Floats:
     return (scores >= threshold).astype(np.float64)
-
-
-def _log_odds(probabilities: Floats) -> Floats:
-    clipped = probabilities.clip(CLIP, 1 - CLIP)
-    return np.log(clipped) - np.log1p(-clipped)
 
 
 def _through(function: Callable[[Floats], ArrayLike], scores: Floats) -> Floats:

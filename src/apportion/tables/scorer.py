@@ -10,11 +10,11 @@ from apportion.data.cells import row_batches
 from apportion.data.table import Table
 from apportion.errors import ModelError
 from apportion.game import Floats, Ints
-from apportion.models.base import Model
+from apportion.models.base import Adapter
 from apportion.tables.scales import Outputs, Scale, loss, ranking
 
 
-def call_in_batches(model: Model, method: str, table: Table) -> Floats:
+def call_in_batches(model: Adapter, method: str, table: Table) -> Floats:
     """The model's own result (rows, width) on a table of its inputs."""
     batches = (table.matrix[span] for span in row_batches(len(table), len(table.columns)))
     results = [model.call(method, table.holding(batch)) for batch in batches]
@@ -33,7 +33,7 @@ def confirm_width(result: Floats, width: int) -> None:
 
 @dataclass(frozen=True, eq=False)
 class Scorer:
-    model: Model
+    model: Adapter
     scale: Scale
     outputs: Outputs
     width: int  # of the model's result
@@ -50,16 +50,6 @@ class Scorer:
         result = call_in_batches(self.model, self.scale.method, table)
         confirm_width(result, self.width)
         return self.outputs.pick(result)
-
-    def confirm_repeatable(self, table: Table, scores: Floats) -> None:
-        """Score the first row again. The slack allows for half precision in another batch."""
-        again = self.scores(table.holding(table.matrix[:1]))[0]
-        if np.abs(again - scores[0]).max() > 1e-2 * np.abs(scores).max() + 1e-6:
-            raise ModelError(
-                f"{self.model.name} gave {scores[0][:4]} for a row, and then {again[:4]}. A row's "
-                "output must not be random or depend on the rest of its batch: fix its seed, or "
-                "put it in evaluation mode."
-            )
 
     def payoffs(self, scores: Floats, rows: Ints) -> Floats:
         """`scores` on the scale; `rows` says which explained row each one is for."""

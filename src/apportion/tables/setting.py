@@ -1,17 +1,19 @@
 """The arguments that set a table's game, and the combinations of them that make no sense."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
 
 from apportion.core.method import Method
-from apportion.data.background import Background, Gaussian
+from apportion.data.background import Background
 from apportion.data.table import Table
-from apportion.errors import InputError
+from apportion.errors import InputError, argument
 from apportion.game import Floats
-from apportion.models.base import Model
-from apportion.tables.absence import Absence, Interventional, Local, Path, Rule
+from apportion.models.base import Adapter
+from apportion.models.offsets import OffsetAdapter, OffsetOption
+from apportion.tables.absence import Rule
 from apportion.tables.layout import Groups, Layout
-from apportion.tables.scales import Scale, as_truth, choose_outputs
+from apportion.tables.scales import Scale, ScaleOption, as_scale, as_truth, choose_outputs
 from apportion.tables.scorer import Scorer, call_in_batches
 
 
@@ -19,62 +21,78 @@ from apportion.tables.scorer import Scorer, call_in_batches
 class Setting:
     """All of a call's arguments but its rows."""
 
-    model: Model
+    adapter: Adapter
+    offset: OffsetOption | None
     background: Background | None
-    absence: Rule | Absence
-    scale: Scale
+    absence: Rule
+    scale_option: ScaleOption
     target: object
     groups: Groups | None
     method: Method
 
+    @cached_property
+    def model(self) -> Adapter:
+        return self.adapter if self.offset is None else OffsetAdapter(self.adapter, self.offset)
+
+    @cached_property
+    def scale(self) -> Scale:
+        return as_scale(self.scale_option, self.model)
+
     @property
     def is_drawn(self) -> bool:
         """Whether absent columns come from a distribution, and not from a list of rows."""
-        if isinstance(self.absence, Interventional):
-            return isinstance(self.background, Gaussian)
-        return isinstance(self.absence, Rule) and self.absence.is_drawn
+        is_distribution = self.background is not None and self.background.is_distribution
+        return self.absence.is_drawn or (self.absence.averages_background and is_distribution)
+
+    def through(self, adapter: Adapter) -> Self:
+        return replace(self, adapter=adapter)
 
     def __post_init__(self) -> None:
-        absence, scale = self.absence, self.scale
-        if isinstance(absence, Path):
+        absence, scale, background = self.absence, self.scale, self.background
+        automatic = argument("estimator", "auto")
+        if absence.needs_trees:
+            if self.offset is not None:
+                raise InputError(
+                    "The path game knows only what the trees saw in training, which leaves the "
+                    f"offset out. Pass {argument('background')} and another absence rule."
+                )
             if not scale.is_raw:
                 raise InputError(
                     f"The path game exists only on the raw scale, not on {scale.name}. "
-                    'Pass scale="raw", or a background and another absence rule.'
+                    f"Pass {argument('scale', 'raw')}, or a background and another absence rule."
                 )
             if self.method.estimator not in ("auto", "tree"):
                 raise InputError(
                     f"The path game exists only in parsed trees, so {self.method.estimator!r} "
-                    'cannot play it. Pass estimator="auto".'
+                    f"cannot play it. Pass {automatic}."
                 )
-        built_in = isinstance(absence, Rule)
-        needed = scale.name == "rank" or (isinstance(absence, Rule) and absence.needs_background)
-        if needed and self.background is None:
-            needs = "The rank scale" if scale.name == "rank" else f"The {absence.name} game"
+        is_ranked = scale.name == "rank"
+        if background is None and (is_ranked or absence.needs_background):
+            needs = "The rank scale" if is_ranked else f"The {absence.name} game"
             raise InputError(
-                f"{needs} needs a background. Pass background=, a sample of the population to "
-                'compare with, such as the training rows. Only absence="path" and "missing" go '
-                "without one."
+                f"{needs} needs a background. Pass {argument('background')}, a sample of the "
+                "population to compare with, such as the training rows. Only "
+                f'{argument("absence", "path")} and "missing" go without one.'
             )
-        if built_in and not needed and self.background is not None:
+        if background is not None and not (is_ranked or absence.takes_background):
             raise InputError(
                 f"The {absence.name} game takes no background. Leave it out, or pass "
-                'absence="interventional".'
+                f"{argument('absence', 'interventional')}."
             )
         if self.is_drawn and self.method.estimator in ("tree", "linear"):
             raise InputError(
                 f"The {self.method.estimator} route needs a list of background rows, and this "
-                f'{absence.name} game draws from a distribution. Pass estimator="auto".'
+                f"{absence.name} game draws from a distribution. Pass {automatic}."
             )
-        if isinstance(absence, Local) and isinstance(self.background, Gaussian):
+        if absence.neighbours and background and background.is_distribution:
             raise InputError(
                 "A Gaussian population has no rows to be nearest. Pass a table as the background, "
-                'or absence="conditional".'
+                f"or {argument('absence', 'conditional')}."
             )
 
 
 def scorer_for(
-    model: Model,
+    model: Adapter,
     scale: Scale,
     target: object,
     layout: Layout,

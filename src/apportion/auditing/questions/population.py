@@ -9,7 +9,7 @@ from apportion.auditing.answer import Answer, caution_if, in_words
 from apportion.auditing.association import bands_of, entry_name
 from apportion.auditing.populations import effective_size
 from apportion.auditing.study import Study
-from apportion.data.background import Background, Gaussian
+from apportion.data.background import Background
 from apportion.data.columns import Column
 from apportion.game import Floats
 
@@ -42,7 +42,7 @@ def answer(study: Study, backgrounds: Mapping[str, Background]) -> Answer:
         return Answer(QUESTION, "caution", finding, tables=tables)
 
     size, means = effective_size(own.weights), populations.mean_output
-    described = f"a known {own!r}" if isinstance(own, Gaussian) else repr(own)
+    described = f"a known {own!r}" if own.is_distribution else repr(own)
     if np.ptp(own.weights):
         described += f" (worth {size:,.0f} of equal weight)"
     sentences = [

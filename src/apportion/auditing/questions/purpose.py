@@ -6,7 +6,6 @@ import pandas as pd
 
 from apportion.auditing.answer import MATERIAL, Answer, caution_if
 from apportion.auditing.study import Study
-from apportion.tables.absence import Rule
 
 QUESTION = "What is the explanation for, and does the game suit that?"
 
@@ -56,7 +55,7 @@ def answer(study: Study, stated: str | None, settled: float | None) -> Answer:
         return Answer(QUESTION, "unanswered", finding, tables=tables)
     purpose = PURPOSES[stated]
     opening = f"The purpose is {stated}: to learn {purpose.asks}."
-    if not isinstance(study.game.absence, Rule):
+    if study.game.absence.is_custom:
         finding = f"{opening} The audit cannot tell what your own rule, {game}, stands for."
         return Answer(QUESTION, "unanswered", finding, tables=tables)
     if game not in purpose.games:

@@ -7,7 +7,6 @@ from apportion.auditing.answer import Answer, caution_if
 from apportion.auditing.contrast import contrast, describe_change, matters
 from apportion.auditing.study import Study
 from apportion.errors import InputError
-from apportion.tables.absence import Path
 from apportion.tables.scales import ScaleOption, as_scale
 
 QUESTION = "Which output is explained, and do the reasons change on another scale?"
@@ -16,7 +15,7 @@ QUESTION = "Which output is explained, and do the reasons change on another scal
 def other_scales(study: Study, given: Sequence[ScaleOption] | None) -> dict[str, ScaleOption]:
     """The scales to compare with, by name: those given, or the usual ones that the model has."""
     model = study.adapted
-    if given is not None and isinstance(study.game.absence, Path):
+    if given is not None and study.game.absence.needs_trees:
         raise InputError("The path game exists only on the raw scale. Leave scales out.")
     if given is None:
         usual = ["probability", "log-odds"] if model.classes and model.gives("probability") else []
@@ -34,7 +33,7 @@ def answer(study: Study, others: dict[str, ScaleOption]) -> Answer:
     opening = f"The values explain the model's {own}" + (
         f" for {kind} {outputs[0]}." if outputs else "."
     )
-    if isinstance(study.game.absence, Path):
+    if study.game.absence.needs_trees:
         return Answer(QUESTION, "unanswered", f"{opening} The path game has no other scale.")
     if not others:
         return Answer(QUESTION, "unanswered", f"{opening} No other scale was named.")

@@ -12,7 +12,7 @@ from apportion.auditing.compare import Comparison, top_reasons
 from apportion.auditing.contrast import contrast, describe_change, top_words
 from apportion.auditing.questions.population import OWN
 from apportion.auditing.study import Study
-from apportion.data.background import Background, Gaussian
+from apportion.data.background import Background
 from apportion.game import Floats
 
 QUESTION = "Does the conclusion survive another background?"
@@ -114,7 +114,7 @@ def _describe_noise(study: Study, own: noise.Noise, firm: int) -> str:
     count = len(study.affordable(study.game, study.background).table)
     source = (
         "The background is a known population, with no sampling noise,"
-        if isinstance(study.background, Gaussian)
+        if study.background.is_distribution
         else f"The luck of drawing {count:,} background rows moves the values by {share:.1%},"
     )
     return (

@@ -5,9 +5,12 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from catboost import CatBoost
 
-from apportion.models.base import Model, Parsed, Unreadable, not_fitted, predicted_class
+from apportion.models.base import Adapter, Parsed, Unreadable, not_fitted
 from apportion.models.catboost.reader import read_model
+from apportion.models.plain import as_indicators
+from apportion.models.registry import register
 from apportion.parallel.threads import is_forked, thread_cap
 
 _RAW_NAMES = {
@@ -19,7 +22,10 @@ _RAW_NAMES = {
 }
 
 
-class CatBoostModel(Model):
+@register(CatBoost)
+class CatBoostAdapter(Adapter):
+    takes_offset = True
+
     def __init__(self, subject: Any) -> None:
         super().__init__(subject)
         if not subject.is_fitted():
@@ -33,6 +39,8 @@ class CatBoostModel(Model):
         )
         loss = _loss_of(subject)
         self.labelled = hasattr(subject, "predict_proba")
+        self.is_estimator = self.labelled
+        self.raw_width = np.size(subject.get_scale_and_bias()[1])
         self.raw_name = _RAW_NAMES.get(loss, "margin" if self.labelled else "prediction")
         if loss not in ("MultiLogloss", "MultiCrossEntropy") and self.gives("probability"):
             self.classes = tuple(np.asarray(subject.classes_).tolist()) or (0, 1)
@@ -44,21 +52,17 @@ class CatBoostModel(Model):
         return method != "probability" or self.labelled or self.raw_name in ("log-odds", "logit")
 
     def compute(self, method: str, table: Any) -> Any:
-        predict = partial(self._predict, table)
-        if self.raw_name == "prediction":  # a ranker takes no prediction type
-            return predict()
+        # A child that was forked while CatBoost's threads were awake can hang on them.
+        threads = 1 if is_forked() else thread_cap() or -1
+        predict = partial(CatBoost.predict, self.subject, table, thread_count=threads)
         if method != "prediction":
             return predict(prediction_type="RawFormulaVal" if method == "raw" else "Probability")
         # The base class, which files are loaded into, would give raw scores unless it is told.
         if self.classes:
-            return predicted_class(predict(prediction_type="Class"), self.classes)
-        is_logged = self.raw_name == "log-prediction"
-        return predict(prediction_type="Exponent") if is_logged else predict()
-
-    def _predict(self, table: Any, **options: str) -> Any:
-        # A child that was forked while CatBoost's threads were awake can hang on them.
-        threads = 1 if is_forked() else thread_cap() or -1
-        return self.subject.predict(table, thread_count=threads, **options)
+            return as_indicators(predict(prediction_type="Class"), self)
+        if self.raw_name == "log-prediction":
+            return predict(prediction_type="Exponent")
+        return self.subject.predict(table, thread_count=threads)
 
     def parse(self) -> Parsed:
         if self.subject.get_text_feature_indices() or self.subject.get_embedding_feature_indices():

@@ -10,13 +10,15 @@ from typing import Any
 import numpy as np
 
 from apportion.data.columns import Column, level_numbers
+from apportion.exact.combinations.model import CombinationModel
 from apportion.exact.combinations.statistics import Index, Statistics, index_of, with_statistics
 from apportion.exact.combinations.symmetric import Splits, SymmetricModel, Trees, as_nodes
 from apportion.exact.combinations.well_formed import MOST_LEVELS, confirm_statistics, confirm_trees
 from apportion.exact.trees.forest import Nodes
+from apportion.exact.trees.model import TreeModel
 from apportion.exact.trees.soundness import require, require_positions
 from apportion.game import Flags, Floats, Ints
-from apportion.models.base import DOUBLE, Parsed, Unreadable, own_sources
+from apportion.models.base import Parsed, Unreadable, own_sources
 from apportion.models.catboost.features import Features
 from apportion.models.catboost.flatbuffer import Record, take_sized
 from apportion.models.catboost.hashing import category_hash
@@ -34,7 +36,7 @@ def read_model(content: bytes, width: int, scale: float, bias: Any) -> Parsed:
     values = record.array(8, "<f8").reshape(len(weights), record.number(0, "i")).T
     require(np.isfinite(values).all(), "a leaf is not finite")
     values = scale * values
-    offsets = np.broadcast_to(np.array(bias, dtype=np.float64), len(values))
+    intercept = np.broadcast_to(np.array(bias, dtype=np.float64), len(values))
 
     numbers, sizes = (record.array(field, "<i4").astype(np.intp) for field in (1, 2))
     steps = record.array(10, "<2u2").astype(np.intp)
@@ -52,13 +54,14 @@ def read_model(content: bytes, width: int, scale: float, bias: Any) -> Parsed:
         trees = Trees(np.cumsum([0, *sizes]), np.cumsum([0, *1 << sizes]), values, weights)
         if combines:
             model = SymmetricModel(trees, splits, statistics, len(inputs))
-            return Parsed(model, offsets, encode, own_sources(inputs), DOUBLE)
+            return Parsed(CombinationModel(model), intercept, encode, own_sources(inputs))
         confirm_trees(trees, splits, len(inputs) + len(statistics.table))
         nodes, values = as_nodes(trees, splits)
     if len(statistics.table):
         encode = partial(_encode_statistics, encode, statistics, index_of(statistics), nodes.used)
         inputs = np.append(inputs, inputs[statistics.column[statistics.table]])[nodes.used]
-    return Parsed(list(map(nodes.forest, values)), offsets, encode, own_sources(inputs), DOUBLE)
+    forests = TreeModel(list(map(nodes.forest, values)))
+    return Parsed(forests, intercept, encode, own_sources(inputs))
 
 
 def _read_steps(

@@ -153,11 +153,11 @@ def _scoring(
     """The function from whole rows to their scores."""
     if route is None:
         return lambda matrix: scorer.scores(rows.holding(matrix).select(layout.taken))
-    of_features, model = through_parsed(route, rows, scorer, scores).score, route.model
+    of_features = through_parsed(route, rows, scorer, scores).score
 
     def score(matrix: Floats) -> Floats:
-        inputs = model.native(rows.holding(matrix).select(layout.taken))
-        return of_features(np.ascontiguousarray(dense(model.guarded(route.parsed.encode, inputs))))
+        inputs = route.model.native(rows.holding(matrix).select(layout.taken))
+        return of_features(np.ascontiguousarray(dense(route.encode(inputs))))
 
     return score
 

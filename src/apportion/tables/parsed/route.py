@@ -1,19 +1,16 @@
-"""What the routes share: encoding tables, and checking the parsed model against the model.
+"""A parsed model in one table's game: encoding the table, and the check against the model.
 
 The parsed model must reproduce the model's own output on the references, on every explained row,
 and on mixtures of the two. The mixtures are made after encoding on our side and before it on the
 model's, so they also test that each feature belongs to the player that we think it does.
 """
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
 from itertools import chain
-from typing import ClassVar, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from apportion.core.evidence import Evidence
 from apportion.core.manifest import fingerprint
 from apportion.data.cells import (
     MOST_CELLS,
@@ -27,31 +24,22 @@ from apportion.data.cells import (
     stacked,
 )
 from apportion.data.table import Table
-from apportion.errors import InputError
-from apportion.estimands import Estimand
-from apportion.estimators.base import Solution
-from apportion.exact.references import Matches, References
-from apportion.exact.trees.query import Query
-from apportion.exact.trees.soundness import Unsound
+from apportion.errors import InputError, ModelError
+from apportion.exact.evidence import ClosedForm, evidence_of
+from apportion.exact.query import Query
+from apportion.exact.references import References
 from apportion.game import Floats
-from apportion.models.base import Model, Parsed, Unreadable
+from apportion.models.base import Adapter, Parsed, Unreadable, parsing
 from apportion.tables.layout import Layout, feature_owners
 from apportion.tables.parsed.mixtures import Encoded, mixtures, toss
 from apportion.tables.scales import Outputs
 
-# A route's first call checks this many mixtures; a later one checks one for every few rows.
-MOST_MIXTURES, ROWS_PER_MIXTURE = 256, 4
+# A route's first call checks the most mixtures. A later one checks one for every few rows, and
+# always some: they hold references, whose scores show a model that was edited in between.
+MOST_MIXTURES, LEAST_MIXTURES, ROWS_PER_MIXTURE = 256, 8, 4
 # How often each row is split at random to test a step of unknown kind.
 _PARTINGS = 4
 _JOINED_CELLS = 1 << 18
-
-
-@contextmanager
-def damage_explained() -> Iterator[None]:
-    try:
-        yield
-    except Unsound as error:
-        raise Unreadable(f"its internals are damaged: {error}") from error
 
 
 class Checked(NamedTuple):
@@ -61,21 +49,16 @@ class Checked(NamedTuple):
     scores: Floats
 
 
-class ExactEvidence(Evidence, Protocol):
-    def compute(self, estimand: Estimand) -> Solution: ...
-
-
-class ExactRoute(ABC):
-    name: ClassVar[str]
-    fingerprint: str
-
-    def __init__(self, model: Model, parsed: Parsed, outputs: Outputs, layout: Layout) -> None:
+class ExactRoute:
+    def __init__(self, model: Adapter, parsed: Parsed, outputs: Outputs, layout: Layout) -> None:
         self.model, self.parsed, self.outputs, self.layout = model, parsed, outputs, layout
         self.owners = feature_owners(parsed, layout)
-        self.offsets = outputs.pick(parsed.offsets[None])[0]
-        if not np.isfinite(self.offsets).all():
-            raise Unreadable("its offset is not finite")
-        # An offset or an output that passes through a logarithm has an absolute error too.
+        self.terms = parsed.terms.bound(outputs.pick, self.owners, len(layout.players))
+        self.name, self.intercept = self.terms.route, outputs.pick(parsed.intercept[None])[0]
+        if not np.isfinite(self.intercept).all():
+            raise Unreadable("its intercept is not finite")
+        self.fingerprint = fingerprint(self.intercept, *self.terms.arrays())
+        # An intercept or an output that passes through a logarithm has an absolute error too.
         self._link_rounding = float(model.raw_name in ("log-odds", "log-prediction"))
         self.references: References | None = None
         self._trusted, self._encoding = False, fingerprint(self.owners)
@@ -94,14 +77,30 @@ class ExactRoute(ABC):
         """A fingerprint of the encoded tables, which tells one pipeline from another."""
         return fingerprint_of(self._encoding, checked.features)
 
-    def evidence(self, rows: Table, checked: Checked) -> ExactEvidence:
-        matches = self.references.chosen_for(rows.cells).matches if self.references else None
-        return self._evidence(*checked, matches)
+    def scores(self, features: Cells) -> Floats:
+        """Raw scores (rows, outputs)."""
+        return self.terms.predict(features) + self.intercept
+
+    def evidence(self, rows: Table, checked: Checked) -> ClosedForm:
+        references = None
+        if self.references is None:
+            with parsing():
+                means = self.intercept + self.terms.path_means()
+            base_value = np.broadcast_to(means, checked.scores.shape)
+        else:
+            matches = self.references.chosen_for(rows.cells).matches
+            references = References(self.reference_features, self.references.weights, matches)
+            base_value = references.means(self.reference_scores, len(rows))
+        n = len(self.layout.players)
+        query = Query(self.owners, n, checked.features, references, base_value, checked.scores)
+        return evidence_of(self.terms, query)
 
     def check(self, rows: Table) -> Checked:
         inputs = rows.select(self.layout.taken)
         ours = Encoded(inputs.cells, self._encode(inputs))
-        count = len(rows) // ROWS_PER_MIXTURE if self._trusted else MOST_MIXTURES
+        count = (
+            max(LEAST_MIXTURES, len(rows) // ROWS_PER_MIXTURE) if self._trusted else MOST_MIXTURES
+        )
         parts = [ours, *self._mixtures(ours, self._coins[:count])]
         # A few rows share one call to the model with their mixtures.
         if len(parts) == 2 and len(rows) * max(map(cells_per_row, parts[1])) <= _JOINED_CELLS:
@@ -133,34 +132,17 @@ class ExactRoute(ABC):
                 if not alike(self._encode(inputs.holding(part.inputs)), part.features):
                     raise Unreadable("one of its steps does not work column by column")
 
-    def _means(self, per_reference: Cells, rows: int, matches: Matches | None) -> Floats:
-        assert self.references is not None
-        return References(*self.references[:2], matches).means(per_reference, rows)
-
-    def _query(
-        self, features: Floats, prediction: Floats, matches: Matches | None, path_means: Floats
-    ) -> Query:
-        """For a route through trees. `path_means` are their means by training cover."""
-        if self.references is None:
-            references = None
-            base_value = np.broadcast_to(self.offsets + path_means, prediction.shape)
-        else:
-            references = References(self.reference_features, self.references.weights, matches)
-            base_value = self._means(self.reference_scores, len(features), matches)
-        n = len(self.layout.players)
-        return Query(self.owners, n, features, references, base_value, prediction)
-
-    def _rounding_of_trees(self, largest: Iterable[Floats]) -> Floats:
-        """`largest` holds each output's largest leaf of every tree.
-
-        Rounding errors add up like a random walk whose steps follow the running total.
-        """
-        sums, counts = np.transpose([(leaves.sum(), len(leaves)) for leaves in largest])
-        return (np.abs(self.offsets) + sums + self._link_rounding) * (2 + np.sqrt(counts))
+    def encode(self, native: Any) -> Cells:
+        """The features of a table as the model takes it."""
+        try:
+            return self.model.guarded(self.parsed.encode, native)
+        except ModelError as error:
+            # Where the rows are at fault, the model's own call fails next, and says so.
+            raise Unreadable(f"its inputs could not be encoded ({error.__cause__!r})") from error
 
     def _encode(self, inputs: Table) -> Cells:
         def encoded(span: slice) -> Cells:
-            return self.model.guarded(self.parsed.encode, self.model.native(inputs.part(span)))
+            return self.encode(self.model.native(inputs.part(span)))
 
         if self.model.takes_matrix(inputs) and not is_sparse(inputs.cells):
             return self._encode_numbers(inputs.cells)
@@ -187,7 +169,7 @@ class ExactRoute(ABC):
         features = np.empty((len(matrix), len(self.owners)))  # takes no memory until it is written
 
         def unchanged(span: slice) -> slice | None:
-            encoded = self.model.guarded(self.parsed.encode, matrix[span])
+            encoded = self.encode(matrix[span])
             if np.array_equal(encoded.view(np.int64), matrix[span].view(np.int64)):
                 return span
             features[span] = encoded
@@ -204,7 +186,7 @@ class ExactRoute(ABC):
         parts = []
         for span in row_batches(len(inputs), _batch_width(inputs)):
             own = self.model.call("raw", inputs.part(span))
-            if own.shape[1] != len(self.parsed.offsets):
+            if own.shape[1] != len(self.parsed.intercept):
                 raise Unreadable(
                     f"the model has {own.shape[1]} outputs, and its parsed form has not"
                 )
@@ -215,28 +197,15 @@ class ExactRoute(ABC):
         """The parsed model's scores, if they are the model's `own`."""
         scores = self.scores(features)
         gaps = np.abs(scores - own)
-        if not (gaps <= self._rounding(features) * self.parsed.precision).all():
+        # Rounding errors add up like a random walk whose steps follow the running total.
+        size, additions = self.terms.magnitude(features)
+        rounding = (size + np.abs(self.intercept) + self._link_rounding) * (4 + np.sqrt(additions))
+        if not (gaps <= rounding * self.parsed.precision).all():
             raise Unreadable(
                 "the parsed model differs from the model's own output, "
                 f"by {gaps.max():.3g} on the {what}"
             )
         return scores
-
-    @abstractmethod
-    def supports(self, estimand: Estimand) -> bool: ...
-
-    @abstractmethod
-    def scores(self, features: Floats) -> Floats:
-        """Raw scores (rows, outputs)."""
-
-    @abstractmethod
-    def _rounding(self, features: Floats) -> Floats:
-        """How far rounding may move the scores, in units of the model's precision."""
-
-    @abstractmethod
-    def _evidence(
-        self, features: Floats, prediction: Floats, matches: Matches | None
-    ) -> ExactEvidence: ...
 
 
 def _batch_width(inputs: Table) -> int:

@@ -31,7 +31,8 @@ def is_sklearn(estimator: Any, *kinds: str) -> bool:
 def transforms_of(steps: list[tuple[str, Any]]) -> list[Any]:
     """The steps that act at prediction time."""
     idle = (None, "passthrough")
-    return [step for _, step in steps if step not in idle and not hasattr(step, "fit_resample")]
+    acting = (step for _, step in steps if step not in idle and not hasattr(step, "fit_resample"))
+    return [step.estimator if is_sklearn(step, "FrozenEstimator") else step for step in acting]
 
 
 def trace(steps: list[Any], inputs: Sources, width: int | None, rule: StepRule) -> Sources | None:
@@ -92,14 +93,15 @@ def encoded_inputs(steps: list[Any], inputs: list[int]) -> set[int]:
     ):
         for name, transformer, _ in step.transformers_:
             taken = [inputs[position] for position in step._transformer_to_input_indices[name]]
-            found |= encoded_inputs([transformer], taken)
+            found |= encoded_inputs(transforms_of([(name, transformer)]), taken)
     return found
 
 
 def _is_stock(step: Any) -> bool:
     """A subclass that brings its own transform may do anything."""
-    transform = inspect.unwrap(type(step).transform)
-    return getattr(transform, "__module__", "").startswith("sklearn.")
+    if "transform" in getattr(step, "__dict__", ()) or not hasattr(type(step), "transform"):
+        return False
+    return getattr(inspect.unwrap(type(step).transform), "__module__", "").startswith("sklearn.")
 
 
 def _through(step: Any, inputs: Sources, rule: StepRule) -> Sources | None:

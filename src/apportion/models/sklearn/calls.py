@@ -13,7 +13,7 @@ from sklearn import config_context, get_config
 
 from apportion.data.table import Table
 from apportion.game import Floats
-from apportion.models.base import Model
+from apportion.models.base import Adapter
 from apportion.parallel.threads import blas_threads, capped, in_threads, thread_count
 
 # A smaller piece of a batch is mostly input checks, and a larger one leaves the cache.
@@ -25,7 +25,7 @@ _NUMERIC = tuple(
 )
 
 
-class SklearnModel(Model):
+class ThreadedAdapter(Adapter):
     def __init__(self, subject: Any) -> None:
         super().__init__(subject)
         # Settings such as transform_output belong to one thread, and others must see them too.
@@ -35,8 +35,8 @@ class SklearnModel(Model):
         with config_context(**self._config):
             return super().guarded(function, *arguments)
 
-    def _result(self, method: str, table: Table) -> Floats:
-        rows, threads, whole = len(table), thread_count(), super()._result
+    def call(self, method: str, table: Table) -> Floats:
+        rows, threads, whole = len(table), thread_count(), super().call
         pieces = min(ceil(rows / MOST_PIECE / threads) * threads, rows // LEAST_PIECE)
         if pieces < 2 or not self._is_shareable:
             return whole(method, table)

@@ -6,20 +6,21 @@ from typing import Any
 
 import numpy as np
 from scipy.linalg import block_diag
-from scipy.sparse import hstack
 
-from apportion.data.cells import Cells, is_sparse
-from apportion.exact.combinations.symmetric import SymmetricModel
+from apportion.data.cells import Cells, side_by_side
+from apportion.exact.linear import LinearModel
+from apportion.exact.trees.model import TreeModel
 from apportion.models.base import Parsed, Unreadable
 
 
-def side_by_side_models(members: list[Parsed | None]) -> Parsed | None:
+def joined_outputs(members: list[Parsed | None]) -> Parsed | None:
     """Each member keeps its own features. None unless all are trees, or all are linear."""
     parts = [member for member in members if member is not None]
-    if any(isinstance(part.terms, SymmetricModel) for part in parts):
+    forests = [part.terms.forests for part in parts if isinstance(part.terms, TreeModel)]
+    weights = [part.terms.weights for part in parts if isinstance(part.terms, LinearModel)]
+    if len(forests) + len(weights) < len(parts):
         raise Unreadable("it holds several CatBoost models that combine categorical columns")
-    forests = [part.terms for part in parts if isinstance(part.terms, list)]
-    if len(parts) < len(members) or 0 < len(forests) < len(parts):
+    if len(members) not in (len(forests), len(weights)):
         return None
     starts = np.cumsum([0, *(len(part.sources) for part in parts)])
     shifted = [
@@ -28,8 +29,8 @@ def side_by_side_models(members: list[Parsed | None]) -> Parsed | None:
         for forest in own
     ]
     return Parsed(
-        shifted or block_diag(*(part.terms for part in parts)),
-        np.concatenate([part.offsets for part in parts]),
+        TreeModel(shifted) if shifted else LinearModel(block_diag(*weights)),
+        np.concatenate([part.intercept for part in parts]),
         partial(_encode_all, [part.encode for part in parts]),
         [sources for part in parts for sources in part.sources],
         max(part.precision for part in parts),
@@ -38,5 +39,4 @@ def side_by_side_models(members: list[Parsed | None]) -> Parsed | None:
 
 
 def _encode_all(encoders: list[Callable[[Any], Cells]], table: Any) -> Cells:
-    parts = [encode(table) for encode in encoders]
-    return hstack(parts, format="csr") if any(map(is_sparse, parts)) else np.hstack(parts)
+    return side_by_side([encode(table) for encode in encoders])

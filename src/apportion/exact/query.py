@@ -1,4 +1,4 @@
-"""What parsed trees are asked: the encoded rows, their references, and the two ends of the game."""
+"""What a parsed model is asked: encoded rows, their references, and the two ends of the game."""
 
 from typing import NamedTuple, Self
 

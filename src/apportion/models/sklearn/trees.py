@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from apportion.exact.trees.forest import Nodes
+from apportion.exact.trees.model import TreeModel
 from apportion.game import Floats, Ints
 from apportion.models.base import DOUBLE, Parsed, Unreadable, own_sources
 from apportion.models.features import read_features
-from apportion.models.lineage import is_sklearn
+from apportion.models.plain import per_target
+from apportion.models.sklearn.lineage import is_sklearn
 
 
 def read_trees(model: Any) -> Parsed | None:
@@ -49,13 +51,6 @@ def _by_output(values: Iterator[Floats], trees: list[Any]) -> Floats:
     return lines
 
 
-def side_by_side(probabilities: Any) -> Any:
-    """Several targets' probabilities as one array; of two classes, only the second is kept."""
-    if not isinstance(probabilities, list):
-        return probabilities
-    return np.hstack([part[:, 1:] if part.shape[1] == 2 else part for part in probabilities])
-
-
 def mean_path_length(forest: Any, table: Any) -> Floats:
     """The mean depth at which an isolation forest isolates each row."""
     return -_expected_depth(np.array(forest.max_samples_)) * np.log2(-forest.score_samples(table))
@@ -78,7 +73,7 @@ def _predictions(tree: Any, model: Any) -> Floats:
     if not hasattr(tree, "classes_"):
         return values[:, :, 0]
     if tree.n_outputs_ > 1:
-        return side_by_side([values[:, k, :count] for k, count in enumerate(tree.n_classes_)])
+        return per_target([values[:, k, :count] for k, count in enumerate(tree.n_classes_)])
     if values.shape[2] == len(model.classes_):
         return values[:, 0]
     shares = np.zeros((len(values), len(model.classes_)))  # its sample lacked some classes
@@ -114,9 +109,9 @@ def _read_nodes(trees: list[Any], features: list[Ints] | None) -> Nodes:
     )
 
 
-def _parsed(nodes: Nodes, forests: list[Any], offsets: Floats) -> Parsed:
+def _parsed(nodes: Nodes, forests: list[Any], intercept: Floats) -> Parsed:
     encode = partial(read_features, used=nodes.used, single=True)
-    return Parsed(forests, offsets, encode, own_sources(nodes.used), DOUBLE)
+    return Parsed(TreeModel(forests), intercept, encode, own_sources(nodes.used), DOUBLE)
 
 
 def _read_booster(model: Any) -> Parsed:
@@ -163,8 +158,8 @@ def _read_histogram_booster(model: Any) -> Parsed:
     if model.is_categorical_ is not None:
         inputs = np.argsort(~model.is_categorical_, kind="stable")
     encode = partial(_encode_for_histograms, model, nodes.used)
-    offsets = model._baseline_prediction.ravel()
-    return Parsed(forests, offsets, encode, own_sources(inputs[nodes.used]), DOUBLE)
+    intercept = model._baseline_prediction.ravel()
+    return Parsed(TreeModel(forests), intercept, encode, own_sources(inputs[nodes.used]), DOUBLE)
 
 
 def _encode_for_histograms(model: Any, used: Ints, table: Any) -> Floats:

@@ -1,0 +1,137 @@
+"""What the result of a closed form keeps: enough for any other estimand that the form supports."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Self, TypeAlias
+
+import numpy as np
+
+from apportion.core.manifest import Manifest
+from apportion.errors import BudgetError
+from apportion.estimands import Estimand, Shapley
+from apportion.estimators.base import Solution
+from apportion.estimators.journal import Entry, Journal
+from apportion.exact import sums
+from apportion.exact.base import ParsedModel
+from apportion.exact.combinations.model import CombinationModel
+from apportion.exact.linear import LinearModel, as_values, pays_own_worth
+from apportion.exact.query import Query
+from apportion.exact.trees.model import TreeModel
+from apportion.exact.trees.soundness import require, require_finite, soundly_stored
+from apportion.game import Floats
+
+# By the topic that holds their query.
+_STORED: dict[str, type[ParsedModel]] = {
+    f"{model.kind}-game": model for model in (TreeModel, CombinationModel)
+}
+
+
+@dataclass(frozen=True, eq=False)
+class ParsedEvidence:
+    """A parsed model, with the rows that it was asked about."""
+
+    model: ParsedModel
+    query: Query
+
+    @property
+    def kind(self) -> str:
+        return self.model.kind
+
+    def compute(self, estimand: Estimand) -> Solution:
+        _, _, rows, references, base_value, prediction = self.query
+        values = self.model.explain(rows, references, estimand)
+        notes = self.model.path_notes() if references is None else ()
+        return Solution(self.model.route, values, None, base_value, prediction, notes=notes)
+
+    def solve(self, estimand: Estimand, estimator: str | None, manifest: Manifest) -> Solution:
+        is_supported = self.model.supports(estimand, self.query.references is None)
+        _check_request(self.model.route, is_supported, self.query.n, estimand, estimator, manifest)
+        return self.compute(estimand)
+
+    def entries(self) -> list[Entry]:
+        return [Entry(f"{self.kind}-game", 0, self.query.arrays()), *self.model.entries()]
+
+    @classmethod
+    def from_journal(cls, journal: Journal) -> Self:
+        with soundly_stored("trees"):
+            topic = next(filter(journal.at, _STORED), "tree-game")
+            query = Query.from_arrays(journal.at(topic)[0].arrays)
+            added = [LinearModel(**entry.arrays) for entry in journal.at(sums.TOPIC)]
+            width = len(query.owners) - sum(len(linear.weights) for linear in added)
+            model = _STORED[topic].from_journal(journal, width)
+            model = sums.SumModel(model, *added) if added else model
+            evidence = cls(model.bound(np.asarray, query.owners, query.n), query)
+            evidence._check_predictions()
+            return evidence
+
+    def _check_predictions(self) -> None:
+        """The model must give the stored gap between each row's prediction and its base value."""
+        model, (_, _, rows, references, base_value, prediction) = self.model, self.query
+        scores = model.predict(rows)
+        require(scores.shape == prediction.shape, "outputs are missing")
+        if references is None:
+            means = model.path_means()
+        else:
+            means = references.means(model.predict(references.matrix), len(rows))
+        error = np.abs(scores - means - (prediction - base_value))
+        size = np.abs(base_value) + np.abs(prediction) + model.magnitude(rows)[0]
+        require((error <= 1e-9 * size).all(), "they do not give the stored predictions")
+
+
+@dataclass(frozen=True, eq=False)
+class AdditiveEvidence:
+    """What each player adds to each row of an additive game."""
+
+    kind: ClassVar[str] = "linear"
+
+    worth: Floats  # (rows, players, outputs)
+    base_value: Floats
+    prediction: Floats
+
+    def compute(self, estimand: Estimand) -> Solution:
+        values = as_values(self.worth, estimand)
+        return Solution(self.kind, values, None, self.base_value, self.prediction)
+
+    def solve(self, estimand: Estimand, estimator: str | None, manifest: Manifest) -> Solution:
+        n = self.worth.shape[1]
+        _check_request(self.kind, pays_own_worth(estimand), n, estimand, estimator, manifest)
+        return self.compute(estimand)
+
+    def entries(self) -> list[Entry]:
+        return [Entry("linear-game", 0, dict(vars(self)))]
+
+    @classmethod
+    def from_journal(cls, journal: Journal) -> Self:
+        with soundly_stored("linear terms"):
+            evidence = cls(**journal.at("linear-game")[0].arrays)
+            require_finite("worth", evidence.worth, None, None, None)
+            rows, _, outputs = evidence.worth.shape
+            for end in (evidence.base_value, evidence.prediction):
+                require_finite("base_value or prediction", end, rows, outputs)
+        return evidence
+
+
+ClosedForm: TypeAlias = ParsedEvidence | AdditiveEvidence
+
+
+def evidence_of(model: ParsedModel, query: Query) -> ClosedForm:
+    if not model.is_additive:
+        return ParsedEvidence(model, query)
+    worth = model.explain(query.rows, query.references, Shapley())
+    return AdditiveEvidence(worth, query.base_value, query.prediction)
+
+
+def _check_request(
+    route: str,
+    is_supported: bool,
+    n: int,
+    estimand: Estimand,
+    estimator: str | None,
+    manifest: Manifest,
+) -> None:
+    if estimator not in (None, "auto", route) or not is_supported:
+        raise BudgetError(
+            f"This result of the {route} route keeps the parsed model, and no evaluations. For "
+            f"{estimand.name} by {estimator or 'another route'}, explain again with a background."
+        )
+    with soundly_stored("terms"):
+        require(n == len(manifest.players), "they are for other players")

@@ -1,0 +1,97 @@
+"""Trees whose splits each test one feature."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+
+from apportion.estimands import Diagonal, Estimand
+from apportion.estimators.journal import Entry, Journal
+from apportion.exact.base import ParsedModel, Pick
+from apportion.exact.references import References
+from apportion.exact.trees.ensemble import Ensemble
+from apportion.exact.trees.forest import Forest
+from apportion.exact.trees.soundness import require
+from apportion.exact.trees.well_formed import has_chances
+from apportion.game import Floats, Ints
+
+
+class TreeModel(ParsedModel):
+    """A sum of trees for each output.
+
+    Parameters
+    ----------
+    forests : sequence of Forest
+        One for each output, made by `Nodes.forest`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from apportion.models import Nodes, TreeModel
+    >>> stump = Nodes(
+    ...     sizes=np.array([3]),
+    ...     left=np.array([1, -1, -1]),
+    ...     right=np.array([2, -1, -1]),
+    ...     column=np.array([0, 0, 0]),
+    ...     threshold=np.array([0.5, 0, 0]),
+    ...     missing_left=np.array([True, False, False]),
+    ...     cover=np.array([10, 4, 6]),
+    ... )
+    >>> TreeModel([stump.forest(np.array([0, -1.0, 1.0]))]).route
+    'tree'
+    """
+
+    route = kind = "tree"
+
+    _ensembles: list[Ensemble]
+    _n: int
+    _path_means: Floats | None = None
+
+    def __init__(self, forests: Sequence[Forest]) -> None:
+        self.forests = forests
+
+    def bound(self, pick: Pick, owners: Ints, n: int) -> Self:
+        # Picking among the outputs' numbers shows which are taken, and which are negated.
+        numbers = pick(np.arange(1.0, len(self.forests) + 1)[None])[0].astype(int).tolist()
+        model = type(self)([self._signed(number) for number in numbers])
+        model._ensembles = [Ensemble(forest, owners, 1 / len(numbers)) for forest in model.forests]
+        model._n = n
+        return model
+
+    def _signed(self, number: int) -> Forest:
+        forest = self.forests[abs(number) - 1]
+        return forest if number > 0 else forest._replace(value=-forest.value)
+
+    def predict(self, features: Floats) -> Floats:
+        return np.stack([ensemble.predict(features) for ensemble in self._ensembles], axis=1)
+
+    def magnitude(self, features: Floats) -> tuple[Floats, Floats]:
+        largest = [ensemble.paths.largest for ensemble in self._ensembles]
+        return np.array([each.sum() for each in largest]), np.array(list(map(len, largest)))
+
+    def supports(self, estimand: Estimand, is_path: bool) -> bool:
+        return isinstance(estimand, Diagonal)
+
+    def explain(self, rows: Floats, references: References | None, estimand: Estimand) -> Floats:
+        assert isinstance(estimand, Diagonal)
+        values = np.zeros((len(rows), estimand.term_count(self._n), len(self._ensembles)))
+        for output, ensemble in enumerate(self._ensembles):
+            ensemble.explain(rows, references, estimand, values[..., output], self._n)
+        return values
+
+    def path_means(self) -> Floats:
+        if self._path_means is None:
+            fault = "the training covers of its nodes are not weights"
+            require(all(map(has_chances, self.forests)), fault)
+            self._path_means = np.array([each.paths.mean.sum() for each in self._ensembles])
+        return self._path_means
+
+    def arrays(self) -> list[np.ndarray]:
+        return [array for forest in self.forests for array in forest]
+
+    def entries(self) -> list[Entry]:
+        return [Entry("forest", o, forest._asdict()) for o, forest in enumerate(self.forests)]
+
+    @classmethod
+    def from_journal(cls, journal: Journal, width: int) -> Self:
+        return cls([Forest(**journal.at("forest", o)[0].arrays) for o in journal.rows("forest")])

@@ -1,0 +1,143 @@
+"""Models that are only called, as their user calls them: functions, and estimators' methods."""
+
+from typing import Any
+
+import numpy as np
+from scipy.special import logit
+
+from apportion.errors import ModelError, listing
+from apportion.game import Floats
+from apportion.models.base import Adapter, Unreadable
+
+# Probabilities are kept this far from 0 and 1 before a logarithm is taken.
+CLIP = 1e-7
+
+
+class FunctionAdapter(Adapter):
+    def compute(self, method: str, table: Any) -> Any:
+        return self.subject(table)
+
+
+class MethodsAdapter(Adapter):
+    """Calls an estimator's `predict`, `predict_proba` and `decision_function`."""
+
+    is_estimator = True
+
+    def __init__(self, subject: Any) -> None:
+        super().__init__(subject)
+        self.features, self.width = inputs_of(subject)
+        classes = getattr(subject, "classes_", None)
+        if classes is not None and np.ndim(classes[0]) == 0:
+            self.classes = tuple(np.asarray(classes).tolist())
+
+    def gives(self, method: str) -> bool:
+        needs = {"probability": "predict_proba", "prediction": "predict"}
+        return method == "raw" or hasattr(self.subject, needs[method])
+
+    def compute(self, method: str, table: Any) -> Any:
+        return self._by_method(self.subject, self.raw_name if method == "raw" else method, table)
+
+    def _by_method(self, estimator: Any, name: str, table: Any) -> Any:
+        if name == "probability":
+            return per_target(estimator.predict_proba(table))
+        if name == "prediction":
+            return as_indicators(estimator.predict(table), self)
+        return estimator.decision_function(table)
+
+
+class UnparsedAdapter(MethodsAdapter):
+    """The object that the user passed, with the names that another adapter found in it."""
+
+    def __init__(self, found: Adapter, reason: str = "") -> None:
+        """`reason` says why that adapter is not trusted any further."""
+        Adapter.__init__(self, found.outermost)
+        self._found, self._reason, self.name = found, reason, found.name
+        self.features, self.width = found.features, found.width
+        self.classes = found.classes if hasattr(self.subject, "classes_") else None
+        self.labels = found.labels
+        self.raw_name = default_raw_name(self.subject)
+        if self.gives("probability"):  # a decision function may be blind to what changed it
+            keeps_name = found.raw_name == "log-odds" and len(self.classes or ()) == 2
+            self.raw_name = "log-odds" if keeps_name else "probability"
+
+    def compute(self, method: str, table: Any) -> Any:
+        if method == "raw" and self.raw_name == "log-odds":
+            return log_odds(self.call_native("probability", table, np.shape(table)[0])[:, 1])
+        return super().compute(method, table)
+
+    def parse(self) -> None:
+        raise Unreadable(self._reason)
+
+    def category_inputs(self) -> set[int]:
+        return self._found.category_inputs()
+
+    def spelled(self, column: object) -> str:
+        return self._found.spelled(column)
+
+
+class LabelsAdapter(Adapter):
+    """The bound `predict` of a model that returns labels, whose codes must not be averaged."""
+
+    def __init__(self, subject: Any, owner: Adapter) -> None:
+        super().__init__(subject)
+        self._owner, self._is_binary = owner, len(owner.classes or ()) == 2
+        self.labels = (owner.classes or ())[self._is_binary :] or owner.labels
+
+    def compute(self, method: str, table: Any) -> Any:
+        indicators = as_indicators(self.subject(table), self._owner)
+        return indicators[:, 1] if self._is_binary else indicators
+
+
+def inputs_of(estimator: Any) -> tuple[tuple[str, ...] | None, int | None]:
+    """The names and the number of the columns that it was fitted on, where it keeps them."""
+    names = getattr(estimator, "feature_names_in_", None)
+    features = None if names is None else tuple(map(str, names))
+    return features, len(features) if features else getattr(estimator, "n_features_in_", None)
+
+
+def default_raw_name(estimator: Any) -> str:
+    if hasattr(estimator, "decision_function"):
+        return "decision-function"
+    return "probability" if hasattr(estimator, "predict_proba") else "prediction"
+
+
+def as_indicators(predictions: Any, adapter: Adapter) -> Any:
+    """Predicted labels as a column of ones and zeros for each label. Numbers stay as they are."""
+    if labels := adapter.classes or adapter.labels:
+        return _one_hot(predictions, labels)
+    if not (classes := classes_per_target(adapter.subject)):
+        return predictions
+    columns = np.asarray(predictions.toarray() if hasattr(predictions, "toarray") else predictions)
+    return per_target(list(map(_one_hot, columns.T, classes)))
+
+
+def classes_per_target(estimator: Any) -> list[tuple[Any, ...]]:
+    """Empty unless it is a classifier of several targets."""
+    classes = getattr(estimator, "classes_", None)
+    is_nested = isinstance(classes, list) and len(classes) > 0 and np.ndim(classes[0]) == 1
+    return [tuple(own.tolist()) for own in classes or ()] if is_nested else []
+
+
+def per_target(probabilities: Any) -> Any:
+    """Several targets' probabilities as one array; of two classes, only the second is kept."""
+    if not isinstance(probabilities, list) or np.ndim(probabilities[0]) < 2:
+        return probabilities
+    return np.hstack([part[:, 1:] if part.shape[1] == 2 else part for part in probabilities])
+
+
+def log_odds(probabilities: Floats) -> Floats:
+    return logit(probabilities.clip(CLIP, 1 - CLIP))
+
+
+def _one_hot(predictions: Any, labels: tuple[Any, ...]) -> Floats:
+    predictions = np.asarray(predictions)
+    is_column = predictions.size == len(predictions)
+    indicators = predictions.reshape(-1, 1) == np.array(labels)
+    # Outliers of a clustering, and rows on which a classifier abstains, have no column.
+    if not (is_column and (indicators.any() or predictions.dtype.kind != "f")):
+        raise ModelError(
+            f"predict returned {listing(predictions[:3].tolist())}, which are not among the "
+            f"model's labels {listing(labels)}. Pass a function that returns the numbers to "
+            "explain as the model."
+        )
+    return indicators.astype(np.float64)

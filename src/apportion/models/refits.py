@@ -1,0 +1,37 @@
+"""Noticing that a model was fitted again, so that what was prepared from it is dropped."""
+
+from collections.abc import Iterator
+from typing import Any
+
+# A longer list holds an ensemble's members, and a refit replaces or lengthens it.
+_MOST_ITEMS = 16
+
+
+class FittedState:
+    """The objects that a model holds, by identity: fitting replaces them.
+
+    An edit in place, such as more boosting rounds, is left to the check against the model's output.
+    """
+
+    def __init__(self, model: Any) -> None:
+        self._parts = list(_parts_of(model, set()))  # held, so that their ids are not reused
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, FittedState) and self._ids() == other._ids()
+
+    def _ids(self) -> list[int]:
+        return list(map(id, self._parts))
+
+
+def _parts_of(part: Any, seen: set[int]) -> Iterator[Any]:
+    if isinstance(part, int | float | str | None) or id(part) in seen:
+        return
+    seen.add(id(part))
+    yield part
+    if isinstance(part, list | tuple):
+        inner = part[-1:] if len(part) > _MOST_ITEMS else part
+    else:
+        is_model = hasattr(type(part), "fit") or hasattr(type(part), "predict")
+        inner = list(getattr(part, "__dict__", {}).values()) if is_model else []
+    for item in inner:
+        yield from _parts_of(item, seen)

@@ -1,0 +1,132 @@
+"""Finding a model's adapter."""
+
+from collections.abc import Callable
+from functools import singledispatch
+from importlib import import_module
+from typing import Any, TypeVar
+
+from apportion.errors import ApportionError, InputError
+from apportion.models.base import Adapter
+from apportion.models.plain import (
+    FunctionAdapter,
+    LabelsAdapter,
+    MethodsAdapter,
+    UnparsedAdapter,
+    classes_per_target,
+)
+
+Factory = TypeVar("Factory", bound=Callable[[Any], Adapter])
+
+# Each has a module here, which registers its adapters when a model of that library is first seen.
+LIBRARIES = ("catboost", "keras", "lightgbm", "sklearn", "statsmodels", "torch", "xgboost")
+_METHODS = ("predict", "predict_proba", "decision_function", "score_samples")
+# Its Pipeline replaces scikit-learn's methods only to skip its samplers.
+_STOCK = (*LIBRARIES, "imblearn")
+
+
+def register(*classes: type) -> Callable[[Factory], Factory]:
+    """Make an adapter serve the models of some classes, and of their subclasses.
+
+    Parameters
+    ----------
+    *classes : type
+        The models' classes.
+
+    Returns
+    -------
+    callable
+        A decorator for a subclass of `Adapter`, or for a function from a model to its adapter.
+
+    Examples
+    --------
+    >>> from apportion.models import Adapter, adapt, register
+    >>> class Rulebook: ...
+    >>> @register(Rulebook)
+    ... class RulebookAdapter(Adapter): ...
+    >>> type(adapt(Rulebook())).__name__
+    'RulebookAdapter'
+    """
+
+    def decorate(factory: Factory) -> Factory:
+        for kind in classes:
+            _adapter_of.register(kind, factory)
+        return factory
+
+    return decorate
+
+
+def adapt(model: Any) -> Adapter:
+    """The adapter through which a model is called and read.
+
+    Parameters
+    ----------
+    model : object
+        Any model that `ap.explain` takes.
+
+    Returns
+    -------
+    Adapter
+        The registered adapter, or one that only calls the model if its methods are overridden.
+
+    Examples
+    --------
+    >>> from sklearn.linear_model import LogisticRegression
+    >>> from apportion.models import adapt
+    >>> adapt(LogisticRegression().fit([[0], [1]], ["no", "yes"])).classes
+    ('no', 'yes')
+    """
+    if isinstance(model, type):
+        raise InputError(f"{model.__name__} is a class. Pass a fitted model, or a function.")
+    for library in set(map(_library_of, type(model).__mro__)).intersection(LIBRARIES):
+        import_module(f"apportion.models.{library}")
+    try:
+        adapter = _adapter_of(model)
+    except Exception as error:
+        if isinstance(error, ApportionError) or not hasattr(model, "get_params"):
+            raise
+        return UnparsedAdapter(MethodsAdapter(model), f"it could not be read ({error!r})")
+    adapter.outermost = model
+    overridden = _overridden(model)
+    if overridden == ["predict"] and hasattr(model, "predict_proba"):
+        adapter.labeller = UnparsedAdapter(adapter)  # a threshold, say, leaves the scores alone
+    elif overridden:
+        # No check on some rows can show that other code gives the parsed model's output on all.
+        adapter = UnparsedAdapter(adapter, f"its {overridden[0]} method is overridden")
+        adapter.takes_any_columns = True
+    return adapter
+
+
+@singledispatch
+def _adapter_of(model: Any) -> Adapter:
+    if any(hasattr(model, name) for name in _METHODS[:3]):
+        from apportion.models.sklearn import adapt_estimator
+
+        return adapt_estimator(model)
+    if not callable(model):
+        raise InputError(
+            f"{type(model).__name__} is not a model: it has no predict method and cannot be "
+            "called. Pass a fitted estimator, a booster, a torch module, or a function of a batch "
+            "of rows."
+        )
+    owner = getattr(model, "__self__", None)
+    if getattr(model, "__name__", None) == "predict" and hasattr(owner, "get_params"):
+        found = adapt(owner)
+        classifies = found.classes and hasattr(owner, "classes_")
+        if classifies or found.labels or classes_per_target(owner):
+            return LabelsAdapter(model, found)
+    return FunctionAdapter(model)
+
+
+def _overridden(model: Any) -> list[str]:
+    """The methods that its library defines, and that a subclass or the object itself replaces."""
+
+    def is_overridden(name: str) -> bool:
+        classes = [kind for kind in type(model).__mro__ if name in vars(kind)]
+        stock = [_library_of(kind) in _STOCK or kind in _adapter_of.registry for kind in classes]
+        return any(stock) and (not stock[0] or name in getattr(model, "__dict__", ()))
+
+    return list(filter(is_overridden, _METHODS))
+
+
+def _library_of(kind: type) -> str:
+    return kind.__module__.partition(".")[0]
