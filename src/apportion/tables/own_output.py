@@ -44,6 +44,9 @@ class OwnCall:
         It raises `Unreadable` where the adapter is at fault, and refuses where the coding is.
         """
         given, coded = given.select(self._taken), coded.select(self._taken)
+        model = self._model
+        if model.takes_matrix(coded) and given.container.named == (model.features is None):
+            return  # plain numbers, and the own call would warn that only one side has names
         count = len(given) if self.is_retyped(given, coded) else min(len(given), MOST_ROWS)
         chosen = _spread(count, len(given))
         width = 1 if given.container.name == "sparse" else len(given.columns)
