@@ -8,9 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
 
 from apportion.core.explanation import Explanation
+from apportion.formatting import format_number
 from apportion.plots import colours
+from apportion.plots.direction import direction
 from apportion.plots.passages import as_prompt, by_token, passages
 from apportion.plots.view import REACH, View, all_terms, joined, largest, left_out, spread_over
 
@@ -91,6 +94,11 @@ def _token_map(result: Explanation) -> dict[str, Any] | None:
     return {"tokens": tokens.outputs, "lines": list(zip(tokens.players, cells, strict=True))}
 
 
+def _isolated(name: object) -> Markup:
+    """A user's text, which keeps its own writing direction and leaves its neighbours' alone."""
+    return Markup('<bdi dir="{}">{}</bdi>').format(direction(str(name)), str(name))
+
+
 @cache
 def _environment() -> Environment:
     environment = Environment(
@@ -101,5 +109,6 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.globals |= {"colours": colours, "reach": REACH}
-    environment.filters["number"] = lambda number, digits=4: f"{number:z.{digits}g}"
+    environment.filters["number"] = format_number
+    environment.filters["text"] = _isolated
     return environment
