@@ -8,7 +8,7 @@ from sklearn.linear_model import LinearRegression
 import apportion as ap
 from apportion.auditing import noise
 from apportion.auditing.association import associations
-from apportion.auditing.study import Game, Limits, Study
+from apportion.auditing.study import GameOptions, Limits, Study
 from apportion.core.method import Method
 from apportion.tables.absence import as_absence
 
@@ -39,7 +39,7 @@ def linear():
 
 
 def measured(model, rows, background, absence="interventional"):
-    game = Game(as_absence(absence), "raw", None, ap.Shapley())
+    game = GameOptions(as_absence(absence), "raw", None, ap.Shapley())
     background = background if isinstance(background, ap.Background) else ap.Background(background)
     method = Method(game.estimand, "auto", None, 0.1, 0, None)
     settings = {"target": None, "y": None, "top": 1, "method": method}

@@ -11,7 +11,7 @@ from apportion.auditing.questions import grouping, population, proxies, stabilit
 from apportion.auditing.questions import purpose as purpose_question
 from apportion.auditing.questions import scale as scale_question
 from apportion.auditing.result import Audit
-from apportion.auditing.study import Game, Limits, Study
+from apportion.auditing.study import GameOptions, Limits, Study
 from apportion.core.method import Method, as_estimand
 from apportion.data.background import Background, as_background
 from apportion.errors import InputError, choose
@@ -82,7 +82,7 @@ def audit(
     if isinstance(scales, str) or callable(scales) or len(scales or ()) > MOST_ALTERNATIVES:
         raise InputError(f"scales must be a list of up to {MOST_ALTERNATIVES}, not {scales!r}.")
     method = Method(_semivalue(estimand), "auto", None, tolerance, seed, None, executor, threads)
-    game = Game(as_absence(absence), scale, groups, method.estimand)
+    game = GameOptions(as_absence(absence), scale, groups, method.estimand)
     others = _named_backgrounds(backgrounds, game)
     _check_sampler(game.absence, sampler)
     study = Study(
@@ -140,7 +140,9 @@ def _semivalue(estimand: str | Estimand) -> Estimand:
     return chosen
 
 
-def _named_backgrounds(backgrounds: Mapping[str, Any] | None, game: Game) -> dict[str, Background]:
+def _named_backgrounds(
+    backgrounds: Mapping[str, Any] | None, game: GameOptions
+) -> dict[str, Background]:
     if backgrounds is None:
         return {}
     if not isinstance(backgrounds, Mapping):

@@ -14,9 +14,9 @@ from apportion.data.background import BLOCK_ROWS, Background
 from apportion.data.containers import container_of
 from apportion.data.labels import by_index
 from apportion.data.table import Table
-from apportion.errors import InputError, listing
+from apportion.errors import InputError, argument, listing
 from apportion.estimands import Estimand, Shapley
-from apportion.game import Floats, Ints
+from apportion.game import Flags, Floats, Ints
 from apportion.models import adapt
 from apportion.models.offsets import OffsetAdapter, OffsetOption
 from apportion.tables.absence import Interventional, Rule
@@ -24,11 +24,15 @@ from apportion.tables.conditional.rules import Causal, Conditional
 from apportion.tables.explainer import explain
 from apportion.tables.layout import Groups, background_columns, lay_out
 from apportion.tables.result import TableExplanation
-from apportion.tables.scales import ScaleOption, as_scale
+from apportion.tables.scales import Decision, ScaleOption, as_scale
 from apportion.tables.scorer import Scorer
 from apportion.tables.setting import scorer_for
 
 MOST_COLUMNS = 500
+# By default a closed form explains every row, up to these sizes.
+MOST_ROWS, MOST_CELLS = 100_000, 10_000_000
+# By default anything but a closed form uses this many background rows.
+MODELLED_ROWS = 10_000
 # A sampled row costs in proportion to its columns, so by default wide tables get fewer rows.
 SAMPLED_CELLS, FEWEST_SAMPLED_ROWS = 1600, 20
 # A row's draws at a tolerance of 0.1: enough for ten replicates of the usual shape.
@@ -39,21 +43,21 @@ DRAWS_PER_COLUMN, FEWEST_DRAWS = 1300, 40_000
 class Limits:
     """The arguments of `audit` that have these names."""
 
-    max_rows: int
-    max_background: int
+    max_rows: int | None
+    max_background: int | None
     sampled_rows: int | None
     sampled_background: int
 
     def __post_init__(self) -> None:
         for name in (limit.name for limit in fields(self)):
             value = getattr(self, name)
-            automatic = value is None and name == "sampled_rows"
+            automatic = value is None and name != "sampled_background"
             if not (automatic or (isinstance(value, Integral) and int(value) > 0)):
-                raise InputError(f"{name} must be a positive integer, not {value!r}.")
+                raise InputError(f"{argument(name)} must be a positive integer, not {value!r}.")
 
 
 @dataclass(frozen=True)
-class Game:
+class GameOptions:
     """What the audit varies, one member at a time."""
 
     absence: Rule
@@ -77,7 +81,7 @@ class Study:
         model: Any,
         rows: Any,
         background: Background,
-        game: Game,
+        game: GameOptions,
         limits: Limits,
         *,
         target: object,
@@ -85,6 +89,8 @@ class Study:
         offset: OffsetOption | None,
         top: int,
         method: Method,
+        direction: str | None = None,
+        cutoff: float | None = None,
     ) -> None:
         assert method.tolerance is not None
         seed = method.seed
@@ -104,7 +110,7 @@ class Study:
         self._given, self._table = container_of(rows)[1], Table.read(rows, "rows")
         self._check(game)
         self.layout = lay_out(self.adapted, self._table, background.table, game.groups)
-        self.large = sample_of(background, limits.max_background, seed)
+        self.large = sample_of(background, limits.max_background or MODELLED_ROWS, seed)
         self.small = sample_of(self.large, limits.sampled_background, seed)
         # These two share one coding, in which the audit takes its own statistics.
         self.population = self.aligned(self.large)
@@ -113,13 +119,23 @@ class Study:
         score_scale = "raw" if game.scale == "loss" else game.scale
         self._scorer = self._one_output_scorer(score_scale)
 
-        count = max(FEWEST_SAMPLED_ROWS, SAMPLED_CELLS // len(self.layout.columns))
-        self.sampled_rows = min(limits.sampled_rows or count, limits.max_rows)
+        self.direction, self.cutoff = direction, cutoff
+        self.refused, self.cutoff_score = self._refusals(game.scale)
+        # Reasons are sent for refusals, so with a cutoff only those rows' reasons count.
+        self.notified = self.refused if self.refused.any() else ~self.refused
+
+        width = len(self.layout.columns)
+        self.most_rows = limits.max_rows or min(MOST_ROWS, MOST_CELLS // width)
+        count = max(FEWEST_SAMPLED_ROWS, SAMPLED_CELLS // width)
+        self.sampled_rows = min(limits.sampled_rows or count, self.most_rows)
         order = np.random.default_rng([seed, 0]).permutation(len(self.rows))
-        self.few, self.many = np.sort(order[: self.sampled_rows]), np.sort(order[: limits.max_rows])
-        self._routes: list[tuple[Game, str]] = []
+        self.few = np.sort(order[self.notified[order]][: self.sampled_rows])
+        self.many = np.union1d(
+            self.few, order[~np.isin(order, self.few)][: self.most_rows - len(self.few)]
+        )
+        self._routes: list[tuple[GameOptions, str]] = []
         # Its values add up to a row's score, and credit only what the model uses.
-        self.score_game = Game(Interventional(), score_scale, game.groups, Shapley())
+        self.score_game = GameOptions(Interventional(), score_scale, game.groups, Shapley())
         self.game = replace(game, absence=self.resolved(game.absence))
 
     @cached_property
@@ -132,16 +148,17 @@ class Study:
         return self.many if self.is_closed(self.game) else self.few
 
     @cached_property
-    def labels(self) -> np.ndarray:
+    def labels(self) -> list[Any]:
         """The index of the reference's rows, or their positions among all that were passed."""
-        return self.reference.index if self.rows.container.name == "pandas" else self.audited
+        is_pandas = self.rows.container.name == "pandas"
+        return (self.reference.index if is_pandas else self.audited).tolist()
 
     @property
     def score_name(self) -> str:
         return self._scorer.scale.name
 
     def explain(
-        self, game: Game, positions: Ints, background: Background | None = None
+        self, game: GameOptions, positions: Ints, background: Background | None = None
     ) -> TableExplanation:
         """`game` on some of the rows, by default against the sample that it can afford."""
         y = self._y[positions] if self._y is not None and game.scale == "loss" else None
@@ -149,18 +166,21 @@ class Study:
         return self.play(game, self._native(positions), background, y)
 
     def play(
-        self, game: Game, rows: Any, background: Background, y: Any = None
+        self, game: GameOptions, rows: Any, background: Background, y: Any = None
     ) -> TableExplanation:
         budget = self.budget(game.absence, rows.shape[1], background)
         return self._call(game, rows, background, y, tolerance=self.tolerance, budget=budget)
 
-    def is_closed(self, game: Game) -> bool:
+    def is_closed(self, game: GameOptions) -> bool:
         """Whether `game` has a route whose cost does not grow with the number of coalitions."""
         return not game.absence.is_drawn and self._route(game) in ("tree", "linear")
 
-    def affordable(self, game: Game, background: Background) -> Background:
-        large = sample_of(background, self.limits.max_background, self.seed)
-        if game.visits_background and not self.is_closed(game):
+    def affordable(self, game: GameOptions, background: Background) -> Background:
+        most = self.limits.max_background
+        if self.is_closed(game):
+            return sample_of(background, most, self.seed) if most else background
+        large = sample_of(background, most or MODELLED_ROWS, self.seed)
+        if game.visits_background:
             return sample_of(large, self.limits.sampled_background, self.seed)
         return large
 
@@ -172,6 +192,22 @@ class Study:
         """The audited output on each row of a table that has the rows' columns."""
         scores = self._scorer.scores(table.select(self.layout.taken))
         return self._scorer.payoffs(scores, np.arange(len(table)))[:, 0]
+
+    @cached_property
+    def row_scores(self) -> Floats:
+        return self.scores(self.rows)
+
+    def score_values(self, positions: Ints) -> tuple[Floats, TableExplanation]:
+        """The values of `score_game` for some rows, in order, and the result that holds them."""
+        own, wanted = self.game, self.score_game
+        is_same = (
+            replace(own, absence=wanted.absence) == wanted
+            and own.absence.name == wanted.absence.name
+        )
+        if is_same and not own.absence.is_custom and len(self.audited) == len(self.rows):
+            return self.reference.values[positions], self.reference
+        result = self.explain(wanted, positions)
+        return result.values, result
 
     def resolved(self, absence: Rule) -> Rule:
         """The rule in a form that no variant changes.
@@ -203,12 +239,29 @@ class Study:
         unit = BLOCK_ROWS if background.is_distribution else len(background.table)
         return 2 + ceil(draws / unit)
 
-    def _route(self, game: Game) -> str:
+    def _route(self, game: GameOptions) -> str:
         for known, route in self._routes:
             if known == game:
                 return route
         self._routes.append((game, self.explain(game, self.few[:1], self.small).manifest.estimator))
         return self._routes[-1][1]
+
+    def _refusals(self, scale: ScaleOption) -> tuple[Flags, str]:
+        """The rows that the cutoff refuses, and the name of the score that it is compared with."""
+        if self.cutoff is None:
+            return np.zeros(len(self.rows), dtype=bool), ""
+        if callable(scale):  # such as a scorecard's points, which may run against the probability
+            scores, name = self.row_scores, "score"
+        else:
+            scorer = self._one_output_scorer(Decision(self.cutoff))
+            scores = scorer.scores(self.rows.select(self.layout.taken))[:, 0]
+            name = scorer.scale.parameters["of"]
+        if name == "probability" and not 0 < self.cutoff < 1:
+            raise InputError(
+                f"{argument('cutoff')} is compared with the model's probability, so it must lie "
+                f"between 0 and 1, not be {self.cutoff!r}."
+            )
+        return (scores >= self.cutoff) == (self.direction == "up"), name
 
     def _native(self, positions: Ints) -> Any:
         if self.rows.container.name == "pandas":
@@ -216,7 +269,7 @@ class Study:
         return self._table.holding(self._table.matrix[positions]).native()
 
     def _call(
-        self, game: Game, rows: Any, background: Background, y: Any, **effort: Any
+        self, game: GameOptions, rows: Any, background: Background, y: Any, **effort: Any
     ) -> TableExplanation:
         follows_y = y is not None and self.adapted.classes
         return explain(
@@ -233,14 +286,17 @@ class Study:
             **effort,
         )
 
-    def _check(self, game: Game) -> None:
+    def _check(self, game: GameOptions) -> None:
         if (width := len(self._table.columns)) > MOST_COLUMNS:
             raise InputError(
                 f"An audit takes at most {MOST_COLUMNS} columns, and the rows have {width:,}. "
                 "Pass a Pipeline with the columns as they were before encoding."
             )
         if (self._y is None) == (game.scale == "loss"):
-            raise InputError('y and scale="loss" go together. Pass both, or neither.')
+            raise InputError(
+                f"{argument('y', python='y')} and {argument('scale', 'loss')} go together. "
+                "Pass both, or neither."
+            )
         if self._y is not None and len(self._y) != len(self._table):
             raise InputError(
                 f"y has {len(self._y):,} entries for {len(self._table):,} rows. Give one per row."
@@ -258,7 +314,7 @@ class Study:
         )
         if scores.shape[1] > 1:
             raise InputError(
-                "An audit follows one output, and the model has several. Pass a target, one of "
-                f"{listing(scorer.outputs.labels)}."
+                "An audit follows one output, and the model has several. Pass "
+                f"{argument('target', python='a target')}, one of {listing(scorer.outputs.labels)}."
             )
         return scorer
