@@ -1,5 +1,8 @@
 """Tables as people save them."""
 
+import csv
+import io
+import random
 from decimal import Decimal
 from zipfile import ZipFile
 
@@ -9,10 +12,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from apportion.cli.groups import ReadingArguments
 from apportion.cli.reading import delimited, parquet
-from apportion.cli.reading.grid import Dialect
 from apportion.cli.reading.schema import Schema
-from apportion.cli.reading.tables import Expectations, TableFile
+from apportion.cli.reading.tables import TableFile
 from apportion.errors import InputError
 
 CLEAN = "pay,age,town\n1234.5,30,Köln\n-0.125,41,Oslo\n,52,Oslo\n"
@@ -22,9 +25,9 @@ NAMED = Schema(("pay", "age", "town"))
 
 @pytest.fixture
 def read(tmp_path):
-    def from_text(text, schema=NAMED, encoding="utf-8", **dialect):
+    def from_text(text, schema=NAMED, encoding="utf-8", **options):
         (tmp_path / "t.csv").write_bytes(text.encode(encoding))
-        return TableFile(tmp_path / "t.csv", Expectations(schema, Dialect(**dialect))).whole()
+        return TableFile(tmp_path / "t.csv", schema, ReadingArguments(**options)).whole()
 
     return from_text
 
@@ -67,8 +70,8 @@ def test_names_match_the_model_in_any_case(read):
         (CLEAN.replace("41", "4l"), r"line 3, column 'age': '4l'"),
         ("pay,age\n5%,1\n7%,2\n", "'5%' is not a plain number"),
         (CLEAN + "Total,123,\n", "line 5.*total"),
-        (CLEAN + "1,2\n", "line 5, has 2 cells"),
-        (CLEAN.replace("Köln", "Köln, DE"), "line 2, has 4 cells"),
+        (CLEAN + "1,2\n", "line 5 has 2 cells"),
+        (CLEAN.replace("Köln", "Köln, DE"), "line 2 has 4 cells"),
         (CLEAN.replace("Köln", '"Köln'), "quotation marks"),
         (CLEAN.replace("Köln", " Köln"), "--spaces"),
         (CLEAN.replace("town\n", "town\n-,-,name\n"), "line 2.*units"),
@@ -83,8 +86,8 @@ def test_what_is_unclear_is_refused_with_its_place(read, text, message):
 
 
 def test_options_settle_what_is_unclear(read):
-    assert read("pay;age\n1.234;3\n", decimal=",").pay[0] == 1234
-    assert read("pay;age\n1.234;3\n", decimal=".").pay[0] == 1.234
+    assert read("pay;age\n1.234;3\n", decimal="comma").pay[0] == 1234
+    assert read("pay;age\n1.234;3\n", decimal="point").pay[0] == 1.234
     assert read("pay;age\n1.234;3,5\n").pay[0] == 1234
     assert read(CLEAN.replace("Köln", " Köln"), spaces="strip").town[0] == "Köln"
     assert read(CLEAN.replace("Köln", " Köln"), spaces="keep").town[0] == " Köln"
@@ -101,17 +104,15 @@ def test_a_workbook_with_a_title_and_two_sheets(tmp_path):
         )
         book.sheets["staff"]["A1"] = "Staff"
     with pytest.raises(InputError, match="--sheet"):
-        TableFile(path, Expectations())
-    assert (
-        as_lists(TableFile(path, Expectations(dialect=Dialect(sheet="staff"))).whole()) == EXPECTED
-    )
-    assert as_lists(TableFile(path, Expectations(NAMED)).whole()) == EXPECTED
+        TableFile(path, Schema(), ReadingArguments())
+    assert as_lists(TableFile(path, Schema(), ReadingArguments(sheet="staff")).whole()) == EXPECTED
+    assert as_lists(TableFile(path, NAMED, ReadingArguments()).whole()) == EXPECTED
 
 
 def test_an_error_in_a_workbook_is_no_missing_value(tmp_path):
     pd.DataFrame(EXPECTED).assign(age=[1, "#DIV/0!", 3]).to_excel(tmp_path / "t.xlsx", index=False)
     with pytest.raises(InputError, match="line 3, column 'age': '#DIV/0!'"):
-        TableFile(tmp_path / "t.xlsx", Expectations(NAMED))
+        TableFile(tmp_path / "t.xlsx", NAMED, ReadingArguments())
 
 
 @pytest.mark.parametrize(
@@ -134,10 +135,13 @@ def test_a_formula_needs_a_result(tmp_path, stored, age):
             new.writestr(part, old.read(part).replace(b' t="n"><v>777</v>', stored.encode()))
     if age is None:
         with pytest.raises(InputError, match=r"line 3, column 'age'.*never been calculated"):
-            TableFile(path, Expectations())
-        assert TableFile(path, Expectations(ignored=["age"])).rows == 2
+            TableFile(path, Schema(), ReadingArguments())
+        assert TableFile(path, Schema(), ReadingArguments(ignore=["age"])).rows == 2
     else:
-        assert list(TableFile(path, Expectations()).whole().age.fillna(-1)) == [30, age]
+        assert list(TableFile(path, Schema(), ReadingArguments()).whole().age.fillna(-1)) == [
+            30,
+            age,
+        ]
 
 
 def test_the_last_lines_decide_the_types_of_the_first(tmp_path, monkeypatch):
@@ -145,7 +149,7 @@ def test_the_last_lines_decide_the_types_of_the_first(tmp_path, monkeypatch):
     lines = ["pay;age;town;owner;zone", *["1.234;30;Oslo;true;20"] * 500]
     lines += ["", lines[0], '2,5;;"Bad\n' + "Ems" * 99 + '";;3', "1;1;Oslo;false;20"]
     (path := tmp_path / "t.csv").write_text("\n".join(lines))
-    file = TableFile(path, Expectations(categorical=["zone"]))
+    file = TableFile(path, Schema(), ReadingArguments(categorical=["zone"]))
     blocks = list(file.blocks(100))
     assert [len(block) for block in blocks] == [100] * 5 + [2]
     assert all(block.dtypes.equals(blocks[-1].dtypes) for block in blocks)
@@ -155,7 +159,7 @@ def test_the_last_lines_decide_the_types_of_the_first(tmp_path, monkeypatch):
     with pytest.raises(InputError, match="changed while"):
         file.whole()
     with pytest.raises(InputError, match="line 557, column 'age'"):
-        TableFile(path, Expectations())
+        TableFile(path, Schema(), ReadingArguments())
 
 
 @pytest.mark.parametrize("form", ["row groups", "pandas", "labels", "folder"])
@@ -175,7 +179,7 @@ def test_parquet_in_batches_is_what_pandas_reads_whole(tmp_path, monkeypatch, fo
         frame.set_axis(pd.MultiIndex.from_product([["x", "y"], [1, 2]])).to_parquet(path)
     elif form == "folder":
         frame.to_parquet(path := tmp_path / "all.parquet", partition_cols=["town"], index=False)
-    found = pd.concat(TableFile(path, Expectations()).blocks(3))
+    found = pd.concat(TableFile(path, Schema(), ReadingArguments()).blocks(3))
     expected = pd.read_parquet(path)
     pd.testing.assert_frame_equal(found.reset_index(drop=True), expected.reset_index(drop=True))
     assert list(found.index) == list(expected.index)
@@ -184,5 +188,45 @@ def test_parquet_in_batches_is_what_pandas_reads_whole(tmp_path, monkeypatch, fo
 def test_a_databases_decimals_are_numbers_unless_they_label_the_rows(tmp_path):
     columns = {"pay": [Decimal("1.25"), None], "id": [Decimal(10**20 + 1), Decimal(2)]}
     pq.write_table(pa.table(columns), path := tmp_path / "t.parquet")
-    table = TableFile(path, Expectations(index="id")).whole()
+    table = TableFile(path, Schema(), ReadingArguments(index="id")).whole()
     assert table.pay.dtype == float and table.pay.to_dict()[10**20 + 1] == 1.25
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_whatever_the_standard_library_writes_is_read_back(read, monkeypatch, seed):
+    rng = random.Random(seed)
+    monkeypatch.setattr(delimited, "CHUNK", rng.choice([30, 9999]))
+    separator, towns = rng.choice(",;\t|"), ["a,b", "c;d|e", 'f "g"', "h\n\ni", '"', "O'Hara\\"]
+    rows = [[rng.gauss(0, 9999), rng.randrange(99), rng.choice(towns)] for _ in range(25)]
+    file = io.StringIO(rng.choice(["", "Staff, by town\n\n"]), newline="")
+    file.seek(0, io.SEEK_END)
+    quoting, end = rng.choice([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]), rng.choice(["\n", "\r\n"])
+    writer = csv.writer(file, delimiter=separator, quoting=quoting, lineterminator=end)
+    writer.writerow(NAMED.names)
+    for pay, *others in rows:
+        writer.writerow([str(pay).replace(".", ".,"[seed % 2]), *others, *[""] * rng.randrange(3)])
+        file.write(rng.choice(["", "", "", "\n", " \r\n"]))
+    assert read(file.getvalue()).to_numpy().tolist() == rows
+    with pytest.raises(InputError, match=f"line {file.getvalue().count(chr(10)) + 1} has 2 cells"):
+        read(f"{file.getvalue()}1{separator}2")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (CLEAN.replace("Köln", '"Köln').replace("41,Oslo", '41,"Oslo"'), "line 2.*quotation"),
+        (CLEAN.replace("\n", ",\n").replace("1234.5,30,Köln,", "1234,5,30,Köln"), "line 2 has 4"),
+        (CLEAN.replace("41", "0x29"), "'0x29' is not a plain number"),
+    ],
+)
+def test_a_broken_row_is_never_read_as_another(read, text, message):
+    with pytest.raises(InputError, match=message):
+        read(text)
+
+
+def test_an_unread_column_has_no_say_in_the_decimal_mark(read):
+    assert read('pay,codes\n1.234,"1,2"\n', Schema(("pay",))).pay[0] == 1.234
+
+
+def test_a_single_name_does_not_settle_the_separator(read):
+    assert read("\tpay\nx\t1.5\ny\t2.5\n", Schema(("pay",))).pay.to_dict() == {"x": 1.5, "y": 2.5}

@@ -10,7 +10,7 @@ import apportion as ap
 from apportion.cli import options
 from apportion.cli.cluster import Cluster
 from apportion.cli.config import Config
-from apportion.cli.groups import Game, Reading, as_named, as_scale, with_groups
+from apportion.cli.groups import GameArguments, ReadingArguments, as_named, as_scale, with_groups
 from apportion.cli.objects import as_estimand, build
 from apportion.cli.options import in_panel
 from apportion.cli.writing import NOT_CONVERGED, check_destination
@@ -52,7 +52,7 @@ def audit(
     purpose: Purpose = None,
     scales: Scales = None,
     top: Top = 3,
-    game: Game,
+    game: GameArguments,
     estimand: options.Estimand = "shapley",
     tolerance: options.Tolerance = 0.1,
     seed: options.Seed = 0,
@@ -62,7 +62,7 @@ def audit(
     sampled_background: SampledBackground = 200,
     out: Report = None,
     as_json: options.Json = False,
-    reading: Reading,
+    reading: ReadingArguments,
     cluster: Cluster,
     config: Config = None,
 ) -> None:
@@ -79,7 +79,7 @@ def audit(
     apportion audit --config run.toml --order age,sex --order income --json
     """
     from apportion.auditing.result import REPORTS
-    from apportion.cli.inputs import Inputs
+    from apportion.cli.inputs import CommandInputs
     from apportion.core.printing import printable
 
     files = as_named("--backgrounds", backgrounds, "a file, as in approved=yes.csv")
@@ -89,7 +89,7 @@ def audit(
     question["scales"] = scales and list(map(as_scale, scales))
     question |= {"estimand": as_estimand(estimand), "tolerance": tolerance}
     with cluster.executor() as executor:
-        inputs = Inputs(model, rows, [background, *files.values()], game, reading)
+        inputs = CommandInputs(model, rows, [background, *files.values()], game, reading)
         table, y = inputs.whole()
         result = ap.audit(
             inputs.model,
@@ -121,7 +121,7 @@ def audit(
         raise Exit(NOT_CONVERGED)
 
 
-def _games(game: Game) -> dict[str, Any]:
+def _games(game: GameArguments) -> dict[str, Any]:
     """The audited game takes the options that it can, and the games beside it take the rest."""
     games = {"sampler": build("--sampler", game.sampler or "auto", {})}
     if game.rule_name == "causal":

@@ -6,7 +6,7 @@ import apportion as ap
 from apportion.cli import options
 from apportion.cli.cluster import Cluster
 from apportion.cli.config import Config
-from apportion.cli.groups import Game, Method, Reading, with_groups
+from apportion.cli.groups import GameArguments, MethodArguments, ReadingArguments, with_groups
 from apportion.cli.writing import STREAMED, Outputs, write_result
 
 
@@ -16,10 +16,10 @@ def explain(
     rows: options.Rows,
     background: options.Background = None,
     *,
-    game: Game,
-    method: Method,
+    game: GameArguments,
+    method: MethodArguments,
     outputs: Outputs,
-    reading: Reading,
+    reading: ReadingArguments,
     cluster: Cluster,
     config: Config = None,
 ) -> None:
@@ -40,10 +40,10 @@ def explain(
     outputs.check([model, rows, background, method.archive, config])
     question = game.arguments() | method.arguments() | {"absence": game.rule()}
 
-    from apportion.cli.inputs import Inputs
+    from apportion.cli.inputs import CommandInputs
 
     with cluster.executor() as executor:
-        inputs = Inputs(model, rows, [background] if background else [], game, reading)
+        inputs = CommandInputs(model, rows, [background] if background else [], game, reading)
         merged = sum(len(columns) - 1 for columns in (question["groups"] or {}).values())
         outputs.check_length(inputs.file.rows * (len(inputs.players) - merged))
         prepare = partial(

@@ -39,7 +39,7 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadingArguments:
     allow_pickle: options.AllowPickle = False
     trust: options.Trust = None
     index: options.Index = None
@@ -52,7 +52,7 @@ class Reading:
 
 
 @dataclass(frozen=True)
-class Method:
+class MethodArguments:
     estimand: options.Estimand = "shapley"
     estimator: options.Estimator = "auto"
     budget: options.Budget = None
@@ -69,7 +69,7 @@ class Method:
 
 
 @dataclass(frozen=True)
-class Game:
+class GameArguments:
     weights: options.Weights = None
     absence: options.Absence = "interventional"
     sampler: options.Sampler = None

@@ -1,59 +1,68 @@
 """From the files that a command names to the library's model, rows and backgrounds."""
 
 import json
+import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
 import pandas as pd
 
-from apportion.cli.groups import Game, Reading
+from apportion.cli.groups import GameArguments, ReadingArguments
 from apportion.cli.objects import import_object, is_reference
-from apportion.cli.reading.grid import Dialect, key
+from apportion.cli.reading.columns import as_text
 from apportion.cli.reading.models import load_model
 from apportion.cli.reading.schema import schema_of
-from apportion.cli.reading.tables import PARQUET, WORKBOOKS, Expectations, TableFile
+from apportion.cli.reading.tables import PARQUET, WORKBOOKS, TableFile
 from apportion.data.background import Background, Gaussian, as_background
-from apportion.errors import InputError, choose
+from apportion.errors import InputError, choose, listing
 from apportion.models import adapt
 
-Rows: TypeAlias = tuple[pd.DataFrame, pd.Series | None]  # and their outcomes
+RowsAndOutcomes: TypeAlias = tuple[pd.DataFrame, pd.Series | None]
 
 
-class Inputs:
+class CommandInputs:
     """A model, its backgrounds, and its rows, which are checked here and read when wanted."""
 
     def __init__(
-        self, model: str, rows: Path, backgrounds: Sequence[str], game: Game, reading: Reading
+        self,
+        model: str,
+        rows: Path,
+        backgrounds: Sequence[str],
+        game: GameArguments,
+        reading: ReadingArguments,
     ) -> None:
-        dialect = _dialect(reading, {Path(f).suffix.lower() for f in (str(rows), *backgrounds)})
+        _check_options(reading, {Path(f).suffix.lower() for f in (str(rows), *backgrounds)})
         if game.weights and not backgrounds:
             raise InputError("--weights names a column of the background. Pass --background too.")
         self.model_name, self._y, self._weights = model, game.y, game.weights
         self.model = load_model(model, allow_pickle=reading.allow_pickle, trust=reading.trust or ())
         schema, measures = schema_of(self.model), [name for name in (game.y, game.weights) if name]
         self._aside = [name for name in measures if name not in schema.names]
-        self._expected = Expectations(
-            schema,
-            dialect,
-            reading.categorical or (),
-            reading.ignore or (),
-            reading.index,
-            measures,
-        )
-        self.file = TableFile(rows, self._expected)
-        self._seen = dict.fromkeys(self.file.names)
-        for name in filter(None, (reading.index, game.y)):
-            _require(name, self.file, self._expected)
-        self.players = [name for name in self.file.columns if name not in self._aside]
-        self.backgrounds = [self._background(name) for name in backgrounds]
+        self.file = TableFile(rows, schema, reading, measures)
+        self.players = [name for name in self.file.converters if name not in self._aside]
+        sources = [
+            _population(name, game.weights)
+            or TableFile(Path(name), schema, reading, measures, self.players)
+            for name in backgrounds
+        ]
+        files = [source for source in (self.file, *sources) if isinstance(source, TableFile)]
+        seen = dict.fromkeys(name for file in files for name in file.names)
         for name in (*(reading.ignore or ()), *(reading.categorical or ())):
-            choose("column", name, self._seen)
+            choose("column", name, seen)
+        needs = [(self.file, reading.index), (self.file, game.y)]
+        for file, column in needs + [(file, game.weights) for file in files[1:]]:
+            if column:
+                choose(f"column of {file.name}:", column, dict.fromkeys(file.names))
+                if column not in file.columns or (column == reading.index and column in measures):
+                    raise InputError(f"Two options each set the use of {column!r}. Drop one.")
+        self._reconcile(sources, files)
+        self.backgrounds = list(map(self._background, sources))
 
-    def whole(self) -> Rows:
+    def whole(self) -> RowsAndOutcomes:
         return self._as_rows(self.file.whole())
 
-    def blocks(self, size: int) -> Iterator[Rows]:
+    def blocks(self, size: int) -> Iterator[RowsAndOutcomes]:
         return map(self._as_rows, self.file.blocks(size))
 
     def target(self, text: str | None) -> object:
@@ -68,40 +77,52 @@ class Inputs:
                 return spelled.get(text, spelled.get(text.casefold()))
         return int(text) if text.isdecimal() else text
 
-    def _as_rows(self, table: pd.DataFrame) -> Rows:
+    def _as_rows(self, table: pd.DataFrame) -> RowsAndOutcomes:
         return table[self.players], table[self._y] if self._y else None
 
-    def _background(self, name: str) -> Background:
-        path = Path(name).expanduser()
-        from_code = is_reference(name) and not path.exists()
-        if from_code or path.suffix.lower() == ".json":
-            if self._weights:
-                raise InputError(f"--weights needs a table file as background, not {name!r}.")
-            return as_background(import_object(name)) if from_code else _read_gaussian(path)
-        file = TableFile(path, self._expected, like=self.players)
-        self._seen |= dict.fromkeys(file.names)
-        if self._weights:
-            _require(self._weights, file, self._expected)
-        table = file.whole()
+    def _reconcile(self, sources: list[TableFile | Background], files: list[TableFile]) -> None:
+        """The files need not agree on a column that the model never reads."""
+        unread = [name for name in self.players if not self.file.columns[name].used]
+        held = [set(file.columns) for file in files]
+        for table in (source.table for source in sources if isinstance(source, Background)):
+            # One with no names and as many columns as the rows matches them by position.
+            if table.container.named or len(table.names) < len(self.players):
+                held.append(set(table.names))
+        if lacking := [name for name in unread if any(name not in names for names in held)]:
+            text = f"{listing(lacking)}, which the model does not read and the background lacks"
+            warnings.warn(f"Left out {text}.", stacklevel=1)
+            self.players = [name for name in self.players if name not in lacking]
+        for file in files:
+            for name in [name for name in file.converters if not file.columns[name].used]:
+                if name not in self.players:
+                    del file.converters[name]
+                elif len({each.columns[name].numeric for each in files}) > 1:
+                    file.converters[name] = lambda cells: as_text(cells).fillna("")
+
+    def _background(self, source: TableFile | Background) -> Background:
+        if isinstance(source, Background):
+            return source
+        table = source.whole()
         weights = table[self._weights] if self._weights else None
         return Background(table.drop(columns=self._aside, errors="ignore"), weights)
 
 
-def _dialect(reading: Reading, suffixes: set[str]) -> Dialect:
+def _check_options(reading: ReadingArguments, suffixes: set[str]) -> None:
     if reading.sheet is not None and suffixes.isdisjoint(WORKBOOKS):
         raise InputError("--sheet picks from a workbook, and no file here is one. Drop it.")
     if (reading.decimal or reading.spaces or reading.encoding) and suffixes.issubset(PARQUET):
         raise InputError("--decimal, --spaces and --encoding do not apply to Parquet. Drop them.")
-    encoding = reading.encoding or "utf8"
-    codec = "utf-8-sig" if key(encoding) in ("utf8", "utf-8") else encoding
-    mark = {"point": ".", "comma": ",", None: None}[reading.decimal]
-    return Dialect(codec, mark, reading.sheet, reading.spaces)
 
 
-def _require(name: str, file: TableFile, expected: Expectations) -> None:
-    choose(f"column of {str(file.path)!r}:", name, dict.fromkeys(file.names))
-    if name in expected.ignored or (name == expected.index and name in expected.measures):
-        raise InputError(f"Two options each set the use of the column {name!r}. Drop one.")
+def _population(name: str, weights: str | None) -> Background | None:
+    """The background that `name` gives, unless that is a table file."""
+    path = Path(name).expanduser()
+    from_code = is_reference(name) and not path.exists()
+    if not from_code and path.suffix.lower() != ".json":
+        return None
+    if weights:
+        raise InputError(f"--weights needs a table file as background, not {name!r}.")
+    return as_background(import_object(name)) if from_code else _read_gaussian(path)
 
 
 def _read_gaussian(path: Path) -> Gaussian:

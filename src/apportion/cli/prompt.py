@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from apportion.cli.config import Config
-from apportion.cli.groups import Method, with_groups
+from apportion.cli.groups import MethodArguments, with_groups
 from apportion.cli.objects import build
 from apportion.cli.writing import Outputs
 from apportion.errors import InputError
@@ -65,7 +65,7 @@ def prompt(
         int | None, Option(help="The longest answer to generate. Default: 64.")
     ] = None,
     *,
-    method: Method,
+    method: MethodArguments,
     outputs: Outputs,
     revision: Annotated[str | None, Option(help="The model's hub revision.")] = None,
     device: Annotated[str | None, Option(help="Default: cuda if present, else cpu.")] = None,

@@ -1,144 +1,145 @@
-"""CSV and its relatives, a chunk at a time.
+"""CSV and its relatives. CleverCSV finds the separator, and Arrow splits the cells."""
 
-Arrow splits a chunk in which each line is one full row. Python's reader takes any other chunk,
-because only it tells the line of a row that spans several, or of a stray quotation mark.
-"""
-
-import csv
+import codecs
 import io
 import re
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from functools import partial
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
-from typing import NamedTuple, TextIO
+from typing import BinaryIO, TextIO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
+from pyarrow.csv import ConvertOptions, InvalidRow, ParseOptions, ReadOptions, read_csv
 
-from apportion.cli.reading.grid import (
+from apportion.cli.reading.header import (
+    HEAD_LINES,
     MOST_TITLE_LINES,
-    NEIGHBOURS,
-    Batch,
-    Grid,
-    Header,
-    Lines,
-    named_header,
+    NumberedLines,
+    as_lines,
+    named_line,
+    under_header,
 )
+from apportion.cli.reading.raw import UNREADABLE, RawRows, RawTable
 from apportion.errors import InputError
 
 SEPARATORS = ",;\t|"
-CHUNK = 1 << 22  # characters
-# A wide table takes longer chunks, so that each column still has many cells.
-_CHUNK_COLUMNS, _MOST_CHUNKS = 256, 16
+CHUNK, _SAMPLE, LONGEST_ROW = 1 << 22, 1 << 15, 1 << 24  # characters
+_QUOTED = '"[^"]*(?:""[^"]*)*"'
+
+codecs.register_error("apportion", lambda error: (UNREADABLE, error.end))  # type: ignore[attr-defined]
 
 
-def delimited_grid(path: Path, name: str, encoding: str, expected: Sequence[str]) -> Grid:
+def read_delimited(path: Path, encoding: str | None, expected: Sequence[str]) -> RawTable:
     piped = None if path.is_file() else path.read_bytes()  # a pipe can be read only once
 
-    def opened() -> TextIO:
-        data = path.open("rb") if piped is None else io.BytesIO(piped)
-        return io.TextIOWrapper(data, encoding, newline="")
+    def data() -> BinaryIO:
+        return path.open("rb") if piped is None else io.BytesIO(piped)
 
-    with opened() as file:
-        sample = _text(file.read(CHUNK) + file.readline())
-    # Excel's own way to name the separator.
-    declared = re.match(r'"?sep=(.)"?\r?\n', sample)
-    separator = (
-        declared[1] if declared else max(SEPARATORS, key=partial(_regularity, sample, expected))
+    # The option is one for all the files, and would garble those that are UTF-8.
+    other = encoding and codecs.lookup(encoding).name != "utf-8" and not _is_utf8(data())
+    unreadable = (
+        f"this is not {encoding if other else 'UTF-8'} text. Save the file as UTF-8, or name its "
+        "encoding, as in --encoding cp1252 or --encoding utf-16."
     )
-    # After ", " a quotation mark would otherwise be read as part of the text.
-    spaced = re.search(rf'{re.escape(separator)} "[^"{re.escape(separator)}]', sample) is not None
-    splitter = _Splitter(name, separator, spaced)
+
+    def opened() -> TextIO:
+        return io.TextIOWrapper(data(), encoding if other else "utf-8-sig", "apportion")
+
     with opened() as file:
-        filled = (line for line in splitter.lines(file, 0) if any(map(str.strip, line[1])))
-        head = list(islice(filled, bool(declared), MOST_TITLE_LINES + NEIGHBOURS))
-    header = Header(name, head, expected, separator)
+        sample = file.read(_SAMPLE) + file.readline()
+    declared = re.match(r'"?sep=(.)"?\n', sample)  # Excel's way to name the separator
+    separator = declared[1] if declared else _naming_separator(sample, expected)
+    if separator is None:
+        if UNREADABLE in sample.partition("\n")[0]:
+            raise InputError(unreadable)
+        from clevercsv import Detector
 
-    def rest() -> Iterator[Batch | Lines]:
-        with opened() as file:
-            done = sum(1 for _ in islice(file, head[-1][0]))
-            yield from splitter.chunks(file, done, len(header.cells))
+        dialect = Detector().detect(sample.replace(UNREADABLE, ""), list(SEPARATORS))
+        separator = (dialect and dialect.delimiter) or ","
+    spaced = re.search(rf'{re.escape(separator)} "[^"{re.escape(separator)}]', sample) is not None
 
-    return header.grid(rest)
+    def read(width: int, size: int = 0) -> Iterator[Iterator[RawRows]]:
+        # A wide table takes longer chunks, so that each column still has many cells.
+        size = size or CHUNK * min(1 + width // 256, 16)
+        for lines, text in _whole_rows(opened, size, separator, spaced, bool(declared)):
+            yield _split(lines, text, separator, width)
+
+    head: NumberedLines = []
+    for parts in read(1, min(HEAD_LINES * max(map(len, sample.split("\n"))), LONGEST_ROW)):
+        head += sorted(line for part in parts for line in as_lines(part, slice(None)))
+        if len(head) > HEAD_LINES:
+            break
+    return under_header(head[:HEAD_LINES], read, expected, unreadable, separator)
 
 
-class _Splitter(NamedTuple):
-    name: str
-    separator: str
-    spaced: bool
+def _is_utf8(file: BinaryIO) -> bool:
+    """UTF-16 and ISO 2022 can pass for UTF-8, but for their control characters."""
+    with io.TextIOWrapper(file, "utf-8") as text, suppress(UnicodeDecodeError):
+        if "\0" not in (first := text.readline()):
+            return "\x1b$" not in first and all("\x1b$" not in line for line in text)
+    return False
 
-    def lines(self, text: Iterable[str], before: int) -> Iterator[tuple[int, list[str]]]:
-        reader = csv.reader(
-            text, delimiter=self.separator, skipinitialspace=self.spaced, strict=True
+
+def _naming_separator(sample: str, expected: Sequence[str]) -> str | None:
+    """The separator that splits one of the first lines into the model's columns."""
+    lines = list(islice(filter(str.strip, sample.replace('"', "").split("\n")), MOST_TITLE_LINES))
+    found = named_line((line.split(mark) for mark in SEPARATORS for line in lines), expected)
+    return None if found is None or len(expected) < 2 else SEPARATORS[found // len(lines)]
+
+
+def _whole_rows(
+    opened: Callable[[], TextIO], size: int, separator: str, spaced: bool, skipped: int
+) -> Iterator[tuple[np.ndarray, str]]:
+    """Chunks of text that end with a row, and the line on which each of their rows ends.
+
+    Arrow would let a stray quotation mark swallow the rows after it, so the quoting is checked.
+    """
+    mark = re.escape(separator)
+    cell = rf'{" *" * spaced}(?:{_QUOTED}|[^"{mark}\n{" " * spaced}][^{mark}\n]*|)'
+    row, rest, done = rf"{cell}(?:{mark}{cell})*\n", "", skipped
+    one_line_rows = r"\A(?:{})*\z".format(row.replace('[^"]', r'[^"\n]'))  # a faster test
+    with opened() as file:
+        list(islice(file, skipped))
+        while len(rest) < LONGEST_ROW and (more := file.read(size) + file.readline()):
+            text, rest = rest + more.removesuffix("\n") + "\n", ""
+            lines = np.arange(1, text.count("\n") + 1)
+            if '"' in text and not pc.match_substring_regex(pa.scalar(text), one_line_rows).as_py():
+                rows = re.findall(rf"({row})|(?s:.+)", text)
+                whole = "".join(rows)
+                text, rest = whole, text[len(whole) :]
+                lines = np.cumsum([each.count("\n") for each in rows if each])
+            if spaced:
+                text = re.sub(rf"(^|[{mark}\n]) *({_QUOTED})?", r"\1\2", text)
+            if text:
+                yield done + lines, text
+                done += int(lines[-1])
+    if rest:
+        raise InputError(
+            f"line {done + 1} has a cell whose quotation marks do not pair. Correct it."
         )
-        try:
-            for cells in reader:
-                yield before + reader.line_num, cells
-        except csv.Error as error:
-            raise InputError(
-                f"{self.name}, line {before + reader.line_num}: {error}. Check the quotation marks "
-                "up to that line."
-            ) from error
 
-    def chunks(self, file: TextIO, done: int, width: int) -> Iterator[Batch | Lines]:
-        size = CHUNK * min(1 + width // _CHUNK_COLUMNS, _MOST_CHUNKS)
-        while chunk := _text(file.read(size) + file.readline()):
-            if (cells := self._regular(chunk.encode(), width)) is not None:
-                yield Batch(done + 1 + np.arange(len(cells[0])), cells)
-                done += len(cells[0])
-                continue
-            own, lines = io.StringIO(chunk, newline="").readlines(), []
-            # The last row may run on into the file.
-            for line in self.lines(chain(own, iter(file.readline, "")), done):
-                lines.append(line)
-                if line[0] >= done + len(own):
-                    break
-            yield lines
-            done = lines[-1][0]
 
-    def _regular(self, chunk: bytes, width: int) -> list[pa.Array] | None:
-        if self.spaced or not self.separator.isascii():
-            return None
-        mark = rf"\x{ord(self.separator):02x}"
-        cell = rf'(?:"(?:[^"\r\n]|"")*"|[^"\r\n{mark}]*)'
-        well_quoted = rf"\A(?:{cell}[\r\n{mark}])*{cell}\z"
-        if b'"' in chunk and not pc.match_substring_regex(pa.scalar(chunk), well_quoted).as_py():
-            return None
+def _split(lines: np.ndarray, text: str, separator: str, width: int) -> Iterator[RawRows]:
+    """The rows of this width, and then those of each other width."""
+    others: list[InvalidRow] = []
+
+    def set_aside(row: InvalidRow) -> str:
+        others.append(row)
+        return "skip"
+
+    parsing = ParseOptions(
+        delimiter=separator, ignore_empty_lines=False, invalid_row_handler=set_aside
+    )
+    while data := text.encode():
         names = list(map(str, range(width)))
-        try:
-            table = pyarrow.csv.read_csv(
-                pa.py_buffer(chunk),
-                pyarrow.csv.ReadOptions(
-                    use_threads=False, block_size=len(chunk) + 1, column_names=names
-                ),
-                pyarrow.csv.ParseOptions(delimiter=self.separator, ignore_empty_lines=False),
-                pyarrow.csv.ConvertOptions(
-                    check_utf8=False, column_types=dict.fromkeys(names, pa.string())
-                ),
-            )
-        except pa.ArrowInvalid:
-            return None
-        return [column.combine_chunks() for column in table.columns]
-
-
-def _text(chunk: str) -> str:
-    """UTF-16 decodes as UTF-8, with a null after each letter."""
-    if "\0" in chunk:
-        raise UnicodeError
-    return chunk
-
-
-def _regularity(text: str, expected: Sequence[str], separator: str) -> tuple[bool, int, int]:
-    """Whether the expected names show, how many lines have the commonest width, and that width."""
-    lines: Lines = []
-    with suppress(csv.Error):  # a long line that this separator does not split
-        reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator)
-        lines.extend(enumerate(islice(reader, NEIGHBOURS)))
-    widths = Counter(len(cells) for _, cells in lines if len(cells) > 1)
-    usual = max(((count, width) for width, count in widths.items()), default=(0, 1))
-    return named_header(lines, expected) is not None, *usual
+        reading = ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names)
+        as_text = ConvertOptions(check_utf8=False, column_types=dict.fromkeys(names, pa.string()))
+        columns = read_csv(pa.py_buffer(data), reading, parsing, as_text).columns
+        places = [row.number - 1 for row in others]
+        yield RawRows(np.delete(lines, places), [cells.combine_chunks() for cells in columns])
+        lines, text = lines[places], "".join(f"{row.text}\n" for row in others)
+        width = others[0].actual_columns if others else 0
+        others.clear()

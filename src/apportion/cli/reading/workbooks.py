@@ -3,45 +3,60 @@
 import re
 from collections.abc import Sequence
 from contextlib import closing
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 from zipfile import ZipFile
 
-from apportion.cli.reading.grid import Grid, Header, Lines, named_header
+import numpy as np
+import pyarrow as pa
+
+from apportion.cli.reading.header import (
+    HEAD_LINES,
+    MOST_TITLE_LINES,
+    NumberedLines,
+    as_lines,
+    named_line,
+    under_header,
+)
+from apportion.cli.reading.raw import UNREADABLE, RawRows, RawTable
 from apportion.errors import InputError, choose, listing
 
-# Stands for a formula that has no result yet. No sheet or text file can hold this character.
-UNCALCULATED = "\0"
+_UNCALCULATED = (
+    "this formula has never been calculated. Open the workbook in a spreadsheet, recalculate it "
+    "and save it."
+)
 
 
-def workbook_grid(path: Path, name: str, sheet: str | None, expected: Sequence[str]) -> Grid:
+def read_workbook(path: Path, sheet: str | None, expected: Sequence[str]) -> RawTable:
+    """The named sheet, or else the only visible one that could be meant."""
     try:
-        lines = _sheet_lines(path, sheet, expected)
+        sheets = _sheets(path, sheet)
     except (InputError, OSError):
         raise
     # A damaged workbook fails anywhere in the libraries for zip, XML and cells.
     except Exception as error:
         raise InputError(
-            f"Could not read {name} as a workbook ({error}). Save it as .xlsx, with no password."
+            f"it is no workbook ({error}). Save it as .xlsx, with no password."
         ) from error
-    grid = Header(name, lines, expected, None).grid(lambda: iter(()))
-    if UNCALCULATED in grid.columns:
-        raise uncalculated(f"{name}, in the header")
-    return grid
+    heads = {title: [row for _, row in lines[:MOST_TITLE_LINES]] for title, lines in sheets.items()}
+    titles = [title for title, head in heads.items() if named_line(head, expected) is not None]
+    if len(titles := titles or list(filter(heads.get, heads))) > 1:
+        raise InputError(f"it has the sheets {listing(titles)}. Pick one with --sheet.")
+    lines = sheets[titles[0]] if titles else []
+    columns = zip_longest(*(row for _, row in lines), fillvalue="")
+    whole = RawRows(np.array([number for number, _ in lines]), list(map(pa.array, columns)))
+    head = as_lines(whole, slice(HEAD_LINES))
+    return under_header(head, lambda _: [[whole]], expected, _UNCALCULATED)
 
 
-def uncalculated(place: str) -> InputError:
-    return InputError(
-        f"{place}: this formula has never been calculated. Open the workbook in a spreadsheet, "
-        "recalculate it and save it."
-    )
-
-
-def _sheet_lines(path: Path, sheet: str | None, expected: Sequence[str]) -> Lines:
-    """The named sheet, or else the only visible one that could be meant."""
+def _sheets(path: Path, sheet: str | None) -> dict[str, NumberedLines]:
     from openpyxl import load_workbook
 
-    stale = _awaits_calculation(path)
+    # XlsxWriter stores 0 as each formula's result, and asks for a calculation on opening.
+    with ZipFile(path) as archive:
+        parts = [archive.read(part) for part in archive.namelist() if part.endswith("workbook.xml")]
+    stale = any(re.search(rb'fullCalcOnLoad="(1|true)"', part) for part in parts)
     # pandas' reader would turn an error such as #DIV/0! into a missing value.
     with (
         closing(load_workbook(path, read_only=True, data_only=True)) as book,
@@ -51,22 +66,10 @@ def _sheet_lines(path: Path, sheet: str | None, expected: Sequence[str]) -> Line
         wanted = [page for page in pages.values() if page.sheet_state == "visible"]
         if sheet is not None:
             wanted = [choose("sheet", sheet, pages)]
-        sheets = {page.title: _lines_of(page, formulas[page.title], stale) for page in wanted}
-    filled = [title for title, lines in sheets.items() if lines]
-    fitting = [title for title in filled if named_header(sheets[title], expected) is not None]
-    if len(titles := fitting or filled) > 1:
-        raise InputError(f"{str(path)!r} has the sheets {listing(titles)}. Pick one with --sheet.")
-    return sheets[titles[0]] if titles else []
+        return {page.title: _rows_of(page, formulas[page.title], stale) for page in wanted}
 
 
-def _awaits_calculation(path: Path) -> bool:
-    """XlsxWriter stores 0 as each formula's result, and asks for a calculation on opening."""
-    with ZipFile(path) as archive:
-        parts = [archive.read(part) for part in archive.namelist() if part.endswith("workbook.xml")]
-    return any(re.search(rb'fullCalcOnLoad="(1|true)"', part) for part in parts)
-
-
-def _lines_of(page: Any, formulas: Any, stale: bool) -> Lines:
+def _rows_of(page: Any, formulas: Any, stale: bool) -> NumberedLines:
     # Some programs state a wrong size for the sheet, which would cut it short.
     page.reset_dimensions()
     formulas.reset_dimensions()
@@ -84,9 +87,8 @@ def _lines_of(page: Any, formulas: Any, stale: bool) -> Lines:
     for row in formulas.iter_rows(max_row=max(doubtful)[0]) if doubtful else ():
         for cell in row:
             if cell.data_type == "f" and (cell.row, cell.column) in doubtful:
-                rows[cell.row - 1][cell.column - 1] = UNCALCULATED
-    width = max(map(len, rows), default=0)
-    return [(n, row + [""] * (width - len(row))) for n, row in enumerate(rows, 1) if any(row)]
+                rows[cell.row - 1][cell.column - 1] = UNREADABLE
+    return [(number, row) for number, row in enumerate(rows, 1) if any(row)]
 
 
 def _cell_text(cell: object) -> str:

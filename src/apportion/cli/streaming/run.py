@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from apportion.cli.inputs import Inputs
+from apportion.cli.inputs import CommandInputs
 from apportion.cli.lines import Numbers, label_type, lines_of, write_lines
 from apportion.cli.streaming.keys import block_key, run_key
 from apportion.cli.streaming.store import Block, Store
@@ -40,7 +40,9 @@ class _Task(NamedTuple):
 class Stream:
     """The blocks depend only on the files and the question, so every run cuts the same ones."""
 
-    def __init__(self, inputs: Inputs, explainer: Explainer, words: Iterable[str | None]) -> None:
+    def __init__(
+        self, inputs: CommandInputs, explainer: Explainer, words: Iterable[str | None]
+    ) -> None:
         """`words` are the arguments that may name code, or else set the question."""
         self._inputs, self._explainer = inputs, explainer
         rows, y = next(inputs.blocks(1))
