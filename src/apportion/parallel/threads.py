@@ -8,7 +8,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar, copy_context
 from functools import lru_cache
@@ -17,6 +17,8 @@ from weakref import WeakSet
 
 import numba
 from threadpoolctl import ThreadpoolController
+
+from apportion.parallel.cancellation import NO_FLAG, current_flag, new_flag
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -34,14 +36,47 @@ def thread_count() -> int:
     return _cap.get() or numba.config.NUMBA_NUM_THREADS
 
 
-def in_threads(task: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    """`task` of each item, in order."""
+def in_threads(task: Callable[[T], R], items: Iterable[T], long: bool = False) -> list[R]:
+    """`task` of each item, in order. An interrupt or an error cancels the other tasks.
+
+    A `long` kernel never runs in the main thread, which has to stay free for Ctrl-C.
+    """
     items = list(items)
     workers = min(thread_count(), len(items))
-    if workers <= 1:
+    if workers <= 1 and not (long and threading.current_thread() is threading.main_thread()):
         return [task(item) for item in items]
-    with ThreadPoolExecutor(workers, initializer=_cap.set, initargs=(1,)) as pool:
-        return list(pool.map(task, items))
+    pool = ThreadPoolExecutor(max(1, workers), initializer=_cap.set, initargs=(1,))
+    try:
+        with _cancelling() as start:
+            return [_result(f) for f in [pool.submit(start, task, item) for item in items]]
+    finally:
+        # An interrupt does not wait: a thread may be compiling a kernel, which takes seconds.
+        pool.shutdown(not isinstance(sys.exception(), KeyboardInterrupt), cancel_futures=True)
+
+
+@contextmanager
+def _cancelling() -> Iterator[Callable[..., Any]]:
+    """Yields `start(function, *arguments)` for other threads. An error cancels its kernels."""
+    inherited = current_flag.get()
+    flag = new_flag() if inherited is NO_FLAG else inherited
+
+    def start(function: Callable[..., R], *arguments: Any) -> R:
+        current_flag.set(flag)
+        return function(*arguments)
+
+    try:
+        yield start
+    except BaseException:
+        if flag is not inherited:
+            flag[0] = True
+        raise
+
+
+def _result(future: Future[R]) -> R:
+    """An endless wait would not see Ctrl-C on Windows, or a signal that reached another thread."""
+    while not future.done():
+        wait([future], timeout=0.1)
+    return future.result()
 
 
 def run_capped(threads: int | None, function: Callable[..., R], *arguments: Any) -> R:
@@ -136,9 +171,10 @@ def _in_new_thread(function: Callable[..., R], *arguments: Any) -> R:
         except BaseException as error:
             outcome.set_exception(error)
 
-    # A daemon, so that an interrupted child can exit.
-    threading.Thread(target=copy_context().run, args=(run,), daemon=True).start()
-    return outcome.result()
+    with _cancelling() as start:
+        # A daemon, so that an interrupted child can exit.
+        threading.Thread(target=copy_context().run, args=(start, run), daemon=True).start()
+        return _result(outcome)
 
 
 def _after_fork() -> None:

@@ -20,7 +20,8 @@ from apportion.exact.combinations.grouping import (
 from apportion.exact.combinations.statistics import Index, Statistics, find_all, word
 from apportion.exact.combinations.symmetric import Splits, Trees
 from apportion.exact.trees.lanes import at, count_bits
-from apportion.game import Floats, Ints
+from apportion.game import Flags, Floats, Ints
+from apportion.parallel.cancellation import cancellable, is_set
 from apportion.parallel.compiled import inner, kernel
 
 # Distinct references in one block, and the outcomes of all a block's cuts, in bytes.
@@ -44,8 +45,9 @@ class Side(NamedTuple):
     leaves: np.ndarray  # (trees, rows)
 
 
-@kernel
+@cancellable
 def explain_by_coalition(
+    cancel: Flags,
     game: Game,
     trees: Ints,
     terms: Ints,
@@ -73,7 +75,21 @@ def explain_by_coalition(
             others, mass = references[first : first + width], masses[first : first + width]
             for start in range(0, len(rows), pairs // width):
                 block = rows[start : start + pairs // width]
-                _solve(game, tree, ours, block, theirs, others, mass, coefficients, values, start)
+                _solve(
+                    cancel,
+                    game,
+                    tree,
+                    ours,
+                    block,
+                    theirs,
+                    others,
+                    mass,
+                    coefficients,
+                    values,
+                    start,
+                )
+                if is_set(cancel):
+                    return
         for term in range(terms.shape[1]):
             for output in range(out.shape[1]):
                 source, target = values[term, output], out[terms[position, term], output]
@@ -146,6 +162,7 @@ def _cut(
 
 @kernel
 def _solve(
+    cancel: Flags,
     game: Game,
     tree: int,
     ours: Side,
@@ -169,6 +186,8 @@ def _solve(
     cut_at = np.zeros((len(seats), len(coefficients)), np.int32)
     levels, chosen = np.empty((2, len(seats)), np.int64)
     for coalition in range(len(coefficients)):
+        if is_set(cancel):
+            return
         inside = outside = count = 0
         for level in range(len(seats)):
             present = seats[level] & coalition

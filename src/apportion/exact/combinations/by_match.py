@@ -8,12 +8,13 @@ import numpy as np
 from apportion.exact.combinations.by_coalition import Game, Side, seat_of
 from apportion.exact.combinations.statistics import find, word
 from apportion.exact.trees.lanes import at, count_bits, lowest_bit
-from apportion.game import Floats, Ints
-from apportion.parallel.compiled import kernel
+from apportion.game import Flags, Floats, Ints
+from apportion.parallel.cancellation import cancellable, is_set
 
 
-@kernel
+@cancellable
 def explain_by_match(
+    cancel: Flags,
     game: Game,
     trees: Ints,
     terms: Ints,
@@ -34,6 +35,8 @@ def explain_by_match(
         for row in range(out.shape[2]):
             payoffs[:] = 0
             for match in range(starts[row], starts[row + 1]):
+                if is_set(cancel):
+                    return
                 other = references[match]
                 own_leaf, their_leaf = ours.leaves[tree, row], theirs.leaves[tree, other]
                 for coalition in range(count):

@@ -54,7 +54,8 @@ class InterventionalGame:
             ]
             count = ours.leaves.shape[1]
             work = int((1 << self.sizes).sum()) * (count + theirs.leaves.shape[1])
-            total = sum_in_threads(tasks, (len(terms), outputs, count), work)
+            most_work = work * min(count, theirs.leaves.shape[1])
+            total = sum_in_threads(tasks, (len(terms), outputs, count), work, most_work)
             values[chunk, terms] += total.transpose(2, 0, 1)
         return values
 

@@ -29,7 +29,8 @@ from apportion.exact.trees.paths import Paths, trace_paths
 from apportion.exact.trees.patterns import NO_END, pattern_type, summarise
 from apportion.exact.trees.summaries import Tiles
 from apportion.exact.trees.tasks import Task, batches
-from apportion.game import Floats, Ints, coalitions_at
+from apportion.game import Flags, Floats, Ints, coalitions_at
+from apportion.parallel.cancellation import cancellable, is_set
 from apportion.parallel.compiled import inner, kernel
 from apportion.parallel.threads import in_threads
 
@@ -116,7 +117,7 @@ class CodedForest:
                 for tree in trees.tolist():
                     fill(self.trees[tree : tree + 1], tables[tree])
 
-            in_threads(fill_all, batches(self.trees))
+            in_threads(fill_all, batches(self.trees), long=True)
             kept = self._tables[kind] = key, tables
         return kept[1]
 
@@ -190,8 +191,9 @@ def _masses(forest: Forest, tests: Ints, columns: Floats, weights: Floats) -> Fl
     return masses
 
 
-@kernel
+@cancellable
 def _look_up(
+    cancel: Flags,
     forest: Forest,
     tests: Ints,
     tables: Floats,
@@ -202,6 +204,8 @@ def _look_up(
 ) -> None:
     codes, flat = np.zeros(BLOCK, np.uint16), out.reshape(-1)
     for step in range(tile_steps(trees, columns)):
+        if is_set(cancel):
+            return
         tree, start, stop = tile_step(trees, columns, step)
         own_tests = tests[tree]
         for row in range(start, stop, BLOCK):

@@ -19,8 +19,9 @@ from apportion.exact.trees.forest import (
 )
 from apportion.exact.trees.lanes import aligned, at, filled, load, store, where
 from apportion.exact.trees.paths import Paths, pair_term
-from apportion.game import Floats, Ints
-from apportion.parallel.compiled import inner, kernel
+from apportion.game import Flags, Floats, Ints
+from apportion.parallel.cancellation import cancellable, is_set
+from apportion.parallel.compiled import inner
 
 # Chances of exactly 0 or 1 are moved in by this, far below rounding error, so that r stays finite.
 _EDGE = 1e-30
@@ -29,8 +30,9 @@ _EDGE = 1e-30
 _PASS, _FAIL, _PASS_CHANGE, _FAIL_CHANGE, _RATIO, _CONSTANTS = range(6)
 
 
-@kernel
+@cancellable
 def explain_by_cover(
+    cancel: Flags,
     forest: Forest,
     paths: Paths,
     trees: Ints,
@@ -75,6 +77,8 @@ def explain_by_cover(
                     left[level] = block_goes_left(forest, node, columns, row)
                     continue
 
+                if is_set(cancel):
+                    return
                 while node > root:  # this leaf may complete several subtrees
                     level, parent = at(paths.depth, node), at(paths.parent, node)
                     was, now, first = at(passed, level), at(passing, level), node == parent + 1

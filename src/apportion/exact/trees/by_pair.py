@@ -10,8 +10,8 @@ import numpy as np
 from apportion.exact.trees.forest import Forest, goes_left
 from apportion.exact.trees.lanes import at
 from apportion.exact.trees.paths import Paths, pair_term
-from apportion.game import Floats, Ints
-from apportion.parallel.compiled import kernel
+from apportion.game import Flags, Floats, Ints
+from apportion.parallel.cancellation import cancellable, is_set
 
 # `moments` has this many rows and columns of zeros before its first, for counts that go negative.
 MARGIN = 2
@@ -25,8 +25,9 @@ def moment_table(chances: Floats, weights: Floats, most: int) -> Floats:
     return table
 
 
-@kernel
+@cancellable
 def explain_by_pair(
+    cancel: Flags,
     forest: Forest,
     paths: Paths,
     trees: Ints,
@@ -43,6 +44,8 @@ def explain_by_pair(
     before = np.empty(paths.levels)
     for tree in trees:
         for match in range(len(matches[0])):
+            if is_set(cancel):
+                return
             row, weight = matches[0][match], matches[2][match]
             x, z = row * rows.shape[1], matches[1][match] * rows.shape[1]
             node, forks, p, q = forest.roots[tree], 0, MARGIN, MARGIN

@@ -36,8 +36,9 @@ from apportion.exact.trees.patterns import (
     mirrors_last_leaf,
     split_patterns,
 )
-from apportion.game import Floats, Ints
-from apportion.parallel.compiled import inner, kernel
+from apportion.game import Flags, Floats, Ints
+from apportion.parallel.cancellation import cancellable, is_set
+from apportion.parallel.compiled import inner
 
 # Below this many rows, hardly any two share a pattern, and each is solved on its own.
 _FEW_ROWS = 16
@@ -48,8 +49,9 @@ _LANES = 8
 _SLOT_LANES = 16
 
 
-@kernel
+@cancellable
 def explain_by_pattern(
+    cancel: Flags,
     forest: Forest,
     paths: Paths,
     trees: Ints,
@@ -96,6 +98,8 @@ def explain_by_pattern(
             value, slots = at(forest.value, node), at(paths.slots, node)
             if value == 0 or slots == 0:
                 continue
+            if is_set(cancel):
+                return
             leaf += 1
             term_count = _list_terms(slot_players, slots, pairs, paths.players, terms)
             if not bundling:
@@ -134,6 +138,8 @@ def explain_by_pattern(
                     filled_to + found * width,
                 )
             for i in range(found):
+                if i & 63 == 63 and is_set(cancel):  # one leaf can take seconds
+                    return
                 if _solve(at(distinct, i), slots, leaf, scratch):
                     own = filled_to - (found - i) * width
                     for j in range(term_count):

@@ -56,7 +56,7 @@ class Ensemble:
                 trees = batches(np.arange(len(self._sizes)))
                 tasks = [partial(predict, self._trees, batch, columns) for batch in trees]
             work = len(self._trees.right) * count // BLOCK
-            totals[span] = sum_in_threads(tasks, columns.shape[1:], work)[:count]
+            totals[span] = sum_in_threads(tasks, columns.shape[1:], work, work)[:count]
 
         for_each_chunk(fill, chunks(len(rows), len(self._features)))
         return totals
@@ -83,9 +83,12 @@ class Ensemble:
                 own = references.of_rows(span.start, span.stop)
                 tasks = self._reference_tasks(chunk, columns, own, tiles, estimand)
             work = len(self._trees.right) * columns.shape[1] // BLOCK
+            blocks = 1 + len(references.weights) // BLOCK if references else 1
+            # Each slot of a path can meet every other one.
+            most_work = work * blocks * (self.paths.levels if estimand.order == 2 else 1)
             if references and (references.matches or not self._summaries.kept):
-                work *= 1 + len(references.weights) // BLOCK
-            values = sum_in_threads(tasks, (len(terms), columns.shape[1]), work)
+                work *= blocks
+            values = sum_in_threads(tasks, (len(terms), columns.shape[1]), work, most_work)
             write_by_row(values, terms, out[span])
             if tiles and self._summaries.keeps_all:
                 tiles.release()

@@ -14,6 +14,7 @@ from apportion.exact.trees.soundness import (
     require_trees,
 )
 from apportion.game import Flags, Floats, Ints
+from apportion.parallel.cancellation import cancellable, is_set
 from apportion.parallel.compiled import inner, kernel
 
 # Rows move through a split this many at a time, as the bits of an integer.
@@ -195,11 +196,13 @@ def _in_set(forest: Forest, start: int, category: int) -> int:
     return at(forest.words, start + 1 + (category >> 5)) >> (category & 31) & 1
 
 
-@kernel
-def predict(forest: Forest, trees: Ints, columns: Floats, totals: Floats) -> None:
+@cancellable
+def predict(cancel: Flags, forest: Forest, trees: Ints, columns: Floats, totals: Floats) -> None:
     """Add the `trees`' predictions to `totals` (padded rows,)."""
     pending = np.empty((2, largest_tree(forest, trees)), np.intp)
     for step in range(tile_steps(trees, columns)):
+        if is_set(cancel):
+            return
         tree, start, stop = tile_step(trees, columns, step)
         for row in range(start, stop, BLOCK):
             total = load(totals, row, BLOCK)

@@ -12,7 +12,8 @@ from apportion.exact.trees.forest import BLOCK, Forest, block_goes_left
 from apportion.exact.trees.lanes import aligned, at, load, store, where
 from apportion.exact.trees.paths import Paths
 from apportion.exact.trees.twigs import add_tests, split_codes, twig_bits
-from apportion.game import Floats, Ints
+from apportion.game import Flags, Floats, Ints
+from apportion.parallel.cancellation import cancellable, is_set
 from apportion.parallel.compiled import inner, kernel
 
 MOST_SLOTS = 64
@@ -136,8 +137,9 @@ def _weigh(
     return found
 
 
-@kernel
+@cancellable
 def summarise(
+    cancel: Flags,
     forest: Forest,
     paths: Paths,
     trees: Ints,
@@ -164,7 +166,7 @@ def summarise(
         node, top = forest.roots[tree], 0
         stack[0] = 0
         twig_end = coded = test = 0
-        while node < min(last, forest.roots[tree + 1]):
+        while node < min(last, forest.roots[tree + 1]) and not is_set(cancel):
             slots = paths.slots[node]
             if forest.right[node] and node >= max(first, twig_end):
                 bits, end = twig_bits(forest, paths, node, count)

@@ -9,6 +9,8 @@ from apportion.parallel.threads import in_threads, thread_count
 
 # Work, in node visits by a block of rows, that does not repay starting a thread.
 _THREAD_WORK = 1 << 16
+# Work that may take a tenth of a second or more, at the worst.
+_LONG_WORK = 1 << 20
 # Rows per pass: enough to repay solving each leaf's patterns, few enough to stay in cache.
 _CHUNK_ROWS = 1 << 14
 _CHUNK_CELLS = 1 << 23
@@ -38,8 +40,11 @@ def batches(trees: Ints, least: int = 1) -> list[Ints]:
     return [trees[first::count].copy() for first in range(count)]
 
 
-def sum_in_threads(tasks: list[Task], shape: tuple[int, ...], work: int) -> Floats:
-    """Each thread adds its tasks to an array of its own."""
+def sum_in_threads(tasks: list[Task], shape: tuple[int, ...], work: int, most_work: int) -> Floats:
+    """Each thread adds its tasks to an array of its own.
+
+    The likely `work` sets the number of threads, and `most_work` whether they must be cancellable.
+    """
 
     def run(share: list[Task]) -> Floats:
         out = zeros(shape)
@@ -48,7 +53,9 @@ def sum_in_threads(tasks: list[Task], shape: tuple[int, ...], work: int) -> Floa
         return out
 
     count = max(1, min(thread_count(), len(tasks), work // _THREAD_WORK))
-    first, *others = in_threads(run, [tasks[i::count] for i in range(count)])
+    first, *others = in_threads(
+        run, [tasks[i::count] for i in range(count)], most_work >= _LONG_WORK
+    )
     for other in others:
         first += other
     return first
