@@ -157,7 +157,7 @@ def test_a_deep_tree_against_a_background_that_is_summarised_in_pieces():
 
 @pytest.mark.parametrize("references", [600, 5000, 40_000])
 @pytest.mark.parametrize("seed", range(4))
-def test_a_large_background_is_tallied_by_twig(seed, references):
+def test_a_large_background_is_counted_by_subtree(seed, references):
     model, X, groups, owner = random_forest(seed)
     rng = np.random.default_rng(seed)
     # Repeats of a few rows, so that brute force needs only their total weights.

@@ -19,7 +19,7 @@ from apportion.exact.combinations.grouping import (
 )
 from apportion.exact.combinations.statistics import Index, Statistics, find_all, word
 from apportion.exact.combinations.symmetric import Splits, Trees
-from apportion.exact.trees.lanes import at, count_bits
+from apportion.exact.trees.simd import at, count_bits
 from apportion.game import Flags, Floats, Ints
 from apportion.parallel.cancellation import cancellable, is_set
 from apportion.parallel.compiled import inner, kernel
@@ -28,17 +28,17 @@ from apportion.parallel.compiled import inner, kernel
 _BLOCK_REFERENCES, _BLOCK_OUTCOMES = 1 << 10, 1 << 25
 
 
-class Game(NamedTuple):
+class ModelWithPlayers(NamedTuple):
     trees: Trees
     splits: Splits
     statistics: Statistics
     key_index: Index
     owners: Ints  # the player of each encoded column
-    players: Ints  # (trees, most players): those of each tree, which take its seats in this order
-    seats: Ints  # per split, a bit for each of its tree's players that it reads
+    players: Ints  # (trees, most players): those of each tree, which numbers them in this order
+    player_masks: Ints  # per split, a bit for each of its tree's players that it reads
 
 
-class Side(NamedTuple):
+class EncodedRows(NamedTuple):
     """The rows, or their references."""
 
     columns: Floats  # (columns, rows)
@@ -48,12 +48,12 @@ class Side(NamedTuple):
 @cancellable
 def explain_by_coalition(
     cancel: Flags,
-    game: Game,
+    game: ModelWithPlayers,
     trees: Ints,
     terms: Ints,
     coefficients: Floats,
-    ours: Side,
-    theirs: Side,
+    ours: EncodedRows,
+    theirs: EncodedRows,
     weights: Floats,
     out: Floats,
 ) -> None:
@@ -62,12 +62,12 @@ def explain_by_coalition(
     `coefficients` are (2^k, terms of k players), and `terms` places each tree's in `out`.
     """
     for position, tree in enumerate(trees):
-        kinds, rows = _kinds(game, tree, ours)
-        their_kinds, references = _kinds(game, tree, theirs)
-        masses = masses_of(their_kinds, len(references), weights)
+        groups, rows = _distinct_rows(game, tree, ours)
+        their_groups, references = _distinct_rows(game, tree, theirs)
+        masses = masses_of(their_groups, len(references), weights)
         cuts = 1
         for split in range(game.trees.split_starts[tree], game.trees.split_starts[tree + 1]):
-            cuts += (1 << count_bits(game.seats[split])) - 2
+            cuts += (1 << count_bits(game.player_masks[split])) - 2
         pairs = max(1, _BLOCK_OUTCOMES // cuts)
         width = min(len(references), _BLOCK_REFERENCES, int(np.sqrt(pairs)))
         values = np.zeros((terms.shape[1], out.shape[1], len(rows)))
@@ -94,11 +94,11 @@ def explain_by_coalition(
             for output in range(out.shape[1]):
                 source, target = values[term, output], out[terms[position, term], output]
                 for row in range(len(target)):
-                    target[row] += at(source, kinds[row])
+                    target[row] += at(source, groups[row])
 
 
 @kernel
-def _kinds(game: Game, tree: int, side: Side) -> tuple[Ints, Ints]:
+def _distinct_rows(game: ModelWithPlayers, tree: int, side: EncodedRows) -> tuple[Ints, Ints]:
     """Each row's number among those that the tree can tell apart, and one row of each number."""
     statistics, count = game.statistics, side.columns.shape[1]
     keys, digits, span = np.empty(count, np.int64), np.empty(count, np.int64), 1 << 16
@@ -106,7 +106,7 @@ def _kinds(game: Game, tree: int, side: Side) -> tuple[Ints, Ints]:
         keys[row] = side.leaves[tree, row]
     whole = np.zeros(len(game.owners), np.bool_)  # the columns whose hash is in the keys
     for split in range(game.trees.split_starts[tree], game.trees.split_starts[tree + 1]):
-        if count_bits(game.seats[split]) == 1:
+        if count_bits(game.player_masks[split]) == 1:
             continue
         table = statistics.table[game.splits.feature[split] - len(game.owners)]
         for part in range(statistics.part_starts[table], statistics.part_starts[table + 1]):
@@ -121,13 +121,13 @@ def _kinds(game: Game, tree: int, side: Side) -> tuple[Ints, Ints]:
 
 @kernel
 def _halves(
-    game: Game, tree: int, table: int, seats: int, side: Side, rows: Ints
+    game: ModelWithPlayers, tree: int, table: int, mask: int, side: EncodedRows, rows: Ints
 ) -> tuple[Ints, Ints]:
-    """What the players in `seats` give to a key: each row's number, and each number's sum."""
+    """What the players in `mask` give to a key: each row's number, and each number's sum."""
     statistics, sums = game.statistics, np.zeros(len(rows), np.int64)
     for part in range(statistics.part_starts[table], statistics.part_starts[table + 1]):
         column = statistics.column[part]
-        if seats >> seat_of(game, tree, column) & 1:
+        if mask >> local_player(game, tree, column) & 1:
             numbers, factor = side.columns[column], statistics.factor[part]
             for i in range(len(rows)):
                 sums[i] += factor * word(statistics, part, at(numbers, rows[i]))
@@ -137,13 +137,13 @@ def _halves(
 
 @kernel
 def _cut(
-    game: Game,
+    game: ModelWithPlayers,
     tree: int,
     split: int,
     present: int,
-    ours: Side,
+    ours: EncodedRows,
     rows: Ints,
-    theirs: Side,
+    theirs: EncodedRows,
     references: Ints,
 ) -> tuple[Ints, Ints, np.ndarray]:
     """Labels of the rows and of the references, and the split's outcome for each pair of labels."""
@@ -163,11 +163,11 @@ def _cut(
 @kernel
 def _solve(
     cancel: Flags,
-    game: Game,
+    game: ModelWithPlayers,
     tree: int,
-    ours: Side,
+    ours: EncodedRows,
     rows: Ints,
-    theirs: Side,
+    theirs: EncodedRows,
     references: Ints,
     weights: Floats,
     coefficients: Floats,
@@ -176,22 +176,22 @@ def _solve(
 ) -> None:
     """Add what these references give these rows to `values` (terms, outputs, start + rows)."""
     first, leaf = game.trees.split_starts[tree], game.trees.leaf_starts[tree]
-    seats = game.seats[first : game.trees.split_starts[tree + 1]]
+    player_masks = game.player_masks[first : game.trees.split_starts[tree + 1]]
     leaves, their_leaves = taken(ours.leaves[tree], rows), taken(theirs.leaves[tree], references)
     keys, their_keys = np.empty_like(leaves), np.empty_like(their_leaves)
     codes, decided = np.empty((2, len(references)), np.uint16)
-    across = np.empty((len(seats), len(references)), np.int64)
+    across = np.empty((len(player_masks), len(references)), np.int64)
     payoffs, spread = np.empty((values.shape[1], len(rows))), np.empty(len(rows))
     cuts: list[tuple[Ints, Ints, np.ndarray]] = []
-    cut_at = np.zeros((len(seats), len(coefficients)), np.int32)
-    levels, chosen = np.empty((2, len(seats)), np.int64)
+    cut_at = np.zeros((len(player_masks), len(coefficients)), np.int32)
+    levels, chosen = np.empty((2, len(player_masks)), np.int64)
     for coalition in range(len(coefficients)):
         if is_set(cancel):
             return
         inside = outside = count = 0
-        for level in range(len(seats)):
-            present = seats[level] & coalition
-            if present == seats[level]:
+        for level in range(len(player_masks)):
+            present = player_masks[level] & coalition
+            if present == player_masks[level]:
                 inside |= 1 << level
             elif present == 0:
                 outside |= 1 << level
@@ -205,7 +205,7 @@ def _solve(
 
         _masked(leaves, inside, keys)
         _masked(their_leaves, outside, their_keys)
-        span = their_span = 1 << len(seats)
+        span = their_span = 1 << len(player_masks)
         for i in range(count):
             labels, their_labels, outcomes = cuts[chosen[i]]
             span = append_digits(keys, span, labels, outcomes.shape[0])
@@ -241,11 +241,11 @@ def _solve(
 
 
 @inner
-def seat_of(game: Game, tree: int, column: int) -> int:
-    seat = 0
-    while game.players[tree, seat] != game.owners[column]:
-        seat += 1
-    return seat
+def local_player(game: ModelWithPlayers, tree: int, column: int) -> int:
+    local = 0
+    while game.players[tree, local] != game.owners[column]:
+        local += 1
+    return local
 
 
 @inner

@@ -5,9 +5,9 @@ A pair is mixed only on the players whose choice changes a split or a key.
 
 import numpy as np
 
-from apportion.exact.combinations.by_coalition import Game, Side, seat_of
+from apportion.exact.combinations.by_coalition import EncodedRows, ModelWithPlayers, local_player
 from apportion.exact.combinations.statistics import find, word
-from apportion.exact.trees.lanes import at, count_bits, lowest_bit
+from apportion.exact.trees.simd import at, count_bits, lowest_bit
 from apportion.game import Flags, Floats, Ints
 from apportion.parallel.cancellation import cancellable, is_set
 
@@ -15,12 +15,12 @@ from apportion.parallel.cancellation import cancellable, is_set
 @cancellable
 def explain_by_match(
     cancel: Flags,
-    game: Game,
+    game: ModelWithPlayers,
     trees: Ints,
     terms: Ints,
     coefficients: Floats,
-    ours: Side,
-    theirs: Side,
+    ours: EncodedRows,
+    theirs: EncodedRows,
     matches: tuple[Ints, Ints, Floats],
     out: Floats,
 ) -> None:
@@ -42,7 +42,7 @@ def explain_by_match(
                 for coalition in range(count):
                     leaves[coalition] = game.trees.leaf_starts[tree] + their_leaf
                 for split in range(first, last):
-                    live, bit = game.seats[split], 1 << split - first
+                    live, bit = game.player_masks[split], 1 << split - first
                     if count_bits(live) > 1:
                         statistic = game.splits.feature[split] - len(game.owners)
                         table, live, keys[0] = statistics.table[statistic], 0, 0
@@ -54,9 +54,9 @@ def explain_by_match(
                             z = factor * word(statistics, part, theirs.columns[column, other])
                             keys[0] += z
                             if x != z:
-                                seat = seat_of(game, tree, column)
-                                gains[seat] = x - z + gains[seat] * (live >> seat & 1)
-                                live |= 1 << seat
+                                local = local_player(game, tree, column)
+                                gains[local] = x - z + gains[local] * (live >> local & 1)
+                                live |= 1 << local
                         present = -live & live
                         while present != live:  # every part of `live`, in rising order
                             key = at(keys, present & present - 1) + at(gains, lowest_bit(present))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from apportion.exact.trees.lanes import at
+from apportion.exact.trees.simd import at
 from apportion.game import Floats, Ints
 from apportion.parallel.compiled import kernel
 

@@ -7,7 +7,11 @@ from itertools import pairwise
 import numpy as np
 
 from apportion.estimands import Diagonal, Estimand
-from apportion.exact.combinations.by_coalition import Game, Side, explain_by_coalition
+from apportion.exact.combinations.by_coalition import (
+    EncodedRows,
+    ModelWithPlayers,
+    explain_by_coalition,
+)
 from apportion.exact.combinations.by_match import explain_by_match
 from apportion.exact.combinations.symmetric import SymmetricModel
 from apportion.exact.combinations.well_formed import MOST_LEVELS
@@ -48,7 +52,7 @@ class InterventionalGame:
         step = self._most_rows(32 * len(terms) * outputs)  # each thread has its own values
         kernel = explain_by_coalition if references.matches is None else explain_by_match
         for chunk, theirs, weights in self._passes(len(rows), references, step):
-            ours = self._side(rows[chunk])
+            ours = self._encoded(rows[chunk])
             tasks: list[Task] = [
                 partial(kernel, self._game, *plan, ours, theirs, weights) for plan in plans
             ]
@@ -68,7 +72,7 @@ class InterventionalGame:
             most = self._most_rows()
             for first in range(0, len(references.weights), most):
                 chunk = slice(first, first + most)
-                theirs = self._side(references.matrix[chunk]), references.weights[chunk].copy()
+                theirs = self._encoded(references.matrix[chunk]), references.weights[chunk].copy()
                 yield from ((slice(row, row + step), *theirs) for row in range(0, rows, step))
             return
         row, reference, weight = references.matches
@@ -77,7 +81,7 @@ class InterventionalGame:
             low, high = row[own].min(), row[own].max() + 1
             distinct, position = np.unique(reference[own], return_inverse=True)
             matches = row[own].searchsorted(np.arange(low, high + 1)), position, weight[own].copy()
-            yield slice(low, high), self._side(references.matrix[distinct]), matches
+            yield slice(low, high), self._encoded(references.matrix[distinct]), matches
 
     def _plans(self, estimand: Diagonal, used: Ints) -> Iterator[tuple[Ints, Ints, Floats]]:
         """Batches of trees with as many players, their terms, and each coalition's weights.
@@ -92,14 +96,14 @@ class InterventionalGame:
                 yield trees, places, np.ascontiguousarray(coefficients)
 
     @cached_property
-    def _game(self) -> Game:
-        players, seats = np.zeros((len(self.sizes), MOST_LEVELS), np.intp), []
+    def _game(self) -> ModelWithPlayers:
+        players, player_masks = np.zeros((len(self.sizes), MOST_LEVELS), np.intp), []
         for tree, (own, splits) in enumerate(zip(self._players, self._reads, strict=True)):
             players[tree, : len(own)] = own
-            seats += [sum(1 << own.index(player) for player in read) for read in splits]
+            player_masks += [sum(1 << own.index(player) for player in read) for read in splits]
         model = self.model
         parts = model.trees, model.splits, model.statistics, model.index
-        return Game(*parts, self.owners, players, np.array(seats, dtype=np.intp))
+        return ModelWithPlayers(*parts, self.owners, players, np.array(player_masks, dtype=np.intp))
 
-    def _side(self, rows: Floats) -> Side:
-        return Side(np.array(rows.T, order="C"), self.model.leaves(rows))
+    def _encoded(self, rows: Floats) -> EncodedRows:
+        return EncodedRows(np.array(rows.T, order="C"), self.model.leaves(rows))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from apportion.exact.trees.lanes import at
+from apportion.exact.trees.simd import at
 from apportion.game import Flags, Floats, Ints
 from apportion.parallel.compiled import inner, kernel
 
@@ -26,9 +26,8 @@ class Statistics(NamedTuple):
     # Per part:
     column: Ints
     factor: Ints
-    low: (
-        Floats  # the word is 1 above `low` and up to `high`; with NaN here, it is the number itself
-    )
+    # The word is 1 above `low` and up to `high`. Where `low` is NaN, it is the number itself.
+    low: Floats
     high: Floats
     missing: Flags  # the word of a missing number
 
@@ -38,12 +37,12 @@ class Statistics(NamedTuple):
 
 
 class Index(NamedTuple):
-    """Finds keys by their top bits. Most unknown keys are told by one bit of `marks`."""
+    """Finds keys by their top bits. One bit of `prefilter` rules out most unknown keys."""
 
     starts: Ints  # of each table's slots, of which it has a power of two
     shift: Ints
     slots: np.ndarray  # a key's place in its table, from 1
-    marks: np.ndarray
+    prefilter: np.ndarray
 
 
 def index_of(statistics: Statistics) -> Index:
@@ -63,7 +62,7 @@ def _fill(statistics: Statistics, index: Index) -> None:
             key = statistics.keys[first + place]
             top = key >> index.shift[table]
             slot = top >> 3 & last_slot
-            index.marks[start + slot] |= 1 << (top & 7)
+            index.prefilter[start + slot] |= 1 << (top & 7)
             while index.slots[start + slot]:
                 if statistics.keys[first + index.slots[start + slot] - 1] == key:
                     break
@@ -99,7 +98,7 @@ def _find(statistics: Statistics, index: Index, extent: tuple[int, int, int, int
     start, last_slot, shift, first = extent
     top, place = key >> shift, 0
     slot = top >> 3 & last_slot
-    if at(index.marks, start + slot) >> (top & 7) & 1:
+    if at(index.prefilter, start + slot) >> (top & 7) & 1:
         place = at(index.slots, start + slot)
         while place and at(statistics.keys, first + place - 1) != key:
             slot = slot + 1 & last_slot

@@ -9,7 +9,7 @@ import numpy as np
 from apportion.exact.combinations.statistics import Index, Statistics, index_of, with_statistics
 from apportion.exact.combinations.well_formed import confirm_statistics, confirm_trees
 from apportion.exact.trees.forest import Nodes
-from apportion.exact.trees.lanes import at
+from apportion.exact.trees.simd import at
 from apportion.exact.trees.soundness import require_trees
 from apportion.game import Flags, Floats, Ints
 from apportion.parallel.compiled import kernel

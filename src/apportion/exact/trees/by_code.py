@@ -24,9 +24,9 @@ from apportion.exact.trees.forest import (
     tile_step,
     tile_steps,
 )
-from apportion.exact.trees.lanes import at, load, store, where
 from apportion.exact.trees.paths import Paths, trace_paths
 from apportion.exact.trees.patterns import NO_END, pattern_type, summarise
+from apportion.exact.trees.simd import at, load, store, where
 from apportion.exact.trees.summaries import Tiles
 from apportion.exact.trees.tasks import Task, batches
 from apportion.game import Flags, Floats, Ints, coalitions_at
@@ -35,7 +35,7 @@ from apportion.parallel.compiled import inner, kernel
 from apportion.parallel.threads import in_threads
 
 _MOST_TESTS = 10
-# Tables pay where trees have this many nodes for each test, and rows outnumber codes this much.
+# Tables save time from this many nodes for each test, and this many rows for each code.
 _NODES_PER_TEST, _ROWS_PER_CODE = 4, 4
 _MOST_CELLS = 1 << 25
 
@@ -60,7 +60,7 @@ class CodedForest:
         repeats = 0 < _NODES_PER_TEST * tests.size <= len(feature)
         return cls(forest, tests, players, feature) if repeats else None
 
-    def pays_for(self, rows: int, terms: int = 1) -> bool:
+    def is_worthwhile(self, rows: int, terms: int = 1) -> bool:
         return (
             rows >= _ROWS_PER_CODE * self.codes
             and len(self.trees) * terms * self.codes <= _MOST_CELLS
@@ -88,17 +88,9 @@ class CodedForest:
                 tests, like = self.tests[tree[0]], pattern_type(self.width)
                 masses = np.sum([_masses(self.forest, tests, *t) for t in references.made()], 0)
                 summary = summarise(*coded, tree, self.columns, masses, like, 0, NO_END)
+                every_code = self.columns, self.codes
                 explain_by_pattern(
-                    *coded,
-                    tree,
-                    self.columns,
-                    self.codes,
-                    summary,
-                    moments,
-                    pairs,
-                    table,
-                    0,
-                    NO_END,
+                    *coded, tree, *every_code, summary, moments, pairs, table, 0, NO_END
                 )
 
         key = pairs, moments.tobytes()
@@ -186,8 +178,8 @@ def _masses(forest: Forest, tests: Ints, columns: Floats, weights: Floats) -> Fl
     masses, codes = np.zeros(1 << len(tests)), np.zeros(BLOCK, np.uint16)
     for row in range(0, len(weights), BLOCK):
         _block_codes(forest, tests, columns, row, codes)
-        for lane in range(min(BLOCK, len(weights) - row)):
-            masses[codes[lane]] += weights[row + lane]
+        for j in range(min(BLOCK, len(weights) - row)):
+            masses[codes[j]] += weights[row + j]
     return masses
 
 
@@ -213,5 +205,5 @@ def _look_up(
             for i in range(terms.shape[1]):
                 first = (tree * tables.shape[1] + i) * tables.shape[2]
                 target = terms[tree, i] * columns.shape[1] + row
-                for lane in range(BLOCK if target >= 0 else 0):
-                    flat[np.uintp(target + lane)] += at(tables, first + at(codes, lane))
+                for j in range(BLOCK if target >= 0 else 0):
+                    flat[np.uintp(target + j)] += at(tables, first + at(codes, j))

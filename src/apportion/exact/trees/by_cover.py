@@ -17,8 +17,8 @@ from apportion.exact.trees.forest import (
     tile_step,
     tile_steps,
 )
-from apportion.exact.trees.lanes import aligned, at, filled, load, store, where
 from apportion.exact.trees.paths import Paths, pair_term
+from apportion.exact.trees.simd import aligned, at, filled, load, store, where
 from apportion.game import Flags, Floats, Ints
 from apportion.parallel.cancellation import cancellable, is_set
 from apportion.parallel.compiled import inner
@@ -84,17 +84,12 @@ def explain_by_cover(
                     was, now, first = at(passed, level), at(passing, level), node == parent + 1
                     total = filled(0.0, BLOCK)
                     for q in range(points):
-                        own, place = (
-                            ((node - root) * points + q) * _CONSTANTS,
-                            level * width + q * BLOCK,
-                        )
+                        own = ((node - root) * points + q) * _CONSTANTS
+                        place = level * width + q * BLOCK
                         below = load(sums, place, BLOCK)
                         total = total + below * _change(constants, own, now)
-                        store(
-                            sums,
-                            place - width,
-                            below if first else below + load(sums, place - width, BLOCK),
-                        )
+                        both = below if first else below + load(sums, place - width, BLOCK)
+                        store(sums, place - width, both)
                     _add(out, at(paths.player, parent), row, was, total)
                     for slot in range(at(paths.slots, node) if pairs else 0):
                         other = latest[slot]
@@ -103,18 +98,13 @@ def explain_by_cover(
                         total, passes = filled(0.0, BLOCK), passing[paths.depth[other]]
                         for q in range(points):
                             own = ((node - root) * points + q) * _CONSTANTS
-                            ratio = at(
-                                constants, own + (other - node) * points * _CONSTANTS + _RATIO
-                            )
-                            below = load(sums, level * width + q * BLOCK, BLOCK) * _change(
-                                constants, own, now
-                            )
-                            total = total + below * where(
-                                passes, ratio, filled(-1 / absent[q], BLOCK)
-                            )
-                        term = pair_term(
-                            paths.player[parent], paths.player[paths.parent[other]], paths.players
-                        )
+                            theirs = ((other - root) * points + q) * _CONSTANTS
+                            failing = filled(-1 / absent[q], BLOCK)
+                            ratio = where(passes, at(constants, theirs + _RATIO), failing)
+                            below = load(sums, level * width + q * BLOCK, BLOCK)
+                            total = total + below * _change(constants, own, now) * ratio
+                        partner = paths.player[paths.parent[other]]
+                        term = pair_term(paths.player[parent], partner, paths.players)
                         _add(out, term, row, was, total)
                     if first:
                         break

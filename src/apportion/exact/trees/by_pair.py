@@ -8,8 +8,8 @@ hold those p and lack those q, whose weight is `moments[p, q]`.
 import numpy as np
 
 from apportion.exact.trees.forest import Forest, goes_left
-from apportion.exact.trees.lanes import at
 from apportion.exact.trees.paths import Paths, pair_term
+from apportion.exact.trees.simd import at
 from apportion.game import Flags, Floats, Ints
 from apportion.parallel.cancellation import cancellable, is_set
 

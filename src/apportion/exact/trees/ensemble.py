@@ -13,7 +13,7 @@ from apportion.exact.trees.by_pattern import explain_by_pattern
 from apportion.exact.trees.forest import BLOCK, Forest, by_feature, predict, write_by_row
 from apportion.exact.trees.paths import trace_paths
 from apportion.exact.trees.patterns import MOST_SLOTS, pattern_type
-from apportion.exact.trees.summaries import PIECE_PATTERNS, Piece, Summaries, Tiles
+from apportion.exact.trees.summaries import PIECE_PATTERNS, LeafRange, Summaries, Tiles
 from apportion.exact.trees.tasks import Task, batches, chunks, for_each_chunk, sum_in_threads
 from apportion.exact.trees.well_formed import confirm_sound
 from apportion.game import Flags, Floats, Ints
@@ -25,8 +25,8 @@ _LEAST_TABLED_ROWS, _ROWS_PER_PATTERN = 400, 16
 
 
 class Ensemble:
-    def __init__(self, forest: Forest, owners: Ints, room: float = 1.0) -> None:
-        """`owners` holds each feature's player; `room` is its share of the summaries' memory."""
+    def __init__(self, forest: Forest, owners: Ints, memory_share: float = 1.0) -> None:
+        """`owners` holds each feature's player. The outputs share one limit on cached summaries."""
         confirm_sound(forest, len(owners))
         self.forest = forest
         # One output may read few of a model's features. The kernels are given only those.
@@ -39,7 +39,7 @@ class Ensemble:
         self.paths = trace_paths(self._trees, own_players, len(self.players))
         self._sizes = np.diff(forest.roots)
         self._patterns = 2.0 ** self.paths.most_slots.clip(0, 40)  # at most, at one leaf
-        self._summaries = Summaries(self._trees, self.paths, room)
+        self._summaries = Summaries(self._trees, self.paths, memory_share)
 
     @cached_property
     def _coded(self) -> CodedForest | None:
@@ -50,7 +50,7 @@ class Ensemble:
 
         def fill(span: slice) -> None:
             columns, count = by_feature(rows[span], self._features), span.stop - span.start
-            if self._coded and self._coded.pays_for(len(rows) // 8):
+            if self._coded and self._coded.is_worthwhile(len(rows) // 8):
                 tasks = self._coded.prediction_tasks(columns)
             else:
                 trees = batches(np.arange(len(self._sizes)))
@@ -103,7 +103,7 @@ class Ensemble:
         if coded is None or (references and references.matches):
             return None
         rows += len(references.weights) if references else 0
-        return coded if coded.pays_for(rows, estimand.term_count(coded.width)) else None
+        return coded if coded.is_worthwhile(rows, estimand.term_count(coded.width)) else None
 
     def _path_tasks(self, columns: Floats, count: int, estimand: Diagonal) -> list[Task]:
         """Where rows far outnumber a leaf's patterns, solving each pattern once is cheaper."""
@@ -117,20 +117,12 @@ class Ensemble:
     def _cover_tasks(self, chosen: Flags, columns: Floats, estimand: Diagonal) -> list[Task]:
         """Trees are batched by the number of points that their rule needs."""
         points, pairs = (self.paths.most_slots + 1) // 2 * chosen, estimand.order == 2
+        by_cover = partial(explain_by_cover, self._trees, self.paths)
         tasks: list[Task] = []
         for count in np.unique(points[points > 0]).tolist():
             chances, weights = map(np.array, estimand.checked_rule(2 * count))
             tasks += [
-                partial(
-                    explain_by_cover,
-                    self._trees,
-                    self.paths,
-                    trees,
-                    columns,
-                    chances,
-                    weights,
-                    pairs,
-                )
+                partial(by_cover, trees, columns, chances, weights, pairs)
                 for trees in batches(np.flatnonzero(points == count))
             ]
         return tasks
@@ -183,7 +175,7 @@ class Ensemble:
         slots = self.paths.most_slots[trees]
         moments, like = _moments(estimand, slots), pattern_type(int(slots.max()))
 
-        def by_pattern(piece: Piece, out: Floats) -> None:
+        def by_pattern(piece: LeafRange, out: Floats) -> None:
             solved = columns, count, self._summaries.of(piece, tiles, like), moments
             explain_by_pattern(
                 self._trees, self.paths, piece.trees, *solved, estimand.order == 2, out, *piece[1:]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from apportion.exact.trees.lanes import aligned, at, at_most, filled, load, not_above, store, where
+from apportion.exact.trees.simd import aligned, at, at_most, filled, load, not_above, store, where
 from apportion.exact.trees.soundness import (
     require,
     require_finite,
@@ -181,10 +181,10 @@ def block_goes_left(forest: Forest, node: int, columns: Floats, row: int) -> int
             return not_above(values, threshold)
         return at_most(values, threshold)
     bits, end = 0, 32.0 * at(forest.words, start) - 0.5
-    for lane in range(BLOCK):  # clamped, so that the loop has no branch to mispredict
-        x = at(columns, offset + lane)
+    for i in range(BLOCK):  # clamped, so that the loop has no branch to mispredict
+        x = at(columns, offset + i)
         x = x if x > 0 else 0.0
-        bits |= _in_set(forest, start, int(x if x < end else end)) << lane
+        bits |= _in_set(forest, start, int(x if x < end else end)) << i
     missing = EVERY_ROW ^ at_most(values, np.inf)
     return bits & at_most(values, end) & ~at_most(values, -1.0) | missing * at(
         forest.missing_left, node

@@ -34,23 +34,8 @@ def trace_paths(forest: Forest, owners: Ints, players: int) -> Paths:
     """`owners` holds each feature's player."""
     # Leaves, and a forest without splits, read the entry past the last feature.
     player = np.append(owners, 0)[forest.feature]
-    slot, slots, earlier, depth, parent, *per_tree = _trace(forest, player, max(1, players))
-    most_slots, visits, mean, largest = per_tree
-    levels = int(depth.max(initial=0)) + 1
-    return Paths(
-        player,
-        slot,
-        slots,
-        earlier,
-        depth,
-        parent,
-        most_slots,
-        visits,
-        mean,
-        largest,
-        players,
-        levels,
-    )
+    paths = Paths._make((player, *_trace(forest, player, max(1, players)), players, 0))
+    return paths._replace(levels=int(paths.depth.max(initial=0)) + 1)
 
 
 @kernel

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from apportion.exact.trees.forest import BLOCK, Forest, block_goes_left
-from apportion.exact.trees.lanes import aligned, at, load, store, where
 from apportion.exact.trees.paths import Paths
-from apportion.exact.trees.twigs import add_tests, split_codes, twig_bits
+from apportion.exact.trees.simd import aligned, at, load, store, where
+from apportion.exact.trees.subtrees import add_tests, split_codes, subtree_bits
 from apportion.game import Flags, Floats, Ints
 from apportion.parallel.cancellation import cancellable, is_set
 from apportion.parallel.compiled import inner, kernel
@@ -23,7 +23,7 @@ NO_END = 1 << 62
 _TALLIES_PER_ROW = 4
 
 
-class Summary(NamedTuple):
+class PatternSummary(NamedTuple):
     """The background's distinct patterns at each leaf of some trees, with their weights."""
 
     starts: Ints  # per leaf of nonzero value, in order, then the end
@@ -43,10 +43,8 @@ def split_patterns(
     """Replace the patterns at `stack[top]` by the right child's, and put the left child's next."""
     bit, size = np.uint64(1) << np.uint64(at(paths.slot, node)), columns.shape[1]
     for row in range(0, size, BLOCK):
-        left, kept = (
-            block_goes_left(forest, node, columns, row),
-            load(stack, top * size + row, BLOCK),
-        )
+        left = block_goes_left(forest, node, columns, row)
+        kept = load(stack, top * size + row, BLOCK)
         failed = kept | bit
         store(stack, (top + 1) * size + row, where(left, kept, failed))
         store(stack, top * size + row, where(left, failed, kept))
@@ -106,7 +104,7 @@ def _tally(
     distinct: np.ndarray,
     masses: Floats,
 ) -> int:
-    """List the patterns that occur. Several tallies for each keep equal rows from queueing."""
+    """List the patterns that occur. Each has several counters, so equal rows add in parallel."""
     spread = 3 if all_occur(slots, len(weights)) else 0
     ways, found = 1 << spread, 0
     tallies[: ways << slots] = 0
@@ -146,18 +144,18 @@ def summarise(
     columns: Floats,
     weights: Floats,
     like: np.ndarray,
-    first: int = 0,
-    last: int = NO_END,
-) -> Summary:
+    first: int,
+    last: int,
+) -> PatternSummary:
     """Of the leaves of the `trees` that lie from node `first` up to node `last`."""
-    count, leaves, room = len(weights), 0, BLOCK
+    count, leaves, capacity = len(weights), 0, BLOCK
     for tree in trees:
         for node in range(max(first, forest.roots[tree]), min(last, forest.roots[tree + 1])):
             if forest.value[node] != 0 and paths.slots[node]:
                 leaves += 1
-                room += count if paths.slots[node] > 16 else min(count, 1 << paths.slots[node])
-    starts, patterns = np.zeros(leaves + 1, np.intp), np.empty(room, like.dtype)
-    masses = np.empty(room)
+                capacity += count if paths.slots[node] > 16 else min(count, 1 << paths.slots[node])
+    starts, patterns = np.zeros(leaves + 1, np.intp), np.empty(capacity, like.dtype)
+    masses = np.empty(capacity)
     stack = aligned((paths.levels + 1) * columns.shape[1], like.dtype).reshape(paths.levels + 1, -1)
     seen, positions = np.zeros(HASH_SIZE, np.uint32), np.empty(count, np.uint32)
     tallies, leaf, found = np.empty(_TALLIES_PER_ROW * count), 0, 0
@@ -165,19 +163,19 @@ def summarise(
     for tree in trees:
         node, top = forest.roots[tree], 0
         stack[0] = 0
-        twig_end = coded = test = 0
+        subtree_end = coded = test = 0
         while node < min(last, forest.roots[tree + 1]) and not is_set(cancel):
             slots = paths.slots[node]
-            if forest.right[node] and node >= max(first, twig_end):
-                bits, end = twig_bits(forest, paths, node, count)
+            if forest.right[node] and node >= max(first, subtree_end):
+                bits, end = subtree_bits(forest, paths, node, count)
                 if bits:
                     add_tests(forest, node, end, slots, columns, stack[top])
                     coded = _tally(stack[top], weights, bits, tallies, codes, code_masses)
-                    twig_end, test = end, slots
+                    subtree_end, test = end, slots
                     for i in range(coded):
                         stack[top, i] = np.int64(codes[i]) & (1 << slots) - 1
             if forest.right[node]:
-                if node < twig_end:
+                if node < subtree_end:
                     split_codes(paths, node, codes[:coded], test, stack, top)
                     test += 1
                 else:
@@ -193,18 +191,20 @@ def summarise(
                         distinct[i] = at(patterns, start - found + i) ^ flip
                         own_masses[i] = at(masses, start - found + i)
                 elif slots <= 16 and 1 << slots <= len(tallies):
-                    held = code_masses[:coded] if node < twig_end else weights
+                    held = code_masses[:coded] if node < subtree_end else weights
                     found = _tally(stack[top], held, slots, tallies, distinct, own_masses)
                 else:
                     found = _weigh(stack[top], weights, seen, positions, distinct, own_masses)
                 leaf += 1
                 starts[leaf] = start + found
             node, top = node + 1, top - 1
-    return Summary(starts, patterns[: starts[-1] + BLOCK].copy(), masses[: starts[-1]].copy())
+    return PatternSummary(
+        starts, patterns[: starts[-1] + BLOCK].copy(), masses[: starts[-1]].copy()
+    )
 
 
 @kernel
-def summarise_covers(forest: Forest, paths: Paths, trees: Ints, like: np.ndarray) -> Summary:
+def summarise_covers(forest: Forest, paths: Paths, trees: Ints, like: np.ndarray) -> PatternSummary:
     """The path game's background: it passes each of a leaf's slots on its own, by their cover."""
     nodes = [
         node
@@ -229,15 +229,15 @@ def summarise_covers(forest: Forest, paths: Paths, trees: Ints, like: np.ndarray
                 patterns[failing] = failing - start
                 masses[failing] = masses[passing] * (1 - passes[slot])
                 masses[passing] *= passes[slot]
-    return Summary(starts, patterns, masses)
+    return PatternSummary(starts, patterns, masses)
 
 
 @kernel
-def merged(one: Summary, other: Summary) -> Summary:
+def merged(one: PatternSummary, other: PatternSummary) -> PatternSummary:
     """The summary of two parts of a background."""
-    starts, room = np.zeros_like(one.starts), len(one.masses) + len(other.masses)
-    patterns, masses = np.empty(room + BLOCK, one.patterns.dtype), np.empty(room)
-    seen, positions = np.zeros(HASH_SIZE, np.uint32), np.empty(room, np.uint32)
+    starts, capacity = np.zeros_like(one.starts), len(one.masses) + len(other.masses)
+    patterns, masses = np.empty(capacity + BLOCK, one.patterns.dtype), np.empty(capacity)
+    seen, positions = np.zeros(HASH_SIZE, np.uint32), np.empty(capacity, np.uint32)
     for leaf in range(len(starts) - 1):
         ours = slice(one.starts[leaf], one.starts[leaf + 1])
         theirs = slice(other.starts[leaf], other.starts[leaf + 1])
@@ -245,4 +245,6 @@ def merged(one: Summary, other: Summary) -> Summary:
         weights, start = np.concatenate((one.masses[ours], other.masses[theirs])), starts[leaf]
         found = _weigh(both, weights, seen, positions, patterns[start:], masses[start:])
         starts[leaf + 1] = start + found
-    return Summary(starts, patterns[: starts[-1] + BLOCK].copy(), masses[: starts[-1]].copy())
+    return PatternSummary(
+        starts, patterns[: starts[-1] + BLOCK].copy(), masses[: starts[-1]].copy()
+    )

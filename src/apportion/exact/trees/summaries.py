@@ -9,7 +9,13 @@ import numpy as np
 from apportion.exact.references import References
 from apportion.exact.trees.forest import Forest, by_feature
 from apportion.exact.trees.paths import Paths
-from apportion.exact.trees.patterns import NO_END, Summary, merged, summarise, summarise_covers
+from apportion.exact.trees.patterns import (
+    NO_END,
+    PatternSummary,
+    merged,
+    summarise,
+    summarise_covers,
+)
 from apportion.exact.trees.tasks import batches, chunks
 from apportion.game import Floats, Ints
 from apportion.parallel.threads import Lock
@@ -46,7 +52,7 @@ class Tiles:
             self._tiles = []
 
 
-class Piece(NamedTuple):
+class LeafRange(NamedTuple):
     """The leaves of some trees that lie from node `first` up to node `last`."""
 
     trees: Ints
@@ -55,16 +61,16 @@ class Piece(NamedTuple):
 
 
 class Summaries:
-    """The summaries of one background, kept while there is room."""
+    """The summaries of one background, cached up to a limit on their size."""
 
-    def __init__(self, forest: Forest, paths: Paths, room: float) -> None:
-        self.kept: dict[tuple[object, ...], Summary] = {}
-        self._forest, self._paths, self._room = forest, paths, room * _KEPT_PATTERNS
+    def __init__(self, forest: Forest, paths: Paths, memory_share: float) -> None:
+        self.kept: dict[tuple[object, ...], PatternSummary] = {}
+        self._forest, self._paths, self._capacity = forest, paths, memory_share * _KEPT_PATTERNS
         self._leaves = np.diff(forest.roots) / 2
-        self._pieces: dict[bytes, list[Piece]] = {}
+        self._pieces: dict[bytes, list[LeafRange]] = {}
         self.keeps_all = True
 
-    def pieces(self, trees: Ints, references: int) -> list[Piece]:
+    def pieces(self, trees: Ints, references: int) -> list[LeafRange]:
         """The same for any later number of threads, so that their summaries serve again."""
         if (pieces := self._pieces.get(trees.tobytes())) is None:
             pieces = self._cut(trees, references)
@@ -72,21 +78,21 @@ class Summaries:
                 self._pieces[trees.tobytes()] = pieces
         return pieces
 
-    def _cut(self, trees: Ints, references: int) -> list[Piece]:
+    def _cut(self, trees: Ints, references: int) -> list[LeafRange]:
         """Small trees go in batches, and a tree whose summary may be too large is cut."""
         patterns = self._leaves[trees] * _most_patterns(self._paths.most_slots[trees], references)
         small = patterns <= PIECE_PATTERNS
         count = ceil(patterns[small].sum() / PIECE_PATTERNS)
-        pieces = [Piece(batch) for batch in batches(trees[small], count)]
+        pieces = [LeafRange(batch) for batch in batches(trees[small], count)]
         for tree in trees[~small].tolist():
             root, end = self._forest.roots[tree : tree + 2]
             sizes = _most_patterns(self._paths.slots[root:end], references)
             places = (sizes * (self._forest.value[root:end] != 0)).cumsum() // PIECE_PATTERNS
             cuts = (root + 1 + np.flatnonzero(np.diff(places))).tolist()
-            pieces += [Piece(np.array([tree]), *ends) for ends in pairwise([0, *cuts, NO_END])]
+            pieces += [LeafRange(np.array([tree]), *ends) for ends in pairwise([0, *cuts, NO_END])]
         return pieces
 
-    def of(self, piece: Piece, tiles: Tiles | None, like: np.ndarray) -> Summary:
+    def of(self, piece: LeafRange, tiles: Tiles | None, like: np.ndarray) -> PatternSummary:
         """Without tiles, the summary of the path game."""
         key = piece.trees.tobytes(), piece.first, like.dtype
         if (summary := self.kept.get(key)) is None:
@@ -94,13 +100,13 @@ class Summaries:
                 summary = summarise_covers(self._forest, self._paths, piece.trees, like)
             else:
                 summary = self._summarise(piece, tiles.made(), like)
-            if len(summary.masses) <= self._room:
-                self.kept[key], self._room = summary, self._room - len(summary.masses)
+            if len(summary.masses) <= self._capacity:
+                self.kept[key], self._capacity = summary, self._capacity - len(summary.masses)
             else:
                 self.keeps_all = False
         return summary
 
-    def _summarise(self, piece: Piece, tiles: list[Tile], like: np.ndarray) -> Summary:
+    def _summarise(self, piece: LeafRange, tiles: list[Tile], like: np.ndarray) -> PatternSummary:
         if len(tiles) == 1:
             return summarise(self._forest, self._paths, piece.trees, *tiles[0], like, *piece[1:])
         half = len(tiles) // 2

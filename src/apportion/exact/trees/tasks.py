@@ -1,4 +1,4 @@
-"""Dealing rows and trees out to threads. The deal is fixed, so a run repeats to the last digit."""
+"""Splitting rows and trees among threads. The split is fixed, so a run repeats exactly."""
 
 from collections.abc import Callable
 from math import ceil
@@ -35,7 +35,7 @@ def for_each_chunk(fill: Callable[[slice], None], spans: list[slice]) -> None:
 
 
 def batches(trees: Ints, least: int = 1) -> list[Ints]:
-    """The same number of batches for each thread, dealt out so that they cost alike."""
+    """The same number of batches for each thread, interleaved so that they cost alike."""
     count = min(len(trees), ceil(least / thread_count()) * thread_count())
     return [trees[first::count].copy() for first in range(count)]
 

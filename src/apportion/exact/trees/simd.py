@@ -1,4 +1,4 @@
-"""Short vectors for kernels, held in registers, with one bit of an integer per lane.
+"""SIMD vectors for kernels. A mask is an integer with one bit for each element.
 
 Numba vectorises only simple loops over memory. These few operations give LLVM the vectors directly,
 and it lowers them to whatever the processor has. Nothing here checks bounds.
@@ -21,22 +21,22 @@ def aligned(size: int, dtype: Any) -> np.ndarray:
     return spare[skip : skip + size]
 
 
-class Lanes(types.Type):
+class SimdVector(types.Type):
     def __init__(self, dtype: Any, count: int) -> None:
         self.dtype, self.count = dtype, count
-        super().__init__(f"Lanes({dtype}, {count})")
+        super().__init__(f"SimdVector({dtype}, {count})")
 
 
-@register_model(Lanes)
-class _LanesModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, kind: Lanes) -> None:
+@register_model(SimdVector)
+class _SimdModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: SimdVector) -> None:
         element = manager.lookup(kind.dtype).get_value_type()
         super().__init__(manager, kind, ir.VectorType(element, kind.count))
 
 
-def _as_vector(context: Any, builder: Any, value: Any, given: Any, kind: Lanes) -> Any:
-    """`value`, repeated in every lane if it is a scalar."""
-    if isinstance(given, Lanes):
+def _as_vector(context: Any, builder: Any, value: Any, given: Any, kind: SimdVector) -> Any:
+    """`value`, repeated in every element if it is a scalar."""
+    if isinstance(given, SimdVector):
         return value
     index = ir.IntType(32)
     scalar = context.cast(builder, value, given, kind.dtype)
@@ -44,7 +44,7 @@ def _as_vector(context: Any, builder: Any, value: Any, given: Any, kind: Lanes) 
     return builder.shuffle_vector(first, first, ir.VectorType(index, kind.count)(None))
 
 
-def _pointer(context: Any, builder: Any, signature: Any, arguments: Any, kind: Lanes) -> Any:
+def _pointer(context: Any, builder: Any, signature: Any, arguments: Any, kind: SimdVector) -> Any:
     data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
     offset = context.cast(builder, arguments[1], signature.args[1], types.intp)
     return builder.bitcast(builder.gep(data, [offset]), context.get_value_type(kind).as_pointer())
@@ -59,7 +59,7 @@ def load(typer: Any, array: Any, offset: Any, count: Any) -> Any:
     """`count` elements of a contiguous array, from a flat offset."""
     if not isinstance(count, types.IntegerLiteral):
         return None
-    kind = Lanes(array.dtype, count.literal_value)
+    kind = SimdVector(array.dtype, count.literal_value)
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.load(_pointer(context, builder, signature, arguments, kind), align=1)
@@ -78,10 +78,10 @@ def store(typer: Any, array: Any, offset: Any, vector: Any) -> Any:
 
 @intrinsic(prefer_literal=True)
 def filled(typer: Any, value: Any, count: Any) -> Any:
-    """A float in each of `count` lanes."""
+    """A float in each of `count` elements."""
     if not isinstance(count, types.IntegerLiteral):
         return None
-    kind = Lanes(types.float64, count.literal_value)
+    kind = SimdVector(types.float64, count.literal_value)
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return _as_vector(context, builder, arguments[0], signature.args[0], kind)
@@ -91,8 +91,8 @@ def filled(typer: Any, value: Any, count: Any) -> Any:
 
 @intrinsic
 def where(typer: Any, bits: Any, chosen: Any, other: Any) -> Any:
-    """`chosen` in the lanes whose bit is set, and `other` in the rest. One may be a scalar."""
-    kind = chosen if isinstance(chosen, Lanes) else other
+    """`chosen` in the elements whose bit is set, and `other` in the rest. One may be a scalar."""
+    kind = chosen if isinstance(chosen, SimdVector) else other
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         wide = context.cast(builder, arguments[0], signature.args[0], types.uint64)
@@ -108,14 +108,14 @@ def where(typer: Any, bits: Any, chosen: Any, other: Any) -> Any:
 
 @intrinsic
 def transposed(typer: Any, vectors: Any) -> Any:
-    """A tuple of n vectors of n lanes, with lanes and vectors swapped. n is a power of two."""
+    """The transpose of a tuple of n vectors of n elements. n is a power of two."""
     n = vectors.count
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         lines, kind = [builder.extract_value(arguments[0], i) for i in range(n)], ir.IntType(32)
         for step in (1 << bit for bit in range(n.bit_length() - 1)):
-            low = [lane - step + n if lane & step else lane for lane in range(n)]
-            picks = [ir.VectorType(kind, n)([lane + s for lane in low]) for s in (0, step)]
+            low = [j - step + n if j & step else j for j in range(n)]
+            picks = [ir.VectorType(kind, n)([j + s for j in low]) for s in (0, step)]
             lines = [
                 builder.shuffle_vector(lines[i & ~step], lines[i | step], picks[bool(i & step)])
                 for i in range(n)
@@ -140,10 +140,10 @@ def _operation(result_is_bits: bool, build: Any) -> Any:
     return operation
 
 
-# The lanes that are at most a number: without those that are NaN, and with them.
+# The elements that are at most a number: without those that are NaN, and with them.
 at_most = _operation(True, lambda builder, a, b: builder.fcmp_ordered("<=", a, b))
 not_above = _operation(True, lambda builder, a, b: builder.fcmp_unordered("<=", a, b))
-# The lanes that share no bit with an integer.
+# The elements that share no bit with an integer.
 disjoint = _operation(
     True, lambda builder, a, b: builder.icmp_unsigned("==", builder.and_(a, b), a.type(None))
 )
@@ -157,7 +157,7 @@ def _define(symbol: Any, build: Any) -> None:
         def apply(a: Any, b: Any) -> Any:
             return operation(a, b)
 
-        return apply if isinstance(a, Lanes) else None
+        return apply if isinstance(a, SimdVector) else None
 
 
 _define(operator.add, lambda builder, a, b: builder.fadd(a, b, flags=["contract"]))

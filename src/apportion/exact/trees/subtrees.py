@@ -1,14 +1,14 @@
-"""A twig is a subtree with so few tests that many rows must share their way through it.
+"""Small subtrees, which have so few tests that many rows must take the same path through them.
 
-A row's code holds its pattern at the twig's root, and then a bit for each of the twig's tests. The
-rows are tallied once by code, and the distinct codes stand in for them at the twig's leaves.
+A row's code holds its pattern at the subtree's root, and then a bit for each test below that. The
+rows are counted once by code, and the leaves then read the distinct codes in place of the rows.
 """
 
 import numpy as np
 
 from apportion.exact.trees.forest import BLOCK, Forest, block_goes_left
-from apportion.exact.trees.lanes import at, load, store, where
 from apportion.exact.trees.paths import Paths
+from apportion.exact.trees.simd import at, load, store, where
 from apportion.game import Floats
 from apportion.parallel.compiled import inner
 
@@ -16,8 +16,8 @@ _MOST_BITS, _ROWS_PER_CODE = 11, 8
 
 
 @inner
-def twig_bits(forest: Forest, paths: Paths, node: int, rows: int) -> tuple[int, int]:
-    """The width of the codes below a split, or 0 if it is no twig; and the node that follows it."""
+def subtree_bits(forest: Forest, paths: Paths, node: int, rows: int) -> tuple[int, int]:
+    """The width of the codes below a split, or 0 if too many; and the node after its subtree."""
     end = node
     while at(forest.right, end) and end - node < 2 * _MOST_BITS:
         end = at(forest.right, end)
@@ -34,10 +34,8 @@ def add_tests(
     for split in range(node, end):
         if at(forest.right, split):
             for row in range(0, columns.shape[1], BLOCK):
-                left, code = (
-                    block_goes_left(forest, split, columns, row),
-                    load(patterns, row, BLOCK),
-                )
+                left = block_goes_left(forest, split, columns, row)
+                code = load(patterns, row, BLOCK)
                 store(patterns, row, where(left, code, code | 1 << bit))
             bit += 1
 
