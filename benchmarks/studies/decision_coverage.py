@@ -1,6 +1,6 @@
 """How often +-1.96 standard errors hold the true value, for a decision that 1% of rows get.
 
-python -m benchmarks.studies.decision_coverage [--seeds 20]
+python -m benchmarks.studies.decision_coverage [--seeds 20] [--models booster]
 
 The default sampler runs at its default tolerance. Each model reads at most 12 of its table's
 columns, so that the truth can be enumerated. Values that are truly zero are left out.
@@ -33,17 +33,22 @@ def rules(X, _):
     return lambda X: np.max([X[:, part].min(1) ** len(part) for part in parts], 0), 10
 
 
-MODELS = {"booster": (booster, 12), "three rules": (rules, 16), "one rule": (rule, 30)}
+# The explained rows by rank: two in the top 1%, two just below it, and two further down.
+RANKS = [10, 60, 120, 300, 1000, 2500]
+MODELS = {
+    "booster": (booster, 12, RANKS),
+    "three rules": (rules, 16, RANKS),
+    "one rule": (rule, 30, RANKS[:4]),
+}
 
 
 def measure(name, draws, seeds):
-    fit, columns = MODELS[name]
+    fit, columns, chosen = MODELS[name]
     X, y = make_friedman1(ROWS, columns, noise=1, random_state=1)
     model, read = fit(X, y)
     ranks = np.argsort(-model(X))
     scale = ap.Decision(float(np.quantile(model(X), 0.99)))
-    # Two rows in the top 1%, two just below it, and two further down.
-    rows, background = X[ranks[[10, 60, 120, 300, 1000, 2500]]], X[-draws:]
+    rows, background = X[ranks[chosen]], X[-draws:]
     truth = ap.explain(
         model, rows[:, :read], background=background[:, :read], scale=scale, budget="all"
     ).values
@@ -65,12 +70,13 @@ def measure(name, draws, seeds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=20)
-    seeds = parser.parse_args().seeds
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
+    arguments = parser.parse_args()
     print("| Model (columns) | Background | Coverage | The worst value's | Width |")
     print("|---" * 5 + "|")
-    for name in MODELS:
+    for name in arguments.models:
         for draws in (100, 1000):
-            measure(name, draws, seeds)
+            measure(name, draws, arguments.seeds)
 
 
 if __name__ == "__main__":
