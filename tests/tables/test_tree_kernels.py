@@ -148,10 +148,10 @@ def test_a_deep_tree_against_a_background_that_is_summarised_in_pieces():
     model = ExtraTreesRegressor(1, max_features=1, random_state=0).fit(X[:2500], y[:2500])
     weights = np.random.default_rng(0).random(len(X))
     result = ap.explain(model, X[:24], background=ap.Background(X, weights))
-    assert any(key[1] for key in result.evidence.ensembles[0]._summaries.kept)
+    assert any(key[1] for key in result.evidence.model._ensembles[0]._summaries.kept)
     # A lone row is walked with each reference, which shares no code with the summaries.
     walked = ap.explain(model, X[:1], background=ap.Background(X, weights))
-    assert not walked.evidence.ensembles[0]._summaries.kept
+    assert not walked.evidence.model._ensembles[0]._summaries.kept
     np.testing.assert_allclose(result.values[:1], walked.values, atol=1e-11)
 
 
@@ -164,7 +164,7 @@ def test_a_large_background_is_counted_by_subtree(seed, references):
     drawn, weights = rng.integers(60, size=references), rng.random(references)
     background = ap.Background(X.iloc[drawn], weights)
     result = ap.explain(model, X[-40:], background=background, groups=groups)
-    assert result.evidence.ensembles[0]._summaries.kept
+    assert result.evidence.model._ensembles[0]._summaries.kept
     totals = np.bincount(drawn, weights, 60) / weights.sum()
     expected = truth(semivalue, model.predict, X[-2:], X[:60], weights=totals, owner=owner)
     np.testing.assert_allclose(result.values[-2:], expected, atol=1e-10)
@@ -186,7 +186,7 @@ def test_threads_that_each_take_chunks_of_rows(absence):
 def test_many_rows_of_the_path_game_share_their_patterns(seed):
     model, X, groups, owner = random_forest(seed)
     result = ap.explain(model, X.iloc[np.arange(6000) % len(X)], absence="path", groups=groups)
-    assert result.evidence.ensembles[0]._summaries.kept
+    assert result.evidence.model._ensembles[0]._summaries.kept
     rows = X.to_numpy(np.float32)[:2]
     games = [np.mean([path_payoffs(tree, row, owner) for tree in model], 0) for row in rows]
     for estimand, expected in ESTIMANDS:
