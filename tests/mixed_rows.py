@@ -5,20 +5,23 @@ import zlib
 import numpy as np
 from brute_force import coalitions, rough_game
 
+from apportion.core.evidence import StoredEvaluations
+from apportion.core.manifest import Manifest
+from apportion.core.method import Method
+from apportion.core.planner import GameSize, plan_game
 from apportion.estimands import Shapley
-from apportion.estimators.base import Stopping
 from apportion.estimators.journal import Journal
-from apportion.estimators.per_draw import sample_draws
-from apportion.game import Pairs
+from apportion.game import Game, Outcome, Pairs
 
 
-class MixedRows:
+class MixedRows(Game):
+    draw_kind = "listed"
+
     def __init__(self, function, inputs, background, weights=None):
         self.function, self.inputs, self.background = function, inputs, background
         (self.rows, self.n), self.draws = inputs.shape, len(background)
         weights = np.ones(self.draws) if weights is None else np.asarray(weights)
         self.weights = weights / weights.sum()
-        self.active = np.ones(self.n, dtype=bool)
         self.calls = []  # (rows, draws, coalitions) of each batch
 
     def seeds(self, rows):
@@ -31,11 +34,11 @@ class MixedRows:
     def ends(self, pairs):
         return self._pay(self.background[pairs.draw]), self._pay(self.inputs[pairs.row])
 
-    def evaluate(self, pairs, which, present):
-        row, draw = pairs.row[which], pairs.draw[which]
+    def evaluate(self, batch):
+        row, draw, present = batch.row, batch.draw, batch.coalitions
         payoffs = self._pay(np.where(present, self.inputs[row], self.background[draw]))
         self.calls.append((row, draw, present))
-        return payoffs
+        yield Outcome(slice(None), payoffs)
 
     def evaluated(self):
         """A line (row, draw, coalition) for each payoff asked for."""
@@ -70,5 +73,12 @@ def rough_rows(n, rows=3, draws=20, ties=0.3):
 
 
 def run(game, estimand=None, budget=100, tolerance=None, seed=0, journal=None):
-    stopping = Stopping(budget, tolerance)
-    return sample_draws(game, estimand or Shapley(), stopping, seed, journal or Journal())
+    method = Method(estimand or Shapley(), "per-draw", budget, tolerance, seed, None)
+    plan = plan_game(GameSize.of_table(game), tuple(range(game.n)), method)
+    return plan.run(game, journal or Journal())
+
+
+def refit_draws(journal, n, estimand, seed):
+    method = {"estimand": "shapley", "estimator": "per-draw", "evaluations": 0, "seed": seed}
+    manifest = Manifest(kind="table", players=range(n), **method)
+    return StoredEvaluations(journal, "per-draw").solve(estimand, None, manifest)

@@ -73,7 +73,7 @@ ap.solve(game, 20, budget=400, archive=sys.argv[1])"""
         ap.load(path)
     game = Counted(rough_game)
     assert_same(ap.solve(game, 20, budget=400, archive=path), ap.solve(rough_game, 20, budget=400))
-    assert game.rows + int(child.stdout) == 402
+    assert game.rows + int(child.stdout) == 404
 
 
 @pytest.mark.parametrize(
@@ -95,9 +95,9 @@ def test_a_larger_budget_extends_an_archive(path):
     game = Counted(rough_game)
     ap.solve(game, 10, budget=100, archive=path)
     assert_same(ap.solve(game, 10, budget=300, archive=path), ap.solve(rough_game, 10, budget=300))
-    assert game.rows == 302
+    assert game.rows == 304
     assert ap.solve(game, 10, budget="all", archive=path).exact
-    assert game.rows == 1028
+    assert game.rows == 1032
 
 
 def test_another_games_archive_is_refused_and_unchanged(path, tmp_path):
@@ -138,7 +138,7 @@ def test_saving_never_overwrites_evaluations_or_other_files(path, tmp_path):
 @pytest.mark.parametrize(
     ("statement", "message"),
     [
-        ("PRAGMA user_version = 2", "Upgrade apportion"),
+        ("PRAGMA user_version = 3", "Upgrade apportion"),
         ("PRAGMA application_id = 7", "not an apportion archive"),
         ("UPDATE entries SET row = 5 WHERE id = 2", "damaged"),
         ("DELETE FROM entries WHERE id = 1", "damaged"),

@@ -201,5 +201,5 @@ def test_leave_one_out_is_exact_from_its_own_coalitions():
     expected = rough_game(np.ones((1, 40), dtype=bool)) - rough_game(~np.eye(40, dtype=bool))
     np.testing.assert_allclose(result.values, expected)
     assert (result.exact, result.manifest.evaluations) == (True, 42)
-    with pytest.raises(ap.InputError, match="do not determine shapley"):
+    with pytest.raises(ap.InputError, match="cannot estimate shapley"):
         result.reanalyze(estimand="shapley")

@@ -5,7 +5,8 @@ from .auditing.result import Audit as Audit
 from .core.explanation import Explanation as Explanation
 from .core.manifest import Manifest as Manifest
 from .core.method import Share as Share
-from .core.plain import solve as solve
+from .core.planner import Plan as Plan
+from .core.solve import solve as solve
 from .data.background import Background as Background
 from .data.background import Gaussian as Gaussian
 from .errors import ApportionError as ApportionError
@@ -24,6 +25,9 @@ from .estimands import Owen as Owen
 from .estimands import Semivalue as Semivalue
 from .estimands import Shapley as Shapley
 from .estimands import ShapleyInteractions as ShapleyInteractions
+from .estimators.base import Estimate as Estimate
+from .estimators.base import Evaluations as Evaluations
+from .estimators.estimator import Estimator as Estimator
 from .loading import load as load
 from .prompts.explain import explain_prompt as explain_prompt
 from .prompts.local import LocalModel as LocalModel

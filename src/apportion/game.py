@@ -1,13 +1,14 @@
-"""The protocols through which estimators see a game.
+"""The one protocol through which estimators see a game. It says nothing about models.
 
-A `Game` pays each coalition. An `AveragedGame` holds one game per row, each a weighted mean over
-draws, and can be asked for a single draw's payoff. A `RandomGame` holds one game per row too, but
-can only estimate its payoffs. None of them says anything about models.
+A game has rows, and each row has draws, such as the rows of a background. It gives the payoff of a
+coalition for one row and one draw. A row's own payoff is the mean over its draws. A plain game has
+one row and one draw.
 """
 
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, Protocol, TypeAlias, runtime_checkable
+from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -18,28 +19,49 @@ Floats: TypeAlias = NDArray[np.float64]
 Ints: TypeAlias = NDArray[np.intp]
 Flags: TypeAlias = NDArray[np.bool_]
 Label: TypeAlias = str | int
+# "single": one draw. A noisy game takes other draw numbers as requests for independent repeats.
+# "listed": a row's draws are those of `Game.pairs`.
+# "random": draws come from a distribution, and `Batch.key` says which.
+DrawKind: TypeAlias = Literal["single", "listed", "random"]
 
 # Most cells (coalitions x players) that one batch may hold.
 BATCH_CELLS = 1 << 22
 
 
-class Outcome(NamedTuple):
-    """The payoffs of some of the coalitions asked for."""
+class Draws(NamedTuple):
+    """Names a set of random draws. Each part of it is unbiased, and other keys are independent."""
 
-    positions: Ints  # (k,) which of them
-    payoffs: Floats  # (k, outputs)
-    records: Sequence[Any] | None = None  # per coalition, JSON data that the payoff came from
+    key: int
+    parts: int
+    points: int  # in each part: a power of two, from 2 up
 
 
-class Game(Protocol):
+class Batch(NamedTuple):
+    """The payoffs that are asked for: one for each (row, draw, coalition)."""
+
+    row: Ints  # (k,)
+    draw: Ints  # (k,)
+    words: NDArray[np.uint64]  # (k, ceil(n / 64)) the coalitions, with player i as bit i
+    n: int
+    key: Draws | None = None  # for random draws; `draw` is then a part of these
+
     @property
-    def n(self) -> int: ...
+    def coalitions(self) -> Flags:
+        """(k, n)"""
+        octets = self.words.view(np.uint8)
+        return np.unpackbits(octets, axis=1, count=self.n, bitorder="little").view(np.bool_)
 
-    def evaluate(self, coalitions: Flags) -> Iterable[Outcome]:
-        """Pay each of the distinct coalitions (k, n) once, in any order and grouping.
+    def take(self, lines: Ints | slice) -> Self:
+        words = self.words[lines] if isinstance(lines, slice) else self.words.take(lines, axis=0)
+        return self._replace(row=self.row[lines], draw=self.draw[lines], words=words)
 
-        Each outcome is archived as it is yielded, so a costly game should yield often.
-        """
+
+class Outcome(NamedTuple):
+    """The payoffs of some of a batch."""
+
+    positions: Ints | slice  # which of its lines
+    payoffs: Floats  # (k, outputs)
+    records: Sequence[Any] | None = None  # per line, JSON data that the payoff came from
 
 
 class Pairs(NamedTuple):
@@ -51,88 +73,83 @@ class Pairs(NamedTuple):
     live: Flags  # (pairs, n) false where the player cannot change the pair's payoff
 
 
-class AveragedGame(Protocol):
-    @property
-    def n(self) -> int: ...
+class Game(ABC):
+    """A subclass sets `n` and defines `evaluate`. One with several draws also defines `ends`."""
 
-    @property
-    def rows(self) -> int: ...
+    n: int
+    rows = 1
+    draw_kind: DrawKind = "single"
+    # The usual number of draws of a row. One unit of budget buys that many.
+    draws = 1
+    # For random draws: how many make it worth preparing a coalition for a row,
+    points = 1
+    # and whether `ends` gives the empty coalition's payoff. If not, the estimator draws it.
+    knows_base_value = True
+    # How many of a row's stored payoffs a resumed run evaluates again.
+    probes = 4
+    # How far a payoff may move in another run, as a share of the largest.
+    rounding = 0.0
+    # Whether a payoff may differ at random when it is evaluated again.
+    may_be_noisy = False
 
-    @property
-    def draws(self) -> int:
-        """The usual number of draws of a row. One unit of budget buys that many payoffs."""
+    @abstractmethod
+    def evaluate(self, batch: Batch) -> Iterable[Outcome]:
+        """The payoff of each line, in any order and grouping.
+
+        Each outcome is archived as it is yielded, so a costly game should yield often.
+        """
 
     @property
     def active(self) -> Flags:
         """(n,) false for the players that are live in no pair, whatever the rows."""
+        return np.ones(self.n, dtype=bool)
+
+    def pairs(self, rows: Ints) -> Pairs:
+        """By default each row has one draw, in which every player is live."""
+        live = np.ones((len(rows), self.n), dtype=bool)
+        return Pairs(rows, np.zeros_like(rows), np.ones(len(rows)), live)
+
+    def ends(self, pairs: Pairs) -> tuple[Floats, Floats]:
+        """Payoffs (pairs, outputs) of the empty and of the full coalition, which are cheap."""
+        raise NotImplementedError
 
     def seeds(self, rows: Ints) -> NDArray[np.uint64]:
         """A key for each row's random design that does not depend on the other rows."""
+        return rows.astype(np.uint64)
 
-    def pairs(self, rows: Ints) -> Pairs: ...
+    def reference_scores(self) -> dict[str, Floats]:
+        """Outputs (k, width) that cost little, by which an archive knows the model.
 
-    def ends(self, pairs: Pairs) -> tuple[Floats, Floats]:
-        """Payoffs (pairs, outputs) of the empty and of the full coalition. These are cheap."""
-
-    def evaluate(self, pairs: Pairs, which: Ints, coalitions: Flags) -> Floats:
-        """Payoffs (k, outputs) of `coalitions[i]` in pair `which[i]`; fastest if sorted by pair."""
-
-
-class Draws(NamedTuple):
-    """Names a set of random draws. Each part of it is unbiased, and other keys are independent."""
-
-    key: int
-    parts: int
-    points: int  # in each part: a power of two, from 2 up
+        Their names, which begin with "scores", are the topics that they are stored under.
+        """
+        return {}
 
 
-class Ends(NamedTuple):
-    """The payoffs (rows, outputs) of the empty and of the full coalition."""
-
-    empty: Floats
-    empty_stderr: Floats  # infinite where the estimator must draw the empty coalition's payoff
-    full: Floats
-
-
-@runtime_checkable
-class RandomGame(Protocol):
-    @property
-    def n(self) -> int: ...
-
-    @property
-    def unit(self) -> int:
-        """How many draws one unit of budget buys."""
-
-    @property
-    def points(self) -> int:
-        """The draws that make it worth preparing a coalition for a row."""
-
-    def ends(self) -> Ends: ...
-
-    def evaluate(self, rows: Ints, coalitions: Flags, draws: Draws, part: Ints) -> Floats:
-        """Estimates (rows, k, outputs) of the payoffs, that of `coalitions[i]` from `part[i]`."""
-
-
-class FunctionGame:
+class FunctionGame(Game):
     """A user's function of a batch of coalitions, called about once a second if it is slow."""
 
     def __init__(self, function: Callable[[Flags], ArrayLike], n: int) -> None:
         self.n = n
         self._function = function
-        self._batch = 16
+        self._length = 16
         self._shape: tuple[int, ...] | None = None
 
-    def evaluate(self, coalitions: Flags) -> Iterator[Outcome]:
+    def evaluate(self, batch: Batch) -> Iterator[Outcome]:
         start = 0
-        while start < len(coalitions):
-            batch = coalitions[start : start + self._batch].copy()  # the function may write to it
-            began = time.perf_counter()
-            payoffs = as_payoffs(self._function(batch), len(batch), "game", self._shape)
-            affordable = int(len(batch) / max(time.perf_counter() - began, 1e-6))
-            self._batch = max(1, min(affordable, 8 * self._batch, BATCH_CELLS // self.n))
+        while start < len(batch.row):
+            lines = slice(start, start + self._length)
+            coalitions, began = batch.take(lines).coalitions, time.perf_counter()
+            payoffs = as_payoffs(self._function(coalitions), len(coalitions), "game", self._shape)
+            affordable = int(len(payoffs) / max(time.perf_counter() - began, 1e-6))
+            self._length = max(1, min(affordable, 8 * self._length, BATCH_CELLS // self.n))
             self._shape = payoffs.shape[1:]
-            yield Outcome(np.arange(start, start + len(batch)), payoffs.reshape(len(batch), -1))
-            start += len(batch)
+            yield Outcome(lines, payoffs.reshape(len(payoffs), -1))
+            start = lines.stop
+
+
+def batch_length(n: int) -> int:
+    """The most payoffs of single draws to evaluate at once."""
+    return max(1, min(1 << 15, BATCH_CELLS // max(n, 1)))
 
 
 def as_payoffs(

@@ -3,6 +3,8 @@
 from pkgutil import resolve_name
 
 from apportion.core.archive import read
+from apportion.core.archive.faults import explained
+from apportion.core.evidence import SOLVERS, StoredEvaluations
 from apportion.core.explanation import Explanation
 from apportion.core.method import Location
 from apportion.errors import ArchiveError
@@ -13,10 +15,7 @@ _RESULTS = {
     "table": "apportion.tables.result:TableExplanation",
     "prompt": "apportion.prompts.result:PromptExplanation",
 }
-_EVIDENCE = {
-    "plain": "apportion.core.evidence:PlainEvidence",
-    "averaged": "apportion.core.averaged:AveragedEvidence",
-    "drawn": "apportion.core.drawn:DrawnEvidence",
+_PARSED = {
     "linear": "apportion.exact.evidence:AdditiveEvidence.from_journal",
     "tree": "apportion.exact.evidence:ParsedEvidence.from_journal",
     "combination": "apportion.exact.evidence:ParsedEvidence.from_journal",
@@ -24,9 +23,40 @@ _EVIDENCE = {
 
 
 def load(path: Location) -> Explanation:
-    """The result in an archive, ready to be reanalysed without its model."""
-    manifest, numbers, evidence_kind, journal = read(path)
-    if manifest.kind not in _RESULTS or evidence_kind not in _EVIDENCE:
+    """Open the latest finished result in an archive. The file is not changed.
+
+    Parameters
+    ----------
+    path : str or path
+        A file that `archive=` or `Explanation.save` wrote, in this release or any earlier one.
+
+    Returns
+    -------
+    Explanation
+        Of the class that was saved, and ready to be reanalysed without its model.
+
+    Raises
+    ------
+    ArchiveError
+        If the file is missing, damaged, unfinished, in use or from a later release.
+
+    Examples
+    --------
+    >>> import os, tempfile, apportion as ap
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = os.path.join(folder, "run.sqlite")
+    ...     ap.solve(lambda S: S.sum(axis=1) >= 2, 3).save(path)
+    ...     ap.load(path).reanalyze(estimand="banzhaf").values
+    array([0.5, 0.5, 0.5])
+    """
+    fields, kind, journal = read(path)
+    if fields["manifest"].kind not in _RESULTS or kind not in (*SOLVERS, *_PARSED):
         raise ArchiveError(f"{str(path)!r} holds a newer kind of result. Upgrade apportion.")
-    evidence = resolve_name(_EVIDENCE[evidence_kind])(journal)
-    return resolve_name(_RESULTS[manifest.kind])(**numbers, manifest=manifest, evidence=evidence)
+    with explained(path):
+        is_parsed = kind in _PARSED
+        evidence = (
+            resolve_name(_PARSED[kind])(journal) if is_parsed else StoredEvaluations(journal, kind)
+        )
+        result = resolve_name(_RESULTS[fields["manifest"].kind])(**fields, evidence=evidence)
+        result._check_stored()
+    return result

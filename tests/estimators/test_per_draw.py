@@ -10,10 +10,9 @@ from mixed_rows import MixedRows, rough_rows, run
 import apportion as ap
 from apportion.errors import BudgetError, InputError
 from apportion.estimands import Estimand, RandomOrder, Semivalue
-from apportion.estimators.base import Stopping
-from apportion.estimators.journal import Journal
-from apportion.estimators.per_draw import driver, least_budget, sample_draws
+from apportion.estimators.per_draw import driver
 from apportion.estimators.replicates.balanced import balanced_group
+from apportion.estimators.replicates.choice import least_budget
 
 N = 7
 
@@ -168,7 +167,7 @@ def test_a_row_depends_on_the_seed_but_not_on_other_rows_or_batches(estimand, mo
     game = rough_rows(10, rows=5)
     whole = run(game, estimand, 500, 0.03)
     assert not np.array_equal(whole.values, run(game, estimand, 500, 0.03, seed=1).values)
-    monkeypatch.setattr("apportion.estimators.per_draw.store.BATCH_CELLS", 700)
+    monkeypatch.setattr("apportion.game.BATCH_CELLS", 700)
     game.inputs, game.rows = game.inputs[[3, 1]], 2
     part = run(game, estimand, 500, 0.03)
     np.testing.assert_array_equal(part.values, whole.values[[3, 1]])
@@ -214,7 +213,7 @@ def test_what_cannot_be_sampled_is_refused_before_any_call():
     with pytest.raises(BudgetError, match="at least 20"):
         run(game, budget=19)
     with pytest.raises(InputError, match="neither a Semivalue"):
-        sample_draws(game, Other(), Stopping(100), 0, Journal())
+        run(game, Other())
     assert not game.calls
 
 

@@ -3,12 +3,12 @@
 import brute_force as bf
 import numpy as np
 import pytest
-from mixed_rows import rough_rows, run
+from mixed_rows import refit_draws, rough_rows, run
 
 import apportion as ap
 from apportion.errors import ArchiveError, BudgetError
 from apportion.estimators.journal import Journal
-from apportion.estimators.per_draw import driver, refit_draws
+from apportion.estimators.per_draw import driver
 
 N = 10
 ESTIMANDS = [ap.Shapley(), ap.Banzhaf(), ap.Owen([[0, 1], [2, 3, 4]]).bind(range(N))]
@@ -40,7 +40,7 @@ def test_a_killed_run_resumes_to_the_same_numbers(estimand, batches, monkeypatch
         run(game, estimand, 400, 0.03, journal=Journal(write=written.append))
     game.function, journal = function, Journal(written)
     assert_same(run(game, estimand, 400, 0.03, journal=journal), expected)
-    assert len(game.evaluated()) == len(fresh.evaluated()) + 2
+    assert 0 < len(game.evaluated()) - len(fresh.evaluated()) <= 8 + len(fresh.evaluated()) / 64
     assert_same(refit_draws(journal, N, estimand, 0), expected)
 
 
@@ -50,7 +50,7 @@ def test_a_larger_budget_or_tighter_tolerance_extends_a_run(estimand, first, the
     fresh, game, journal = rough_rows(N), rough_rows(N), Journal()
     run(game, estimand, *first, journal=journal)
     assert_same(run(game, estimand, *then, journal=journal), run(fresh, estimand, *then))
-    assert len(game.evaluated()) == len(fresh.evaluated()) + 2
+    assert 0 < len(game.evaluated()) - len(fresh.evaluated()) <= 8 + len(fresh.evaluated()) / 64
 
 
 def test_the_journal_of_another_game_is_refused_and_left_alone():

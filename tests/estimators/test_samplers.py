@@ -6,7 +6,7 @@ import pytest
 
 import apportion as ap
 from apportion.errors import BudgetError, InputError
-from apportion.estimators.samplers import SAMPLERS, make_sampler
+from apportion.estimators.samplers import SAMPLERS, as_sampler
 
 N = 11
 CLASSIC = ["permutation", "regression", "complementary", "stratified"]
@@ -26,7 +26,7 @@ def truth(weight, n=N):
 
 def least(sampler, n, estimand):
     kind = {"shapley": ap.Shapley, "banzhaf": ap.Banzhaf}[estimand]
-    return make_sampler(sampler, n, kind(), 0).least_budget
+    return as_sampler(sampler).bind(n, kind(), 0).least_budget
 
 
 def assert_honest(results, answer, coverage=0.9, width=2.5):

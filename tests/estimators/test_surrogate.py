@@ -104,7 +104,7 @@ def test_every_estimand_is_near_its_definition(case):
 def test_evaluations_beyond_one_fit_cut_the_error(case, monkeypatch):
     monkeypatch.setattr(sampler, "MOST_FITTED", 40)
     estimand, truth = CASES[case]
-    estimator = Surrogate(N, estimand.bind(range(N)), 0)
+    estimator = Surrogate().bind(N, estimand.bind(range(N)), 0)
     rows = np.random.default_rng(0).permutation(EVERY[1:1024])[:950]
     seen = evaluations(np.vstack([rows, ~rows]), brute.rough_game)
     monkeypatch.setattr(overflow, "BLOCK", 10**6)
@@ -212,7 +212,7 @@ def test_a_larger_budget_extends_a_smaller_one_and_a_fresh_fit_agrees():
 
     (few, result), (many, _) = run(75), run(120)
     assert np.array_equal(few, many[:75])
-    again = Surrogate(N, ap.Shapley(), 3).fit(evaluations(few, brute.rough_game))
+    again = Surrogate().bind(N, ap.Shapley(), 3).fit(evaluations(few, brute.rough_game))
     assert np.array_equal(again.values[:, 0], result.values)
     assert np.array_equal(again.stderr[:, 0], result.stderr)
 
@@ -222,7 +222,7 @@ def test_unpaired_coalitions_from_another_design_are_enough(case):
     estimand, truth = CASES[case]
     rng = np.random.default_rng(1)
     seen = evaluations(rng.random((300, N)) < rng.random((300, 1)), brute.rough_game)
-    fit = Surrogate(N, estimand.bind(range(N)), 0).fit(seen)
+    fit = Surrogate().bind(N, estimand.bind(range(N)), 0).fit(seen)
     assert_honest(fit.values[:, 0], fit.stderr[:, 0], truth(), within=0.15)
 
 
@@ -230,7 +230,7 @@ def test_players_that_always_come_together_are_refused():
     coalitions = np.random.default_rng(0).random((200, N)) < 0.5
     coalitions[:, 1] = coalitions[:, 0]
     with pytest.raises(BudgetError, match="do not tell each"):
-        Surrogate(N, ap.Shapley(), 0).fit(evaluations(coalitions, brute.rough_game))
+        Surrogate().bind(N, ap.Shapley(), 0).fit(evaluations(coalitions, brute.rough_game))
 
 
 def test_too_many_players_are_refused_before_any_call():

@@ -41,7 +41,7 @@ def write_as_sealed(path, lines):
     """As a faulty writer would leave them: every checksum agrees with what is there."""
     seal, last = "", 0
     for number, (topic, *_, checksum) in enumerate(lines, 1):
-        if topic not in ("result", "subject", "tree-game", "forest", "linear-game"):
+        if not topic.startswith("result"):
             seal, last = hashlib.sha256((seal + checksum).encode()).hexdigest(), number
     topic, row, text, blob, _ = lines[-1]
     text = re.sub('"seal": "[0-9a-f]{64}"', f'"seal": "{seal}"', text)

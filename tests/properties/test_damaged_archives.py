@@ -71,7 +71,7 @@ def test_damaged_bytes(name, intact, tmp_path):
 def test_entries_deleted_repeated_or_moved(name, finished, intact, tmp_path):
     original, *expected = intact(name)
     path, rng, lines = tmp_path / "run", np.random.default_rng(1), damage.read_lines(original)
-    lines = [line for line in lines if finished or line[0] not in ("result", "subject")]
+    lines = [line for line in lines if finished or not line[0].startswith("result")]
     for _ in range(seed_count(5)):
         shutil.copy(original, path)
         damage.write_lines(path, damage.rearranged(rng, lines))

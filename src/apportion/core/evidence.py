@@ -1,73 +1,93 @@
 """What a result keeps so that it can be reanalysed without its model."""
 
-from dataclasses import dataclass
-from functools import partial
-from typing import ClassVar, Protocol
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Protocol, Self
 
+from apportion.core.archive.format1 import ReplayedGame
 from apportion.core.manifest import Manifest
-from apportion.errors import BudgetError
+from apportion.errors import BudgetError, InputError, argument
 from apportion.estimands import Estimand
 from apportion.estimators.base import Solution
+from apportion.estimators.drawn import SharedDraws
+from apportion.estimators.entries import take_rows
+from apportion.estimators.enumeration import Enumeration, PairEnumeration
+from apportion.estimators.estimator import Estimator
 from apportion.estimators.journal import Entry, Journal
-from apportion.estimators.ledger import stored_evaluations
-from apportion.estimators.noise import fit_with_noise, measure_noise
-from apportion.estimators.plain import fit_evaluations, from_all_coalitions
-from apportion.estimators.samplers import SAMPLERS, make_sampler
+from apportion.estimators.per_draw import PerDraw
+from apportion.estimators.samplers import SAMPLERS, as_sampler
+from apportion.estimators.store import Solver, Store
+from apportion.game import Ints
+
+# By the kind of evidence that they leave. The kind "plain" serves any `Estimator`.
+SOLVERS: dict[str, Solver] = {
+    solver.evidence_kind: solver
+    for solver in (Enumeration(), PairEnumeration(), PerDraw(), SharedDraws())
+}
 
 
 class Evidence(Protocol):
     """Evaluations or a parsed model. `loading` rebuilds each kind from a journal of its entries."""
 
-    kind: ClassVar[str]
+    @property
+    def kind(self) -> str: ...
 
-    def solve(self, estimand: Estimand, estimator: str | None, manifest: Manifest) -> Solution:
-        """The values of a bound estimand; by the manifest's estimator if none is named."""
+    def solve(self, estimand: Estimand, estimator: Any, manifest: Manifest) -> Solution:
+        """The values of a bound estimand; by the manifest's estimator if `estimator` is None."""
 
     def entries(self) -> list[Entry]: ...
 
 
 @dataclass(frozen=True)
-class Journaled:
-    """Evidence that consists of a run's evaluations."""
-
+class StoredEvaluations:
     journal: Journal
+    kind: str = "plain"
 
     def entries(self) -> list[Entry]:
-        return self.whole_journal().entries()
-
-    def whole_journal(self) -> Journal:
         if not self.journal.complete:
             raise BudgetError(
-                "This run's evaluations were too many to keep in memory. Run it with archive=path, "
-                "which keeps them all, and work from ap.load(path)."
+                "This run's evaluations were too many to keep in memory. Run it with "
+                f"{argument('archive')}, which keeps them all, and load that file."
             )
-        return self.journal
+        return self.journal.entries()
 
+    def solve(
+        self, estimand: Estimand, estimator: str | Estimator | None, manifest: Manifest
+    ) -> Solution:
+        journal = Journal(self.entries())
+        store = Store(ReplayedGame(len(manifest.players), journal), journal)
+        return self._solver(estimator, manifest).refit(store, estimand, manifest.seed)
 
-class PlainEvidence(Journaled):
-    kind: ClassVar[str] = "plain"
+    def take(self, rows: Ints) -> Self:
+        """The evidence of these rows, by positions from 0, in any order and with any repeats."""
+        return self.join([(self, rows)])
 
-    def solve(self, estimand: Estimand, estimator: str | None, manifest: Manifest) -> Solution:
-        return refit(self.whole_journal(), 0, estimand, estimator, manifest)
+    @classmethod
+    def join(cls, parts: Sequence[tuple[Self, Ints]]) -> Self:
+        """The chosen rows of each part, one after another. The parts must be of one kind."""
+        if len({part.kind for part, _ in parts}) != 1:
+            raise InputError("Only the evaluations of one route can be joined.")
+        entries, first = [], 0
+        for part, rows in parts:
+            entries += take_rows(part.entries(), rows, first)
+            first += len(rows)
+        return replace(parts[0][0], journal=Journal(entries))
 
-
-def refit(
-    journal: Journal, row: int, estimand: Estimand, estimator: str | None, manifest: Manifest
-) -> Solution:
-    """One row's values from the coalitions that `journal` holds."""
-    n = len(manifest.players)
-    history = stored_evaluations(journal, n, row)
-    seen = history.distinct()
-    name = "surrogate" if estimator == "auto" else estimator or manifest.estimator
-    if len(seen) == 2**n and name in (*SAMPLERS, "enumeration"):
-        fit = partial(from_all_coalitions, estimand=estimand)
-    elif name in SAMPLERS:
-        fit = partial(fit_evaluations, sampler=make_sampler(name, n, estimand, manifest.seed))
-    else:
+    def _solver(self, wanted: str | Estimator | None, manifest: Manifest) -> Solver:
+        made_by = manifest.estimator
+        if wanted == "auto":
+            wanted = None if manifest.has_rows else "surrogate"
+        name = made_by if wanted is None else wanted
+        is_sampler = isinstance(name, Estimator) or name in SAMPLERS
+        if self.kind == "plain" and is_sampler:
+            return as_sampler(name)
+        if self.kind == "plain" and name != "enumeration" and wanted is None:
+            raise InputError(f"{name!r} is your own estimator: pass it as {argument('estimator')}.")
+        # A full table gives the same values to every sampler.
+        is_table = self.kind == "tables" and (is_sampler or name == "per-draw")
+        if is_table or name == ("enumeration" if self.kind == "plain" else made_by):
+            return SOLVERS[self.kind]
         raise BudgetError(
-            f"The {name!r} route cannot work from {len(seen):,} of the 2^{n} coalitions. "
-            f"Choose one of {', '.join(SAMPLERS)}, or run again with estimator={name!r}."
+            f"The {getattr(name, 'name', name)!r} route cannot work from the evaluations of "
+            f"{made_by!r}. Leave the estimator out, or run again with it."
         )
-    if seen is history:
-        return fit(seen)
-    return fit_with_noise(fit, seen, measure_noise(seen, history), estimand, manifest.seed)

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import combinations
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -13,8 +12,11 @@ from apportion.core.method import Location, as_estimand, check_estimator, check_
 from apportion.core.printing import as_text, precision
 from apportion.core.to_shap import to_shap
 from apportion.estimands import Estimand
+from apportion.estimands.terms import TermIndex
 from apportion.estimators.base import Solution
+from apportion.estimators.estimator import Estimator
 from apportion.estimators.journal import Entry
+from apportion.estimators.schema import DamageError
 from apportion.game import Floats, Label
 
 if TYPE_CHECKING:
@@ -103,21 +105,22 @@ class Explanation:
 
     @cached_property
     def terms(self) -> tuple[tuple[Label, ...], ...]:
-        singles = tuple((player,) for player in self.players)
-        if self.as_cube(self.values).shape[1] == len(singles):
-            return singles
-        return singles + tuple(combinations(self.players, 2))
+        return self.term_index.labels(self.players)
+
+    @property
+    def term_index(self) -> TermIndex:
+        return TermIndex.of_length(len(self.players), self.as_cube(self.values).shape[1])
 
     def as_cube(self, array: Floats) -> Floats:
         """`values` or `stderr` as (rows, terms, outputs), whichever axes this result has."""
-        rows = len(array) if self.manifest.kind == "table" else 1
+        rows = len(array) if self.manifest.has_rows else 1
         return array.reshape(rows, -1, max(1, len(self.outputs)))
 
     def as_pairs(self, array: Floats) -> Floats:
         """The pairs in (..., terms) as symmetric matrices (..., players, players) of zero trace."""
         n = len(self.players)
         matrix = np.zeros((*array.shape[:-1], n, n))
-        matrix[..., *np.triu_indices(n, 1)] = array[..., n:]
+        matrix[..., *np.triu_indices(n, 1)] = array[..., n : len(TermIndex(n, 2))]
         return matrix + matrix.swapaxes(-1, -2)
 
     def statement(self) -> str:
@@ -132,7 +135,7 @@ class Explanation:
         return Plots(self)
 
     def reanalyze(
-        self, *, estimand: str | Estimand | None = None, estimator: str | None = None
+        self, *, estimand: str | Estimand | None = None, estimator: str | Estimator | None = None
     ) -> Self:
         """Another estimand or estimator from the same evidence, with no call to the model."""
         manifest = self.manifest
@@ -142,10 +145,15 @@ class Explanation:
         check_result_size(wanted, len(self.players), np.size(self.prediction))
         bound = wanted.bind(self.players)
         solution = self.evidence.solve(bound, estimator, manifest)
+        if solution.prediction.size != np.size(self.prediction):
+            raise DamageError("its evidence is about other rows or outputs than its result")
         fit_stderr = self.refits and self._fit_stderr_of(self.refits, bound)
         changes = _method_fields(solution, wanted) | {"tolerance": None}
         manifest = Manifest.model_validate(dict(manifest) | changes)
         return replace(self, **_numbers(solution, manifest, fit_stderr), manifest=manifest)
+
+    def _check_stored(self) -> None:
+        """Refuse an archive whose details, subject or records this kind of result cannot have."""
 
     def save(self, path: Location) -> None:
         """Write an archive that `ap.load` opens: the manifest, the evidence and the values."""
@@ -162,7 +170,7 @@ class Explanation:
         numbers = {"value": self.values, "stderr": self.stderr}
         if self.refits is not None:
             numbers["fit_stderr"] = self.fit_stderr
-        if self.manifest.kind == "table":
+        if self.manifest.has_rows:
             numbers = {name: self.as_cube(array) for name, array in numbers.items()}
         rows, _, outputs = shape = self.as_cube(self.values).shape
         for name in ("base_value", "prediction") if complete else ():
@@ -190,9 +198,10 @@ class Explanation:
         row, term, output = np.indices(shape).reshape(3, -1)
         columns: dict[str, Any] = {"row": row} if first.ndim == 3 else {}
         columns["player"] = np.array([names[0] for names in self.terms], dtype=object)[term]
-        if len(self.terms) > len(self.players):
-            partners = [names[1] if len(names) == 2 else None for names in self.terms]
-            columns["partner"] = np.array(partners, dtype=object)[term]
+        for place in range(1, self.term_index.order):
+            partners = [names[place] if len(names) > place else None for names in self.terms]
+            name = "partner" if place == 1 else f"partner_{place}"
+            columns[name] = np.array(partners, dtype=object)[term]
         if self.outputs:
             columns["output"] = np.array(self.outputs, dtype=object)[output]
         frame = pd.DataFrame(columns | {name: array.ravel() for name, array in numbers.items()})
@@ -214,7 +223,7 @@ def _method_fields(solution: Solution, estimand: Estimand) -> dict[str, Any]:
 def _numbers(solution: Solution, manifest: Manifest, fit_stderr: Floats | None) -> dict[str, Any]:
     """The solution without the axes that this kind of result lacks."""
     axes = (
-        slice(None) if manifest.kind == "table" else 0,
+        slice(None) if manifest.has_rows else 0,
         ...,
         slice(None) if len(manifest.outputs) > 1 else 0,
     )

@@ -64,6 +64,21 @@ class Question(BaseModel):
     input_fingerprint: str | None = None
     details: Record = FrozenDict()  # whatever else sets this kind of game
 
+    @property
+    def has_rows(self) -> bool:
+        """Whether a result's arrays have a first axis of rows."""
+        return self.kind == "table"
+
+    def is_same_game(self, other: "Question") -> bool:
+        """Whether the questions agree but for the model's fingerprints, which differ by route."""
+        by_route: Any = {"model_fingerprint": True, "details": {"encoding"}}
+        fields = set(Question.model_fields)
+        ours, theirs = (q.model_dump(include=fields, exclude=by_route) for q in (self, other))
+        # Also as text, since NaN is unequal to itself.
+        return ours == theirs or json.dumps(ours, sort_keys=True) == json.dumps(
+            theirs, sort_keys=True
+        )
+
 
 class Manifest(Question):
     """A game, the estimand, and how the values were found."""
@@ -103,7 +118,7 @@ class Manifest(Question):
             parts.append(f"absence: {self.absence}{_bracketed(self.absence_parameters)}")
         if self.scale:
             parts.append(f"scale: {self.scale}{_bracketed(self.scale_parameters)}")
-        if self.kind == "table":
+        if self.has_rows:
             parts.append(f"background: {self.background or 'none'}")
         warnings = (f"WARNING: {warning}" for warning in self.warnings)
         return " | ".join([*parts, f"route: {self.estimator}", *after_route, *warnings])

@@ -11,7 +11,8 @@ from typing import Literal, TypeAlias
 
 from apportion.errors import BudgetError, InputError, choose
 from apportion.estimands import BY_NAME, Estimand
-from apportion.estimators.samplers import SAMPLERS
+from apportion.estimators.estimator import Estimator
+from apportion.estimators.samplers import SAMPLERS, as_sampler
 
 ESTIMATORS = ("auto", "tree", "linear", "enumeration", "per-draw", *SAMPLERS)
 # Most numbers in one result: 8 GB, and as much again for standard errors.
@@ -36,7 +37,7 @@ Location: TypeAlias = str | PathLike[str]
 @dataclass(frozen=True)
 class Method:
     estimand: Estimand
-    estimator: str
+    estimator: str | Estimator
     budget: Budget
     tolerance: float | None
     seed: int
@@ -93,8 +94,21 @@ def as_estimand(estimand: str | Estimand) -> Estimand:
     return kind()
 
 
-def check_estimator(name: str) -> None:
-    choose("estimator", name, dict.fromkeys(ESTIMATORS))
+def check_estimator(estimator: str | Estimator) -> None:
+    if isinstance(estimator, type):
+        raise InputError(f"estimator must be an instance: write {estimator.__name__}(...).")
+    if not isinstance(estimator, Estimator):
+        choose("estimator", estimator, dict.fromkeys(ESTIMATORS))
+        return
+    name = getattr(estimator, "name", None)
+    is_built_in = (
+        name in ESTIMATORS and name in SAMPLERS and type(as_sampler(name)) is type(estimator)
+    )
+    if not (is_built_in or (isinstance(name, str) and name not in ESTIMATORS)):
+        raise InputError(
+            f"{type(estimator).__name__} needs a name of its own for the result's label, not "
+            f'{name!r}. Set one in the class, as in: name = "my-estimator".'
+        )
 
 
 def check_result_size(estimand: Estimand, n: int, games: int = 1) -> None:

@@ -47,7 +47,7 @@ def to_shap(result: "Explanation", relabel: bool, **inputs: Any) -> Any:
         names.append("gap: given to no player")
         inputs = {name: _widened(array) for name, array in inputs.items()}
     axes = (
-        slice(None) if result.manifest.kind == "table" else 0,
+        slice(None) if result.manifest.has_rows else 0,
         ...,
         slice(None) if outputs > 1 else 0,
     )

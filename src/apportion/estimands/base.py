@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from apportion.errors import BudgetError
+from apportion.estimands.terms import TermIndex
 from apportion.game import BATCH_CELLS, Flags, Floats, Ints, Label, coalitions_at
 
 
@@ -32,15 +33,16 @@ class Estimand(ABC):
         """This estimand with the players that it names replaced by their positions."""
         return self
 
+    def term_index(self, n: int) -> TermIndex:
+        """The terms that it has values for, among `n` players."""
+        return TermIndex(n, self.order)
+
     def term_count(self, n: int) -> int:
-        return n if self.order == 1 else n * (n + 1) // 2
+        return len(self.term_index(n))
 
     def terms_among(self, players: Ints, n: int) -> Ints:
         """Where the terms of some `players`, in rising order, stand among the terms of all n."""
-        if self.order == 1:
-            return players
-        first, second = (players[side] for side in np.triu_indices(len(players), 1))
-        return np.concatenate([players, pair_position(first, second, n)])
+        return self.term_index(n).among(players)
 
     def of_table(self, payoffs: Floats) -> Floats:
         """Values (terms, m) of m games, from payoffs (2^n, m) with player i as bit i."""
@@ -79,7 +81,7 @@ class RandomOrder(Estimand):
 
 
 def pair_position(low: Any, high: Any, n: int) -> Any:
-    """Where the pair of players `low` < `high` stands among the terms of `n` players."""
+    """`TermIndex.positions` of one pair of players `low` < `high`, for kernels."""
     return n + low * (2 * n - low - 3) // 2 + high - 1
 
 

@@ -1,7 +1,7 @@
-"""Semivalues and their pairwise interaction indices.
+"""Semivalues and their interaction indices.
 
 Let each player be present with chance t. A semivalue is a player's mean marginal contribution,
-averaged over a distribution of t; an interaction index does the same for a pair's second
+averaged over a distribution of t; an interaction index does the same for a set's mixed
 difference. That mean is a polynomial in t, so a short quadrature rule stands for the distribution,
 and the rule is all that an estimator needs to know.
 """
@@ -9,6 +9,7 @@ and the rule is all that an estimator needs to know.
 from abc import abstractmethod
 from dataclasses import dataclass
 from functools import cache
+from itertools import islice
 from math import isfinite
 from numbers import Real
 
@@ -57,25 +58,20 @@ class Diagonal(Estimand):
         sizes = coalitions.sum(1, keepdims=True)
         weights = np.pad(self.size_weights(n - 1), 1)
         singles = np.where(coalitions, weights[sizes], -weights[sizes + 1])
-        if self.order == 1 or n < 2:
-            return singles
-        first, second = np.triu_indices(n, 1)
-        inside = coalitions[:, first].astype(np.intp) + coalitions[:, second]
-        weights = np.pad(self.size_weights(n - 2), 2)[sizes - inside + 2]
-        return np.hstack([singles, np.where(inside == 1, -weights, weights)])
+        parts = [singles]
+        for members in islice(self.term_index(n).members(), 1, None):
+            size, inside = members.shape[1], sum(coalitions[:, player] for player in members.T)
+            weights = np.pad(self.size_weights(n - size), size)[sizes - inside + size]
+            parts.append(np.where((size - inside) % 2, -weights, weights))
+        return np.hstack(parts) if parts[1:] else singles
 
     def of_products(self, present: Floats, absent: Floats) -> Floats:
-        n = present.shape[1]
-        gap = present - absent
-        values = np.zeros((len(present), self.term_count(n)))
+        n, gap = present.shape[1], present - absent
+        values, sizes = np.zeros((len(present), self.term_count(n))), range(min(self.order, n))
         for t, weight in zip(*self.checked_rule(n), strict=True):
-            factors = absent + t * gap
-            values[:, :n] += weight * gap * products_of_others(factors)
-            start, before = n, np.full((len(present), 1), weight)
-            for i in range(n - 1 if self.order == 2 else 0):
-                later = gap[:, i + 1 :] * products_of_others(factors[:, i + 1 :])
-                values[:, start : start + n - 1 - i] += before * gap[:, [i]] * later
-                start, before = start + n - 1 - i, before * factors[:, [i]]
+            values += weight * np.hstack(
+                [_derivatives(absent + t * gap, gap, 1 + s) for s in sizes]
+            )
         return values
 
 
@@ -172,6 +168,18 @@ def _beta_rule(n: int, alpha: float, beta: float) -> tuple[Floats, Floats]:
     chances, weights = (roots + 1) / 2, weights / weights.sum()
     chances.flags.writeable = weights.flags.writeable = False
     return chances, weights
+
+
+def _derivatives(factors: Floats, gap: Floats, size: int) -> Floats:
+    """For each set of `size` players, the product of their gaps and of the others' factors."""
+    if size == 1:
+        return gap * products_of_others(factors)
+    parts, before = [], np.ones((len(gap), 1))
+    for first in range(gap.shape[1] - size + 1):
+        later = _derivatives(factors[:, first + 1 :], gap[:, first + 1 :], size - 1)
+        parts.append(before * gap[:, [first]] * later)
+        before = before * factors[:, [first]]
+    return np.hstack(parts)
 
 
 def _log_choose(n: int) -> Floats:

@@ -1,24 +1,38 @@
 """What estimators take and give."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from apportion.estimands import Estimand
+from apportion.errors import InputError
 from apportion.estimators.distinct import Distinct
 from apportion.estimators.replicates.bits import Words, pack
-from apportion.game import Flags, Floats
+from apportion.game import Flags, Floats, Ints
 
 
 class Estimate(NamedTuple):
-    """The values of one game."""
+    """What an `Estimator` fits: the values of one game.
 
-    values: Floats  # (terms, outputs)
-    stderr: Floats  # (terms, outputs)
-    notes: tuple[str, ...] = ()  # sentences that are printed with the result
+    Parameters
+    ----------
+    values : ndarray of shape (terms, outputs)
+        The estimate. The terms are the players, and then any pairs that the estimand has.
+    stderr : ndarray of shape (terms, outputs)
+        Its standard errors.
+    notes : tuple of str, default ()
+        Sentences that are printed with the result.
+
+    Examples
+    --------
+    >>> import numpy as np, apportion as ap
+    >>> ap.Estimate(np.ones((3, 1)), np.full((3, 1), 0.1)).values.shape
+    (3, 1)
+    """
+
+    values: Floats
+    stderr: Floats
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -33,6 +47,23 @@ class Solution:
     evaluations: int = 0  # the most budget that a row used
     converged: bool = True  # false where a tolerance was not met
     notes: tuple[str, ...] = ()
+
+
+def joined(parts: list[Solution], rows: list[Ints] | None = None) -> Solution:
+    """One solution from parts that hold consecutive rows, or else these `rows`."""
+    order: Any = slice(None) if rows is None else np.concatenate(rows).argsort()
+    sampled = [part for part in parts if part.stderr is not None]
+    errors = [np.zeros_like(p.values) if p.stderr is None else p.stderr for p in parts if sampled]
+    return Solution(
+        (sampled or parts)[0].estimator,
+        _joined([part.values for part in parts])[order],
+        _joined(errors)[order] if sampled else None,
+        _joined([part.base_value for part in parts])[order],
+        _joined([part.prediction for part in parts])[order],
+        max(part.evaluations for part in parts),
+        all(part.converged for part in parts),
+        tuple(dict.fromkeys(note for part in parts for note in part.notes)),
+    )
 
 
 @dataclass(frozen=True)
@@ -60,9 +91,29 @@ class Stopping:
 
 
 class Evaluations:
-    """Distinct coalitions with their payoffs. The empty and the full coalition come first.
+    """What an `Estimator` is given: distinct coalitions with their payoffs.
 
-    Repeated evaluations may follow them, in rows past `len(self)`. A sampler is never given those.
+    The empty coalition comes first and the full one second. `len()` counts the coalitions.
+
+    Parameters
+    ----------
+    n : int
+        The number of players.
+
+    Attributes
+    ----------
+    coalitions : ndarray of bool, shape (k, n)
+        Which players are present.
+    payoffs : ndarray of shape (k, outputs)
+        The payoff of each coalition.
+
+    Examples
+    --------
+    >>> import numpy as np, apportion as ap
+    >>> seen = ap.Evaluations(2)
+    >>> seen.add(np.array([[False, False], [True, True]]), np.array([[0.0], [5.0]]))
+    >>> seen.find(np.array([[True, True], [True, False]])).tolist()
+    [1, -1]
     """
 
     def __init__(self, n: int) -> None:
@@ -86,28 +137,33 @@ class Evaluations:
         return _joined(self._payoffs)
 
     def find(self, coalitions: Flags) -> np.ndarray:
-        """The position of each coalition, or -1 where it has not been evaluated."""
+        """The position of each of the coalitions (k, n), or -1 where it has not been evaluated."""
         return self._distinct.find(self._packed(coalitions))
 
     def unseen(self, coalitions: Flags) -> np.ndarray:
         """Where each coalition that has not been evaluated first stands in `coalitions`."""
         words = self._packed(coalitions)
         missing = np.flatnonzero(self._distinct.find(words) < 0)
-        return missing[Distinct(self.n).add(words[missing])]
+        return missing[Distinct(self.n).add(words[missing])[1]]
 
     def _packed(self, coalitions: Flags) -> Words:
-        assert coalitions.shape[1] == self.n  # the kernels check no bounds
+        coalitions = np.asarray(coalitions)
+        if coalitions.shape[1:] != (self.n,) or coalitions.dtype != bool:  # kernels check no bounds
+            raise InputError(
+                f"An estimator's coalitions must be a boolean array of shape (k, {self.n}), not "
+                f"{coalitions.dtype} of shape {coalitions.shape}."
+            )
         return pack(coalitions)
 
     def add(self, coalitions: Flags, payoffs: Floats, records: list[Any] | None = None) -> None:
         """Append those of the coalitions that are new."""
-        new = self._distinct.add(self._packed(coalitions))
+        _, new = self._distinct.add(self._packed(coalitions))
         self._coalitions.append(coalitions[new])
         self._payoffs.append(payoffs[new])
         if records:
             self.records.extend(records[position] for position in new)
 
-    def paying(self, payoffs: Floats) -> "Evaluations":
+    def with_payoffs(self, payoffs: Floats) -> "Evaluations":
         """The distinct coalitions alone, with other payoffs."""
         other = Evaluations(self.n)
         other.add(self.coalitions[: len(self)], payoffs)
@@ -115,11 +171,11 @@ class Evaluations:
 
     def distinct(self) -> "Evaluations":
         has_repeats = len(self.coalitions) > len(self)
-        return self.paying(self.payoffs[: len(self)]) if has_repeats else self
+        return self.with_payoffs(self.payoffs[: len(self)]) if has_repeats else self
 
     @classmethod
     def with_repeats(cls, coalitions: Flags, payoffs: Floats, records: list[Any]) -> "Evaluations":
-        """All of these evaluations: each coalition's first, and then the others."""
+        """Each coalition's first evaluation, then the repeats, which an estimator never sees."""
         seen = cls(coalitions.shape[1])
         seen.add(coalitions, payoffs, records)
         if len(seen) < len(coalitions):
@@ -128,40 +184,6 @@ class Evaluations:
             seen._payoffs.append(payoffs[again])
             seen.records.extend(records and [records[position] for position in again])
         return seen
-
-
-class Sampler(ABC):
-    """A design and a fit for one game and one bound estimand.
-
-    The constructor raises an `InputError` for an estimand that the sampler cannot estimate.
-    """
-
-    name: ClassVar[str]
-    exact: ClassVar[bool] = False
-
-    def __init__(self, n: int, estimand: Estimand, seed: int) -> None:
-        self.n, self.estimand, self.seed = n, estimand, seed
-
-    @property
-    @abstractmethod
-    def least_budget(self) -> int:
-        """The fewest evaluations, both ends included, that give every term an honest error bar."""
-
-    @abstractmethod
-    def batches(self, seen: Evaluations) -> Iterator[Flags]:
-        """Coalitions to evaluate next; `seen` has grown by them when the iterator resumes.
-
-        The design is not told the budget, so a larger budget extends a smaller one. Repeats cost
-        nothing, and the last batch is cut where the budget ends. It may end once it has nothing
-        to learn.
-        """
-
-    @abstractmethod
-    def fit(self, seen: Evaluations) -> Estimate:
-        """The estimate from `seen`, which on reanalysis comes from another design or estimand.
-
-        Raises a `BudgetError`, with the remedy, where those evaluations do not determine it.
-        """
 
 
 def _joined(parts: list[Any]) -> Any:

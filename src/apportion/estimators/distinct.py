@@ -25,16 +25,16 @@ class Distinct:
         """The position of each coalition, or -1."""
         return _find(coalitions, self._words, self._slots)
 
-    def add(self, coalitions: Words) -> Ints:
-        """Append the new ones, and give where each first stands in `coalitions`."""
+    def add(self, coalitions: Words) -> tuple[Ints, Ints]:
+        """Append the new ones. Gives each one's position, and the lines that were new."""
         if self._count + len(coalitions) > len(self._words):
-            earlier, room = self.words, 1 << (self._count + len(coalitions)).bit_length()
-            self._words = np.empty((room, earlier.shape[1]), np.uint64)
-            self._slots = np.zeros(2 * room, np.int32)
+            earlier, size = self.words, 2 << (self._count + len(coalitions)).bit_length()
+            self._words = np.empty((size, earlier.shape[1]), np.uint64)
+            self._slots = np.zeros(2 * size, np.int32)
             _add(earlier, self._words, self._slots, 0)
-        new = _add(coalitions, self._words, self._slots, self._count)
+        positions, new = _add(coalitions, self._words, self._slots, self._count)
         self._count += len(new)
-        return new
+        return positions, new
 
 
 @inner
@@ -63,8 +63,11 @@ def _find(coalitions: Words, words: Words, slots: NDArray[np.int32]) -> Ints:
 
 
 @kernel
-def _add(coalitions: Words, words: Words, slots: NDArray[np.int32], count: int) -> Ints:
-    new, added = np.empty(len(coalitions), np.intp), 0
+def _add(
+    coalitions: Words, words: Words, slots: NDArray[np.int32], count: int
+) -> tuple[Ints, Ints]:
+    positions = np.empty(len(coalitions), np.intp)
+    new, added = np.empty_like(positions), 0
     for line in range(len(coalitions)):
         slot = _slot(coalitions, line, words, slots)
         if not slots[slot]:
@@ -73,4 +76,5 @@ def _add(coalitions: Words, words: Words, slots: NDArray[np.int32], count: int) 
             new[added] = line
             added += 1
             slots[slot] = count + added
-    return new[:added]
+        positions[line] = slots[slot] - 1
+    return positions, new[:added]

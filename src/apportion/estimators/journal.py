@@ -11,10 +11,10 @@ MEMORY_LIMIT = 1 << 29
 
 
 class Entry(NamedTuple):
-    """One batch of evaluations. Each topic's arrays are listed in docs/archives.md."""
+    """Arrays and JSON records that are stored together. docs/archives.md lists each topic's."""
 
     topic: str
-    row: int  # the row, or the first of a block of rows
+    row: int  # the first row that it is about, or the number of a part
     arrays: dict[str, np.ndarray]
     records: list[Any] | None = None
 
@@ -28,23 +28,19 @@ class Journal:
     def __init__(
         self, earlier: Iterable[Entry] = (), write: Callable[[Entry], None] | None = None
     ) -> None:
+        """`write` stores an entry in an archive."""
         self.write = write
         self.complete = True  # false once an entry did not fit in memory
-        self._room = MEMORY_LIMIT
+        self._free_bytes = MEMORY_LIMIT
         self._entries: dict[tuple[str, int], list[Entry]] = defaultdict(list)
         for entry in earlier:
             self._entries[entry.topic, entry.row].append(entry)
 
-    def archive_only(self, entry: Entry) -> None:
-        """For what only a resumed run needs, so that memory does not keep it."""
-        if self.write:
-            self.write(entry)
-
     def add(self, entry: Entry) -> None:
         if self.write:
             self.write(entry)
-        self._room -= sum(array.nbytes for array in entry.arrays.values())
-        self.complete &= self._room >= 0
+        self._free_bytes -= sum(array.nbytes for array in entry.arrays.values())
+        self.complete &= self._free_bytes >= 0
         if self.complete:
             self._entries[entry.topic, entry.row].append(entry)
 
@@ -52,11 +48,10 @@ class Journal:
         """The entries of one topic and row, oldest first."""
         return list(self._entries.get((topic, row), ()))
 
-    def among(self, rows: range, *topics: str) -> list[Entry]:
-        return [entry for topic in topics for row in rows for entry in self.at(topic, row)]
-
     def rows(self, topic: str) -> list[int]:
         return sorted(row for other, row in self._entries if other == topic)
 
-    def entries(self) -> list[Entry]:
-        return [entry for entries in self._entries.values() for entry in entries]
+    def entries(self, *topics: str) -> list[Entry]:
+        """The entries of these topics; by default all."""
+        groups = (own for key, own in self._entries.items() if not topics or key[0] in topics)
+        return [entry for group in groups for entry in group]

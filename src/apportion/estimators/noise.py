@@ -1,4 +1,4 @@
-"""Games that may pay one coalition differently each time, such as those of a remote model.
+"""Games that may give one coalition another payoff each time, such as those of a remote model.
 
 The values are then those of the expected payoff. Some of the budget goes to repeats, whose scatter
 estimates the noise. It is taken to be independent between evaluations.
@@ -22,7 +22,7 @@ POOLED_WEIGHT = 3
 COPIES = 32
 
 
-class Noise(NamedTuple):
+class Repeats(NamedTuple):
     """What repeats say about each of k coalitions."""
 
     means: Floats  # (k, outputs)
@@ -35,7 +35,7 @@ class Noise(NamedTuple):
         return int(self.counts.sum()) - len(self.counts)
 
 
-def measure_noise(seen: Evaluations, history: Evaluations) -> Noise:
+def measure_noise(seen: Evaluations, history: Evaluations) -> Repeats:
     """The noise in `seen`, from the repeats in `history`, which holds all of its coalitions."""
     k = len(seen)
     firsts = history.find(seen.coalitions[:k])
@@ -55,11 +55,11 @@ def measure_noise(seen: Evaluations, history: Evaluations) -> Noise:
     squares -= sums**2 / counts[:, None]
     pooled = squares.sum(0) / max(len(rows), 1)
     if differs.any() and not pooled.any():
-        # The answers vary and happened to be paid alike. The next might be paid like any other.
+        # The answers vary and happened to score alike. The next might score like any other.
         pooled = history.payoffs[firsts].var(0) / (len(rows) + 2)
     variances = (squares + POOLED_WEIGHT * pooled) / (counts[:, None] - 1 + POOLED_WEIGHT)
     means = history.payoffs[firsts] + sums / counts[:, None]
-    return Noise(means, variances, counts, int(differs.sum()))
+    return Repeats(means, variances, counts, int(differs.sum()))
 
 
 def next_repeats(weights: Floats, counts: Ints, total: int) -> Ints:
@@ -94,12 +94,12 @@ def table_weights(seen: Evaluations, estimand: Estimand) -> Floats:
 def fit_with_noise(
     fit: Callable[[Evaluations], Solution],
     seen: Evaluations,
-    noise: Noise,
+    noise: Repeats,
     estimand: Estimand,
     seed: int,
 ) -> Solution:
     """`fit` of the mean payoffs, with the noise in its standard errors."""
-    solution = fit(seen.paying(noise.means))
+    solution = fit(seen.with_payoffs(noise.means))
     solution = replace(solution, evaluations=len(seen) + noise.repeats)
     if not noise.differing:
         note = f"All {noise.repeats:,} repeated evaluations agreed with the first."
@@ -133,7 +133,7 @@ def _scatter(
     shocks = np.random.default_rng([seed, 3]).standard_normal((k, 1 + COPIES, outputs))
     shocks[:, 0] = 0
     copies = means[:, None] + shocks * np.sqrt(variances)[:, None]
-    values = fit(seen.paying(copies.reshape(k, -1))).values.reshape(-1, 1 + COPIES, outputs)
+    values = fit(seen.with_payoffs(copies.reshape(k, -1))).values.reshape(-1, 1 + COPIES, outputs)
     return ((values[:, 1:] - values[:, :1]) ** 2).mean(1)
 
 

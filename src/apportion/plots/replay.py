@@ -1,108 +1,74 @@
-"""One row of a sampled run, fitted again to smaller parts of its own evaluations.
-
-Runs over draws are cut down to journals of that row alone, which the estimators then read as usual.
-"""
+"""One row of a sampled run, fitted again to smaller parts of its own evaluations."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
+from apportion.core.evidence import StoredEvaluations
 from apportion.core.explanation import Explanation
-from apportion.core.manifest import Manifest
-from apportion.estimands import Estimand
-from apportion.estimators.base import Evaluations, Solution
-from apportion.estimators.drawn import refit_replicates
+from apportion.estimators.base import Solution
 from apportion.estimators.drawn.replicate import LEAST_REPLICATES
-from apportion.estimators.drawn.sampling import RUNS as DRAWN_RUN
-from apportion.estimators.drawn.store import PAYOFFS as DRAWN_PAYOFFS
+from apportion.estimators.entries import (
+    LISTED_DRAWS,
+    RANDOM_DRAWS,
+    as_entry,
+    latest_run,
+    stored_evaluations,
+)
 from apportion.estimators.journal import Entry, Journal
-from apportion.estimators.ledger import stored_evaluations
-from apportion.estimators.noise import fit_with_noise, measure_noise
-from apportion.estimators.per_draw import records, refit_draws
 from apportion.estimators.per_draw.schedule import FEW_PLAYERS, LEAST_REPEATS
 from apportion.estimators.per_draw.shard import evenly_spread
-from apportion.estimators.plain import fit_evaluations
-from apportion.estimators.samplers import SAMPLERS, make_sampler
+from apportion.estimators.samplers import SAMPLERS, as_sampler
 
 STAGES = 7
 
 
 def replay(result: Explanation, row: int) -> list[Solution]:
     """Fits of growing size, the last to all of the row's evaluations; none where that cannot be."""
-    manifest, entries = result.manifest, result.evidence.entries()
-    estimand, n = manifest.rebuild_estimand().bind(result.players), len(result.players)
-    if result.evidence.kind == "drawn":
-        return [refit_replicates(j, n, estimand, manifest.seed) for j in _drawn(entries, row)]
-    if manifest.estimator == "per-draw":
-        return [refit_draws(j, n, estimand, manifest.seed) for j in _per_draw(entries, row)]
-    if manifest.estimator in SAMPLERS:
-        return list(_by_coalition(stored_evaluations(Journal(entries), n, row), estimand, manifest))
-    return []
+    manifest, n = result.manifest, len(result.players)
+    estimand = manifest.rebuild_estimand().bind(result.players)
+    if not isinstance(result.evidence, StoredEvaluations):
+        return []
+    own = result.evidence.take(np.array([row]))
+    if own.kind in ("drawn", "per-draw"):
+        topic, thin = (RANDOM_DRAWS, _drawn) if own.kind == "drawn" else (LISTED_DRAWS, _per_draw)
+        rest = [entry for entry in own.entries() if entry.topic != topic]
+        stages = ([*rest, *thinned] for thinned in thin(latest_run(own.journal, topic)))
+    elif manifest.estimator in SAMPLERS:
+        least = as_sampler(manifest.estimator).bind(n, estimand, manifest.seed).least_budget
+        stages = _by_coalition(own.journal, n, least)  # type: ignore[assignment]
+    else:
+        return []
+    return [replace(own, journal=Journal(s)).solve(estimand, None, manifest) for s in stages]
 
 
-def _by_coalition(
-    history: Evaluations, estimand: Estimand, manifest: Manifest
-) -> Iterator[Solution]:
-    n, total = history.n, len(history)
-
-    def fit(seen: Evaluations) -> Solution:
-        return fit_evaluations(seen, make_sampler(manifest.estimator, n, estimand, manifest.seed))
-
-    least = make_sampler(manifest.estimator, n, estimand, manifest.seed).least_budget
+def _by_coalition(journal: Journal, n: int, least: int) -> Iterator[list[Entry]]:
+    history = stored_evaluations(journal, n)
+    total, firsts = len(history), history.find(history.coalitions)
     # Samplers draw coalitions in complementary pairs, which an odd count would split.
     counts = np.unique(2 * np.ceil(np.geomspace(least, total, STAGES + 1)[1:-1] / 2)).astype(int)
     for count in [*counts[(counts >= least) & (counts < total)], total]:
-        first = Evaluations(n)
-        first.add(history.coalitions[:count], history.payoffs[:count])
-        noise = measure_noise(first, history)
-        noisy = noise.differing
-        yield fit_with_noise(fit, first, noise, estimand, manifest.seed) if noisy else fit(first)
+        lines = np.flatnonzero(firsts < count)
+        records = [history.records[line] for line in lines] if history.records else None
+        yield [as_entry(history.coalitions[lines], history.payoffs[lines], records)]
 
 
-def _drawn(entries: list[Entry], row: int) -> Iterator[Journal]:
-    run = [entry for entry in entries if entry.topic == DRAWN_RUN][-1]
-    payoffs = [
-        Entry(topic, 0, {"rows": np.zeros(1, np.intp), "payoffs": arrays["payoffs"][own]}, header)
-        for topic, _, arrays, header in entries
-        if topic == DRAWN_PAYOFFS and (own := arrays["rows"] == row).any()
-    ]
-    ends = {name: array[[row]] for name, array in run.arrays.items()}
-    last = int(ends["replicates"][0])
+def _drawn(runs: list[Entry]) -> Iterator[list[Entry]]:
+    last = int(runs[0].arrays["replicates"][0])
     for count in np.unique(np.geomspace(min(LEAST_REPLICATES, last), last, STAGES).round()):
         counts = {"replicates": np.array([count], np.intp)}
-        yield Journal([*payoffs, run._replace(arrays=ends | counts)])
+        yield [runs[0]._replace(arrays=runs[0].arrays | counts)]
 
 
-def _per_draw(entries: list[Entry], row: int) -> Iterator[Journal]:
-    header = [entry for entry in entries if entry.topic == records.RUN][-1].header
-    own = [
-        _row_of(entry, row)
-        for entry in entries
-        if entry.topic == records.PAYOFFS
-        or (entry.topic == records.SHARD and entry.header["run"] == header["run"])
-        if (entry.arrays["row"] == row).any()
-    ]
-    shards = [entry for entry in own if entry.topic == records.SHARD]
-    rest = [entry for entry in own if entry.topic == records.PAYOFFS]
-    rest.append(Entry(records.RUN, 0, {}, [header | {"rows": 1}]))
+def _per_draw(shards: list[Entry]) -> Iterator[list[Entry]]:
     most = max(_worth(shard).max() for shard in shards)
     for share in np.geomspace(min(1 / most, 1), 1, STAGES)[:-1]:
         thinned = [_thinned(shard, share) for shard in shards]
         # Error bars come from the draws that have more than one replicate.
         if sum((s.arrays["replicates"] - 1).clip(0).sum() for s in thinned) >= LEAST_REPEATS:
-            yield Journal([*rest, *thinned])
-    yield Journal([*rest, *shards])
-
-
-def _row_of(entry: Entry, row: int) -> Entry:
-    """The part of a shard or of a batch of payoffs that is about `row`, which becomes row 0."""
-    own = entry.arrays["row"] == row
-    lines = np.repeat(own, entry.arrays.get("count", 1))
-    arrays = {
-        name: array[lines if name in ("coalitions", "payoffs") else own]
-        for name, array in entry.arrays.items()
-    }
-    return entry._replace(row=0, arrays=arrays | {"row": arrays["row"] - row})
+            yield thinned
+    yield shards
 
 
 def _live_counts(shard: Entry) -> np.ndarray:

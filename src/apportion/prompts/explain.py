@@ -7,6 +7,7 @@ from numbers import Integral
 from apportion.core.method import Budget, Location, Method, as_estimand
 from apportion.errors import InputError
 from apportion.estimands import Estimand
+from apportion.estimators.estimator import Estimator
 from apportion.parallel.threads import run_capped
 from apportion.prompts.backend import Backend
 from apportion.prompts.conversation import Conversation, Prompt
@@ -31,7 +32,7 @@ def explain_prompt(
     value: ValueChoice | None = None,
     max_new_tokens: int | None = None,
     estimand: str | Estimand = "shapley",
-    estimator: str = "auto",
+    estimator: str | Estimator = "auto",
     budget: Budget = None,
     tolerance: float | None = None,
     seed: int = 0,

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from apportion.core.manifest import fingerprint
+from apportion.estimators.entries import stored_evaluations
 from apportion.estimators.journal import Entry, Journal
-from apportion.estimators.ledger import stored_evaluations
-from apportion.game import Flags, Floats, Ints, Outcome, as_payoffs
+from apportion.game import Batch, Flags, Floats, Game, Outcome, as_payoffs
 from apportion.prompts.absence import Absence
 from apportion.prompts.backend import COARSE_ROUNDING, Answer, Backend, Record, RunsAhead, Task
 from apportion.prompts.conversation import Conversation, Variant
@@ -37,7 +37,9 @@ class Rules:
     max_new_tokens: int
 
 
-class PromptGame:
+class PromptGame(Game):
+    probes = 2  # each is a call that may cost money
+
     def __init__(self, rules: Rules, answer: Answer, journal: Journal) -> None:
         spans = rules.players.spans
         self.n = len(spans)
@@ -56,10 +58,8 @@ class PromptGame:
         self._asked: list[str] = []  # the keys of the observer's latest batch
         self._unfiled: dict[str, Record] = {}  # observed, but not yet in the journal
 
-    def evaluate(self, coalitions: Flags) -> Iterator[Outcome]:
-        return self.evaluate_again(coalitions, np.zeros(len(coalitions), dtype=np.intp))
-
-    def evaluate_again(self, coalitions: Flags, draws: Ints) -> Iterator[Outcome]:
+    def evaluate(self, batch: Batch) -> Iterator[Outcome]:
+        coalitions, draws = batch.coalitions, batch.draw
         # Coalitions that begin alike go together, for backends that share a prefix's work.
         order = np.lexsort(coalitions[:, self._reading_order[::-1]].T)
         step = max(1, CHUNK_CHARACTERS // (len(self._rules.conversation.as_json) + 256))

@@ -7,14 +7,17 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from apportion.core.evidence import PlainEvidence
+from apportion.core.evidence import StoredEvaluations
 from apportion.core.explanation import Explanation
 from apportion.core.manifest import Manifest
 from apportion.core.method import Budget, Location, Method, as_estimand
 from apportion.errors import BudgetError, InputError
 from apportion.estimands import Estimand
+from apportion.estimators.entries import as_entry, stored_evaluations
+from apportion.estimators.estimator import Estimator, row_payoffs
 from apportion.estimators.journal import Journal
-from apportion.estimators.ledger import Ledger, as_entry, stored_evaluations
+from apportion.estimators.resuming import check_same_game
+from apportion.estimators.store import Store
 from apportion.game import Flags, Floats
 from apportion.parallel.threads import run_capped
 from apportion.prompts.backend import Answer, Task
@@ -35,6 +38,7 @@ from apportion.prompts.mixed import Mixed, stored_absence
 from apportion.prompts.models import Model, as_backend
 from apportion.prompts.players import Players, Splitter, split_into_players
 from apportion.prompts.run import play
+from apportion.prompts.stored import check_stored_prompt
 from apportion.prompts.values import BY_NAME, Value, ValueChoice, as_value, check_supported
 
 if TYPE_CHECKING:
@@ -94,7 +98,7 @@ class PromptExplanation(Explanation):
         self,
         *,
         estimand: str | Estimand | None = None,
-        estimator: str | None = None,
+        estimator: str | Estimator | None = None,
         value: ValueChoice | None = None,
     ) -> Self:
         """Another estimand, estimator or value function, with no call to the model."""
@@ -117,7 +121,7 @@ class PromptExplanation(Explanation):
         players: str | Splitter = "sentences",
         value: ValueChoice | None = None,
         estimand: str | Estimand = "shapley",
-        estimator: str = "auto",
+        estimator: str | Estimator = "auto",
         budget: Budget = None,
         tolerance: float | None = None,
         seed: int = 0,
@@ -182,8 +186,9 @@ class PromptExplanation(Explanation):
             if model is not None:
                 rules = self._rules(model, value)
                 with rules.backend.turn():
-                    game = PromptGame(rules, self._answer, journal)
-                    return Ledger(game, journal).pay(coalitions)[:, 0]
+                    store = Store(PromptGame(rules, self._answer, journal), journal)
+                    check_same_game(store)
+                    return row_payoffs(store, 0)(coalitions)[:, 0]
             seen = stored_evaluations(journal, len(self.players))
             if (found := seen.find(coalitions)).min() < 0:
                 raise BudgetError("The curves need coalitions not yet evaluated. Pass the model.")
@@ -211,6 +216,9 @@ class PromptExplanation(Explanation):
     def _answer(self) -> Answer:
         return stored_answer(self._journal()) or Answer()
 
+    def _check_stored(self) -> None:
+        check_stored_prompt(self.manifest, self.subject, self._journal())
+
     def _journal(self) -> Journal:
         """A copy, so that a follow-up never changes this result's evidence."""
         return Journal(self.evidence.entries())
@@ -228,7 +236,7 @@ class PromptExplanation(Explanation):
         journal = Journal([answer_entry(answer), as_entry(seen.coalitions, payoffs, seen.records)])
         outputs = {"outputs": output_labels(value, answer, payoffs.shape[1])}
         manifest = Manifest.model_validate(dict(self.manifest) | describe_value(value) | outputs)
-        return replace(self, manifest=manifest, evidence=PlainEvidence(journal))
+        return replace(self, manifest=manifest, evidence=StoredEvaluations(journal))
 
     def _for_tokens(self, **options: Any) -> Self:
         name = self.manifest.scale

@@ -7,15 +7,14 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from apportion.core.archive import recording
-from apportion.core.evidence import PlainEvidence
 from apportion.core.explanation import Explanation
 from apportion.core.manifest import Question, fingerprint, library_versions
 from apportion.core.method import Method
-from apportion.core.plain import Plan, plan_game
+from apportion.core.planner import EvaluationPlan, GameSize, plan_game
 from apportion.errors import ArchiveError
 from apportion.estimators.base import Solution
+from apportion.estimators.entries import stored_evaluations
 from apportion.estimators.journal import Entry, Journal
-from apportion.estimators.ledger import stored_evaluations
 from apportion.game import Label
 from apportion.prompts.backend import REPEATS, Answer, Identity, Task
 from apportion.prompts.game import (
@@ -30,12 +29,15 @@ from apportion.prompts.game import (
 )
 from apportion.prompts.media.subject import subject_of
 from apportion.prompts.steadiness import UNCHECKED, affordable_checks, shows_noise
+from apportion.prompts.stored import check_stored_run
 
 Result = TypeVar("Result", bound=Explanation)
 
 
-def plan_prompt(labels: tuple[Label, ...], method: Method, repeats: int = 0) -> Plan:
-    return plan_game(labels, method, max(256, 4 * len(labels)), repeats)
+def plan_prompt(labels: tuple[Label, ...], method: Method, repeats: int = 0) -> EvaluationPlan:
+    return plan_game(
+        GameSize.plain(len(labels), max(256, 4 * len(labels)), repeats), labels, method
+    )
 
 
 def play(
@@ -54,12 +56,6 @@ def play(
     revision = {"model_revision": identity.revision} if identity.revision else {}
     unread = tuple(labels[i] for i in backend.unread(conversation, rules.players.spans))
 
-    def unchecked() -> Question:
-        """An archive whose question has no checksum of the weights keeps that question."""
-        nonlocal question
-        question = _question(rules, identity._replace(weights=None), response)
-        return question
-
     def settled(known: Answer | None) -> Answer:
         found = known or backend.answer(conversation, response, rules.max_new_tokens)
         if rules.value.request.ability == "score":
@@ -72,7 +68,8 @@ def play(
         # A call that is refused must not leave an archive which its corrected form cannot use.
         if method.archive is None or not Path(method.archive).expanduser().exists():
             answer = settled(answer)
-        run = stack.enter_context(recording(method.archive, question, unchecked))
+        run = stack.enter_context(recording(method.archive, question))
+        check_stored_run(run.journal)
         stored = stored_answer(run.journal)
         answer = settled(stored or answer)
         if stored is None:
@@ -86,7 +83,7 @@ def play(
             solution,
             question,
             method.estimand,
-            PlainEvidence(run.journal),
+            plan.evidence(run.journal),
             subject=subject_of(conversation, rules.absence),
             outputs=output_labels(rules.value, answer, solution.prediction.shape[1]),
             unread=unread,
@@ -99,7 +96,12 @@ def play(
 
 
 def _solve(
-    plan: Plan, method: Method, rules: Rules, answer: Answer, journal: Journal, spent: Counter[str]
+    plan: EvaluationPlan,
+    method: Method,
+    rules: Rules,
+    answer: Answer,
+    journal: Journal,
+    spent: Counter[str],
 ) -> tuple[Solution, dict[str, Any]]:
     """The solution and its manifest's fields. However it ends, the journal keeps what was paid."""
     backend, game = rules.backend, PromptGame(rules, answer, journal)
@@ -130,12 +132,12 @@ def _solve(
 
 
 def _less_checks(
-    plan: Plan, checks: int, limit: int | None, game: PromptGame, journal: Journal
+    plan: EvaluationPlan, checks: int, limit: int | None, game: PromptGame, journal: Journal
 ) -> Solution:
     """Run a steady function's plan on the budget that its checks have left."""
     if limit is not None:
         budget = min(plan.stopping.budget, limit - checks)
-        plan = plan._replace(stopping=replace(plan.stopping, budget=budget))
+        plan = replace(plan, stopping=replace(plan.stopping, budget=budget))
     solution = plan.run(game, journal)
     unproven = solution.stderr is None and not checks
     return replace(solution, notes=solution.notes + (UNCHECKED,) * unproven)

@@ -5,10 +5,9 @@ Taking every function for noisy would cost it the strict test by which an archiv
 
 import numpy as np
 
-from apportion.core.plain import LEAST_REPEATS, Plan
+from apportion.core.planner import LEAST_REPEATS, EvaluationPlan
+from apportion.estimators.entries import as_entry, row_batch
 from apportion.estimators.journal import Journal
-from apportion.estimators.ledger import as_entry
-from apportion.estimators.samplers import make_sampler
 from apportion.prompts.backend import Record
 from apportion.prompts.game import PromptGame
 
@@ -17,15 +16,14 @@ CHECKS = 8
 UNCHECKED = "The budget left no room to check that the function repeats its answers."
 
 
-def affordable_checks(plan: Plan, n: int, limit: int | None) -> int:
+def affordable_checks(plan: EvaluationPlan, n: int, limit: int | None) -> int:
     """How many fit in a budget of `limit` without changing its route."""
     if limit is None:
         return CHECKS
     # A function that proves noisy needs room for the repeats that confirm its game.
     room = limit - 2**n - LEAST_REPEATS
     if limit < 2**n:
-        least = make_sampler(plan.estimator, n, plan.estimand, plan.seed).least_budget
-        room = min(limit // 16, limit - least)
+        room = min(limit // 16, limit - plan.least_budget)
     return max(0, min(CHECKS, room)) // 2 * 2
 
 
@@ -35,7 +33,7 @@ def shows_noise(game: PromptGame, checks: int, journal: Journal) -> bool:
     coalitions = np.repeat(is_full[:, None] == 1, game.n, axis=1)
     rows = sorted(
         (position, payoff, record)
-        for positions, payoffs, records in game.evaluate_again(coalitions, draws)
+        for positions, payoffs, records in game.evaluate(row_batch(0, coalitions, draws))
         for position, payoff, record in zip(positions, payoffs, records or (), strict=True)
     )
     _, paid, records = zip(*rows, strict=True)

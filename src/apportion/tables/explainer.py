@@ -14,6 +14,7 @@ from apportion.data.labels import by_index
 from apportion.data.table import Table
 from apportion.errors import InputError
 from apportion.estimands import Estimand
+from apportion.estimators.estimator import Estimator
 from apportion.models import adapt
 from apportion.models.base import Unreadable
 from apportion.models.offsets import OffsetOption
@@ -70,7 +71,7 @@ class Explainer:
         offset: OffsetOption | None = None,
         groups: Groups | None = None,
         estimand: str | Estimand = "shapley",
-        estimator: str = "auto",
+        estimator: str | Estimator = "auto",
         budget: Budget = None,
         tolerance: float | None = None,
         seed: int = 0,
@@ -203,7 +204,7 @@ def explain(
     offset: OffsetOption | None = None,
     groups: Groups | None = None,
     estimand: str | Estimand = "shapley",
-    estimator: str = "auto",
+    estimator: str | Estimator = "auto",
     budget: Budget = None,
     tolerance: float | None = None,
     seed: int = 0,

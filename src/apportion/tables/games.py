@@ -1,6 +1,6 @@
 """A table's games, in the form that estimators take."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -11,22 +11,34 @@ from apportion.data.cells import Cells, batch_rows, dense
 from apportion.data.table import Table
 from apportion.errors import InputError
 from apportion.exact.references import References
-from apportion.game import Flags, Floats, Ints, Pairs
+from apportion.game import Batch, Flags, Floats, Game, Ints, Outcome, Pairs, batch_length
 from apportion.parallel.compiled import kernel
 from apportion.tables.absence import Absence
 from apportion.tables.layout import Layout
 from apportion.tables.scorer import Scorer
 
 
-class TableGame:
+class TableGame(Game):
     """What all games over a table share. A subclass says where absent columns come from."""
 
-    draws = 1
+    draw_kind = "listed"
 
     def __init__(self, rows: Table, layout: Layout, scorer: Scorer, scores: Floats) -> None:
         """`scores` are the scorer's on the rows themselves."""
         self.table, self.layout, self.scorer, self.scores = rows, layout, scorer, scores
         self.n, self.rows = len(layout.players), len(rows)
+        self.background_scores: Floats | None = None
+
+    def evaluate(self, batch: Batch) -> Iterator[Outcome]:
+        count = len(batch.row)
+        step = -(-count // -(-count // batch_length(self.n)))  # calls of equal size
+        for start in range(0, count, step):
+            part = batch.take(lines := slice(start, start + step))
+            yield Outcome(lines, self.payoffs(part.row, part.draw, part.coalitions))
+
+    def payoffs(self, row: Ints, draw: Ints, coalitions: Flags) -> Floats:
+        """(k, outputs) of a batch that the model can take at once."""
+        raise NotImplementedError
 
     def seeds(self, rows: Ints) -> NDArray[np.uint64]:
         """A hash of each row's content, so that its result is the same in any batch."""
@@ -35,10 +47,9 @@ class TableGame:
         odd = np.arange(1, 2 * words.shape[1], 2, dtype=np.uint64)
         return ((mixed ^ (mixed >> np.uint64(29))) * odd).sum(1, dtype=np.uint64)
 
-    def pairs(self, rows: Ints) -> Pairs:
-        """One draw for each row, in which every player is live."""
-        live = np.ones((len(rows), self.n), dtype=bool)
-        return Pairs(rows, np.zeros_like(rows), np.ones(len(rows)), live)
+    def reference_scores(self) -> dict[str, Floats]:
+        scores = {"scores": self.scores, "scores-of-background": self.background_scores}
+        return {name: array for name, array in scores.items() if array is not None}
 
 
 class Mixable(NamedTuple):
@@ -71,9 +82,12 @@ class ReferenceGame(TableGame):
         self, rows: Table, layout: Layout, scorer: Scorer, references: References, tables: Mixable
     ) -> None:
         super().__init__(rows, layout, scorer, tables.our_scores)
-        self.references, self.draws, self.active = references, references.per_row, layout.active
+        self.references, self.draws = references, references.per_row
         self._tables = tables._replace(ours=dense(tables.ours), theirs=dense(tables.theirs))
-        self._reference_scores: Floats | None = None
+
+    @property
+    def active(self) -> Flags:
+        return self.layout.active
 
     def pairs(self, rows: Ints) -> Pairs:
         row, draw, weight = self.references.match(self.table.matrix[rows])
@@ -83,14 +97,20 @@ class ReferenceGame(TableGame):
         return Pairs(rows[row], draw, weight, live)
 
     def ends(self, pairs: Pairs) -> tuple[Floats, Floats]:
-        if self._reference_scores is None:  # not before the run is known to be affordable
-            self._reference_scores = self._tables.score(self._tables.theirs)
-        empty = self.scorer.payoffs(self._reference_scores[pairs.draw], pairs.row)
+        empty = self.scorer.payoffs(self._scored_background()[pairs.draw], pairs.row)
         return empty, self.scorer.payoffs(self.scores[pairs.row], pairs.row)
 
-    def evaluate(self, pairs: Pairs, which: Ints, coalitions: Flags) -> Floats:
+    def reference_scores(self) -> dict[str, Floats]:
+        self._scored_background()
+        return super().reference_scores()
+
+    def _scored_background(self) -> Floats:
+        if self.background_scores is None:  # not before the run is known to be affordable
+            self.background_scores = self._tables.score(self._tables.theirs)
+        return self.background_scores
+
+    def payoffs(self, row: Ints, draw: Ints, coalitions: Flags) -> Floats:
         ours, theirs, owners, *_, score = self._tables
-        row, draw = pairs.row[which], pairs.draw[which]
         scores = np.empty((len(row), self.scores.shape[1]))
         bits = ours.view(np.int64), theirs.view(np.int64)
         step = batch_rows(max(1, len(owners)))
@@ -102,7 +122,10 @@ class ReferenceGame(TableGame):
 
 
 class CustomGame(TableGame):
-    """A user's rule names the replacements of each coalition, so a row has a single draw."""
+    """A user's rule names the replacements of each coalition, so a row has a single draw.
+
+    Every player is active, as the rule may look at columns that the model does not read.
+    """
 
     def __init__(
         self,
@@ -114,7 +137,6 @@ class CustomGame(TableGame):
         background: Background | None,
     ) -> None:
         super().__init__(rows, layout, scorer, scores)
-        self.active = np.ones(self.n, dtype=bool)  # the rule may look at unread columns
         self._absence = absence
         self._background = background and background.table.native()
         self._empty: dict[int, Floats] = {}
@@ -125,9 +147,8 @@ class CustomGame(TableGame):
         empty = np.array([self._empty[row] for row in pairs.row.tolist()])
         return empty, self.scorer.payoffs(self.scores[pairs.row], pairs.row)
 
-    def evaluate(self, pairs: Pairs, which: Ints, coalitions: Flags) -> Floats:
-        payoffs = list(map(self._payoff, pairs.row[which].tolist(), coalitions))
-        return np.array(payoffs).reshape(len(which), -1)
+    def payoffs(self, row: Ints, draw: Ints, coalitions: Flags) -> Floats:
+        return np.array(list(map(self._payoff, row.tolist(), coalitions))).reshape(len(row), -1)
 
     def _payoff(self, row: int, coalition: Flags) -> Floats:
         ours, present = self.table.holding(self.table.matrix[[row]]), coalition[self.layout.owner]

@@ -10,14 +10,12 @@ import numpy as np
 from apportion.core.archive import recording
 from apportion.core.manifest import Question, fingerprint
 from apportion.core.method import check_result_size
-from apportion.core.rows import plan_rows
+from apportion.core.planner import GameSize, plan_game
 from apportion.data.cells import fingerprints
 from apportion.data.table import Table
 from apportion.estimands import Shapley
 from apportion.estimators.base import Solution
-from apportion.estimators.journal import Entry
-from apportion.estimators.ledger import confirm_same_payoffs
-from apportion.game import AveragedGame, Floats, RandomGame
+from apportion.game import Floats, Game
 from apportion.models.base import Unreadable
 from apportion.parallel.threads import Lock
 from apportion.tables.absence import CustomRule, Interventional
@@ -142,17 +140,13 @@ class Prepared:
             )
             self._has_probed = True
         game = self._game(rows, scorer, scores, route)
-        plan, solve = plan_rows(game, layout.players, setting.method)
+        plan = plan_game(GameSize.of_table(game), layout.players, setting.method)
         notes += self._population.notes(rows) if self._population else ()
         question = self._question_of_calls(rows, (scorer, scores))
         rephrased = partial(self._question_of_parsed, rows)
         with recording(setting.method.archive, question, rephrased) as run:
-            if stored := run.journal.at("scores"):
-                earlier = stored[0].arrays["scores"]
-                confirm_same_payoffs(earlier, scores, earlier)
-            else:
-                run.journal.add(Entry("scores", 0, {"scores": scores}))
-            solution, evidence = solve(run.journal)
+            solution = plan.run(game, run.journal, setting.method.executor)
+            evidence = plan.evidence(run.journal)
             fields = plan.manifest_fields() | {"game_notes": notes}
             result = self._result(
                 solution, question, evidence, rows, original, scorer.outputs, **fields
@@ -160,9 +154,7 @@ class Prepared:
             run.finish(result)
         return result
 
-    def _game(
-        self, rows: Table, scorer: Scorer, scores: Floats, route: ExactRoute | None
-    ) -> AveragedGame | RandomGame:
+    def _game(self, rows: Table, scorer: Scorer, scores: Floats, route: ExactRoute | None) -> Game:
         absence, layout, references = self.setting.absence, self.layout, self.references
         if isinstance(absence, CustomRule):
             return CustomGame(rows, layout, scorer, scores, absence.absence, self.background)

@@ -21,6 +21,7 @@ from apportion.errors import InputError
 from apportion.estimators.journal import Entry
 from apportion.game import Floats, Label
 from apportion.tables.layout import Layout
+from apportion.tables.stored import check_stored_table
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -111,6 +112,9 @@ class TableExplanation(Explanation):
                 'Explain with scale="loss" and y.'
             )
         return self._summary(-self.as_cube(self.values), "sage")
+
+    def _check_stored(self) -> None:
+        check_stored_table(self.manifest, self.subject, len(self.values))
 
     def _summary(self, values: Floats, name: str) -> "pd.DataFrame":
         rows = len(values)

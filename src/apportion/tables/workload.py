@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from apportion.core.averaged import plan_averaged
-from apportion.core.limits import Size
+from apportion.core.planner import GameSize, plan_game
 from apportion.data.table import Table
 from apportion.errors import BudgetError
 from apportion.tables.absence import References
@@ -40,4 +39,5 @@ def check_workload(
         differs = layout.read & (ours != theirs) & ~(np.isnan(ours) & np.isnan(theirs))
         # A parsed model may not tell two values apart.
         live = 0 if is_parsed else max(len(np.unique(layout.owner[d])) for d in differs)
-    plan_averaged(Size(len(rows), draws, active, live), layout.players, setting.method)
+    size = GameSize("listed", len(rows), draws, 1, active, live, max(512, 8 * len(layout.players)))
+    plan_game(size, layout.players, setting.method, is_guess=True)

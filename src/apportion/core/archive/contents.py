@@ -1,118 +1,103 @@
 """An archive's entries, once they are known to be whole and to fit together."""
 
-import json
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Self
 
 import numpy as np
+from pydantic import BaseModel, StrictBool, model_validator
 
-from apportion.core.archive.faults import Damage
-from apportion.core.archive.lines import OF_RESULT, Line, extended
-from apportion.core.archive.records import ResultRecord, check_details, header_as
-from apportion.core.archive.topics import check_entry
+from apportion.core.archive import format1
+from apportion.core.archive.lines import RESULT, Line, extended, is_of_result
 from apportion.core.manifest import Manifest, Question
+from apportion.estimands import BY_NAME
+from apportion.estimands.terms import TermIndex
+from apportion.estimators.entries import check_entry
 from apportion.estimators.journal import Entry, Journal
-
-# Each route knows a model in its own way.
-_BY_ROUTE = {"model_fingerprint": True, "details": {"encoding"}}
-_MAIN_TOPIC = {"linear": "linear-game", "combination": "combination-game", "drawn": "drawn-run"}
+from apportion.estimators.schema import DamageError, header_as
 
 
-class Result(NamedTuple):
-    record: ResultRecord
-    arrays: dict[str, np.ndarray]
-    journal: Journal  # what was stored before it; a later run that did not finish is no part of it
+class ResultRecord(BaseModel):
+    """Keys that a later release adds are ignored."""
+
+    manifest: Manifest
+    exact: StrictBool
+    converged: StrictBool
+    evidence: str
+    seal: str | None = None
+
+    @model_validator(mode="after")
+    def _names_a_method(self) -> Self:
+        if not 0 <= self.manifest.seed < 2**63:
+            raise ValueError("the seed is out of range")
+        try:
+            if self.manifest.estimand in BY_NAME:
+                self.manifest.rebuild_estimand()
+        except TypeError as error:
+            raise ValueError("the estimand has other parameters") from error
+        return self
 
 
 class Contents:
     def __init__(self, lines: Iterable[Line]) -> None:
-        self._entries: list[Entry] = []
-        seals = [""]
+        entries, seals = [], [""]
         for line in lines:
-            self._entries.append(line.entry())
+            entries.append(line.entry())
             seals.append(extended(seals[-1], line.topic, line.sha256))
-        topics = [entry.topic for entry in self._entries]
+        topics = [entry.topic for entry in entries]
         if topics[:1] != ["question"]:
-            raise Damage("its question is missing")
-        if max(map(topics.count, ("question", "result", "subject", "refits"))) > 1:
-            raise Damage("its question or its result is there twice")
-        self.question = header_as(Question, self._entries[0])
-        check_details(self.question)
-        n = len(self.question.players)
-        sizes = {"players": n, "octets": (n + 7) // 8}
-        if self.question.kind != "table":
-            sizes["rows"] = 1
+            raise DamageError("its question is missing")
+        if max(map(topics.count, ("question", RESULT))) > 1:
+            raise DamageError("its question or its result is there twice")
+        self.question: Question = header_as(Question, entries[0])
+        if not (n := len(self.question.players)):
+            raise DamageError("its question has no players")
+        sizes = {"players": n, "octets": (n + 7) // 8} | (
+            {} if self.question.has_rows else {"rows": 1}
+        )
 
-        self.result: Result | None = None
-        if "result" in topics:
-            place = topics.index("result")
-            entry = self._entries[place]
-            record = header_as(ResultRecord, entry)
-            if record.seal not in (None, seals[place]):
-                raise Damage("its result does not follow the entries that it rests on")
-            _check_manifest(record.manifest, self.question)
-            sizes |= _sizes_of(record, entry.arrays, is_fitted="refits" in topics[:place])
-            self.result = Result(record, entry.arrays, Journal(self._entries[1:place]))
-        for entry in self._entries:
-            check_entry(entry, self.question.kind, sizes)
-        if self.result and not _is_complete(self.result, sizes["rows"], sizes["outputs"]):
-            raise Damage("entries that its result rests on are missing")
-
-    def evaluations(self) -> list[Entry]:
-        return [entry for entry in self._entries[1:] if entry.topic not in OF_RESULT]
-
-
-def _check_manifest(manifest: Manifest, question: Question) -> None:
-    ours, theirs = (q.model_dump(exclude=_BY_ROUTE) for q in (manifest.question, question))  # type: ignore[arg-type]
-    # Also as text, since NaN is unequal to itself.
-    if ours != theirs and json.dumps(ours, sort_keys=True) != json.dumps(theirs, sort_keys=True):
-        raise Damage("its result answers another question than its own")
+        # The result, if there is one, with its arrays.
+        self.record: ResultRecord | None = None
+        place = topics.index(RESULT) if RESULT in topics else len(entries)
+        if place < len(entries):
+            self.record, self.arrays = (
+                header_as(ResultRecord, entries[place]),
+                entries[place].arrays,
+            )
+            sizes |= _sizes_of(self.record, self.arrays)
+            if self.record.seal not in (None, seals[place]):
+                raise DamageError("its result does not follow the entries that it rests on")
+            if not self.record.manifest.is_same_game(self.question):
+                raise DamageError("its result answers another question than its own")
+        # A later run that did not finish is no part of the result.
+        before, after = (_evaluations(part, sizes) for part in (entries[1:place], entries[place:]))
+        self.evaluations = before + after
+        own = (entry for entry in entries[:place] if is_of_result(entry.topic))
+        own = (entry._replace(topic=entry.topic.removeprefix(f"{RESULT}/")) for entry in own)
+        self.journal = Journal([*before, *own])
 
 
-def _sizes_of(
-    record: ResultRecord, arrays: dict[str, np.ndarray], is_fitted: bool
-) -> dict[str, int]:
+def _evaluations(entries: list[Entry], sizes: dict[str, int]) -> list[Entry]:
+    entries = format1.upgraded([entry for entry in entries if not is_of_result(entry.topic)], sizes)
+    for entry in entries:
+        check_entry(entry, sizes)
+    return entries
+
+
+def _sizes_of(record: ResultRecord, arrays: dict[str, np.ndarray]) -> dict[str, int]:
     """The numbers of rows and outputs, if the result's arrays agree on them."""
     manifest, values = record.manifest, arrays.get("values", np.empty(0))
     n, outputs = len(manifest.players), max(1, len(manifest.outputs))
-    first, last = values.shape[: manifest.kind == "table"], (outputs,) * (outputs > 1)
-    shapes = [(*first, terms, *last) for terms in record.term_counts(n)]
+    first, last = values.shape[: manifest.has_rows], (outputs,) * (outputs > 1)
+    # A user's own estimand may be of any order.
+    terms = TermIndex.of_length(n, min(values.shape[len(first) :][:1], default=0))
+    if manifest.estimand in BY_NAME:
+        terms = manifest.rebuild_estimand().term_index(n)
+    like_values = (
+        ["values"] + ["stderr"] * (not record.exact) + ["fit_stderr"] * ("fit_stderr" in arrays)
+    )
     expected = dict.fromkeys(["base_value", "prediction"], first + last)
-    errors = ["stderr"] * (not record.exact) + ["fit_stderr"] * is_fitted
-    expected |= dict.fromkeys(["values", *errors], values.shape)
+    expected |= dict.fromkeys(like_values, (*first, len(terms), *last))
     found = {name: array.shape for name, array in arrays.items() if array.dtype == np.float64}
-    if values.shape not in shapes or not values.size or not expected.items() <= found.items():
-        raise Damage("the arrays of its result do not fit its manifest")
+    if not (values.size and expected.items() <= found.items()):
+        raise DamageError("the arrays of its result do not fit its manifest")
     return {"rows": first[0] if first else 1, "outputs": outputs}
-
-
-def _is_complete(result: Result, rows: int, outputs: int) -> bool:
-    """Whether the entries are there that this kind of result is reanalysed from."""
-    journal, manifest, kind = result.journal, result.record.manifest, result.record.evidence
-    needed = {"table": "subject", "prompt": "answer"}.get(manifest.kind)
-    if needed and not journal.at(needed):
-        return False
-    if kind == "tree":
-        return bool(journal.at("tree-game")) and journal.rows("forest") == list(range(outputs))
-    if kind in _MAIN_TOPIC:
-        return bool(journal.at(_MAIN_TOPIC[kind]))
-    if kind == "averaged" and manifest.estimator == "per-draw":
-        runs = journal.at("draw-run")[-1:]
-        shards = [e for e in journal.entries() if e.topic == "draw-shard"]
-        ours = [e.arrays for e in shards if runs and e.header["run"] == runs[0].header["run"]]
-        weights = sum(np.bincount(shard["row"], shard["weight"], rows) for shard in ours)
-        return bool(np.allclose(weights, 1))
-    if kind == "averaged" and manifest.estimator == "enumeration":
-        starts = journal.rows("tables")
-        counts = [len(journal.at("tables", row)[0].arrays["payoffs"]) for row in starts]
-        if [*starts, rows] == [0, *np.cumsum(counts)]:
-            return True
-    if kind in ("plain", "averaged"):
-        return all(_has_ends(journal, row, len(manifest.players)) for row in range(rows))
-    return True
-
-
-def _has_ends(journal: Journal, row: int, n: int) -> bool:
-    batches = (entry.arrays["coalitions"] for entry in journal.at("coalitions", row))
-    sizes = (np.bitwise_count(batch).sum(1) for batch in batches)
-    return {0, n} <= {int(end) for batch in sizes for end in (batch.min(), batch.max())}

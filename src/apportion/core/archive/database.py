@@ -6,13 +6,13 @@ from contextlib import closing, contextmanager
 from itertools import chain
 from pathlib import Path
 
-from apportion.core.archive.faults import Damage
-from apportion.core.archive.lines import OF_RESULT, Line, extended
+from apportion.core.archive.lines import Line, extended, is_of_result
 from apportion.core.method import Location
 from apportion.errors import ArchiveError
 from apportion.estimators.journal import Entry
+from apportion.estimators.schema import DamageError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 APPLICATION_ID = int.from_bytes(b"APRT")
 # SQLite holds at most 10^9 bytes in a row, so larger arrays continue in further rows.
 PIECE_BYTES = 1 << 27
@@ -43,20 +43,19 @@ class Database:
         name = repr(str(self._path))
         if self._value("PRAGMA application_id") != APPLICATION_ID:
             raise ArchiveError(f"{name} is not an apportion archive. Name another file.")
-        if (version := self._value("PRAGMA user_version")) != FORMAT_VERSION:
+        if (version := self._value("PRAGMA user_version")) not in range(1, FORMAT_VERSION + 1):
             raise ArchiveError(
-                f"{name} has archive format {version}, and this apportion reads format "
+                f"{name} has archive format {version}, and this apportion reads up to "
                 f"{FORMAT_VERSION}. Upgrade apportion to open a newer file."
             )
         # A view or a trigger in a table's place could run for ever.
         if self._schema("entries") != [_ENTRIES] or self._schema("seal") not in ([], [_SEAL]):
-            raise Damage("its tables are missing or altered")
+            raise DamageError("its tables are missing or altered")
         if self._value("PRAGMA quick_check") != "ok":
-            raise Damage("its pages are inconsistent")
+            raise DamageError("its pages are inconsistent")
 
     def create(self, first: Entry) -> None:
         self._execute(f"PRAGMA application_id = {APPLICATION_ID}")
-        self._execute(f"PRAGMA user_version = {FORMAT_VERSION}")
         self._execute(_ENTRIES)
         self.insert(Line.of(first))
         self.seal()
@@ -68,11 +67,11 @@ class Database:
             if number <= last:
                 seal = extended(seal, line.topic, line.sha256)
                 sealed.add(line.sha256)
-            elif line.sha256 in sealed and line.topic == "coalitions":
-                raise Damage("an entry was copied")
+            elif line.sha256 in sealed and not is_of_result(line.topic):
+                raise DamageError("an entry was copied")
             yield line
         if seal != expected:
-            raise Damage("an entry was removed, added or moved")
+            raise DamageError("an entry was removed, added or moved")
 
     def append(self, entry: Entry) -> None:
         """Store one entry, in a transaction of its own."""
@@ -94,16 +93,18 @@ class Database:
         last, seal = self._stored_seal()
         query = "SELECT id, topic, sha256 FROM entries WHERE id > ? AND json != ? ORDER BY id"
         for number, topic, checksum in self._execute(query, (last, _CONTINUED)).fetchall():
-            if topic not in OF_RESULT:
+            if not is_of_result(topic):
                 last, seal = number, extended(seal, topic, checksum)
         self._execute(_SEAL.replace("TABLE", "TABLE IF NOT EXISTS"))
+        self._execute(f"PRAGMA user_version = {FORMAT_VERSION}")
         self._execute("DELETE FROM seal")
         self._execute("INSERT INTO seal VALUES (?, ?)", (last, seal))
         return seal
 
     def drop_result(self) -> None:
-        places = ", ".join("?" * len(OF_RESULT))
-        self._execute(f"DELETE FROM entries WHERE topic IN ({places})", OF_RESULT)
+        for (topic,) in self._execute("SELECT DISTINCT topic FROM entries").fetchall():
+            if is_of_result(topic):
+                self._execute("DELETE FROM entries WHERE topic = ?", [topic])
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -114,7 +115,7 @@ class Database:
         first, pieces = 0, list[Line]()
         for row in chain(self._scan.execute("SELECT * FROM entries ORDER BY id"), [None]):
             if row and tuple(map(type, row)) != (int, str, int, str, bytes, str):
-                raise Damage("a field of an entry has the wrong type")
+                raise DamageError("a field of an entry has the wrong type")
             if pieces and not (row and row[3] == _CONTINUED):
                 line = pieces[0]._replace(arrays=b"".join(piece.arrays for piece in pieces))
                 pieces.clear()
@@ -130,7 +131,7 @@ class Database:
                 return 0, ""
             case [(int(last), str(seal))]:
                 return last, seal
-        raise Damage("its seal cannot be read")
+        raise DamageError("its seal cannot be read")
 
     def _schema(self, table: str) -> list[object]:
         query = "SELECT sql FROM sqlite_master WHERE lower(tbl_name) = ? AND type != 'index'"
@@ -149,8 +150,8 @@ def reading(path: Location) -> Iterator[Database]:
     if not located(path).is_file():
         raise ArchiveError(f"There is no file {str(path)!r}. Check the path.")
     # Read-write, so that SQLite can roll back what a killed run left; it falls back to read-only.
-    address = f"{located(path).as_uri()}?mode=rw"
-    connection = sqlite3.connect(address, uri=True, timeout=0.5)
+    # By path, since SQLite refuses the URI of a file on a Windows share.
+    connection = sqlite3.connect(located(path), timeout=0.5)
     with closing(Database(connection, path)) as database:
         if not connection.execute("PRAGMA page_count").fetchone()[0]:
             raise ArchiveError(

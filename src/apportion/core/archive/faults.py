@@ -6,10 +6,7 @@ from contextlib import contextmanager
 
 from apportion.core.method import Location
 from apportion.errors import ArchiveError
-
-
-class Damage(Exception):
-    """A file's content breaks the format. The argument is a clause that says how."""
+from apportion.estimators.schema import DamageError
 
 
 @contextmanager
@@ -17,15 +14,15 @@ def explained(path: Location) -> Iterator[None]:
     name = repr(str(path))
     try:
         yield
-    except Damage as cause:
-        raise _damaged(name, cause) from cause
+    except DamageError as error:
+        raise DamageError(error.fault, name) from error
     except OSError as error:
         raise ArchiveError(
             f"Could not use {name} ({error.strerror}). Check that its folder exists and is "
             "writable."
         ) from error
     except UnicodeDecodeError as error:  # SQLite's message quotes the damaged bytes
-        raise _damaged(name, "its schema cannot be read") from error
+        raise DamageError("its schema cannot be read", name) from error
     except sqlite3.Error as error:
         raise _for_sqlite(name, error) from error
 
@@ -43,11 +40,4 @@ def _for_sqlite(name: str, error: sqlite3.Error) -> ArchiveError:
         return ArchiveError(
             f"Could not open {name} ({error}). Check that its folder exists and is writable."
         )
-    return _damaged(name, repr(str(error)[:100]))
-
-
-def _damaged(name: str, cause: object) -> ArchiveError:
-    return ArchiveError(
-        f"{name} is damaged or is not an archive: {cause}. It is unchanged; restore it from a "
-        "copy, or name another file."
-    )
+    return DamageError(repr(str(error)[:100]), name)

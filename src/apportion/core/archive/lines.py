@@ -10,12 +10,16 @@ from zipfile import ZIP_STORED, ZipFile
 import numpy as np
 from numpy.lib import format as npy
 
-from apportion.core.archive.faults import Damage
+from apportion.core.archive import format1
 from apportion.estimators.journal import Entry
+from apportion.estimators.schema import DamageError
 
-_PARSED = ("tree-game", "forest", "linear-game", "combination-game", "symmetric-trees")
-# These cost no model call. They belong to the latest result, and are replaced with it.
-OF_RESULT = ("result", "subject", "refits", *_PARSED)
+RESULT = "result"
+
+
+def is_of_result(topic: str) -> bool:
+    """Whether an entry cost no model call. Those belong to the latest result, and go with it."""
+    return topic.partition("/")[0] == RESULT or topic in format1.RESULT_TOPICS
 
 
 class Line(NamedTuple):
@@ -39,26 +43,28 @@ class Line(NamedTuple):
 
     def entry(self) -> Entry:
         if self.checksum() != self.sha256:
-            raise Damage("an entry does not match its checksum")
+            raise DamageError("an entry does not match its checksum")
         try:
             return Entry(self.topic, self.row, _arrays(self.arrays), json.loads(self.json))
         # The readers of zip, npy and JSON raise a dozen kinds of error between them.
         except Exception as error:
             if isinstance(error, MemoryError):
                 raise
-            raise Damage(f"its {self.topic!r} entry cannot be read ({error!r:.100})") from error
+            raise DamageError(
+                f"its {self.topic!r} entry cannot be read ({error!r:.100})"
+            ) from error
 
 
 def extended(seal: str, topic: str, checksum: str) -> str:
     """A seal is a checksum of the evaluations so far. It tells if one was lost, added or moved."""
-    if topic in OF_RESULT:
+    if is_of_result(topic):
         return seal
     return hashlib.sha256(f"{seal}{checksum}".encode()).hexdigest()
 
 
 def _arrays(blob: bytes) -> dict[str, np.ndarray]:
     """Like `np.load`, which would allocate whatever size a header declares."""
-    arrays, room = {}, len(blob)
+    arrays, unread = {}, len(blob)
     with ZipFile(io.BytesIO(blob)) as bundle:
         for member in bundle.infolist():
             if member.compress_type != ZIP_STORED:
@@ -67,8 +73,8 @@ def _arrays(blob: bytes) -> dict[str, np.ndarray]:
                 short = npy.read_magic(file) == (1, 0)
                 header = npy.read_array_header_1_0 if short else npy.read_array_header_2_0
                 shape, _, dtype = header(file)
-                room -= prod(shape) * max(1, dtype.itemsize)
-                if room < 0 or min(shape, default=0) < 0:
+                unread -= prod(shape) * max(1, dtype.itemsize)
+                if unread < 0 or min(shape, default=0) < 0:
                     raise ValueError(f"an array lacks the bytes for its shape {shape}")
                 file.seek(0)
                 array = npy.read_array(file, allow_pickle=False)

@@ -5,6 +5,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -13,21 +14,20 @@ import numpy as np
 from apportion.core.archive.contents import Contents
 from apportion.core.archive.database import Database, located, reading, writing
 from apportion.core.archive.faults import explained
-from apportion.core.archive.lines import Line
-from apportion.core.manifest import Manifest, Question
+from apportion.core.archive.format1 import evidence_kind
+from apportion.core.archive.lines import RESULT, Line
+from apportion.core.manifest import Question
 from apportion.core.method import Location
 from apportion.errors import ArchiveError
+from apportion.estimators.entries import CHECKPOINT
 from apportion.estimators.journal import Entry, Journal
+from apportion.estimators.schema import DamageError
 
 if TYPE_CHECKING:
     from apportion.core.explanation import Explanation
 
-
-class Finished(NamedTuple):
-    manifest: Manifest
-    numbers: dict[str, Any]  # the arguments of `Explanation`
-    evidence_kind: str
-    journal: Journal
+# The members of a result that are entries, each under its own name.
+_ATTACHED = ("subject", "refits")
 
 
 class Recording(NamedTuple):
@@ -51,11 +51,6 @@ def recording(
         yield Recording(Journal(), lambda result: None)
         return
 
-    @explained(path)
-    def finish(result: "Explanation") -> None:
-        journaled = getattr(result.evidence, "journal", None) is journal
-        _store(database, result, () if journaled else map(Line.of, result.evidence.entries()))
-
     # Only our own statements are wrapped: a game may raise SQLite errors of its own.
     with ExitStack() as stack:
         with explained(path):
@@ -63,20 +58,20 @@ def recording(
             stored = Contents(database.lines())
         if stored.question != question and stored.question != rephrased():
             _confirm_question(stored.question, question, path)
-        journal = Journal(stored.evaluations(), explained(path)(database.append))
+        journal = Journal(stored.evaluations, explained(path)(database.append))
         del stored  # the earlier result may be large
         stack.callback(setattr, journal, "write", None)
-        yield Recording(journal, finish)
+        yield Recording(journal, explained(path)(partial(_store, database)))
 
 
 def save(result: "Explanation", path: Location) -> None:
     """Write a new archive in one step. A file is replaced only if that loses no evaluation."""
-    first, lines = _as_entry(result.manifest.question), map(Line.of, result.evidence.entries())
+    first, lines = _as_entry(result.manifest.question), _evaluations(result)
     with explained(path):
         target = located(path)
         if target.exists() and target.stat().st_size:
             with writing(path, first) as database:
-                _store(database, result, _lacking(Contents(database.lines()), result, lines, path))
+                _store(database, result, _lacking(Contents(database.lines()), result, path))
             return
         with tempfile.TemporaryDirectory(dir=target.parent, prefix=".apportion") as folder:
             with writing(Path(folder, "draft"), first) as database:
@@ -84,26 +79,29 @@ def save(result: "Explanation", path: Location) -> None:
             os.replace(Path(folder, "draft"), target)
 
 
-def read(path: Location) -> Finished:
+def read(path: Location) -> tuple[dict[str, Any], str, Journal]:
+    """The fields of a file's `Explanation`, then the kind and the entries of its evidence."""
     with explained(path), reading(path) as database:
         stored = Contents(database.lines())
-    if stored.result is None:
+    if stored.record is None:
         raise ArchiveError(
             f"{str(path)!r} holds an unfinished run. Its evaluations are safe: make the same call "
             "again, with the same archive, to finish it."
         )
-    record, arrays, journal = stored.result
+    record, arrays, journal = stored.record, stored.arrays, stored.journal
     zeros = np.broadcast_to(0.0, arrays["values"].shape)
-    attached = {topic: next(iter(journal.at(topic)), None) for topic in ("subject", "refits")}
-    numbers = {name: arrays[name][()] for name in ("values", "base_value", "prediction")} | {
+    fields = {name: arrays[name][()] for name in ("values", "base_value", "prediction")} | {
         "stderr": zeros if record.exact else arrays["stderr"],
-        "fit_stderr": arrays["fit_stderr"] if attached["refits"] else zeros,
+        "fit_stderr": arrays.get("fit_stderr", zeros),
         "exact": record.exact,
         "converged": record.converged,
-        **attached,
+        "manifest": record.manifest,
     }
-    evidence = Journal(entry for entry in journal.entries() if entry.topic not in attached)
-    return Finished(record.manifest, numbers, record.evidence, evidence)
+    fields |= {topic: next(iter(journal.at(topic)), None) for topic in _ATTACHED}
+    if ("fit_stderr" in arrays) != (fields["refits"] is not None):
+        raise DamageError("the error of its fitted model is missing", repr(str(path)))
+    evidence = Journal(entry for entry in journal.entries() if entry.topic not in _ATTACHED)
+    return fields, evidence_kind(record.evidence, record.manifest, evidence), evidence
 
 
 def _as_entry(question: Question) -> Entry:
@@ -118,27 +116,21 @@ def _confirm_question(stored: Question, question: Question, path: Location) -> N
         )
 
 
-def _lacking(
-    stored: Contents, result: "Explanation", lines: Iterable[Line], path: Location
-) -> list[Line]:
+def _evaluations(result: "Explanation") -> Iterator[Line]:
+    return map(Line.of, result.evidence.entries() if hasattr(result.evidence, "journal") else ())
+
+
+def _lacking(stored: Contents, result: "Explanation", path: Location) -> list[Line]:
     """The lines to add to an archive, provided that it holds no evaluation which they lack."""
     question = result.manifest.question
-    if not (stored.result and stored.result.record.manifest.question == question):
+    if not (stored.record and stored.record.manifest.question == question):
         _confirm_question(stored.question, question, path)
-    held = Counter(Line.of(entry).sha256 for entry in stored.evaluations())
-    lacking = []
-    for line in lines:
-        held[line.sha256] -= 1
-        if held[line.sha256] < 0:
+    held, lacking = Counter((e.topic, Line.of(e).sha256) for e in stored.evaluations), []
+    for line in _evaluations(result):
+        held[line.topic, line.sha256] -= 1
+        if held[line.topic, line.sha256] < 0:
             lacking.append(line)
-    # A finished table stands for the batches that it was made from.
-    finished = {entry.row for entry in result.evidence.entries() if entry.topic == "tables"}
-    held.subtract(
-        Line.of(entry).sha256
-        for entry in stored.evaluations()
-        if entry.topic == "table-batch" and entry.row in finished
-    )
-    if +held:
+    if any(topic != CHECKPOINT for topic, _ in +held):
         raise ArchiveError(
             f"{str(path)!r} holds evaluations that this result lacks. It is unchanged; name "
             "another file, or delete it first."
@@ -146,8 +138,9 @@ def _lacking(
     return lacking
 
 
-def _store(database: Database, result: "Explanation", lines: Iterable[Line]) -> None:
-    """Add `lines`, and replace the result."""
+def _store(database: Database, result: "Explanation", lines: Iterable[Line] = ()) -> None:
+    """Add the `lines` of evaluations, and replace the result."""
+    parsed = [] if hasattr(result.evidence, "journal") else result.evidence.entries()
     names = ["values", "base_value", "prediction"] + ["stderr"] * (not result.exact)
     names += ["fit_stderr"] * (result.refits is not None)
     arrays = {name: np.asarray(getattr(result, name)) for name in names}
@@ -155,8 +148,8 @@ def _store(database: Database, result: "Explanation", lines: Iterable[Line]) -> 
         database.drop_result()
         for line in lines:
             database.insert(line)
-        for entry in filter(None, (result.subject, result.refits)):
-            database.insert(Line.of(entry))
+        for entry in filter(None, (*parsed, result.subject, result.refits)):
+            database.insert(Line.of(entry._replace(topic=f"{RESULT}/{entry.topic}")))
         record = {
             "manifest": result.manifest.model_dump(),
             "exact": result.exact,
@@ -164,4 +157,4 @@ def _store(database: Database, result: "Explanation", lines: Iterable[Line]) -> 
             "evidence": result.evidence.kind,
             "seal": database.seal(),
         }
-        database.insert(Line.of(Entry("result", 0, arrays, [record])))
+        database.insert(Line.of(Entry(RESULT, 0, arrays, [record])))

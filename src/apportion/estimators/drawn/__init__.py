@@ -5,7 +5,6 @@ independent, so their spread measures both sources of noise. All rows share each
 lets a game prepare a coalition once for all of them.
 """
 
-from apportion.estimators.drawn.replicate import Shape, choose_shape
-from apportion.estimators.drawn.sampling import refit_replicates, sample_replicates
+from apportion.estimators.drawn.sampling import SharedDraws
 
-__all__ = ["Shape", "choose_shape", "refit_replicates", "sample_replicates"]
+__all__ = ["SharedDraws"]

@@ -1,4 +1,4 @@
-"""Drawing the empty coalition's payoff, where a game gives it an infinite standard error.
+"""Drawing the empty coalition's payoff, where a game does not know it.
 
 It has a sample of its own, so that rows keep one base value however soon each of them stops.
 """
@@ -6,9 +6,11 @@ It has a sample of its own, so that rows keep one base value however soon each o
 import numpy as np
 
 from apportion.estimators.base import Stopping
-from apportion.estimators.drawn.store import Request, Store
+from apportion.estimators.drawn.replicate import shared_payoffs
+from apportion.estimators.replicates.bits import pack
+from apportion.estimators.store import Store
 from apportion.estimators.variance import widening
-from apportion.game import Draws, Ends, RandomGame
+from apportion.game import Draws, Floats, Game
 
 # The sample is this many independent blocks, each of at most this many draws.
 BLOCKS, MOST_POINTS = 8, 1 << 15
@@ -20,11 +22,11 @@ TOLERANCE_SHARE = 0.1
 USEFUL_POINTS = 128
 
 
-def base_value_draws(game: RandomGame, stopping: Stopping) -> int:
+def base_value_draws(game: Game, stopping: Stopping) -> int:
     """The size of the sample, or 0 where the game knows its base value."""
-    if np.isfinite(game.ends().empty_stderr).all():
+    if game.knows_base_value:
         return 0
-    points = game.unit * max(1, stopping.budget * BUDGET_SHARE) / BLOCKS
+    points = game.draws * max(1, stopping.budget * BUDGET_SHARE) / BLOCKS
     if stopping.tolerance:
         # Each of n values takes about 1 / n of the error, so their norm takes 1 / sqrt(n) of it.
         allowed = max(TOLERANCE_SHARE * stopping.tolerance, 1e-6)
@@ -32,16 +34,13 @@ def base_value_draws(game: RandomGame, stopping: Stopping) -> int:
     return BLOCKS << int(np.log2(np.clip(points, 2, MOST_POINTS)))
 
 
-def drawn_ends(game: RandomGame, draws: int, seed: int, store: Store) -> Ends:
-    ends = game.ends()
-    points, rows = draws // BLOCKS, np.arange(len(ends.full))
-    nobody, part = np.zeros((1, game.n), dtype=bool), np.zeros(1, dtype=np.intp)
-    keys = np.random.SeedSequence(seed, spawn_key=[0]).generate_state(BLOCKS, np.uint64)
-    means = np.empty((BLOCKS, *ends.full.shape))
-    for block, key in enumerate(keys.tolist()):
-        for at, payoffs in store.payoffs(Request(nobody, Draws(key, 1, points), part), rows):
-            means[block, at] = payoffs[:, 0]
+def drawn_base_value(store: Store, draws: int, seed: int) -> tuple[Floats, Floats]:
+    """Each row's base value (rows, outputs), and its standard error."""
+    game, part = store.game, np.zeros(1, dtype=np.intp)
+    request = np.arange(game.rows), pack(np.zeros((1, game.n), dtype=bool)), part
+    keys = np.random.SeedSequence(seed, spawn_key=[0]).generate_state(BLOCKS, np.uint64).tolist()
+    blocks = (Draws(key, 1, draws // BLOCKS) for key in keys)
+    means = np.array([shared_payoffs(store, *request, block)[:, 0] for block in blocks])
     variance = means.var(0, ddof=1) / BLOCKS * widening(BLOCKS - 3)
     # Blocks that happen to agree do not make the mean exact.
-    stderr = np.maximum(np.sqrt(variance), np.finfo(float).tiny)
-    return Ends(means.mean(0), stderr, ends.full)
+    return means.mean(0), np.maximum(np.sqrt(variance), np.finfo(float).tiny)

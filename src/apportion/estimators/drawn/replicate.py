@@ -4,14 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from apportion.errors import BudgetError
 from apportion.estimands import Estimand
-from apportion.estimators.drawn.store import Request
 from apportion.estimators.replicates.balanced import GROUP
 from apportion.estimators.replicates.base import Design, Replicates
-from apportion.estimators.replicates.bits import unpack
+from apportion.estimators.replicates.bits import Words, pack, unpack
 from apportion.estimators.replicates.choice import choose_design
-from apportion.game import Draws, Floats, RandomGame, coalitions_at
+from apportion.estimators.store import Cache, Store
+from apportion.game import Batch, Draws, Floats, Ints, coalitions_at
 
 # Fewer replicates give an error bar that says next to nothing.
 LEAST_REPLICATES = 4
@@ -21,7 +20,7 @@ WANTED_REPLICATES = 10
 _ENUMERATED_DRAWS, _FEWEST_POINTS, _MOST_POINTS = 1 << 13, 16, 256
 
 
-class Shape(NamedTuple):
+class ReplicateShape(NamedTuple):
     """A replicate has parts: one that enumerates, or several that each follow a design."""
 
     enumerated: bool
@@ -40,41 +39,40 @@ def design_for(estimand: Estimand, n: int) -> Design:
 
 
 def choose_shape(
-    game: RandomGame, estimand: Estimand, enumerated: bool, budget: int | None
-) -> Shape:
-    """The usual shape, or a smaller one where the budget would buy too few of those."""
-    n = game.n
+    estimand: Estimand, n: int, enumerated: bool, points: int, allowed: float
+) -> ReplicateShape:
+    """The usual shape, or a smaller one where the `allowed` draws would buy too few of those."""
     if enumerated:
         points = min(max(_ENUMERATED_DRAWS >> n, _FEWEST_POINTS), _MOST_POINTS)
-        shape = Shape(True, 1, points, 2**n - 1 if n > 1 else 0)
+        shape = ReplicateShape(True, 1, points, 2**n - 1 if n > 1 else 0)
     else:
         coalitions = 1 + int(design_for(estimand, n).cost(np.array([n]))[0])
-        shape = Shape(False, GROUP, game.points, coalitions)
-    if budget is None:
-        return shape
-    allowed = (budget - 2) * game.unit
+        shape = ReplicateShape(False, GROUP, points, coalitions)
     while shape.cost * WANTED_REPLICATES > allowed and shape.parts * shape.points > 2:
         smaller = "points" if shape.points > 2 else "parts"
         shape = shape._replace(**{smaller: getattr(shape, smaller) // 2})
-    if shape.cost * LEAST_REPLICATES > allowed:
-        least = 2 + -(-shape.cost * LEAST_REPLICATES // game.unit)
-        raise BudgetError(
-            f"A budget of {budget:,}, at {game.unit:,} draws each, cannot measure the noise of "
-            f"the draws for {n} players. Pass a budget of at least {least:,}, or none."
-        )
     return shape
+
+
+def shared_payoffs(store: Store, rows: Ints, words: Words, part: Ints, draws: Draws) -> Floats:
+    """Payoffs (rows, k, outputs) of k coalitions, each from its part of the draws."""
+    lines = rows.repeat(len(part)), np.tile(part, len(rows)), np.tile(words, (len(rows), 1))
+    payoffs = Cache(store, rows, key=draws).payoffs(Batch(*lines, store.game.n, draws))
+    return payoffs.reshape(len(rows), len(part), -1)
 
 
 class Replicate:
     """Every coalition, or those of a design's parts. Each part's empty one comes first."""
 
-    def __init__(self, shape: Shape, design: Design | None, n: int, seed: int, number: int) -> None:
+    def __init__(
+        self, shape: ReplicateShape, design: Design | None, n: int, seed: int, number: int
+    ) -> None:
         self._design = design
         stream, key = np.random.SeedSequence([seed, number]).generate_state(2, np.uint64)
-        draws = Draws(int(key), shape.parts, shape.points)
+        self.draws = Draws(int(key), shape.parts, shape.points)
         if design is None:
             coalitions = coalitions_at(np.arange(shape.coalitions), n)
-            self.request = Request(coalitions, draws, np.zeros(len(coalitions), dtype=np.intp))
+            self.part = np.zeros(len(coalitions), dtype=np.intp)
         else:
             parts, live = np.arange(shape.parts), np.ones((shape.parts, n), dtype=bool)
             names = np.full(shape.parts, stream), np.zeros_like(parts), np.ones_like(parts), parts
@@ -83,10 +81,11 @@ class Replicate:
             part, sizes = parts.repeat(np.diff(self._layout.starts)), laid.sum(1)
             inner = (sizes > 0) & (sizes < n)
             coalitions = np.vstack([~live, laid[inner]])
-            self.request = Request(coalitions, draws, np.append(parts, part[inner]))
+            self.part = np.append(parts, part[inner])
             # Where each of the layout's payoffs is found. The full coalition's comes last.
             self._sources = np.where(sizes == n, -1, part)
             self._sources[inner] = np.arange(shape.parts, len(coalitions))
+        self.words = pack(coalitions)
 
     def values(self, estimand: Estimand, payoffs: Floats, full: Floats) -> Floats:
         """(rows, terms + 1, outputs) from the payoffs: the values, then the empty payoff."""
@@ -98,5 +97,5 @@ class Replicate:
             values = estimand.of_table(table)
         else:
             values = self._design.read(self._layout, table[self._sources]).mean((0, 1))
-        values = np.vstack([values, drawn[: self.request.draws.parts].mean(0)])
+        values = np.vstack([values, drawn[: self.draws.parts].mean(0)])
         return values.reshape(-1, *full.shape).transpose(1, 0, 2)

@@ -1,26 +1,27 @@
 """Adding replicates until each row is precise enough, and reading stored ones again."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from apportion.estimands import Estimand, Semivalue
-from apportion.estimators.base import Solution, Stopping
-from apportion.estimators.drawn.base_value import base_value_draws, drawn_ends
+from apportion.estimators.base import Solution, Stopping, joined
+from apportion.estimators.drawn.base_value import base_value_draws, drawn_base_value
+from apportion.estimators.drawn.moments import Ends, RowMoments
 from apportion.estimators.drawn.replicate import (
     LEAST_REPLICATES,
     WANTED_REPLICATES,
     Replicate,
-    Shape,
+    ReplicateShape,
     design_for,
 )
-from apportion.estimators.drawn.store import Store
-from apportion.estimators.drawn.tally import Tally
-from apportion.estimators.journal import Entry, Journal
-from apportion.estimators.progress import progress
+from apportion.estimators.entries import RANDOM_DRAWS, latest_run, next_run
+from apportion.estimators.journal import Entry
 from apportion.estimators.replicates.base import Design
 from apportion.estimators.replicates.walks import LEAST_EFFECTIVE, Reweighted
-from apportion.game import Ends, RandomGame
+from apportion.estimators.schema import DamageError
+from apportion.estimators.store import Store
 
-RUNS = "drawn-run"
 # More replicates than this would be spent on bookkeeping.
 MOST_REPLICATES = 1 << 14
 # A tolerance tests the errors of all players together. It waits until they have this many degrees
@@ -28,56 +29,68 @@ MOST_REPLICATES = 1 << 14
 LEAST_FREEDOM = 32
 
 
-def sample_replicates(
-    game: RandomGame,
-    estimand: Estimand,
-    shape: Shape,
-    stopping: Stopping,
-    seed: int,
-    journal: Journal,
-) -> Solution:
-    """Each row's values of a bound estimand. What `journal` holds is not evaluated again."""
-    design = None if shape.enumerated else design_for(estimand, game.n)
-    tally, store = Tally(estimand, game.n, shape, game.ends()), Store(journal, game)
-    base_draws = base_value_draws(game, stopping)
-    rows, spent = np.arange(len(tally.count)), max(base_draws - game.unit, 0)
-    affordable = ((stopping.budget - 2) * game.unit - spent) // shape.cost if shape.cost else 2
-    next_test = min(max(1 - (-LEAST_FREEDOM // game.n), LEAST_REPLICATES), WANTED_REPLICATES)
-    with progress(len(rows), "rows") as bar:
+@dataclass(frozen=True)
+class SharedDraws:
+    evidence_kind = "drawn"
+
+    shape: ReplicateShape | None = None  # a refit reads it from the journal
+
+    def run(self, store: Store, estimand: Estimand, stopping: Stopping, seed: int) -> Solution:
+        game, shape, every_row = store.game, self.shape, np.arange(store.game.rows)
+        assert shape is not None
+        empty, full = game.ends(game.pairs(every_row))
+        ends = Ends(empty, np.zeros_like(full), full)
+        if base_draws := base_value_draws(game, stopping):
+            ends = Ends(*drawn_base_value(store, base_draws, seed), full)
+        design = None if shape.enumerated else design_for(estimand, game.n)
+        moments = RowMoments(estimand, game.n, shape, ends, every_row)
+        rows, spent = every_row, max(base_draws - game.draws, 0)
+        affordable = ((stopping.budget - 2) * game.draws - spent) // shape.cost if shape.cost else 2
+        next_test = min(max(1 - (-LEAST_FREEDOM // game.n), LEAST_REPLICATES), WANTED_REPLICATES)
         for number in range(last := min(affordable, MOST_REPLICATES)):
-            tally.add(Replicate(shape, design, game.n, seed, number), rows, store)
-            # After a replicate, so that an archive of another game is refused before it grows.
-            if base_draws and not number:
-                tally.ends = drawn_ends(game, base_draws, seed, store)
+            moments.add(Replicate(shape, design, game.n, seed, number), rows, store)
             if not stopping.tolerance:
-                bar.update(len(rows) / last)
+                store.advance(len(rows) / last)
             elif number + 1 in (next_test, last):
-                met = stopping.met(*tally.estimates(rows), tally.spread[rows])
+                met = stopping.met(*moments.estimates(rows), moments.spread[rows])
                 # Testing at every step would favour the moments at which the error looks small.
                 rows, next_test = rows[~met], next_test + next_test // 4
-                bar.update(met.sum())
+                store.advance(met.sum())
                 if not len(rows):
                     break
-    converged = not (stopping.tolerance and len(rows) and shape.cost)
-    outcome = {"unit": game.unit, "spent": spent, "converged": converged}
-    header = {"shape": list(shape), "estimand": estimand.name, "outcome": outcome}
-    journal.add(Entry(RUNS, 0, {"replicates": tally.count, **tally.ends._asdict()}, [header]))
-    return tally.solution(game.unit, spent, converged)
+        converged = not (stopping.tolerance and len(rows) and shape.cost)
+        run = {"run": next_run(store.journal, RANDOM_DRAWS), "seed": seed, "shape": list(shape)}
+        run |= {
+            "estimand": estimand.name,
+            "unit": game.draws,
+            "spent": spent,
+            "converged": converged,
+        }
+        arrays = {"row": every_row, "replicates": moments.count, **ends._asdict()}
+        store.journal.add(Entry(RANDOM_DRAWS, 0, arrays, [run]))
+        return moments.solution(game.draws, spent, converged)
+
+    def refit(self, store: Store, estimand: Estimand, seed: int) -> Solution:
+        if not (entries := latest_run(store.journal, RANDOM_DRAWS)):
+            raise DamageError("entries that its result rests on are missing")
+        parts = [_refit(store, entry, estimand, seed) for entry in entries]
+        return joined(parts, [entry.arrays["row"] for entry in entries])
 
 
-def refit_replicates(journal: Journal, n: int, estimand: Estimand, seed: int) -> Solution:
-    """The values of a bound estimand from the last finished run of `journal`, which had `seed`."""
-    run, store = journal.at(RUNS)[-1], Store(journal, None)
-    shape, counts = Shape(*run.header["shape"]), run.arrays["replicates"]
-    tally = Tally(estimand, n, shape, Ends(*(run.arrays[name] for name in Ends._fields)))
+def _refit(store: Store, entry: Entry, estimand: Estimand, seed: int) -> Solution:
+    n, run, counts = store.game.n, entry.header, entry.arrays["replicates"]
+    shape, seed = ReplicateShape(*run["shape"]), seed if run["seed"] is None else run["seed"]
+    ends = Ends._make(entry.arrays[name] for name in Ends._fields)
+    moments = RowMoments(estimand, n, shape, ends, entry.arrays["row"])
     design: Design | None = None
     if not shape.enumerated:
         design = design_for(estimand, n)
-        if run.header["estimand"] == "shapley" != estimand.name and isinstance(estimand, Semivalue):
+        if run["estimand"] == "shapley" != estimand.name and isinstance(estimand, Semivalue):
             reweighted = Reweighted(estimand)
             worth = counts.min() * shape.parts * reweighted.efficiency(np.array([n]))[0]
             design = reweighted if worth >= LEAST_EFFECTIVE else design
     for number in range(counts.max()):
-        rows = np.flatnonzero(counts > number)
-        tally.add(Replicate(shape, design, n, seed, number), rows, store)
-    return tally.solution(**run.header["outcome"])
+        moments.add(
+            Replicate(shape, design, n, seed, number), np.flatnonzero(counts > number), store
+        )
+    return moments.solution(run["unit"], run["spent"], run["converged"])

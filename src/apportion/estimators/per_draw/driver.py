@@ -1,26 +1,30 @@
-"""Sampling an averaged game, shard by shard, until each row is precise enough."""
+"""Sampling shard by shard until each row is precise enough, and reading a finished run again."""
 
-from collections.abc import Callable, Iterator
-from concurrent.futures import Executor
+import json
+from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from apportion.errors import BudgetError
-from apportion.estimands import Estimand
-from apportion.estimators.base import Solution, Stopping
-from apportion.estimators.journal import Journal
-from apportion.estimators.per_draw.records import Earlier, payoffs_entry, run_entry, shard_entry
+from apportion.estimands import Estimand, Semivalue, Shapley
+from apportion.estimators.base import Solution, Stopping, joined
+from apportion.estimators.entries import LISTED_DRAWS, key_of, latest_run, next_run
+from apportion.estimators.journal import Entry
+from apportion.estimators.per_draw.payoffs import PairPayoffs
 from apportion.estimators.per_draw.sample import Sample, Totals
 from apportion.estimators.per_draw.schedule import Prices, Schedule
 from apportion.estimators.per_draw.shard import Shard, shuffled_places
-from apportion.estimators.per_draw.store import Payer, batch_length
-from apportion.estimators.replicates.bits import Words, unpack
-from apportion.estimators.replicates.choice import choose_design, least_budget
+from apportion.estimators.replicates.base import Design
+from apportion.estimators.replicates.bits import as_octets, from_octets, pack, unpack
+from apportion.estimators.replicates.choice import choose_design
 from apportion.estimators.replicates.tally import Rows
-from apportion.estimators.spreading import by_rows
+from apportion.estimators.replicates.walks import LEAST_EFFECTIVE, BalancedOrderings, Reweighted
+from apportion.estimators.schema import DamageError
+from apportion.estimators.store import Store
 from apportion.estimators.variance import ratio
-from apportion.game import BATCH_CELLS, AveragedGame, Floats, Ints, Pairs
+from apportion.game import BATCH_CELLS, Floats, Game
 
 # The most pairs of one row in a shard, and the most payoffs that a shard may come to hold.
 _SHARD_PAIRS = 1 << 10
@@ -32,92 +36,82 @@ _STEPS = np.geomspace(0.96, 0.3, 40)
 _BOUNDLESS = 1 << 40
 
 
-def sample_draws(
-    game: AveragedGame,
-    estimand: Estimand,
-    stopping: Stopping,
-    seed: int,
-    journal: Journal,
-    executor: Executor | None = None,
-) -> Solution:
-    """Each row's values of a bound estimand. What `journal` holds is not evaluated again."""
-    n, active = game.n, int(game.active.sum())
-    if stopping.budget < (least := least_budget(estimand, n, active)):
-        raise BudgetError(
-            f"A budget of {stopping.budget} cannot say something about each of {active} players: "
-            f"the per-draw estimator needs at least {least} for {estimand.name}. Raise the budget, "
-            "or merge players into groups."
+class PerDraw:
+    evidence_kind = "per-draw"
+
+    def run(self, store: Store, estimand: Estimand, stopping: Stopping, seed: int) -> Solution:
+        active = int(store.game.active.sum())
+        stopping = Stopping(
+            min(stopping.budget, 2 ** max(active, 1), _BOUNDLESS), stopping.tolerance
         )
-    budget, earlier = min(stopping.budget, 2 ** max(active, 1), _BOUNDLESS), Earlier(journal)
-    earlier.confirm_same_game(game)
-    run, each = earlier.next_run, Stopping(budget, stopping.tolerance)
-    solve = partial(_sample_block, estimand=estimand, stopping=each, seed=seed, run=run)
-    totals = Totals.joined(by_rows(solve, game, journal, executor, earlier.payoffs_of))
-    journal.add(run_entry(run, estimand, game.rows, active, budget))
+        run = {"run": next_run(store.journal, LISTED_DRAWS), "seed": seed, **_described(estimand)}
+        run |= {"active": active, "budget": stopping.budget}
+        return joined(store.by_rows(partial(_sample_rows, estimand, stopping, run)))
+
+    def refit(self, store: Store, estimand: Estimand, seed: int) -> Solution:
+        """The replicates are laid out again, and read for this estimand."""
+        n, entries = store.game.n, latest_run(store.journal, LISTED_DRAWS)
+        rows = 1 + max((entry.arrays["row"][-1] for entry in entries), default=0)
+        outputs = entries[0].arrays["full"].shape[1] if entries else 1
+        totals, effective = Totals(range(rows), estimand.term_count(n), outputs), np.zeros(rows)
+        for entry in entries:
+            arrays = entry.arrays | {"live": unpack(from_octets(entry.arrays["live"]), n)}
+            shard, run = Shard._make(arrays[name] for name in Shard._fields), entry.header
+            design = _design(estimand, n, run)
+            counts, enumerated = arrays["replicates"], arrays["enumerated"]
+            if design is None and not enumerated.all():
+                raise _undetermined(estimand, run)
+            known = PairPayoffs(store, shard, key_of(entry))
+            own_seed = seed if run["seed"] is None else run["seed"]
+            sample = Sample(shard, estimand, design or BalancedOrderings(), own_seed, known)
+            sample.grow(counts, enumerated)
+            totals.add(sample)
+            worth = np.full(len(counts), LEAST_EFFECTIVE)
+            if isinstance(design, Reweighted):
+                worth = np.where(enumerated, 1, counts * design.efficiency(sample.sizes))
+            effective[sample.rows.ids] += sample.rows.total(worth)
+        if not np.allclose(totals.weight, 1):
+            raise DamageError("entries that its result rests on are missing")
+        if (effective[~totals.exact] < LEAST_EFFECTIVE).any():
+            raise _undetermined(estimand, run)
+        return totals.solution()
+
+
+def _sample_rows(
+    estimand: Estimand, stopping: Stopping, run: dict[str, Any], store: Store, block: range
+) -> Solution:
+    n, terms, totals = store.game.n, estimand.term_count(store.game.n), None
+    design = choose_design(estimand, n, run["active"], stopping.budget)
+    most_pairs = max(1, min(_SHARD_PAYOFFS // stopping.budget, BATCH_CELLS // 4 // terms))
+    for shard in _shards(store.game, block, most_pairs):
+        totals = totals or Totals(block, terms, shard.empty.shape[1])
+        sample = Sample(shard, estimand, design, run["seed"], PairPayoffs(store, shard))
+        _fill(sample, totals, stopping)
+        totals.add(sample)
+        arrays = shard._asdict() | {"live": as_octets(pack(shard.live), n)}
+        arrays |= {"replicates": sample.tally.count, "enumerated": sample.enumerated}
+        store.journal.add(Entry(LISTED_DRAWS, int(shard.row[0]), arrays, [run]))
+        store.advance(shard.weight.sum())
+    assert totals, "a block has at least one row"
     met = stopping.met(totals.values, np.sqrt(totals.variances), totals.spread) | totals.exact
     return totals.solution(converged=not stopping.tolerance or bool(met.all()))
 
 
-def _sample_block(
-    game: AveragedGame,
-    block: range,
-    journal: Journal,
-    advance: Callable[[float], object],
-    estimand: Estimand,
-    stopping: Stopping,
-    seed: int,
-    run: int,
-) -> Totals:
-    design = choose_design(estimand, game.n, int(game.active.sum()), stopping.budget)
-    earlier, terms, totals = Earlier(journal), estimand.term_count(game.n), None
-    room = max(1, min(_SHARD_PAYOFFS // stopping.budget, BATCH_CELLS // 4 // terms))
-    for shard, pay in _shards(game, block, journal, room):
-        totals = totals or Totals(block, terms, shard.empty.shape[1])
-        sample = Sample(shard, estimand, design, seed, pay)
-        earlier.restore(sample)
-        _fill(sample, totals, stopping)
-        totals.add(sample)
-        journal.add(shard_entry(sample, run))
-        advance(shard.weight.sum())
-    assert totals, "a block has at least one row"
-    return totals
-
-
-def _shards(
-    game: AveragedGame, block: range, journal: Journal, room: int
-) -> Iterator[tuple[Shard, Payer]]:
-    """Shards of about `room` pairs at most. How a row is cut depends on that row alone."""
-    step = max(1, min(room, 2 * _SHARD_PAIRS) // game.draws)
+def _shards(game: Game, block: range, most_pairs: int) -> Iterator[Shard]:
+    """How a row is cut depends on that row alone."""
+    step = max(1, min(most_pairs, 2 * _SHARD_PAIRS) // game.draws)
     for start in block[::step]:
         pairs = game.pairs(np.arange(start, min(start + step, block.stop)))
         rows = Rows(pairs.row)
         place, draws = shuffled_places(pairs.row), rows.repeat(rows.sizes)
-        names = pairs.row, place, draws, rows.repeat(game.seeds(rows.ids))
+        names = pairs.row, pairs.draw, place, draws, rows.repeat(game.seeds(rows.ids))
         whole = Shard(*names, pairs.weight, pairs.live, *game.ends(pairs))
-        part = place * -(-draws // min(room, _SHARD_PAIRS)) // draws
+        part = place * -(-draws // min(most_pairs, _SHARD_PAIRS)) // draws
         for index in range(part.max() + 1):
             chosen = np.flatnonzero(part == index)
             shard = Shard._make(array[chosen] for array in whole)
             shard.live[shard.weight == 0] = False
-            yield shard, partial(_pay, game, journal, pairs, chosen, shard)
-
-
-def _pay(
-    game: AveragedGame,
-    journal: Journal,
-    pairs: Pairs,
-    chosen: Ints,
-    shard: Shard,
-    owners: Ints,
-    coalitions: Words,
-) -> Floats:
-    parts, batches = [], max(1, -(-len(owners) // batch_length(game.n)))
-    for which, words in zip(
-        *(np.array_split(a, batches) for a in (owners, coalitions)), strict=True
-    ):
-        parts.append(game.evaluate(pairs, chosen[which], unpack(words, game.n)))
-        journal.add(payoffs_entry(shard, which, words, parts[-1]))
-    return np.concatenate(parts)
+            yield shard
 
 
 def _fill(sample: Sample, totals: Totals, stopping: Stopping) -> None:
@@ -153,3 +147,25 @@ def _aims(sample: Sample, totals: Totals, stopping: Stopping) -> Floats:
     errors = np.sqrt(np.where(np.isclose(weight, 1), settled + own, scaled))
     met = stopping.met(size[:, None, None], errors[..., None, None], spread)
     return np.where(met.any(0), steps[met.argmax(0)], steps[-1])
+
+
+def _design(estimand: Estimand, n: int, run: dict[str, Any]) -> Design | None:
+    """A design that lays out a finished run's coalitions, and reads the estimand from them."""
+    if _described(estimand).items() <= run.items():
+        return choose_design(estimand, n, run["active"], run["budget"])
+    if run["estimand"] == Shapley.name and isinstance(estimand, Semivalue):
+        return Reweighted(estimand)
+    return None
+
+
+def _described(estimand: Estimand) -> dict[str, Any]:
+    """The estimand as it will read back from an archive."""
+    parameters = json.dumps(estimand.parameters(), default=lambda array: array.tolist())
+    return {"estimand": estimand.name, "parameters": json.loads(parameters)}
+
+
+def _undetermined(estimand: Estimand, run: dict[str, Any]) -> BudgetError:
+    return BudgetError(
+        f"The coalitions that were sampled for {run['estimand']} do not determine "
+        f"{estimand.name}. Explain again with that estimand; an archive is reused."
+    )

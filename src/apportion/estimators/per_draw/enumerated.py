@@ -5,25 +5,25 @@ from collections.abc import Callable
 import numpy as np
 
 from apportion.estimands import AsymmetricShapley, Diagonal, Estimand, Owen
-from apportion.estimators.per_draw.store import Store, batch_length
+from apportion.estimators.per_draw.payoffs import PairPayoffs
 from apportion.estimators.replicates.bits import Words, copy_flipped
-from apportion.game import BATCH_CELLS, Flags, Floats, Ints, coalitions_at
+from apportion.game import BATCH_CELLS, Flags, Floats, Ints, batch_length, coalitions_at
 from apportion.parallel.compiled import kernel
 
 
-def enumerate_pairs(estimand: Estimand, store: Store, pairs: Ints, live: Flags) -> Floats:
-    """Values (pairs, terms, outputs) of the store's `pairs`, whose live players are `live`."""
+def enumerate_pairs(estimand: Estimand, known: PairPayoffs, pairs: Ints, live: Flags) -> Floats:
+    """Values (pairs, terms, outputs) of a shard's `pairs`, whose live players are `live`."""
     n, sizes = live.shape[1], live.sum(1)
-    values = np.zeros((len(pairs), estimand.term_count(n), store.outputs))
+    values = np.zeros((len(pairs), estimand.term_count(n), known.outputs))
     for k in np.unique(sizes[sizes > 0]).tolist():
         same_size, step = np.flatnonzero(sizes == k), max(1, batch_length(n) >> k)
         for start in range(0, len(same_size), step):
             chosen = same_size[start : start + step]
             players = np.ascontiguousarray(live[chosen].nonzero()[1].reshape(-1, k))
             starts = np.arange(len(chosen) + 1) << k
-            tables = store.payoffs(pairs[chosen], starts, _subsets(players, n))
+            tables = known.payoffs(pairs[chosen], starts, _subsets(players, n))
             found = _of_tables(estimand, players, n, tables.reshape(len(chosen), 1 << k, -1))
-            values[chosen[:, None], [estimand.terms_among(own, n) for own in players]] = found
+            values[chosen[:, None], estimand.terms_among(players, n)] = found
     return values
 
 

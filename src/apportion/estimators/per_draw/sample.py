@@ -7,42 +7,38 @@ import numpy as np
 from apportion.estimands import Estimand
 from apportion.estimators.base import Solution
 from apportion.estimators.per_draw.enumerated import enumerate_pairs
+from apportion.estimators.per_draw.payoffs import PairPayoffs
 from apportion.estimators.per_draw.shard import Shard
-from apportion.estimators.per_draw.store import Payer, Store, batch_length
 from apportion.estimators.replicates.base import INDEPENDENT, Design, Replicates, starts_of
-from apportion.estimators.replicates.bits import pack, subkeys
+from apportion.estimators.replicates.bits import subkeys
 from apportion.estimators.replicates.tally import Rows, Tally
 from apportion.estimators.variance import ratio
-from apportion.game import BATCH_CELLS, Flags, Floats, Ints
+from apportion.game import BATCH_CELLS, Flags, Floats, Ints, batch_length
 
 NAME = "per-draw"
 _FLAT = (
-    "In {} row(s) every payoff seen was equal, so the values are 0. Their errors allow for an "
+    "In some rows every payoff seen was equal, so the values are 0. Their errors allow for an "
     "unseen step of 1, or of the payoff's size if that is larger. A larger budget may find one."
 )
 
 
 class Sample:
-    def __init__(self, shard: Shard, estimand: Estimand, design: Design, seed: int, pay: Payer):
-        self.shard, self.rows, self.design = shard, Rows(shard.row), design
+    def __init__(
+        self, shard: Shard, estimand: Estimand, design: Design, seed: int, known: PairPayoffs
+    ) -> None:
+        self.shard, self.rows, self.design, self.known = shard, Rows(shard.row), design, known
         self._estimand = estimand
         self.sizes = shard.live.sum(1)
         count, outputs = shard.empty.shape
         self.enumerated = np.zeros(count, dtype=bool)
         self._streams = subkeys(subkeys(shard.seed, np.full(count, seed)), np.zeros(count, int))
 
-        self.store = Store(count, outputs, pay)
-        pairs, starts, full = np.arange(count), np.arange(count + 1), pack(shard.live)
-        for coalitions, payoffs in ((full, shard.full), (np.zeros_like(full), shard.empty)):
-            self.store.remember(pairs, starts, coalitions, payoffs)
-            self.store.payoffs(pairs, starts, coalitions)  # both ends count, asked for or not
-
         sizes, kinds = np.unique(self.sizes, return_inverse=True)
         groups = np.array([design.group_variances(size) for size in sizes.tolist()])[kinds]
         self.stepped = _stepped(shard, self.rows)
         # Many players share in a step, so only cancellation that is measured counts.
         groups[self.stepped] = INDEPENDENT
-        self._live = _live_terms(shard.live, estimand.order)
+        self._live = estimand.term_index(shard.live.shape[1]).within(shard.live)
         self.tally = Tally(self.rows, shard.weight, self._live, groups, outputs)
 
     def leverage(self) -> Floats:
@@ -60,12 +56,12 @@ class Sample:
         """Enumerate the pairs so marked, and bring the others to these counts of replicates."""
         shard, tally = self.shard, self.tally
         if len(pairs := np.flatnonzero(enumerated & ~tally.exact)):
-            values = enumerate_pairs(self._estimand, self.store, pairs, shard.live[pairs])
+            values = enumerate_pairs(self._estimand, self.known, pairs, shard.live[pairs])
             tally.settle(pairs, values)
             self.enumerated[pairs] = True
         for pairs, replicates in self.requests(np.where(tally.exact, 0, counts - tally.count)):
             layout = self.design.lay_out(replicates)
-            payoffs = self.store.payoffs(pairs, layout.starts, layout.coalitions)
+            payoffs = self.known.payoffs(pairs, layout.starts, layout.coalitions)
             tally.add(pairs, self.design.read(layout, payoffs))
         tally.exact |= self.design.exact
 
@@ -95,16 +91,6 @@ class Totals:
         self.exact = np.ones(rows, dtype=bool)
         self._empty, self._full = np.zeros((2, rows, outputs))
 
-    @classmethod
-    def joined(cls, parts: "list[Totals]") -> "Totals":
-        """The totals of consecutive blocks, from the first row on."""
-        if len(parts) == 1:
-            return parts[0]
-        whole = cls(range(parts[-1]._block.stop), *parts[0].values.shape[1:])
-        for name in vars(whole).keys() - {"_block"}:
-            np.concatenate([getattr(part, name) for part in parts], out=getattr(whole, name))
-        return whole
-
     def places(self, sample: Sample) -> Ints:
         """Where the sample's rows stand in the block."""
         return sample.rows.ids - self._block.start
@@ -124,7 +110,7 @@ class Totals:
     def _allowance(self, sample: Sample) -> tuple[Floats, Floats, Floats]:
         """The spread, leverage and allowance of each row. One allowance serves all its shards."""
         rows, ids = sample.rows, self.places(sample)
-        spread = np.maximum(self.spread[ids], rows.most(sample.store.spread))
+        spread = np.maximum(self.spread[ids], rows.most(sample.known.spread))
         # Equal payoffs give no scale. That of a decision is 1.
         guess = np.abs(sample.shard.empty[rows.first]).max(1, initial=1)
         step = np.where(spread > 0, spread * sample.stepped[rows.first], guess)
@@ -137,15 +123,14 @@ class Totals:
         _, self._leverage[ids], self._unseen[ids] = self._allowance(sample)
         self.values[ids], self.variances[ids], self.weight[ids], self.spread[ids] = sums
         self.exact[ids] &= ~rows.most(~sample.tally.exact)
-        self._used[ids] += rows.total(np.maximum(sample.store.used, 2)) / shard.draws[rows.first]
+        self._used[ids] += rows.total(np.maximum(sample.known.used, 2)) / shard.draws[rows.first]
         for total, payoffs in ((self._empty, shard.empty), (self._full, shard.full)):
             total[ids] += rows.total(shard.weight[:, None] * payoffs)
 
     def solution(self, converged: bool = True) -> Solution:
         stderr = None if self.exact.all() else np.sqrt(self.variances)
         used = int(np.ceil(self._used.max().round(6)))
-        flat = int((~self.exact & (self.spread == 0)).sum())
-        notes = (_FLAT.format(flat),) * bool(flat)
+        notes = (_FLAT,) * bool((~self.exact & (self.spread == 0)).any())
         return Solution(NAME, self.values, stderr, self._empty, self._full, used, converged, notes)
 
 
@@ -155,10 +140,3 @@ def _stepped(shard: Shard, rows: Rows) -> Flags:
     new = np.diff(scores, prepend=np.nan) != 0
     new[rows.first] = True
     return rows.repeat(2 * rows.total(new) <= rows.sizes)
-
-
-def _live_terms(live: Flags, order: int) -> Flags:
-    if order == 1:
-        return live
-    first, second = np.triu_indices(live.shape[1], 1)
-    return np.ascontiguousarray(np.hstack([live, live[:, first] & live[:, second]]))

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from apportion.estimators.enumeration import MOST_ENUMERATED
 from apportion.estimators.per_draw.sample import Sample
 from apportion.estimators.per_draw.shard import evenly_spread
-from apportion.estimators.plain import MOST_ENUMERATED
 from apportion.estimators.replicates.tally import variance_of_mean
 from apportion.game import Floats, Ints
 from apportion.parallel.compiled import inner, kernel

@@ -13,7 +13,8 @@ class Shard(NamedTuple):
     """Pairs, sorted by row."""
 
     row: Ints
-    place: Ints  # the pair's name within its row: its place in a fixed shuffle of them
+    draw: Ints
+    place: Ints  # in a fixed shuffle of its row's pairs; the design knows the pair by it
     draws: Ints  # how many pairs its row has, in all shards
     seed: Words  # the game's key of its row
     weight: Floats

@@ -1,9 +1,9 @@
-"""The samplers of plain games, by name. The default one is in `estimators.surrogate`."""
+"""The built-in estimators of one row at a time, by name."""
 
 from pkgutil import resolve_name
 
 from apportion.estimands import Estimand, LeaveOneOut
-from apportion.estimators.base import Sampler
+from apportion.estimators.estimator import Estimator
 
 # Loaded when used, so that an exact route never pays for their imports.
 SAMPLERS = {
@@ -16,11 +16,12 @@ SAMPLERS = {
 }
 
 
-def default_sampler(n: int, estimand: Estimand) -> str:
+def as_sampler(estimator: str | Estimator) -> Estimator:
+    return resolve_name(SAMPLERS[estimator])() if isinstance(estimator, str) else estimator
+
+
+def default_sampler(estimand: Estimand, n: int) -> Estimator:
     if isinstance(estimand, LeaveOneOut):
-        return "direct"
-    return "surrogate" if resolve_name(SAMPLERS["surrogate"]).holds(n, estimand) else "permutation"
-
-
-def make_sampler(name: str, n: int, estimand: Estimand, seed: int) -> Sampler:
-    return resolve_name(SAMPLERS[name])(n, estimand, seed)
+        return as_sampler("direct")
+    surrogate = as_sampler("surrogate")
+    return surrogate if surrogate.supports(estimand, n) else as_sampler("permutation")

@@ -10,9 +10,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from apportion.errors import InputError
 from apportion.estimands import Estimand, Semivalue
-from apportion.estimators.base import Estimate, Evaluations, Sampler
+from apportion.estimators.base import Estimate, Evaluations
+from apportion.estimators.estimator import Estimator
 from apportion.estimators.samplers.strata import Strata, Stratum
 from apportion.estimators.variance import ratio, widening
 from apportion.game import Flags, Floats
@@ -21,19 +21,20 @@ from apportion.game import Flags, Floats
 _PILOT = 3
 
 
-class Complementary(Sampler):
+class Complementary(Estimator):
     name = "complementary"
+    requirement = "a semivalue that weighs small and large coalitions alike, as Shapley does"
 
-    def __init__(self, n: int, estimand: Estimand, seed: int) -> None:
-        super().__init__(n, estimand, seed)
-        chances = estimand.size_chances(n - 1) if isinstance(estimand, Semivalue) else None
-        if chances is None or not np.allclose(chances, chances[::-1], rtol=0, atol=1e-8):
-            raise InputError(
-                "The complementary estimator needs a semivalue that weighs small and large "
-                f"coalitions alike, such as Shapley or Banzhaf, not {estimand!r}. "
-                'Pass estimator="permutation" or "surrogate".'
-            )
-        self._strata = strata = Strata(n, seed)
+    def supports(self, estimand: Estimand, n: int) -> bool:
+        if not isinstance(estimand, Semivalue):
+            return False
+        chances = estimand.size_chances(n - 1)
+        return np.allclose(chances, chances[::-1], rtol=0, atol=1e-8)
+
+    def prepare(self) -> None:
+        assert isinstance(self.estimand, Semivalue)
+        n, chances = self.n, self.estimand.size_chances(self.n - 1)
+        self._strata = strata = Strata(n, self.seed)
         share = strata.sizes / n
         inside, outside = (chances[strata.sizes - less] * strata.sides / 2 for less in (1, 0))
         # A stratum adds its mean contribution, and its covariance with the player, at these rates.
@@ -49,7 +50,7 @@ class Complementary(Sampler):
     def least_budget(self) -> int:
         return 2 + 2 * int(self._least.sum())
 
-    def batches(self, seen: Evaluations) -> Iterator[Flags]:
+    def propose(self, seen: Evaluations) -> Iterator[Flags]:
         strata, counts = self._strata, np.zeros_like(self._least)
         chosen = np.repeat(np.arange(len(counts)), self._least)
         while len(chosen):

@@ -9,8 +9,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from apportion.errors import BudgetError
-from apportion.estimands import Estimand, Semivalue
-from apportion.estimators.base import Estimate, Evaluations, Sampler
+from apportion.estimands import Diagonal, Estimand, RandomOrder, Semivalue
+from apportion.estimators.base import Estimate, Evaluations
+from apportion.estimators.estimator import Estimator
 from apportion.estimators.replicates.base import INDEPENDENT, Design
 from apportion.estimators.replicates.choice import choose_design, price
 from apportion.estimators.replicates.tally import Rows, Tally
@@ -19,18 +20,21 @@ from apportion.estimators.samplers.marginals import Marginals
 from apportion.game import Flags
 
 
-class Permutation(Sampler):
+class Permutation(Estimator):
     name = "permutation"
+    requirement = "a Semivalue, a RandomOrder or an interaction index"
 
-    def __init__(self, n: int, estimand: Estimand, seed: int) -> None:
-        super().__init__(n, estimand, seed)
-        self._design = choose_design(estimand, n, n, budget=2**n)
+    def supports(self, estimand: Estimand, n: int) -> bool:
+        return isinstance(estimand, Diagonal | RandomOrder)
+
+    def prepare(self) -> None:
+        self._design = choose_design(self.estimand, self.n, self.n, budget=2**self.n)
 
     @property
     def least_budget(self) -> int:
         return price(self._design, self.n)
 
-    def batches(self, seen: Evaluations) -> Iterator[Flags]:
+    def propose(self, seen: Evaluations) -> Iterator[Flags]:
         return Marginals(self._design, self.n, self.seed).batches(seen)
 
     def fit(self, seen: Evaluations) -> Estimate:

@@ -8,30 +8,29 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from apportion.errors import InputError
 from apportion.estimands import Banzhaf, Estimand, Shapley
-from apportion.estimators.base import Estimate, Evaluations, Sampler
+from apportion.estimators.base import Estimate, Evaluations
+from apportion.estimators.estimator import Estimator
 from apportion.estimators.samplers.strata import Strata
 from apportion.estimators.variance import ratio, widening
 from apportion.game import Flags, Floats
 
 
-class Regression(Sampler):
+class Regression(Estimator):
     name = "regression"
+    requirement = "Shapley values, or Banzhaf values with p=0.5"
 
-    def __init__(self, n: int, estimand: Estimand, seed: int) -> None:
-        super().__init__(n, estimand, seed)
-        self._strata = strata = Strata(n, seed)
-        if estimand == Shapley():
+    def supports(self, estimand: Estimand, n: int) -> bool:
+        return estimand in (Shapley(), Banzhaf())
+
+    def prepare(self) -> None:
+        n = self.n
+        self._strata = strata = Strata(n, self.seed)
+        if self.estimand == Shapley():
             self._shares = strata.sides.astype(np.float64)
             self._masses = strata.sides / (strata.sizes * (n - strata.sizes))
-        elif estimand == Banzhaf():
-            self._shares = self._masses = strata.sides * Banzhaf().size_chances(n)[strata.sizes]
         else:
-            raise InputError(
-                "The regression estimator fits Shapley values, and Banzhaf values with p=0.5, not "
-                f'{estimand!r}. Pass estimator="permutation" or "surrogate".'
-            )
+            self._shares = self._masses = strata.sides * Banzhaf().size_chances(n)[strata.sizes]
         # The pairs beyond n leave the residuals that error bars are made from.
         none = np.zeros_like(strata.sizes)
         self._least = strata.tally(strata.allot(none, self._shares, n + max(8, n // 8)))
@@ -40,7 +39,7 @@ class Regression(Sampler):
     def least_budget(self) -> int:
         return 2 + 2 * int(self._least.sum())
 
-    def batches(self, seen: Evaluations) -> Iterator[Flags]:
+    def propose(self, seen: Evaluations) -> Iterator[Flags]:
         strata, counts = self._strata, np.zeros_like(self._least)
         while len(chosen := strata.allot(counts, self._shares, strata.batch_size(counts))):
             yield strata.batch(counts, chosen)

@@ -11,8 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from apportion.errors import BudgetError
-from apportion.estimators.base import Evaluations, Sampler
+from apportion.estimators.base import Evaluations
 from apportion.estimators.distinct import Distinct
+from apportion.estimators.estimator import Estimator
 from apportion.estimators.replicates.bits import Words, pack, unpack
 from apportion.game import BATCH_CELLS, Flags, Floats, Ints
 
@@ -77,7 +78,7 @@ class Strata:
             strata.append(Stratum(size, smaller[:count], contrasts, unseen))
         return strata
 
-    def required(self, seen: Evaluations, least: Ints, sampler: Sampler) -> list[Stratum]:
+    def required(self, seen: Evaluations, least: Ints, sampler: Estimator) -> list[Stratum]:
         """As `held`, provided that each stratum has its `least` count."""
         strata = self.held(seen)
         for stratum, count in zip(strata, least, strict=True):

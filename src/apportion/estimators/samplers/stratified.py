@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from apportion.errors import BudgetError, InputError
+from apportion.errors import BudgetError
 from apportion.estimands import Estimand, Semivalue
-from apportion.estimators.base import Estimate, Evaluations, Sampler
+from apportion.estimators.base import Estimate, Evaluations
+from apportion.estimators.estimator import Estimator
 from apportion.estimators.replicates.choice import choose_design, price
 from apportion.estimators.replicates.walks import BalancedOrderings, Loops
 from apportion.estimators.samplers.marginals import Marginals
@@ -28,16 +29,16 @@ NOTE = (
 _MOST_UNSEEN = 0.05
 
 
-class Stratified(Sampler):
+class Stratified(Estimator):
     name = "stratified"
+    requirement = "a semivalue with weights that are not negative"
 
-    def __init__(self, n: int, estimand: Estimand, seed: int) -> None:
-        super().__init__(n, estimand, seed)
-        if not isinstance(estimand, Semivalue) or (estimand.checked_rule(n)[1] < 0).any():
-            raise InputError(
-                "The stratified estimator needs a semivalue with weights that are not negative, "
-                f'not {estimand!r}. Pass estimator="permutation" or "surrogate".'
-            )
+    def supports(self, estimand: Estimand, n: int) -> bool:
+        return isinstance(estimand, Semivalue) and bool((estimand.checked_rule(n)[1] >= 0).all())
+
+    def prepare(self) -> None:
+        n, estimand, seed = self.n, self.estimand, self.seed
+        assert isinstance(estimand, Semivalue)
         self._chances = estimand.size_chances(n - 1)
         # Orderings visit every size; a single chance of presence needs only the sizes near it.
         narrow = len(estimand.checked_rule(n)[0]) == 1
@@ -48,7 +49,7 @@ class Stratified(Sampler):
     def least_budget(self) -> int:
         return price(self._marginals.design, self.n)
 
-    def batches(self, seen: Evaluations) -> Iterator[Flags]:
+    def propose(self, seen: Evaluations) -> Iterator[Flags]:
         return self._marginals.batches(seen)
 
     def fit(self, seen: Evaluations) -> Estimate:

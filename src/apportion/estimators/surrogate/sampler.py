@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from apportion.errors import BudgetError, InputError
+from apportion.errors import BudgetError
 from apportion.estimands import Estimand
-from apportion.estimators.base import Estimate, Evaluations, Sampler
+from apportion.estimators.base import Estimate, Evaluations
+from apportion.estimators.estimator import Estimator
 from apportion.estimators.surrogate import design, votes
 from apportion.estimators.surrogate.model import Effort, fit_model
 from apportion.estimators.surrogate.overflow import estimate_part
@@ -32,29 +33,23 @@ ADDITIVE = (
 VOTE = "Every payoff seen fits a weighted vote, and the error bars assume that the game is one."
 
 
-class Surrogate(Sampler):
+class Surrogate(Estimator):
     name = "surrogate"
+    requirement = f"at most {MOST_PLAYERS:,} players, or 406 for interactions"
 
-    def __init__(self, n: int, estimand: Estimand, seed: int) -> None:
-        super().__init__(n, estimand, seed)
-        if not self.holds(n, estimand):
-            raise InputError(
-                f"The surrogate estimator cannot hold {estimand.name} for {n:,} players. Merge "
-                'players into groups, or name another estimator, such as "permutation".'
-            )
-        self._reader = Reader(estimand, n)
-        # The values of a game that always pays 1. This also tests the estimand before any call.
-        self._of_constant = self._reader.exponentials(np.zeros((1, n)))[0].round(12)
-
-    @staticmethod
-    def holds(n: int, estimand: Estimand) -> bool:
+    def supports(self, estimand: Estimand, n: int) -> bool:
         return n <= MOST_PLAYERS and n * estimand.term_count(n) <= MOST_CELLS
+
+    def prepare(self) -> None:
+        self._reader = Reader(self.estimand, self.n)
+        # The values of a game that always pays 1. This also tests the estimand before any call.
+        self._of_constant = self._reader.exponentials(np.zeros((1, self.n)))[0].round(12)
 
     @property
     def least_budget(self) -> int:
         return 2 * self.n + 2
 
-    def batches(self, seen: Evaluations) -> Iterator[Flags]:
+    def propose(self, seen: Evaluations) -> Iterator[Flags]:
         steps = self._design(seen)
         while True:
             with blas_threads(1):  # the game itself keeps its threads

@@ -1,13 +1,15 @@
 """The games of a conditional model, in the forms that estimators take."""
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from itertools import pairwise
 
 import numpy as np
 
 from apportion.data.cells import batch_rows
 from apportion.data.noise import normal_draws
 from apportion.data.table import Table
-from apportion.game import BATCH_CELLS, Draws, Ends, Flags, Floats, Ints, Pairs
+from apportion.game import BATCH_CELLS, Batch, Flags, Floats, Ints, Outcome, Pairs
 from apportion.parallel.compiled import kernel
 from apportion.tables.conditional.base import ColumnSampler
 from apportion.tables.games import TableGame
@@ -40,31 +42,52 @@ def drawn_means(
     return np.concatenate(blocks)
 
 
-class DrawnGame:
+class DrawnGame(TableGame):
     """Each payoff is a mean over a sampler's draws. Unread columns count, as they steer these."""
+
+    draw_kind = "random"
 
     def __init__(
         self,
         rows: Table,
         layout: Layout,
+        scorer: Scorer,
+        scores: Floats,
         sampler: ColumnSampler,
         pay: Pay,
-        kinds: Ints,
-        ends: Ends,
-        unit: int,
+        empty: Floats | None,
+        draws: int,
     ) -> None:
-        """Rows of equal `kinds` are paid alike for the same draw."""
-        self._rows, self._owner, self._pay, self._ends = rows.matrix, layout.owner, pay, ends
-        self._kinds = kinds
-        self._sampler = sampler.coded_as(rows)
-        self.n, self.unit, self.points = len(layout.players), unit, sampler.points
+        """`empty` is each row's base value, or None where that must be drawn."""
+        super().__init__(rows, layout, scorer, scores)
+        self._sampler, self._pay = sampler.coded_as(rows), pay
+        self.draws, self.points, self.knows_base_value = draws, sampler.points, empty is not None
+        self._full = scorer.payoffs(scores, np.arange(len(rows)))
+        self._empty = np.zeros_like(self._full) if empty is None else empty
+        # Rows of one kind get the same payoff for the same draw.
+        truth = np.zeros(len(rows)) if scorer.truth is None else scorer.truth
+        self._kinds = np.unique(truth, axis=0, return_inverse=True)[1].ravel()
 
-    def ends(self) -> Ends:
-        return self._ends
+    def ends(self, pairs: Pairs) -> tuple[Floats, Floats]:
+        return self._empty[pairs.row], self._full[pairs.row]
 
-    def evaluate(self, rows: Ints, coalitions: Flags, draws: Draws, part: Ints) -> Floats:
-        noise = normal_draws(draws, self._sampler.width, matched=self._sampler.smooth)
-        payoffs = np.empty((len(rows), len(coalitions), self._ends.full.shape[1]))
+    def evaluate(self, batch: Batch) -> Iterator[Outcome]:
+        """Rows that ask for the same go together, so that each coalition is prepared once."""
+        assert batch.key is not None
+        noise = normal_draws(batch.key, self._sampler.width, matched=self._sampler.smooth)
+        bounds = np.flatnonzero(np.diff(batch.row, prepend=-1, append=-1)).tolist()
+        alike: dict[tuple[int, bytes], list[int]] = defaultdict(list)
+        for start, stop in pairwise(bounds):
+            request = batch.draw[start:stop].tobytes() + batch.words[start:stop].tobytes()
+            alike[stop - start, request].append(start)
+        for (count, _), starts in alike.items():
+            lines = np.add.outer(starts, np.arange(count))
+            first = batch.take(lines[0])
+            payoffs = self._of_rows(batch.row[starts], first.coalitions, noise, first.draw)
+            yield Outcome(lines.ravel(), payoffs.reshape(lines.size, -1))
+
+    def _of_rows(self, rows: Ints, coalitions: Flags, noise: Floats, part: Ints) -> Floats:
+        payoffs = np.empty((len(rows), len(coalitions), self._full.shape[1]))
         some = coalitions.any(1)
         payoffs[:, some] = self._means(rows, coalitions[some], noise, part[some])
         # Given nothing, every row has the same draws, so one row of each kind stands for the rest.
@@ -73,14 +96,14 @@ class DrawnGame:
         return payoffs
 
     def _means(self, rows: Ints, coalitions: Flags, noise: Floats, part: Ints) -> Floats:
-        payoffs = np.empty((len(rows), len(coalitions), self._ends.full.shape[1]))
+        payoffs = np.empty((len(rows), len(coalitions), self._full.shape[1]))
         step = max(1, BATCH_CELLS // noise[0].size)
         for start in range(0, len(coalitions), step):
             batch = slice(start, start + step)
             payoffs[:, batch] = drawn_means(
                 self._sampler,
-                self._rows[rows],
-                coalitions[batch][:, self._owner],
+                self.table.matrix[rows],
+                coalitions[batch][:, self.layout.owner],
                 noise[part[batch]],
                 lambda matrix, owners: self._pay(matrix, rows[owners]),
             )
@@ -88,7 +111,7 @@ class DrawnGame:
 
 
 class FormulaGame(TableGame):
-    """A formula gives each payoff without draws, so this is an averaged game of a single draw."""
+    """A formula gives each payoff without draws, so each row has a single listed draw."""
 
     def __init__(
         self,
@@ -101,15 +124,14 @@ class FormulaGame(TableGame):
     ) -> None:
         """`formula` maps rows' positions and their known columns to payoffs."""
         super().__init__(rows, layout, scorer, scores)
-        self.active = np.ones(self.n, dtype=bool)
         self._formula, self._empty = formula, empty
         self._full = scorer.payoffs(scores, np.arange(len(rows)))
 
     def ends(self, pairs: Pairs) -> tuple[Floats, Floats]:
         return self._empty[pairs.row], self._full[pairs.row]
 
-    def evaluate(self, pairs: Pairs, which: Ints, coalitions: Flags) -> Floats:
-        row, owner = pairs.row[which], self.layout.owner
+    def payoffs(self, row: Ints, draw: Ints, coalitions: Flags) -> Floats:
+        owner = self.layout.owner
         # Once every column that the model reads is present, nothing is left to predict.
         undecided = np.count_nonzero(self.layout.active & ~coalitions, axis=1) > 0
         payoffs = np.where(undecided[:, None], self._empty[row], self._full[row])

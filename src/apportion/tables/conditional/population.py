@@ -13,7 +13,7 @@ from apportion.data.background import BLOCK_ROWS, Background, Gaussian
 from apportion.data.cells import dense
 from apportion.data.table import Table
 from apportion.errors import ModelError
-from apportion.game import Ends, Flags, Floats, Ints
+from apportion.game import Flags, Floats, Ints
 from apportion.tables.absence import Rule
 from apportion.tables.conditional.base import ColumnSampler
 from apportion.tables.conditional.causal import ChainSampler
@@ -75,16 +75,10 @@ class Population:
                     'of range. ap.Conditional("copula") draws only values that a column has.'
                 ) from error
 
-        full = scorer.payoffs(scores, np.arange(len(rows)))
-        if fitted.keeps_background:
-            ends = Ends(
-                self._scored.mean_payoffs(scorer.truth, len(rows)), np.zeros_like(full), full
-            )
-        else:
-            ends = Ends(np.zeros_like(full), np.full_like(full, np.inf), full)  # to be drawn
-        truth = np.zeros(len(rows)) if scorer.truth is None else scorer.truth
-        kinds = np.unique(truth, axis=0, return_inverse=True)[1].ravel()
-        return DrawnGame(rows, layout, fitted, pay, kinds, ends, self._unit)
+        empty = self._background_means(scorer, len(rows)) if fitted.keeps_background else None
+        game = DrawnGame(rows, layout, scorer, scores, fitted, pay, empty, self._unit)
+        game.background_scores = vars(self._scored).get("scores")  # known only if it was fitted
+        return game
 
     def notes(self, rows: Table) -> tuple[str, ...]:
         regressed = ("The values are those of a fitted regression, whose error is not in stderr.",)

@@ -5,9 +5,8 @@ from concurrent.futures import Executor
 from apportion.data.cells import Cells, stacked
 from apportion.data.table import Table
 from apportion.estimands import Estimand
-from apportion.estimators.averaged import joined
-from apportion.estimators.base import Solution
-from apportion.estimators.spreading import in_order
+from apportion.estimators.base import Solution, joined
+from apportion.estimators.store import in_order
 from apportion.parallel.workers import Workers
 from apportion.tables.parsed.route import Checked, ExactRoute
 

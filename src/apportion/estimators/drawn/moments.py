@@ -6,19 +6,32 @@ be handed back for the values to add up, and any shares of it leave them unbiase
 terms' own noise, which is where the gap came from.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from apportion.estimands import Estimand
 from apportion.estimators.base import Solution
-from apportion.estimators.drawn.replicate import Replicate, Shape
-from apportion.estimators.drawn.store import Store
+from apportion.estimators.drawn.replicate import Replicate, ReplicateShape, shared_payoffs
+from apportion.estimators.store import Store
 from apportion.estimators.variance import ratio, widening
-from apportion.game import BATCH_CELLS, Ends, Floats, Ints
+from apportion.game import BATCH_CELLS, Floats, Ints
 
 
-class Tally:
-    def __init__(self, estimand: Estimand, n: int, shape: Shape, ends: Ends) -> None:
-        self._estimand, self._shape, self.ends = estimand, shape, ends
+class Ends(NamedTuple):
+    """The payoffs (rows, outputs) of the empty and of the full coalition."""
+
+    empty: Floats
+    empty_stderr: Floats
+    full: Floats
+
+
+class RowMoments:
+    def __init__(
+        self, estimand: Estimand, n: int, shape: ReplicateShape, ends: Ends, ids: Ints
+    ) -> None:
+        """`ids` are the store's numbers of the rows. Elsewhere `rows` are positions among them."""
+        self._estimand, self._shape, self.ends, self._ids = estimand, shape, ends, ids
         rows, outputs = ends.full.shape
         self.count, self.spread = np.zeros(rows, dtype=np.intp), np.zeros(rows)
         # After the terms comes the empty payoff. `_products` are the deviations times its own.
@@ -27,20 +40,24 @@ class Tally:
         self._empty_weights = estimand.coefficients(np.zeros((1, n), dtype=bool)).T
 
     def add(self, replicate: Replicate, rows: Ints, store: Store) -> None:
-        width = (len(replicate.request.part) + 2) * self._mean.shape[2] * self._shape.points
+        width = (len(replicate.part) + 2) * self._mean.shape[2] * self._shape.points
         step = max(1, BATCH_CELLS // 4 // width)
         for start in range(0, len(rows), step):
-            for at, payoffs in store.payoffs(replicate.request, rows[start : start + step]):
-                full = self.ends.full[at]
-                values = replicate.values(self._estimand, payoffs, full)
-                self.count[at] += 1
-                change = values - self._mean[at]
-                self._mean[at] += change / self.count[at, None, None]
-                rest = values - self._mean[at]
-                self._squares[at] += change * rest
-                self._products[at] += change * rest[:, -1:]
-                reach = np.abs(payoffs - full[:, None]).max((1, 2), initial=0)
-                self.spread[at] = np.maximum(self.spread[at], reach)
+            at = rows[start : start + step]
+            full = self.ends.full[at]
+            payoffs = np.empty((len(at), 0, full.shape[1]))  # a lone player's game draws none
+            if len(replicate.part):
+                request = replicate.words, replicate.part, replicate.draws
+                payoffs = shared_payoffs(store, self._ids[at], *request)
+            values = replicate.values(self._estimand, payoffs, full)
+            self.count[at] += 1
+            change = values - self._mean[at]
+            self._mean[at] += change / self.count[at, None, None]
+            rest = values - self._mean[at]
+            self._squares[at] += change * rest
+            self._products[at] += change * rest[:, -1:]
+            reach = np.abs(payoffs - full[:, None]).max((1, 2), initial=0)
+            self.spread[at] = np.maximum(self.spread[at], reach)
 
     def estimates(self, rows: Ints) -> tuple[Floats, Floats]:
         """The values and their standard errors (rows, terms, outputs)."""

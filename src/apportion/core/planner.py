@@ -1,0 +1,335 @@
+"""Choosing a route and a budget, and refusing what cannot finish, before any evaluation."""
+
+from concurrent.futures import Executor
+from dataclasses import dataclass, field
+from math import inf
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from apportion.core.evidence import StoredEvaluations
+from apportion.core.method import Method, check_result_size
+from apportion.errors import BudgetError, InputError, argument, listing
+from apportion.estimands import Diagonal, Estimand, LeaveOneOut
+from apportion.estimators.base import Solution, Stopping
+from apportion.estimators.drawn import SharedDraws
+from apportion.estimators.drawn.replicate import LEAST_REPLICATES, choose_shape
+from apportion.estimators.drawn.sampling import MOST_REPLICATES
+from apportion.estimators.enumeration import (
+    MOST_ENUMERATED,
+    Enumeration,
+    PairEnumeration,
+    check_enumerable,
+)
+from apportion.estimators.estimator import Estimator
+from apportion.estimators.journal import Journal
+from apportion.estimators.per_draw import PerDraw
+from apportion.estimators.progress import progress
+from apportion.estimators.replicates.choice import least_budget
+from apportion.estimators.resuming import check_same_game
+from apportion.estimators.samplers import SAMPLERS, as_sampler, default_sampler
+from apportion.estimators.store import Solver, Store
+from apportion.game import DrawKind, Game, Label
+
+# Most coalitions that are sampled for one game, or for one row.
+MOST_SAMPLED = 10_000_000
+# Most coalitions x players that are laid out together. Each takes a byte.
+MOST_CELLS = 1 << 33
+# Most model rows in one call: over a day's work at ten million a second.
+MOST_MODEL_ROWS = 10**12
+# A replicate of 2^20 coalitions takes 16 million random draws.
+MOST_ENUMERATED_RANDOM = 20
+
+# With no budget or tolerance, a table's row is enumerated if that takes at most this many payoffs,
+CHEAP_PAYOFFS = 1 << 18
+# and is otherwise sampled to this tolerance.
+DEFAULT_TOLERANCE = 0.02
+# With no budget, a row may take this many replicates of random draws, or more if they are cheap.
+DEFAULT_REPLICATES = 64
+# With a tolerance alone, an `Estimator` ends at this many times the default budget.
+TOLERANCE_CAP = 16
+# So few players cost less to enumerate than to sample to any tolerance.
+FEW_PLAYERS = {"single": 6, "listed": 5, "random": 3}
+# The fewest repeats that look for noise: one of each end.
+LEAST_REPEATS = 2
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How rows would be explained. `Explainer.plan` makes one, and it prints as a sentence.
+
+    Attributes
+    ----------
+    route : str
+        The estimator that would run, as the result's `manifest.estimator` names it.
+    reason : str
+        Why that route was chosen.
+    exact : bool
+        Whether the values are sure to have no sampling error.
+    budget : int or None
+        The most coalitions for each row; None for a closed form.
+    tolerance : float or None
+        The precision at which a row stops sooner.
+    min_model_rows, max_model_rows : int
+        About how many rows the model is given if every row stops at once, and if none stops early.
+        Columns on which a row equals a background row, and an archive's payoffs, lower both.
+
+    Examples
+    --------
+    >>> import numpy as np, apportion as ap
+    >>> X = np.random.default_rng(0).normal(size=(50, 4))
+    >>> plan = ap.Explainer(lambda rows: rows.prod(axis=1), background=X).plan(X[:10])
+    >>> plan.route, plan.exact, plan.max_model_rows
+    ('enumeration', True, 8000)
+    """
+
+    route: str
+    reason: str
+    exact: bool = True
+    budget: int | None = None
+    tolerance: float | None = None
+    min_model_rows: int = 0
+    max_model_rows: int = 0
+
+    def __str__(self) -> str:
+        costs = dict.fromkeys(f"{rows:,}" for rows in (self.min_model_rows, self.max_model_rows))
+        precision = f"sampled to a tolerance of {self.tolerance:g}" if self.tolerance else "sampled"
+        return (
+            f"route: {self.route}, because {self.reason} | {'exact' if self.exact else precision}"
+            f" | about {' to '.join(costs)} model rows"
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluationPlan(Plan):
+    """A plan to evaluate a game, with every choice made."""
+
+    solver: Solver = field(repr=False)
+    estimand: Estimand = field(repr=False)  # bound to the players
+    stopping: Stopping = field(repr=False)
+    least_budget: int = field(repr=False)
+    seed: int = field(repr=False)
+
+    def run(self, game: Game, journal: Journal, executor: Executor | None = None) -> Solution:
+        """What `journal` holds is checked against the game, and is not evaluated again."""
+        store = Store(game, journal, executor)
+        check_same_game(store, self.stopping.repeats)
+        is_plain = game.draw_kind == "single"
+        each, unit = (self.stopping.most, "coalitions") if is_plain else (1, "rows")
+        with progress(each * game.rows, unit) as bar:
+            store.advance = lambda rows: bar.update(each * rows)
+            return self.solver.run(store, self.estimand, self.stopping, self.seed)
+
+    def evidence(self, journal: Journal) -> StoredEvaluations:
+        return StoredEvaluations(journal, self.solver.evidence_kind)
+
+    def manifest_fields(self) -> dict[str, Any]:
+        return {"budget": self.budget, "tolerance": self.tolerance, "seed": self.seed}
+
+
+class GameSize(NamedTuple):
+    """What a plan depends on. The first four are the `Game`'s own."""
+
+    draw_kind: DrawKind
+    rows: int
+    draws: int
+    points: int
+    active: int  # the players that can matter at all
+    live: int  # those that matter in some one pair of a row and a draw
+    default_budget: int  # of an `Estimator`
+    repeats: int = 0  # evaluations that look for noise; a budget that is a count includes them
+
+    @classmethod
+    def plain(cls, n: int, default_budget: int, repeats: int = 0) -> Self:
+        return cls("single", 1, 1, 1, n, n, default_budget, repeats)
+
+    @classmethod
+    def of_table(cls, game: Game) -> Self:
+        live = game.pairs(np.zeros(1, dtype=np.intp)).live.sum(1).max()
+        sizes = game.rows, game.draws, game.points, int(game.active.sum()), int(live)
+        return cls(game.draw_kind, *sizes, max(512, 8 * game.n))
+
+
+class _Choice(NamedTuple):
+    route: str
+    solver: Solver
+    stopping: Stopping
+    least_budget: int
+
+
+def plan_game(
+    size: GameSize, players: tuple[Label, ...], method: Method, is_guess: bool = False
+) -> EvaluationPlan:
+    """For a size that is a guess, only a request that is too large is refused."""
+    n, name, kind = len(players), method.estimator, size.draw_kind
+    check_result_size(method.estimand, n)
+    estimand, limit, repeats = (
+        method.estimand.bind(players),
+        method.coalition_limit(n),
+        size.repeats,
+    )
+    by_row = _takes_one_row_at_a_time(kind, name)
+    if limit is not None and method.budget != "all":
+        spare = limit - 2**n
+        repeats = min(repeats, spare if spare >= LEAST_REPEATS else max(LEAST_REPEATS, limit // 4))
+        limit -= repeats
+    size = size._replace(repeats=repeats)
+    # Enumerating listed draws skips the players that never matter, if the estimand allows that.
+    k = size.active if not by_row and isinstance(estimand, Diagonal) else n
+    enumerates, reason = _enumerates(size, k, limit, method)
+    if enumerates:
+        check_enumerable(k, MOST_ENUMERATED_RANDOM if kind == "random" else MOST_ENUMERATED)
+        if limit is not None and limit < 2**k:
+            raise BudgetError(
+                f"Enumerating {k} players takes 2^{k} evaluations, more than the budget of "
+                f"{_in_words(limit, repeats).rstrip(',')}. Pass {argument('budget', 'all')}, or "
+                f"{argument('estimator', 'auto')} to sample."
+            )
+    choose = _by_row if by_row else _over_random_draws if kind == "random" else _over_listed_draws
+    route, solver, stopping, least = choose(
+        size, n, estimand, k if enumerates else None, limit, method
+    )
+    if stopping.budget < least and not is_guess:
+        raise BudgetError(
+            f"A budget of {_in_words(stopping.budget, repeats)} is too small for {k} players: the "
+            f"{route} estimator needs at least {least:,} for {estimand.name}. Raise the budget, or "
+            "merge players into groups."
+        )
+    is_direct = isinstance(estimand, LeaveOneOut) and route in ("direct", "per-draw")
+    is_exact = kind != "random" and (enumerates or is_direct or stopping.budget >= 2**k)
+    most = least + repeats if is_direct and kind != "random" else stopping.most
+    costs = (
+        size.rows * size.draws * each for each in (least if stopping.tolerance else most, most)
+    )
+    return EvaluationPlan(
+        *(route, reason, is_exact and (enumerates or not stopping.tolerance) and not repeats),
+        *(stopping.most, stopping.tolerance, *costs),
+        solver=solver,
+        estimand=estimand,
+        stopping=stopping,
+        least_budget=least,
+        seed=int(method.seed),
+    )
+
+
+def _takes_one_row_at_a_time(kind: DrawKind, name: str | Estimator) -> bool:
+    """Whether the route is an `Estimator`. One that this kind of game lacks is refused."""
+    is_sampler = isinstance(name, Estimator) or name in SAMPLERS
+    if kind == "random" and is_sampler:
+        raise InputError(
+            "This game's payoffs are means over random draws, whose noise the "
+            f"{getattr(name, 'name', name)!r} estimator would leave out of stderr. Pass "
+            f'{argument("estimator", "auto")}, "per-draw" or "enumeration".'
+        )
+    if kind == "single" and not (is_sampler or name in ("auto", "enumeration")):
+        raise InputError(
+            f"The {name!r} route is for tables. Choose from 'auto', 'enumeration', "
+            f"{listing(SAMPLERS)}."
+        )
+    return is_sampler or kind == "single"
+
+
+def _enumerates(size: GameSize, k: int, limit: int | None, method: Method) -> tuple[bool, str]:
+    """Whether all coalitions of `k` players are evaluated, and the reason."""
+    if method.estimator != "auto":
+        return method.estimator == "enumeration", "it was asked for"
+    few, budget = FEW_PLAYERS[size.draw_kind], "the budget"
+    if limit is None:
+        cheap = max(CHEAP_PAYOFFS // size.draws, 2**few)
+        defaults = {"single": size.default_budget, "listed": cheap, "random": 64}
+        limit, budget = defaults[size.draw_kind], "the default budget"
+    if 2**k > limit:
+        return False, f"the 2^{k} coalitions exceed {budget}"
+    if method.tolerance and k > few:
+        return False, "a tolerance lets a sample stop early"
+    return True, f"all 2^{k} coalitions fit in {budget}"
+
+
+def _by_row(
+    size: GameSize, n: int, estimand: Estimand, table: int | None, limit: int | None, method: Method
+) -> _Choice:
+    """`table` is the number of players to enumerate, or None to sample."""
+    tolerance, repeats = method.tolerance and float(method.tolerance), size.repeats
+    takes_spare = repeats and (tolerance or method.budget not in (None, "all"))
+    limit = size.default_budget * (TOLERANCE_CAP if tolerance else 1) if limit is None else limit
+    spare = min(max(limit - 2**n, 0), MOST_SAMPLED) if takes_spare else 0
+    if table is not None:
+        stopping = Stopping(2**n, tolerance if repeats else None, repeats, spare)
+        return _Choice("enumeration", Enumeration(), stopping, 2**n)
+    stopping, name = Stopping(min(limit, 2**n), tolerance, repeats, spare), method.estimator
+    estimator = default_sampler(estimand, n) if name == "auto" else as_sampler(name)
+    # The direct estimator ends once it has left out each player, and a tolerance may end early.
+    needed = min(stopping.budget, size.default_budget if tolerance else MOST_SAMPLED)
+    needed = n + 2 if estimator.name == "direct" else needed
+    _check_cells(max(needed, estimand.term_count(n)), n)
+    _check_sampled(stopping.budget)
+    _check_model_rows(size, size.draws * needed)
+    least = estimator.bind(n, estimand, int(method.seed)).least_budget
+    return _Choice(estimator.name, estimator, stopping, min(least, 2**n))
+
+
+def _over_listed_draws(
+    size: GameSize, n: int, estimand: Estimand, table: int | None, limit: int | None, method: Method
+) -> _Choice:
+    if table is not None:
+        _check_model_rows(size, size.draws * 2**table)
+        return _Choice("enumeration", PairEnumeration(), Stopping(2**table), 2**table)
+    tolerance, terms = method.tolerance, estimand.term_count(size.live)
+    if limit is None:
+        # Few draws need many orders each, so the cap counts payoffs too.
+        limit = max(32 * (estimand.term_count(size.active) + 1), 16 * CHEAP_PAYOFFS // size.draws)
+        tolerance = tolerance or DEFAULT_TOLERANCE
+    stopping = Stopping(min(limit, 2**n, 2**40), tolerance and float(tolerance))
+    may_end_early = tolerance or isinstance(estimand, LeaveOneOut)
+    needed = terms if may_end_early else min(stopping.budget, 2**size.active)
+    _check_cells(2 * terms, n)
+    if size.active > MOST_ENUMERATED:
+        _check_sampled(needed)
+    _check_model_rows(size, size.draws * needed)
+    return _Choice("per-draw", PerDraw(), stopping, least_budget(estimand, n, size.active))
+
+
+def _over_random_draws(
+    size: GameSize, n: int, estimand: Estimand, table: int | None, limit: int | None, method: Method
+) -> _Choice:
+    tolerance, allowed = method.tolerance, inf if limit is None else (limit - 2) * size.draws
+    shape = choose_shape(estimand, n, table is not None, size.points, allowed)
+    if limit is None:
+        limit = 2 + -(-max(4 * CHEAP_PAYOFFS, DEFAULT_REPLICATES * shape.cost) // size.draws)
+        tolerance = tolerance or DEFAULT_TOLERANCE
+    fewest, most = LEAST_REPLICATES * shape.cost, MOST_REPLICATES * shape.cost
+    _check_model_rows(size, fewest if tolerance else min(limit * size.draws, most))
+    stopping = Stopping(min(limit, 2**40), tolerance and float(tolerance))
+    route = "enumeration" if shape.enumerated else "per-draw"
+    return _Choice(route, SharedDraws(shape), stopping, 2 + -(-fewest // size.draws))
+
+
+def _check_sampled(coalitions: int) -> None:
+    if coalitions > MOST_SAMPLED:
+        raise BudgetError(
+            f"A sampled game takes at most {MOST_SAMPLED:,} evaluations. Pass a smaller budget, "
+            "or a tolerance in its place."
+        )
+
+
+def _check_cells(coalitions: int, n: int) -> None:
+    if coalitions * n > MOST_CELLS:
+        raise BudgetError(
+            f"This needs {coalitions:,} coalitions of {n:,} players, and the limit for so many "
+            f"players is {MOST_CELLS // n:,}. Merge players into groups or larger units, or lower "
+            "a budget that you set."
+        )
+
+
+def _check_model_rows(size: GameSize, each: int) -> None:
+    if size.rows * each > MOST_MODEL_ROWS:
+        raise BudgetError(
+            f"Explaining {size.rows:,} row(s) takes at least {size.rows * each:.1e} model rows, "
+            f"and the limit is {MOST_MODEL_ROWS:.0e}. Pass a smaller background or fewer rows, or "
+            "a tolerance in place of a budget or of enumeration."
+        )
+
+
+def _in_words(budget: int, repeats: int) -> str:
+    less = f", less {repeats} to check the model for noise," if repeats else ""
+    return f"{budget + repeats:,}{less}"

@@ -1,0 +1,235 @@
+"""Estimators that take one row at a time, and see only its coalitions and their payoffs."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from copy import copy
+from dataclasses import replace
+from functools import partial
+from typing import Self
+
+import numpy as np
+
+from apportion.errors import InputError, argument
+from apportion.estimands import Estimand
+from apportion.estimators.base import Estimate, Evaluations, Solution, Stopping, joined
+from apportion.estimators.entries import MEAN, row_batch, rows_with_means, stored_evaluations
+from apportion.estimators.noise import (
+    fit_with_noise,
+    measure_noise,
+    next_repeats,
+    survey_weights,
+    table_weights,
+)
+from apportion.estimators.schema import DamageError
+from apportion.estimators.store import Cache, Store
+from apportion.game import Flags, Floats
+
+# A tolerance is first tested at this many evaluations: a small pilot can miss a rare effect.
+LEAST_PILOT = 64
+# An estimator has finished if this many batches in a row hold no new coalition.
+MOST_IDLE_BATCHES = 1000
+
+
+class Estimator(ABC):
+    """The base class of your own estimator, which you pass as `estimator=`.
+
+    Set `name`, and define `propose` and `fit`. apportion evaluates what you propose, each coalition
+    once, and takes care of the budget, the tolerance, the archive, an executor and a noisy model.
+    For a table, each row is a game whose payoffs are means over the background.
+
+    Attributes
+    ----------
+    name : str
+        The route that results name. It must differ from those of the built-in estimators.
+    exact : bool, default False
+        Whether `fit` gives the values without error.
+    requirement : str
+        What `supports` asks for, to end the sentence "The ... estimator needs".
+    n : int
+        The number of players. It is set, like the next two, on a copy that is made for each game.
+    estimand : Estimand
+        What to estimate. Players that it names are given by their positions.
+    seed : int
+        The seed of any randomness. A run resumes only if equal seeds give equal proposals.
+
+    Examples
+    --------
+    >>> import numpy as np, apportion as ap
+    >>> class Omissions(ap.Estimator):
+    ...     name, exact, requirement = "omissions", True, "leave-one-out"
+    ...
+    ...     def supports(self, estimand, n):
+    ...         return estimand == ap.LeaveOneOut()
+    ...
+    ...     def propose(self, seen):
+    ...         yield ~np.eye(self.n, dtype=bool)
+    ...
+    ...     def fit(self, seen):
+    ...         values = seen.payoffs[1] - seen.payoffs[seen.find(~np.eye(self.n, dtype=bool))]
+    ...         return ap.Estimate(values, np.zeros_like(values))
+    >>> ap.solve(lambda S: S @ [1, 2, 3], 3, estimand="leave-one-out", estimator=Omissions()).values
+    array([1., 2., 3.])
+    """
+
+    name: str
+    exact = False
+    requirement = "another estimand or fewer players"
+    evidence_kind = "plain"
+    n: int
+    estimand: Estimand
+    seed: int
+
+    def supports(self, estimand: Estimand, n: int) -> bool:
+        """Whether it can estimate `estimand` for `n` players. By default it always can."""
+        return True
+
+    def prepare(self) -> None:  # noqa: B027
+        """Set up whatever depends on `n`, `estimand` or `seed`. It is called once for each game."""
+
+    @property
+    def least_budget(self) -> int:
+        """The fewest evaluations, both ends included, that give every term an honest error bar."""
+        return self.n + 2
+
+    @abstractmethod
+    def propose(self, seen: Evaluations) -> Iterator[Flags]:
+        """Yield boolean arrays (k, n) of coalitions. `seen` has grown by each when you resume.
+
+        The budget is not told, so a larger budget extends a smaller one. The last batch is cut
+        where the budget ends, and a coalition that repeats costs nothing. Return to end the run.
+        """
+
+    @abstractmethod
+    def fit(self, seen: Evaluations) -> Estimate:
+        """The estimate from `seen`, which on reanalysis may come from another estimator.
+
+        Raise a `BudgetError`, with the remedy, where those evaluations do not determine it.
+        """
+
+    def bind(self, n: int, estimand: Estimand, seed: int) -> Self:
+        """A prepared copy for one game. You need this only to call `propose` or `fit` yourself."""
+        if not self.supports(estimand, n):
+            raise InputError(
+                f"The {self.name} estimator needs {self.requirement}, so it cannot estimate "
+                f"{estimand.name} for {n:,} players. Run with {argument('estimator', 'auto')}."
+            )
+        bound = copy(self)
+        vars(bound).update(n=n, estimand=estimand, seed=seed)  # a subclass may be frozen
+        bound.prepare()
+        return bound
+
+    def run(self, store: Store, estimand: Estimand, stopping: Stopping, seed: int) -> Solution:
+        """Used by apportion: evaluate and fit each row of a store's game."""
+        return joined(store.by_rows(partial(self._run_rows, estimand, stopping, seed)))
+
+    def refit(self, store: Store, estimand: Estimand, seed: int) -> Solution:
+        """Used by apportion: fit each row to the evaluations that a store holds."""
+        n, parts = store.game.n, []
+        for row in rows_with_means(store.journal) or [0]:
+            history = stored_evaluations(store.journal, n, row)
+            if history.coalitions[:2].sum(1).tolist() != [0, n]:
+                raise DamageError("entries that its result rests on are missing")
+            seen = history.distinct()
+            fit = partial(from_all_coalitions, estimand=estimand)
+            fit = fit if len(seen) == 2**n else self.bind(n, estimand, seed)._solution
+            noise = seen is not history and measure_noise(seen, history)
+            parts.append(fit_with_noise(fit, seen, noise, estimand, seed) if noise else fit(seen))
+        return joined(parts)
+
+    def _run_rows(
+        self, estimand: Estimand, stopping: Stopping, seed: int, store: Store, rows: range
+    ) -> Solution:
+        parts = []
+        for row in rows:
+            bound = self.bind(store.game.n, estimand, seed)
+            parts.append(
+                bound._run_row(store, row_payoffs(store, row, 1 / stopping.most), stopping)
+            )
+        return joined(parts)
+
+    def _run_row(
+        self, store: Store, payoffs: Callable[[Flags], Floats], stopping: Stopping
+    ) -> Solution:
+        seen, ends = Evaluations(self.n), np.repeat([[False], [True]], self.n, axis=1)
+        seen.add(ends, payoffs(ends))
+        next_test, idle = max(LEAST_PILOT, 2 * self.least_budget), 0
+        for batch in self.propose(seen):
+            lines = seen.unseen(batch)[: stopping.budget - len(seen)]
+            if len(new := np.asarray(batch)[lines]):
+                seen.add(new, payoffs(new))
+            idle = 0 if len(new) else idle + 1
+            if len(seen) >= min(stopping.budget, 2**self.n) or idle == MOST_IDLE_BATCHES:
+                break
+            if stopping.tolerance and len(seen) >= next_test:
+                if (solution := self._conclude(store, seen, stopping)).converged:
+                    return solution
+                next_test = int(1.25 * len(seen))
+        return self._conclude(store, seen, stopping)
+
+    def _conclude(self, store: Store, seen: Evaluations, stopping: Stopping) -> Solution:
+        """The solution from `seen` and the planned repeats. A noisy table also takes spare ones."""
+        if not stopping.repeats:
+            return _tested(self._solution(seen), seen, stopping)
+        weights, goal = survey_weights(len(seen), self.seed), stopping.repeats
+        most = stopping.repeats + stopping.spare * (len(seen) == 2**self.n)
+        noise = measure_noise(seen, stored_evaluations(store.journal, self.n))
+        while True:
+            again = seen.coalitions[next_repeats(weights, noise.counts, goal - noise.repeats)]
+            _repeat(store, again, 1 / stopping.most)
+            noise = measure_noise(seen, stored_evaluations(store.journal, self.n))
+            solution = fit_with_noise(self._solution, seen, noise, self.estimand, self.seed)
+            solution = _tested(solution, seen, stopping)
+            precise = stopping.tolerance and solution.converged
+            if precise or not noise.differing or noise.repeats >= most:
+                return solution
+            weights = table_weights(seen, self.estimand)
+            goal = min(most, 2 * noise.repeats + len(seen))
+
+    def _solution(self, seen: Evaluations) -> Solution:
+        if len(seen) == 2**self.n:
+            return from_all_coalitions(seen, self.estimand)
+        estimate = Estimate(*self.fit(seen))
+        values, stderr = (np.array(part, dtype=np.float64) for part in estimate[:2])
+        shape = self.estimand.term_count(self.n), seen.payoffs.shape[1]
+        if not (values.shape == stderr.shape == shape and np.isfinite(values).all()):
+            raise InputError(
+                f"The {self.name} estimator must fit finite values and their stderr, each of shape "
+                f"{shape} for (terms, outputs). It gave shapes {values.shape} and {stderr.shape}."
+            )
+        ends, errors = (seen.payoffs[[0]], seen.payoffs[[1]]), None if self.exact else stderr[None]
+        return Solution(self.name, values[None], errors, *ends, len(seen), True, (*estimate.notes,))
+
+
+def row_payoffs(store: Store, row: int, share: float = 0.0) -> Callable[[Flags], Floats]:
+    """The function from distinct coalitions (k, n) to one row's own payoffs (k, outputs)."""
+    cache = Cache(store, np.array([row]), np.array([MEAN]))
+    return lambda coalitions: cache.payoffs(row_batch(row, coalitions), share=share)
+
+
+def from_all_coalitions(seen: Evaluations, estimand: Estimand) -> Solution:
+    return from_table(seen.payoffs[np.lexsort(seen.coalitions.T)], estimand)
+
+
+def from_table(table: Floats, estimand: Estimand) -> Solution:
+    values = estimand.of_table(table)
+    return Solution("enumeration", values[None], None, table[[0]], table[[-1]], len(table))
+
+
+def _repeat(store: Store, coalitions: Flags, share: float) -> None:
+    """Evaluate known coalitions of a noisy game again, each as often as it is listed."""
+    history = stored_evaluations(store.journal, store.game.n)
+    counts, draws = np.bincount(history.find(history.coalitions)), history.find(coalitions)
+    for turn, place in enumerate(draws.tolist()):
+        draws[turn] = counts[place]
+        counts[place] += 1
+    if len(draws):
+        store.evaluate(row_batch(0, coalitions, draws), share=share)
+
+
+def _tested(solution: Solution, seen: Evaluations, stopping: Stopping) -> Solution:
+    """The solution, marked as converged only if it meets the tolerance."""
+    if solution.stderr is None or not stopping.tolerance:
+        return solution
+    spread = np.ptp(seen.payoffs, axis=0).max()
+    converged = stopping.met(solution.values[0], solution.stderr[0], np.asarray(spread))
+    return replace(solution, converged=bool(converged))
