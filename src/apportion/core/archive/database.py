@@ -108,7 +108,9 @@ class Database:
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        with self._execute("BEGIN EXCLUSIVE").connection:  # commits, or rolls back
+        self._connection.rollback()  # Ctrl-C can leave one open, just before its commit
+        with self._connection:  # commits, or rolls back
+            self._execute("BEGIN EXCLUSIVE")
             yield
 
     def _numbered_lines(self) -> Iterator[tuple[int, Line]]:
