@@ -123,8 +123,11 @@ def test_a_faulty_writers_entries(name, wrong_arrays, intact, tmp_path):
 def test_a_replicate_with_too_few_payoffs_is_drawn_again(intact, tmp_path):
     original, result, _ = intact("conditional")
     path, lines = shutil.copy(original, tmp_path / "run"), damage.read_lines(original)
-    topic, row, text, blob, _ = lines[2]
+    place = max(at for at, line in enumerate(lines) if line[0] == "payoffs")
+    topic, row, text, blob, _ = lines[place]
     arrays = dict(np.load(io.BytesIO(blob)))
-    shorter = damage.npz(arrays | {"payoffs": arrays["payoffs"][:, 1:]})
-    damage.write_as_sealed(path, [*lines[:2], damage.signed(topic, row, text, shorter), *lines[3:]])
+    arrays["count"][0] -= 1
+    shorter = damage.npz(arrays | {name: arrays[name][1:] for name in ("coalitions", "payoffs")})
+    lines[place] = damage.signed(topic, row, text, shorter)
+    damage.write_as_sealed(path, lines)
     assert_same(RUNS["conditional"](archive=path), result)

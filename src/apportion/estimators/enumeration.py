@@ -29,7 +29,7 @@ def check_enumerable(n: int, most: int = MOST_ENUMERATED) -> None:
     if n > most:
         raise BudgetError(
             f"Enumerating {n} players takes 2^{n} evaluations, and the limit is {most} players. "
-            f"Sample with {argument('tolerance')} or a smaller budget, or group the players."
+            "Pass a budget or a tolerance to sample, or merge players into groups."
         )
 
 

@@ -75,7 +75,8 @@ class Population:
                     'of range. ap.Conditional("copula") draws only values that a column has.'
                 ) from error
 
-        empty = self._background_means(scorer, len(rows)) if fitted.keeps_background else None
+        is_known = fitted.keeps_background
+        empty = self._scored.mean_payoffs(scorer.truth, len(rows)) if is_known else None
         game = DrawnGame(rows, layout, scorer, scores, fitted, pay, empty, self._unit)
         game.background_scores = vars(self._scored).get("scores")  # known only if it was fitted
         return game
