@@ -37,12 +37,14 @@ _HASHED = "drawn-payoffs"
 def upgraded(entries: list[Entry], sizes: dict[str, int]) -> list[Entry]:
     try:
         runs = {entry.header["run"]: entry.header for entry in entries if entry.topic == "draw-run"}
-        return [new for old in entries for new in _upgraded(old, runs, sizes)]
+        return [new for at, old in enumerate(entries) for new in _upgraded(old, at, runs, sizes)]
     except (LookupError, TypeError, ValueError) as error:
         raise DamageError(f"an entry of format 1 cannot be read ({error!r:.100})") from error
 
 
-def _upgraded(entry: Entry, runs: dict[int, dict], sizes: dict[str, int]) -> Iterator[Entry]:
+def _upgraded(
+    entry: Entry, position: int, runs: dict[int, dict], sizes: dict[str, int]
+) -> Iterator[Entry]:
     topic, row, arrays, records = entry
     match topic:
         case "coalitions":
@@ -63,7 +65,7 @@ def _upgraded(entry: Entry, runs: dict[int, dict], sizes: dict[str, int]) -> Ite
             header_as(str, hashed)
             yield hashed
         case "drawn-run":
-            run = entry.header | entry.header["outcome"] | {"seed": None, "run": 0}
+            run = entry.header | entry.header["outcome"] | {"seed": None, "run": position}
             yield Entry(RANDOM_DRAWS, 0, arrays | {"row": np.arange(len(arrays["full"]))}, [run])
         case _ if topic not in ("draw-shard", "draw-run", "table-batch"):
             yield entry
