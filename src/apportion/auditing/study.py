@@ -10,6 +10,7 @@ import numpy as np
 
 from apportion.auditing.populations import sample_of
 from apportion.core.method import Method
+from apportion.core.planner import Plan
 from apportion.data.background import BLOCK_ROWS, Background
 from apportion.data.containers import container_of
 from apportion.data.labels import by_index
@@ -21,7 +22,7 @@ from apportion.models import adapt
 from apportion.models.offsets import OffsetAdapter, OffsetOption
 from apportion.tables.absence import Interventional, Rule
 from apportion.tables.conditional.rules import Causal, Conditional
-from apportion.tables.explainer import explain
+from apportion.tables.explainer import Explainer
 from apportion.tables.layout import Groups, background_columns, lay_out
 from apportion.tables.result import TableExplanation
 from apportion.tables.scales import Decision, ScaleOption, as_scale
@@ -169,7 +170,7 @@ class Study:
         self, game: GameOptions, rows: Any, background: Background, y: Any = None
     ) -> TableExplanation:
         budget = self.budget(game.absence, rows.shape[1], background)
-        return self._call(game, rows, background, y, tolerance=self.tolerance, budget=budget)
+        return self._explainer(game, background, y, budget)(rows, y=y)
 
     def is_closed(self, game: GameOptions) -> bool:
         """Whether `game` has a route whose cost does not grow with the number of coalitions."""
@@ -218,11 +219,8 @@ class Study:
             return absence
         method = absence.method
         if method == "auto":
-            # Only the fit is wanted, so one row to any precision will do.
-            game = replace(self.score_game, absence=absence)
-            row = self._native(self.few[:1])
-            probe = self._call(game, row, self.large, None, tolerance=1e9, budget=None)
-            method = probe.manifest.absence_parameters["method"]
+            plan = self._plan(replace(self.score_game, absence=absence), self.large)
+            method = plan.absence_parameters["method"]
         if isinstance(absence, Conditional):
             return Conditional(method)
         columns = np.array(self.layout.columns, dtype=object)
@@ -243,8 +241,13 @@ class Study:
         for known, route in self._routes:
             if known == game:
                 return route
-        self._routes.append((game, self.explain(game, self.few[:1], self.small).manifest.estimator))
+        self._routes.append((game, self._plan(game, self.small).route))
         return self._routes[-1][1]
+
+    def _plan(self, game: GameOptions, background: Background) -> Plan:
+        first = self.few[:1]
+        y = self._y[first] if self._y is not None and game.scale == "loss" else None
+        return self._explainer(game, background, y).plan(self._native(first), y=y)
 
     def _refusals(self, scale: ScaleOption) -> tuple[Flags, str]:
         """The rows that the cutoff refuses, and the name of the score that it is compared with."""
@@ -268,22 +271,21 @@ class Study:
             return self._given.iloc[positions]
         return self._table.holding(self._table.matrix[positions]).native()
 
-    def _call(
-        self, game: GameOptions, rows: Any, background: Background, y: Any, **effort: Any
-    ) -> TableExplanation:
+    def _explainer(
+        self, game: GameOptions, background: Background, y: Any, budget: int | None = None
+    ) -> Explainer:
         follows_y = y is not None and self.adapted.classes
-        return explain(
+        return Explainer(
             self.model,
-            rows,
             background=background if game.takes_background else None,
             absence=game.absence,
             scale=game.scale,
             target=None if follows_y else self._target,
-            y=y,
             groups=game.groups,
             estimand=game.estimand,
+            budget=budget,
+            tolerance=self.tolerance,
             **self.running,
-            **effort,
         )
 
     def _check(self, game: GameOptions) -> None:

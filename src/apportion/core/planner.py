@@ -1,7 +1,7 @@
 """Choosing a route and a budget, and refusing what cannot finish, before any evaluation."""
 
 from concurrent.futures import Executor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from math import inf
 from typing import Any, NamedTuple, Self
 
@@ -73,6 +73,11 @@ class Plan:
     min_model_rows, max_model_rows : int
         About how many rows the model is given if every row stops at once, and if none stops early.
         Columns on which a row equals a background row, and an archive's payoffs, lower both.
+        A closed form calls the model only to check the parsed one.
+    notes : tuple of str
+        Why a parsed model is not used, where there is one.
+    absence_parameters : dict
+        Those of the absence rule, with the conditional method that "auto" chose.
 
     Examples
     --------
@@ -90,14 +95,15 @@ class Plan:
     tolerance: float | None = None
     min_model_rows: int = 0
     max_model_rows: int = 0
+    notes: tuple[str, ...] = ()
+    absence_parameters: dict[str, Any] = field(default_factory=dict)
 
     def __str__(self) -> str:
         costs = dict.fromkeys(f"{rows:,}" for rows in (self.min_model_rows, self.max_model_rows))
         precision = f"sampled to a tolerance of {self.tolerance:g}" if self.tolerance else "sampled"
-        return (
-            f"route: {self.route}, because {self.reason} | {'exact' if self.exact else precision}"
-            f" | about {' to '.join(costs)} model rows"
-        )
+        parts = f"route: {self.route}, because {self.reason}", "exact" if self.exact else precision
+        summary = " | ".join([*parts, f"about {' to '.join(costs)} model rows"])
+        return "\n".join([summary, *self.notes])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -119,6 +125,11 @@ class EvaluationPlan(Plan):
         with progress(each * game.rows, unit) as bar:
             store.advance = lambda rows: bar.update(each * rows)
             return self.solver.run(store, self.estimand, self.stopping, self.seed)
+
+    def summary(self, notes: tuple[str, ...]) -> Plan:
+        return Plan(
+            **{own.name: getattr(self, own.name) for own in fields(Plan)} | {"notes": notes}
+        )
 
     def evidence(self, journal: Journal) -> StoredEvaluations:
         return StoredEvaluations(journal, self.solver.evidence_kind)

@@ -1,13 +1,14 @@
 """The front door for tables."""
 
 import os
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from concurrent.futures import Executor
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 from apportion.core.method import Budget, Location, Method, as_estimand
+from apportion.core.planner import Plan
 from apportion.data.background import as_background
 from apportion.data.containers import PANDAS
 from apportion.data.labels import by_index
@@ -28,6 +29,8 @@ from apportion.tables.prepared import Outdated, Prepared
 from apportion.tables.result import TableExplanation
 from apportion.tables.scales import ScaleOption
 from apportion.tables.setting import Setting
+
+T = TypeVar("T")
 
 # Rows that come in this many column orders or dtypes are all served without preparing again.
 MOST_LAYOUTS = 4
@@ -98,6 +101,36 @@ class Explainer:
         -------
         TableExplanation
         """
+        return self._run(Prepared.explain, rows, y)
+
+    def plan(self, rows: Any, *, y: Any = None) -> Plan:
+        """Say which route a call would take, why, and at about what cost, without making it.
+
+        The explainer is prepared as for that call, which then reuses the work: the model is parsed
+        and checked on the rows, and a conditional model is fitted. No coalition is evaluated, and
+        no archive is opened. What the call would refuse as too large is refused here.
+
+        Parameters
+        ----------
+        rows, y
+            As in `explain`.
+
+        Returns
+        -------
+        Plan
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import apportion as ap
+        >>> X = np.random.default_rng(0).normal(size=(100, 20))
+        >>> plan = ap.Explainer(lambda t: t.prod(axis=1), background=X, budget=200).plan(X[:5])
+        >>> plan.route, plan.reason, plan.max_model_rows
+        ('per-draw', 'the 2^20 coalitions exceed the budget', 100000)
+        """
+        return self._run(Prepared.plan, rows, y)
+
+    def _run(self, task: Callable[[Prepared, Table, Any, Any], T], rows: Any, y: Any) -> T:
         if (y is None) == (self._setting.scale.name == "loss"):
             raise InputError(
                 'scale="loss" needs y, the true outcome of each row.'
@@ -108,7 +141,8 @@ class Explainer:
             raise InputError("These rows are lazy. Call Explainer(...).map_partitions(rows).")
         if self._process != os.getpid() and self._setting.method.executor is not None:
             self.__setstate__(self.__getstate__())  # the executor's threads died in the fork
-        return run_capped(self._setting.method.threads, self._explain, rows, by_index(y, rows, "y"))
+        y = by_index(y, rows, "y")
+        return run_capped(self._setting.method.threads, self._when_prepared, task, rows, y)
 
     def map_partitions(self, frame: Any, *, y: Hashable | None = None) -> Any:
         """Explain a Dask DataFrame lazily. Each worker gets the explainer once, and prepares once.
@@ -143,7 +177,7 @@ class Explainer:
             )
         return explain_partitions(self, frame, y)
 
-    def _explain(self, rows: Any, y: Any) -> TableExplanation:
+    def _when_prepared(self, task: Callable[..., T], rows: Any, y: Any) -> T:
         table = Table.read(rows, "rows")
         background = self._setting.background
         if (
@@ -154,10 +188,10 @@ class Explainer:
             table = table.typed_like(background.table)
         try:
             with suppress(Outdated):
-                return self._prepared_for(table).explain(table, rows, y)
-            return self._prepared_for(table, anew=True).explain(table, rows, y)
+                return task(self._prepared_for(table), table, rows, y)
+            return task(self._prepared_for(table, anew=True), table, rows, y)
         except Unreadable as reason:
-            return self._prepared_for(table, reason=reason).explain(table, rows, y)
+            return task(self._prepared_for(table, reason=reason), table, rows, y)
 
     def _prepared_for(
         self, rows: Table, anew: bool = False, reason: Unreadable | None = None

@@ -1,16 +1,17 @@
 """One setting, prepared for rows of one layout: it turns rows into a game and a labelled result."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from apportion.core.archive import recording
 from apportion.core.manifest import Question, fingerprint
 from apportion.core.method import check_result_size
-from apportion.core.planner import GameSize, plan_game
+from apportion.core.planner import GameSize, Plan, plan_game
 from apportion.data.cells import fingerprints
 from apportion.data.table import Table
 from apportion.estimands import Shapley
@@ -34,6 +35,8 @@ from apportion.tables.workload import check_workload
 
 if TYPE_CHECKING:
     from apportion.tables.conditional.population import Population
+
+T = TypeVar("T")
 
 
 class Outdated(Exception):
@@ -93,6 +96,31 @@ class Prepared:
         self._blocks = self.route and executor and Blocks(self.route, self.estimand, executor)
 
     def explain(self, table: Table, original: Any, y: Any) -> TableExplanation:
+        exactly = partial(self._by_exact_route, original=original)
+        return self._routed(table, original, exactly, partial(self._by_payoffs, original, y))
+
+    def plan(self, table: Table, original: Any, y: Any) -> Plan:
+        def exactly(route: ExactRoute, rows: Table) -> Plan:
+            route.check(rows)
+            reason, count = "the parsed model has a closed form", len(rows)
+            return Plan(route.name, reason, min_model_rows=count, max_model_rows=count)
+
+        def by_payoffs(rows: Table, notes: tuple[str, ...], route: ExactRoute | None) -> Plan:
+            size = GameSize.of_table(self._game(rows, *self._scored(rows, y), route))
+            plan = plan_game(size, self.layout.players, self.setting.method)
+            return plan.summary(notes)
+
+        plan = self._routed(table, original, exactly, by_payoffs)
+        return replace(plan, absence_parameters=self.question.absence_parameters)
+
+    def _routed(
+        self,
+        table: Table,
+        original: Any,
+        exactly: Callable[[ExactRoute, Table], T],
+        by_payoffs: Callable[[Table, tuple[str, ...], ExactRoute | None], T],
+    ) -> T:
+        """Take the closed form, or else payoffs: from the parsed model unless it proves wrong."""
         rows = table.coded_like(self.coding)
         check_result_size(self.estimand, len(self.layout.players), len(rows))
         # A parsed model is checked on every row below, so its own call need not be made again.
@@ -102,16 +130,16 @@ class Prepared:
         if self.route is not None:
             try:
                 if self.closed_form:
-                    result = self._by_exact_route(self.route, rows, original)
+                    result = exactly(self.route, rows)
                 else:
-                    result = self._by_payoffs(rows, original, y, notes, self.route)
+                    result = by_payoffs(rows, notes, self.route)
                 self._has_parsed = True
                 return result
             except Unreadable as reason:
                 if self._has_parsed:
                     raise Outdated from reason
                 notes = fall_back(self.setting, reason)
-        return self._by_payoffs(rows, original, y, notes)
+        return by_payoffs(rows, notes, None)
 
     def _by_exact_route(self, route: ExactRoute, rows: Table, original: Any) -> TableExplanation:
         checked, solution = self._blocks.solve(rows) if self._blocks else (route.check(rows), None)
@@ -124,12 +152,7 @@ class Prepared:
         return result
 
     def _by_payoffs(
-        self,
-        rows: Table,
-        original: Any,
-        y: Any,
-        notes: tuple[str, ...],
-        route: ExactRoute | None = None,
+        self, original: Any, y: Any, rows: Table, notes: tuple[str, ...], route: ExactRoute | None
     ) -> TableExplanation:
         setting, layout = self.setting, self.layout
         scorer, scores = self._scored(rows, y)
