@@ -10,7 +10,7 @@ from functools import cached_property, partial
 from typing import Any
 
 from apportion.core.manifest import fingerprint
-from apportion.core.planner import LEAST_REPEATS
+from apportion.core.plain import LEAST_REPEATS
 from apportion.errors import InputError, ModelError, listing
 from apportion.prompts.backend import (
     REPEATS,
