@@ -7,7 +7,7 @@ from brute_force import semivalue
 
 import apportion as ap
 from apportion.prompts import Divergence
-from apportion.prompts.local import memory, packed
+from apportion.prompts.local import batching, packed
 from apportion.prompts.local.encoding import Tokens
 from apportion.prompts.local.padded import Job
 
@@ -130,7 +130,7 @@ def test_the_pack_follows_free_memory(tiny, plain, monkeypatch):
     local, sizes = tiny(), []
     truth = truth_of(local, plain)
     assert local.packs()
-    monkeypatch.setattr(memory, "free_bytes", lambda device: 100_000)
+    monkeypatch.setattr(batching, "free_bytes", lambda device: 100_000)
     embedding = local.model.get_input_embeddings()
     embedding.register_forward_pre_hook(lambda _, inputs: sizes.append(inputs[0].numel()))
     np.testing.assert_allclose(explain(local).values, truth, atol=2e-4)

@@ -49,6 +49,14 @@ class Request(NamedTuple):
     foil: str | None = None  # also score this response, under "foil:" + foil
     divergence: str | None = None  # also record "kl" or "js" from the full prompt's distributions
 
+    def record(
+        self, scores: Sequence[list[float]], divergences: list[float] | None = None
+    ) -> Record:
+        """The record of the token log-probabilities of the response, and then of the foil."""
+        fields = ["logprobs", foil_field(self.foil)] if self.foil else ["logprobs"]
+        record: Record = dict(zip(fields, scores, strict=True))
+        return record | ({self.divergence: divergences} if self.divergence else {})
+
 
 class Task(NamedTuple):
     """What stays the same for every coalition."""
@@ -74,7 +82,7 @@ class Backend(ABC):
 
     score      "logprobs": of each token of the answer
     generate   "text": the model's own answer
-    confide    "text_logprobs": of each token of that answer
+    confidence "text_logprobs": of each token of that answer
     classify   "log-odds": of each class
     output     "output": the model's raw numbers
     attention  nothing: the backend honours `Variant.hidden`
@@ -82,23 +90,15 @@ class Backend(ABC):
 
     # Whether one prompt may get other answers, beyond rounding. A run tests what is "unknown".
     steadiness: ClassVar[Literal["steady", "unknown", "noisy"]] = "steady"
-
-    @property
-    @abstractmethod
-    def abilities(self) -> frozenset[str]: ...
-
-    @property
-    @abstractmethod
-    def default_value(self) -> str: ...
+    abilities: frozenset[str]
+    default_value = "logprob"
 
     @abstractmethod
     def identity(self, conversation: Conversation, request: Request) -> Identity: ...
 
     @abstractmethod
-    def answer(
-        self, conversation: Conversation, response: str | None, max_new_tokens: int
-    ) -> Answer:
-        """`response` prepared for scoring or, if it is None, the model's own."""
+    def answer(self, conversation: Conversation, response: str | None, limit: int) -> Answer:
+        """`response` prepared for scoring or, if it is None, the model's own in `limit` tokens."""
 
     @abstractmethod
     def observer(self, request: Request, task: Task) -> Observer:
@@ -136,8 +136,8 @@ class Backend(ABC):
         """How far a payoff may move, for its size, when it is computed in another batch."""
         return 0.0
 
-    def unread(self, conversation: Conversation, spans: Sequence[Place]) -> list[int]:
-        """Which of the spans never reach the model."""
+    def unread(self, conversation: Conversation, places: Sequence[Place]) -> list[int]:
+        """Which of the players never reach the model."""
         return []
 
     def token_offsets(self, text: str) -> list[tuple[int, int]]:

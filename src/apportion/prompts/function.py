@@ -45,20 +45,18 @@ class FunctionModel(Backend):
         self._workers = executor and Workers(executor, function)
 
     @property
-    def abilities(self) -> frozenset[str]:
+    def abilities(self) -> frozenset[str]:  # type: ignore[override]
         return frozenset({"generate" if self._writes else "output"})
 
     @property
-    def default_value(self) -> str:
+    def default_value(self) -> str:  # type: ignore[override]
         return "tfidf" if self._writes else "output"
 
     def identity(self, conversation: Conversation, request: Request) -> Identity:
         name = getattr(self._function, "__qualname__", type(self._function).__qualname__)
         return Identity(name, None, {})
 
-    def answer(
-        self, conversation: Conversation, response: str | None, max_new_tokens: int
-    ) -> Answer:
+    def answer(self, conversation: Conversation, response: str | None, limit: int) -> Answer:
         if self._writes:
             return Answer(self._full_record["text"] if response is None else response)
         if response is not None:

@@ -65,7 +65,7 @@ def test_scores_and_transcripts_are_whispers_own(whisper, spoken):
 def test_words_are_found_past_thirty_seconds_for_any_model(whisper, spoken):
     (words, rate), times = spoken(TEXT)
     long = np.r_[np.zeros(28 * rate, np.float32), words, np.zeros(rate, np.float32)]
-    layout, names = SpokenWords(whisper).divide(Medium.of(long, rate), whisper)
+    layout, names = SpokenWords(whisper).divide(Medium.of(long, rate), None)
     middles = [round((28 + (start + end) / 2) * rate) for start, end in times]
     assert [names[player].strip(".,").lower() for player in layout[middles]] == TEXT.split()
     with pytest.raises(ap.InputError, match="hears 30 at a time"):

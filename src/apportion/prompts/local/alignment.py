@@ -20,7 +20,7 @@ def token_starts(model: Any, heard: Any, opening: list[int], ids: list[int], fra
         if hasattr(module, "config"):
             module.config = config
     layers = view(
-        encoder_outputs=(heard,),
+        **heard,
         decoder_input_ids=torch.tensor([opening + ids], device=model.device),
         output_attentions=True,
         use_cache=False,

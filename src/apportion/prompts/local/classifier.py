@@ -1,93 +1,78 @@
-"""Classifiers. The response is a class: one token from a vocabulary of labels."""
+"""Classifiers of text and images. The response is a class: one token of a vocabulary of labels."""
 
-from collections.abc import Callable, Iterator, Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import torch
+from PIL import Image
 
 from apportion.errors import InputError, ModelError, choose
-from apportion.prompts.backend import Answer, Observations, Record, Request, foil_field
+from apportion.prompts.backend import Answer, Observations, Observer, Request, Task
 from apportion.prompts.conversation import Conversation, Variant
+from apportion.prompts.local import network
+from apportion.prompts.local.backend import LocalBackend
+from apportion.prompts.local.batching import BatchSizer
 from apportion.prompts.local.checkpoints import load
 from apportion.prompts.local.encoding import Encoder
-from apportion.prompts.local.memory import Room
-from apportion.prompts.local.network import context_window, private_view, without_adapters
 from apportion.prompts.local.padded import as_inputs
 from apportion.prompts.local.scoring import divergence
+from apportion.prompts.media.medium import Medium
 
-# The problem types in which exactly one class holds.
-_EXCLUSIVE = (None, "single_label_classification")
+# A batch of images. On a CPU, more only spill out of the cache.
+FEWEST_IMAGES, MOST_IMAGES, CPU_PIXELS = 4, 32, 100_000
 
 # Yields the positions of some of the variants, and their logits.
 Logits: TypeAlias = Callable[[Sequence[Variant]], Iterator[tuple[list[int], Any]]]
 
 
-def is_classifier(model: Any, head: str = "ForSequenceClassification") -> bool:
-    return any(head in kind.__name__ for kind in type(without_adapters(model)).__mro__)
-
-
-def text_logits(model: Any, encoder: Encoder) -> Logits:
-    view, room = private_view(model), Room(model, on_cpu=2048, on_gpu=32768)
-    # A decoder finds its last token by the pad token, and without one takes no batches.
-    filler = getattr(model.config.get_text_config(), "pad_token_id", None)
-    if filler is None:
-        room.tokens = 1
-
-    def logits(variants: Sequence[Variant]) -> Iterator[tuple[list[int], Any]]:
-        prompts = encoder.encode(variants)
-
-        def work(batch: list[int]) -> Any:
-            inputs = as_inputs([prompts[i] for i in batch], view.device, filler or 0)
-            return view(**inputs).logits.cpu().double()
-
-        return room.batches([len(prompt.ids) for prompt in prompts], work, lambda _: True)
-
-    return logits
-
-
-class Classifier:
-    def __init__(self, config: Any, logits: Logits, conversation: Conversation) -> None:
-        self._config, self._logits, self._full = config, logits, Variant(conversation)
+class ClassifierBackend(LocalBackend):
+    def __init__(self, model: Any) -> None:
+        super().__init__(model)
+        config = model.config
         self._labels = [str(config.id2label[index]) for index in range(config.num_labels)]
-        self._exclusive = config.num_labels > 1 and config.problem_type in _EXCLUSIVE
+        single = config.problem_type in (None, "single_label_classification")
+        self._exclusive = config.num_labels > 1 and single
+        self.abilities = frozenset({"output", *["attention"] * ("text" in self.reads)})
+        if config.problem_type == "regression":
+            self.default_value = "output"
+        else:
+            self.abilities |= {"score", "classify"}
 
-    def answer(self, response: str | None) -> Answer:
-        predicted = int(self._full_logits().argmax())
-        index = predicted if response is None else self._index(response)
+    @abstractmethod
+    def _route(self, conversation: Conversation) -> Logits: ...
+
+    def answer(self, conversation: Conversation, response: str | None, limit: int) -> Answer:
+        [(_, logits)] = self._route(conversation)([Variant(conversation)])
+        index = int(logits.argmax()) if response is None else self._index(response)
         label = self._labels[index]
         return Answer(label, [index], [[0, len(label)]], self._labels)
 
-    def observer(self, request: Request, answer: Answer) -> Callable[..., Observations]:
-        index = answer.tokens[0]
-        classes = {"logprobs": index}
-        if request.foil:
-            classes[foil_field(request.foil)] = self._index(request.foil)
+    def observer(self, request: Request, task: Task) -> Observer:
+        route, index = self._route(task.conversation), task.answer.tokens[0]
+        classes = [index, self._index(request.foil)] if request.foil else [index]
         if request.divergence:
-            full = self._distribution(self._full_logits()[None], index)
+            [(_, full)] = route([Variant(task.conversation)])
+
+        def record(logits: Any) -> dict[str, Any]:
+            if "classify" not in self.abilities:
+                return {"output": logits.tolist()}
+            odds, gap = self._log_odds(logits), None
+            if request.divergence:
+                pair = (self._distribution(each, index) for each in (full[0], logits))
+                gap = [divergence(request.divergence, *pair).item()]
+            logprobs = torch.nn.functional.logsigmoid(odds)[classes, None].tolist()
+            raw = {"output": logits.tolist(), "log-odds": odds.tolist()}
+            return raw | request.record(logprobs, gap)
 
         def observe(variants: Sequence[Variant]) -> Observations:
-            for batch, logits in self._logits(variants):
-                columns = {"output": logits}
-                if self._config.problem_type != "regression":
-                    odds = columns["log-odds"] = self._log_odds(logits)
-                    logprobs = torch.nn.functional.logsigmoid(odds)
-                    columns |= {field: logprobs[:, [i]] for field, i in classes.items()}
-                if request.divergence:
-                    gaps = divergence(request.divergence, full, self._distribution(logits, index))
-                    columns[request.divergence] = gaps[:, None]
-                records: list[Record] = [
-                    {field: column[row].tolist() for field, column in columns.items()}
-                    for row in range(len(batch))
-                ]
-                yield list(zip(batch, records, strict=True))
+            for batch, logits in route(variants):
+                yield list(zip(batch, map(record, logits), strict=True))
 
         return observe
 
     def _index(self, label: str) -> int:
         return choose("class", label, {name: index for index, name in enumerate(self._labels)})
-
-    def _full_logits(self) -> Any:
-        return next(self._logits([self._full]))[1][0]
 
     def _log_odds(self, logits: Any) -> Any:
         if not self._exclusive:
@@ -101,16 +86,80 @@ class Classifier:
         """Log-probabilities of the classes or, where several can hold, of yes and no to one."""
         if self._exclusive:
             return logits.log_softmax(-1)
-        return torch.nn.functional.logsigmoid(logits[:, [index]] * torch.tensor([1, -1]))
+        return torch.nn.functional.logsigmoid(logits[index] * torch.tensor([1, -1]))
+
+
+class TextClassifier(ClassifierBackend):
+    def __init__(self, model: Any, encoder: Encoder) -> None:
+        super().__init__(model)
+        self.encoder = encoder
+
+    def _route(self, conversation: Conversation) -> Logits:
+        model = network.private_view(self.model)
+        # A decoder finds its last token by the pad token, and without one takes no batches.
+        filler = getattr(model.config.get_text_config(), "pad_token_id", None)
+        sizer = BatchSizer(model, on_cpu=2048, on_gpu=32768, batched=filler is not None)
+
+        def logits(variants: Sequence[Variant]) -> Iterator[tuple[list[int], Any]]:
+            prompts = self.encoder.encode(variants)
+
+            def work(batch: list[int]) -> Any:
+                inputs = as_inputs([prompts[i] for i in batch], model.device, filler or 0)
+                return model(**inputs).logits.cpu().double()
+
+            return sizer.batches([len(prompt.ids) for prompt in prompts], work)
+
+        return logits
+
+
+class ImageClassifier(ClassifierBackend):
+    reads = ("image",)
+
+    def __init__(self, model: Any, processor: Any, options: Mapping[str, Any]) -> None:
+        super().__init__(model)
+        self._processor, self._options = processor, dict(options)
+
+    def settings(self) -> dict[str, object]:
+        return self._processor.to_dict() | self._options
+
+    def _route(self, conversation: Conversation) -> Logits:
+        model, size = network.with_packed_convolutions(self.model), MOST_IMAGES
+        if model.device.type == "cpu":
+            pixels = self._inputs(conversation.media)["pixel_values"].shape[-2:].numel()
+            size = min(size, max(FEWEST_IMAGES, CPU_PIXELS // pixels))
+
+        @torch.inference_mode()
+        def forward(images: list[Medium]) -> Any:
+            inputs = self._inputs(images).to(model.device, model.dtype)
+            # Convolutions keep this memory order, and oneDNN and cuDNN then reorder nothing.
+            pixels = inputs.pop("pixel_values").contiguous(memory_format=torch.channels_last)
+            return model(pixel_values=pixels, **inputs).logits.cpu().double()
+
+        def logits(variants: Sequence[Variant]) -> Iterator[tuple[list[int], Any]]:
+            places: dict[Medium, list[int]] = {}
+            for place, variant in enumerate(variants):
+                places.setdefault(variant.conversation.media[0], []).append(place)
+            images = list(places)
+            for start in range(0, len(images), size):
+                batch = images[start : start + size]
+                rows = [row for row, image in enumerate(batch) for _ in places[image]]
+                yield [place for image in batch for place in places[image]], forward(batch)[rows]
+
+        return logits
+
+    def _inputs(self, images: list[Medium]) -> Any:
+        pictures = [Image.fromarray(image.read()) for image in images]
+        return self._processor(images=pictures, return_tensors="pt", **self._options)
 
 
 def entailment(name: str) -> Callable[[str, str], float]:
     """The probability, by a natural-language-inference model, that a premise entails a claim."""
     model, tokenizer = load(name, None, None, None)
     found = [i for i, label in model.config.id2label.items() if label.lower() == "entailment"]
-    if not is_classifier(model) or not found:
+    if not network.has_head(model, "ForSequenceClassification") or not found:
         raise ModelError(f'{name!r} has no class "entailment". Name a model trained on NLI.')
-    view, window = private_view(model), context_window(model, tokenizer, is_causal=False)
+    view = network.private_view(model)
+    window = network.context_window(model, tokenizer, is_causal=False)
 
     @torch.inference_mode()
     def entails(premise: str, claim: str) -> float:

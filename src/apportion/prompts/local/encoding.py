@@ -27,6 +27,8 @@ _MARK = "apportion7d1c9e4mark"
 class Tokens(NamedTuple):
     ids: Ints
     visible: Flags  # false where a token is masked from attention; never all false
+    types: Mapping[str, Any] = {}  # more inputs with a number for each token, such as its segment
+    media: Mapping[str, Any] = {}  # the inputs of its images or sound; such a prompt goes alone
 
     @classmethod
     def of(cls, ids: Sequence[int]) -> "Tokens":
@@ -81,7 +83,7 @@ class Encoder:
                 visible = tokens[place].visible.copy()
                 for span in variant.hidden:
                     visible[owned[span]] = False
-                tokens[place] = Tokens(tokens[place].ids, visible)
+                tokens[place] = tokens[place]._replace(visible=visible)
         return [each if each.visible.any() else self._start_of_text(each) for each in tokens]
 
     def check_fits(self, length: int, extra: int = 0, what: str = "prompt") -> None:

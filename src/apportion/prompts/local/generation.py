@@ -1,6 +1,6 @@
 """Greedy generation in batches, which starts from one pass over the prompts' shared beginning."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,95 +8,89 @@ import torch
 from transformers import DynamicCache, GenerationConfig
 
 from apportion.game import Ints
-from apportion.prompts.backend import Observations, Record
+from apportion.prompts.backend import Observations
 from apportion.prompts.conversation import Variant
+from apportion.prompts.local.batching import BatchSizer
 from apportion.prompts.local.encoding import Encoder, Tokens
-from apportion.prompts.local.memory import Room
-from apportion.prompts.local.network import (
-    cache_argument,
-    logits_at,
-    private_view,
-    steady_length,
-    takes,
-    without_adapters,
-)
+from apportion.prompts.local.network import cache_argument, logits_at, steady_length, takes
 from apportion.prompts.local.packed import shared_length
-from apportion.prompts.local.padded import as_inputs, decoder_start, pad
+from apportion.prompts.local.padded import as_inputs, pad
+from apportion.prompts.local.route import Route
 
 
-class Written(NamedTuple):
+class Generated(NamedTuple):
     ids: list[int]  # without the end token
     logprobs: list[float]  # with it, if there is one
 
-    def record(self, encoder: Encoder) -> Record:
-        return {"text": encoder.decode(self.ids), "text_logprobs": self.logprobs}
-
-
-def end_tokens(model: Any, encoder: Encoder) -> list[int]:
-    ends = np.append(model.generation_config.eos_token_id, encoder.tokenizer.eos_token_id)
-    return sorted({int(token) for token in ends if token is not None})
-
 
 class Generation:
-    """An observer. The model's own sampling settings and penalties are not applied."""
+    """The observer of the model's own answers. Its stored sampling and penalties are not used."""
 
-    def __init__(
-        self, model: Any, encoder: Encoder, packable: Callable[[int], bool], limit: int
-    ) -> None:
-        self._encoder, self._packable, self._limit = encoder, packable, limit
-        self._room = Room(model, on_cpu=8192, on_gpu=131072)
-        self._is_causal = not model.config.is_encoder_decoder
-        self._start = [] if self._is_causal else decoder_start(model)
-        self._ends = end_tokens(model, encoder)
-        self._model = private_view(model)
-        without_adapters(self._model).generation_config = GenerationConfig(
-            max_new_tokens=limit,
-            do_sample=False,
-            eos_token_id=self._ends or None,
-            pad_token_id=self._ends[0] if self._ends else 0,
-            decoder_start_token_id=self._start[0] if self._start else None,
-        )
+    def __init__(self, route: Route, encoder: Encoder, limit: int) -> None:
+        self._route, self._model, self._encoder, self._limit = route, route.model, encoder, limit
+        start, stored = route.decoder_start, route.model.generation_config
+        encoder.check_fits(limit + len(start), what="longest answer")
+        self._sizer = BatchSizer(route.model, on_cpu=8192, on_gpu=131072, batched=route.batched)
+        ends = np.append(stored.eos_token_id, encoder.tokenizer.eos_token_id)
+        self._ends = sorted({int(token) for token in ends if token is not None})
+        # None unsets whatever the model has stored.
+        settings = vars(GenerationConfig()).keys() - {"transformers_version"}
+        self._options = dict.fromkeys(settings & stored.to_diff_dict().keys()) | {
+            "max_new_tokens": limit,
+            "do_sample": False,
+            "num_beams": 1,
+            "num_return_sequences": 1,
+            "use_cache": True,
+            "eos_token_id": self._ends or None,
+            "pad_token_id": self._ends[0] if self._ends else 0,
+            "decoder_start_token_id": start[0] if start else None,
+        }
         self._prefix: tuple[Ints, list[tuple[Any, Any]]] = np.empty(0, dtype=np.intp), []
 
     def __call__(self, variants: Sequence[Variant]) -> Observations:
         for batch, answers in self.write(variants):
             yield [
-                (place, written.record(self._encoder))
-                for place, written in zip(batch, answers, strict=True)
+                (place, {"text": self._encoder.decode(ids), "text_logprobs": logprobs})
+                for place, (ids, logprobs) in zip(batch, answers, strict=True)
             ]
 
-    def write(self, variants: Sequence[Variant]) -> Iterator[tuple[list[int], list[Written]]]:
-        self._encoder.check_fits(self._limit + len(self._start), what="longest answer")
-        prompts = self._encoder.encode(variants, self._limit * self._is_causal)
+    def write(self, variants: Sequence[Variant]) -> Iterator[tuple[list[int], list[Generated]]]:
+        is_causal = not self._route.decoder_start
+        prompts = self._route.encode(variants, self._limit * is_causal)
         lengths = [len(prompt.ids) + self._limit for prompt in prompts]
         # Padding on the left would reach a model that cannot be told positions.
-        paddable = not self._is_causal or takes(self._model, "position_ids")
-        steady = steady_length(self._model) * paddable
+        paddable = not is_causal or takes(self._model, "position_ids")
 
-        def work(batch: list[int]) -> list[Written]:
+        def work(batch: list[int]) -> list[Generated]:
             return self._generate([prompts[i] for i in batch])
 
-        return self._room.batches(lengths, work, lambda length: length <= steady)
+        return self._sizer.batches(lengths, work, steady_length(self._model) * paddable)
 
-    def _generate(self, prompts: list[Tokens]) -> list[Written]:
-        device, best = self._model.device, []
+    def _generate(self, prompts: list[Tokens]) -> list[Generated]:
+        route, device, best = self._route, self._model.device, []
 
         def note_best(ids: Any, logits: Any) -> Any:
-            best.append(logits.log_softmax(-1).amax(-1))
+            table = logits.log_softmax(-1)
+            for suppress in route.suppressors:
+                logits = suppress(ids, logits)
+            best.append(table.gather(1, logits.argmax(1, keepdim=True)))
             return logits
 
-        if self._is_causal:
+        inputs = as_inputs(prompts, device)
+        if route.decoder_start:
+            inputs["decoder_input_ids"] = pad(
+                [np.array(route.decoder_start)] * len(prompts), device
+            )
+        elif len(prompts) > 1 or not prompts[0].visible.all():
             inputs = self._causal_inputs(prompts)
-        else:
-            start = torch.tensor([self._start] * len(prompts), device=device)
-            inputs = as_inputs(prompts, device) | {"decoder_input_ids": start}
-        written = self._model.generate(**inputs, logits_processor=[note_best])
-        read = inputs.get("decoder_input_ids", inputs["input_ids"]).shape[1]
+        generate = route.generate or self._model.generate
+        written = generate(**inputs, **self._options, logits_processor=[note_best])
+        read = inputs["decoder_input_ids" if route.decoder_start else "input_ids"].shape[1]
         answers = []
-        rows = zip(written[:, read:].tolist(), torch.stack(best, 1).tolist(), strict=True)
+        rows = zip(written[:, read:].tolist(), torch.cat(best, 1).tolist(), strict=True)
         for ids, logprobs in rows:
             count = next((i for i, token in enumerate(ids) if token in self._ends), len(ids))
-            answers.append(Written(ids[:count], logprobs[: count + 1]))
+            answers.append(Generated(ids[:count], logprobs[: count + 1]))
         return answers
 
     def _causal_inputs(self, prompts: list[Tokens]) -> dict[str, Any]:
@@ -107,7 +101,7 @@ class Generation:
         rows = [prompt.ids[:end] for prompt, end in zip(prompts, ends, strict=True)]
         masks = [prompt.visible[:end] for prompt, end in zip(prompts, ends, strict=True)]
         shared = 0
-        if len(rows) > 1 and self._packable(max(ends) + self._limit):
+        if len(rows) > 1 and self._route.packs(max(ends) + self._limit):
             unmasked = min(np.append(mask[:-1], False).argmin() for mask in masks)
             shared = min(shared_length(rows[0][:unmasked], row) for row in rows)
 

@@ -76,6 +76,18 @@ def without_adapters(model: Any) -> Any:
     return model.get_base_model() if hasattr(model, "get_base_model") else model
 
 
+def has_head(model: Any, head: str) -> bool:
+    return any(head in kind.__name__ for kind in type(without_adapters(model)).__mro__)
+
+
+def decoder_start(model: Any) -> list[int]:
+    """What a decoder reads before the response: its start token and, for BART, a forced one."""
+    settings = model.generation_config
+    start = settings.decoder_start_token_id
+    tokens = settings.bos_token_id if start is None else start, settings.forced_bos_token_id
+    return [token for token in tokens if token is not None]
+
+
 def takes(model: Any, argument: str) -> bool:
     return argument in inspect.signature(type(without_adapters(model)).forward).parameters
 

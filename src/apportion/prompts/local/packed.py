@@ -17,8 +17,8 @@ import torch
 from transformers.cache_utils import Cache, DynamicLayer
 
 from apportion.game import Ints
+from apportion.prompts.local.batching import BatchSizer
 from apportion.prompts.local.encoding import Tokens
-from apportion.prompts.local.memory import Room
 from apportion.prompts.local.network import cache_argument, logits_at, private_view, rounding
 from apportion.prompts.local.padded import Job, PaddedScorer, Reader, distributions
 
@@ -34,7 +34,7 @@ class PackedScorer:
     def __init__(self, model: Any) -> None:
         self._model = private_view(model)
         # Attention inside a pack is computed for every pair, so a larger one only wastes work.
-        self.room = Room(model, on_cpu=256, on_gpu=2048)
+        self.sizer = BatchSizer(model, on_cpu=256, on_gpu=2048)
         self._last_mlp = _restrict_last_mlp(self._model)
         self._cache = Cache(layer_class_to_replicate=_PathLayer)
         self._path = np.empty(0, dtype=np.intp)  # the keys of the nodes in the cache
@@ -45,9 +45,9 @@ class PackedScorer:
         last_steps = np.array([len(job.response) - 1 for job in jobs])
         start = 0
         while start < len(nodes.keys):
-            pack = Nodes(*(column[start : start + self.room.tokens] for column in nodes))
+            pack = Nodes(*(column[start : start + self.sizer.tokens] for column in nodes))
             size = len(pack.keys)
-            if self.room.attempt(partial(self._forward, pack, read), size, size > 1):
+            if self.sizer.attempt(partial(self._forward, pack, read), size, size > 1):
                 self._keep_path(pack)
                 start += size
                 if finished := pack.jobs[pack.steps == last_steps[pack.jobs]].tolist():
@@ -90,7 +90,7 @@ class PackedScorer:
 def tree_nodes(jobs: Sequence[Job], path: Ints) -> Nodes:
     """The nodes that the jobs need beyond `path`, depth first."""
     sequences = []
-    for ids, visible in map(Job.sequence, jobs):
+    for ids, visible, *_ in map(Job.sequence, jobs):
         # To a causal model, a masked token might as well be missing if the rest stay in place.
         sequences.append((np.arange(len(ids)) << 32 | ids)[visible])
     order = sorted(range(len(jobs)), key=lambda i: sequences[i].astype(">i8").tobytes())
@@ -129,7 +129,7 @@ def packs_faithfully(model: Any) -> bool:
     plain = distributions(PaddedScorer(private_view(model)).run, jobs)
     try:
         scorer = PackedScorer(model)
-        scorer.room.tokens = min(scorer.room.tokens, 9)
+        scorer.sizer.tokens = min(scorer.sizer.tokens, 9)
         gap = (distributions(scorer.run, jobs) - plain).norm()
     # A model that cannot take the mask or the cache may fail in any way.
     except (AttributeError, IndexError, KeyError, RuntimeError, TypeError, ValueError):

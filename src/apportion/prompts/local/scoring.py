@@ -1,7 +1,7 @@
 """The records of a fixed response: each token's log-probability, and divergences."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from math import log
 from typing import Any
@@ -10,35 +10,26 @@ import numpy as np
 import torch
 
 from apportion.game import Ints
-from apportion.prompts.backend import Observations, Record, Request, Task, foil_field
+from apportion.prompts.backend import Observations, Record, Request, Task
 from apportion.prompts.conversation import Variant
 from apportion.prompts.local.encoding import Encoder, Tokens
-from apportion.prompts.local.network import private_view
-from apportion.prompts.local.packed import PackedScorer
-from apportion.prompts.local.padded import Job, PaddedScorer, Reader, distributions
+from apportion.prompts.local.padded import Job, distributions
+from apportion.prompts.local.route import Route
 
 
 class Scoring:
-    """An observer. `packable` says whether sequences of some length may be packed."""
+    """The observer of a fixed response."""
 
-    def __init__(
-        self,
-        model: Any,
-        encoder: Encoder,
-        packable: Callable[[int], bool],
-        request: Request,
-        task: Task,
-    ) -> None:
-        self._model, self._encoder, self._packable = model, encoder, packable
-        self._divergence, self._task = request.divergence, task
-        self._responses = {"logprobs": np.array(task.answer.tokens)}
-        if request.foil:
-            foil = encoder.given_answer(request.foil)
-            self._responses[foil_field(request.foil)] = np.array(foil.tokens)
-        self._longest = max(map(len, self._responses.values()))
+    def __init__(self, route: Route, encoder: Encoder, request: Request, task: Task) -> None:
+        self._route, self._request, self._full = route, request, Variant(task.conversation)
+        foils = [encoder.given_answer(request.foil)] if request.foil else []
+        self._responses = [np.array(answer.tokens) for answer in (task.answer, *foils)]
+        self._longest = max(map(len, self._responses))
+        encoder.check_fits(self._longest + len(route.decoder_start), what="response")
 
     def __call__(self, variants: Sequence[Variant]) -> Observations:
-        responses, count = list(self._responses.values()), len(self._responses)
+        responses, count, kind = self._responses, len(self._responses), self._request.divergence
+        reference = self._reference if kind else None
         jobs = [
             Job(prompt, response) for prompt in self._encode(variants) for response in responses
         ]
@@ -46,53 +37,34 @@ class Scoring:
         for target, job in zip(targets, jobs, strict=True):
             target[: len(job.response)] = job.response
         logprobs, divergences = np.zeros((2, *targets.shape))
-        reference = self._reference if self._divergence else None
 
         def read(logits: Any, owners: Ints, steps: Ints) -> None:
             table = logits.float().log_softmax(-1)
             chosen = table[np.arange(len(table)), targets[owners, steps]]
             logprobs[owners, steps] = chosen.cpu().numpy()
-            if self._divergence and reference is not None:
-                gaps = divergence(self._divergence, reference[steps], table)
-                divergences[owners, steps] = gaps.cpu().numpy()
+            if kind and reference is not None:
+                divergences[owners, steps] = divergence(kind, reference[steps], table).cpu().numpy()
 
         def record(place: int) -> Record:
-            fields = zip(self._responses, responses, logprobs[place * count :], strict=False)
-            found = {field: row[: len(response)].tolist() for field, response, row in fields}
-            if self._divergence:
-                found[self._divergence] = divergences[place * count].tolist()
-            return found
+            rows = zip(logprobs[place * count :], responses, strict=False)
+            scores = [row[: len(response)].tolist() for row, response in rows]
+            return self._request.record(scores, divergences[place * count].tolist())
 
         done: Counter[int] = Counter()
-        for finished in self._run(jobs, read):
+        for finished in self._route.logits(jobs, read):
             places = [job // count for job in finished]
             done.update(places)
             if complete := [place for place in dict.fromkeys(places) if done[place] == count]:
                 yield [(place, record(place)) for place in complete]
 
     def _encode(self, variants: Sequence[Variant]) -> list[Tokens]:
-        if not self._model.config.is_encoder_decoder:
-            return self._encoder.encode(variants, self._longest)
-        self._encoder.check_fits(self._longest, what="response")
-        return self._encoder.encode(variants)
-
-    def _run(self, jobs: list[Job], read: Reader) -> Iterator[list[int]]:
-        packable = self._packable(max(job.length for job in jobs))
-        return (self._packed if packable else self._padded).run(jobs, read)
-
-    @cached_property
-    def _packed(self) -> PackedScorer:
-        return PackedScorer(self._model)
-
-    @cached_property
-    def _padded(self) -> PaddedScorer:
-        return PaddedScorer(private_view(self._model))
+        return self._route.encode(variants, 0 if self._route.decoder_start else self._longest)
 
     @cached_property
     def _reference(self) -> Any:
         """Log-probabilities (response tokens, vocabulary) after the full prompt."""
-        [prompt] = self._encode([Variant(self._task.conversation)])
-        return distributions(self._run, [Job(prompt, self._responses["logprobs"])])
+        [prompt] = self._encode([self._full])
+        return distributions(self._route.logits, [Job(prompt, self._responses[0])])
 
 
 def divergence(kind: str, full: Any, partial: Any) -> Any:

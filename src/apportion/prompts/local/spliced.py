@@ -6,21 +6,21 @@ the prefix tree, and neither the processor nor the vision tower sees it again.
 """
 
 from collections import OrderedDict
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
 
 from apportion.errors import InputError
 from apportion.game import Ints
-from apportion.prompts.backend import Observations, Observer, Request, Task
 from apportion.prompts.conversation import Variant
 from apportion.prompts.local.encoding import Tokens
-from apportion.prompts.local.network import private_view
-from apportion.prompts.local.singly import sharing_media
-from apportion.prompts.local.vision import Seeing, VisionEncoder
 from apportion.prompts.media.medium import Medium
+
+if TYPE_CHECKING:
+    from apportion.prompts.local.vision import VisionEncoder
 
 # The tests compare each of these with plain passes.
 SPLICEABLE = ("idefics3", "llava")
@@ -35,40 +35,39 @@ class Encoded(NamedTuple):
     vectors: Any
 
 
-class SplicingEncoder(VisionEncoder):
-    def __init__(self, model: Any, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self._model, self._next_id = private_view(model), FIRST_ID
+class ImageSplicer:
+    def __init__(self, encoder: "VisionEncoder") -> None:
+        self._encoder, self._next_id = encoder, FIRST_ID
         self.images: OrderedDict[str, Encoded] = OrderedDict()
 
-    def encode(self, variants: Sequence[Variant], extra: int = 0) -> list[Tokens]:
-        spliced = []
-        for variant, (ids, _) in zip(variants, super().encode(variants), strict=True):
-            media, mark = variant.conversation.media, self._model.config.image_token_id
-            marks = np.flatnonzero(ids == mark)
-            if len(marks) != len(media):
+    def attach(self, view: Any) -> Callable[[Sequence[Variant], int], list[Tokens]]:
+        """Let a private view read the ids of image vectors. Gives the function that makes them."""
+        view.set_input_embeddings(_Embeddings(view.get_input_embeddings(), self.images))
+        return partial(self._encode, view)
+
+    def _encode(self, model: Any, variants: Sequence[Variant], extra: int) -> list[Tokens]:
+        """The variants have the same images."""
+        media, spliced = variants[0].conversation.media, []
+        runs = [self._encoded(model, image).ids for image in media]
+        size = sum(image.vectors.nbytes for image in self.images.values())
+        while size > KEPT_BYTES and len(self.images) > len(media):
+            size -= self.images.popitem(last=False)[1].vectors.nbytes
+        for ids, *_ in self._encoder.encode(variants):
+            head, *tails = np.split(ids, np.flatnonzero(ids == model.config.image_token_id))
+            if len(tails) != len(media):
                 raise InputError(
-                    f"The prompt has {len(media)} image(s) and {len(marks)} image token(s). Keep "
-                    f"{self.processor.image_token!r} out of the text, and images in user messages."
+                    f"The prompt has {len(media)} image(s) and {len(tails)} image token(s). Keep "
+                    "the image token out of the text, and images in user messages."
                 )
-            head, *tails = np.split(ids, marks)
-            runs = [
-                np.append(self._encoded(medium).ids, tail[1:])
-                for medium, tail in zip(media, tails, strict=True)
-            ]
-            spliced.append(Tokens.of(np.concatenate([head, *runs]).tolist()))
-        self.check_fits(max(len(tokens.ids) for tokens in spliced), extra)
+            rest = [np.append(run, tail[1:]) for run, tail in zip(runs, tails, strict=True)]
+            spliced.append(Tokens.of(np.concatenate([head, *rest]).tolist()))
+        self._encoder.check_fits(max(len(tokens.ids) for tokens in spliced), extra)
         return spliced
 
-    def make_room(self) -> None:
-        size = sum(image.vectors.nbytes for image in self.images.values())
-        while size > KEPT_BYTES:
-            size -= self.images.popitem(last=False)[1].vectors.nbytes
-
     @torch.inference_mode()
-    def _encoded(self, image: Medium) -> Encoded:
+    def _encoded(self, model: Any, image: Medium) -> Encoded:
         if image.key not in self.images:
-            model, inputs = self._model, self.process(self.processor.image_token, [image])
+            inputs = self._encoder.process(self._encoder.processor.image_token, [image])
             ids = inputs["input_ids"][0].numpy().copy()
             inputs = inputs.to(model.device, model.dtype)
             pixels = {name: inputs[name] for name in inputs if name.startswith(("pixel", "image"))}
@@ -79,27 +78,6 @@ class SplicingEncoder(VisionEncoder):
             self._next_id += len(vectors)
         self.images.move_to_end(image.key)
         return self.images[image.key]
-
-
-class SplicedVision(Seeing):
-    encoder: SplicingEncoder
-
-    def __init__(self, model: Any, encoder: SplicingEncoder) -> None:
-        view = private_view(model)
-        view.set_input_embeddings(_Embeddings(view.get_input_embeddings(), encoder.images))
-        super().__init__(view, encoder)
-
-    def observer(self, request: Request, task: Task) -> Observer:
-        as_text = super().observer(request, task)
-
-        def observe(variants: Sequence[Variant]) -> Observations:
-            # An image at a time, so that what it cost is archived before the next is encoded.
-            for places in sharing_media(variants):
-                self.encoder.make_room()
-                for group in as_text([variants[place] for place in places]):
-                    yield [(places[index], record) for index, record in group]
-
-        return observe
 
 
 class _Embeddings(torch.nn.Module):

@@ -7,7 +7,7 @@ and the words share out the whole recording, so that no part of a word outlasts 
 from dataclasses import dataclass
 from itertools import pairwise
 from os import PathLike
-from typing import Protocol, runtime_checkable
+from typing import Any
 
 import numpy as np
 from scipy.ndimage import uniform_filter1d
@@ -23,15 +23,6 @@ DEFAULT_ALIGNER = "openai/whisper-base"
 PASSAGE, REACH, SMOOTHING = 30, 0.12, 0.02
 
 
-@runtime_checkable
-class Aligner(Protocol):
-    @property
-    def aligns(self) -> bool: ...
-
-    def word_ends(self, sound: Medium) -> list[tuple[str, float]]:
-        """Each word that is heard, and the second at which it ends."""
-
-
 @dataclass(frozen=True)
 class SpokenWords(Unit):
     """The words that a Whisper model hears: a name, a folder or a `LocalModel`.
@@ -40,7 +31,7 @@ class SpokenWords(Unit):
     """
 
     kind, name = "audio", "spoken-words"
-    model: str | PathLike[str] | Backend | None = None
+    model: Any = None
 
     def divide(self, medium: Medium, backend: Backend) -> Division:
         aligner, samples, rate = self._aligner(backend), medium.read(), medium.rate
@@ -65,18 +56,19 @@ class SpokenWords(Unit):
             edges.append(_quietest(power, first, last + 1))
         return Division(cut_at([*edges, len(samples)], medium).layout, words)
 
-    def _aligner(self, backend: Backend) -> Aligner:
+    def _aligner(self, backend: Backend) -> Any:
+        """A backend that finds the ends of words."""
         model = self.model
-        if model is None:
-            model = backend if isinstance(backend, Aligner) and backend.aligns else DEFAULT_ALIGNER
-        if isinstance(model, str | PathLike):
-            model = require("apportion.prompts.local", "audio").LocalModel(model)
-        if not (isinstance(model, Aligner) and model.aligns):
+        if model is None and getattr(backend, "aligns", False):
+            return backend
+        if isinstance(model, str | PathLike | None):
+            model = require("apportion.prompts.local", "audio").LocalModel(model or DEFAULT_ALIGNER)
+        if not getattr(aligner := getattr(model, "_backend", None), "aligns", False):
             raise InputError(
                 f"{self.model!r:.80} cannot align words. Name a Whisper model that has alignment "
                 f"heads, such as {DEFAULT_ALIGNER}."
             )
-        return model
+        return aligner
 
 
 def _quietest(power: np.ndarray, start: int, end: int) -> int:

@@ -54,11 +54,10 @@ class Chat:
     options: dict[str, Any]
     limit_field: str
 
-    def write(self, conversation: Conversation, limit: int, confide: bool = False) -> Record:
+    def write(self, conversation: Conversation, limit: int, logprobs: bool = False) -> Record:
         """The "text", with a "flag" if it is "refused", "empty" or "cut" at the limit."""
-        choice = self._complete(conversation, limit, {"logprobs": True} if confide else {}).choices[
-            0
-        ]
+        more = {"logprobs": True} if logprobs else {}
+        choice = self._complete(conversation, limit, more).choices[0]
         message = choice.message
         calls = [f"{c.function.name}({c.function.arguments})" for c in message.tool_calls or ()]
         text = "\n".join(filter(None, [message.content, message.refusal, *calls]))
@@ -69,7 +68,7 @@ class Chat:
             record["flag"] = "empty"
         elif choice.finish_reason == "length":
             record["flag"] = "cut"
-        if confide:
+        if logprobs:
             if not (choice.logprobs and choice.logprobs.content):
                 raise Declined(
                     f"{self.endpoint.url} gave no log-probabilities for its answer {text!r:.80}, "

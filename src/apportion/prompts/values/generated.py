@@ -21,7 +21,7 @@ class Confidence(Value):
     """The mean log-probability of the model's own answer, its end token included."""
 
     name = "confidence"
-    request = Request("confide")
+    request = Request("confidence")
     reads_response = False
     fields = ("text_logprobs",)
 

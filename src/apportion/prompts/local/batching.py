@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from math import inf
 from typing import Any, TypeVar
 
 import psutil
@@ -12,10 +13,10 @@ from apportion.errors import ModelError
 T = TypeVar("T")
 
 
-class Room:
+class BatchSizer:
     """A number of tokens that starts from the free memory, and halves whenever that runs out."""
 
-    def __init__(self, model: Any, on_cpu: int, on_gpu: int) -> None:
+    def __init__(self, model: Any, on_cpu: int, on_gpu: int, batched: bool = True) -> None:
         config = model.config.get_text_config()
         width, layers = (
             getattr(config, "hidden_size", 1024),
@@ -24,7 +25,7 @@ class Room:
         # Three copies of the logits, one layer's activations, and all keys and values.
         token_bytes = 4 * (3 * config.vocab_size + (32 + 2 * layers) * width)
         most = on_cpu if model.device.type == "cpu" else on_gpu
-        self.tokens = max(1, min(most, free_bytes(model.device) // 2 // token_bytes))
+        self.tokens = max(1, min(most, free_bytes(model.device) // 2 // token_bytes * batched))
 
     def attempt(self, work: Callable[[], T], tokens: int, divisible: bool) -> T | None:
         """The result of `work` on that many tokens, or None if it must be tried with fewer."""
@@ -49,16 +50,16 @@ class Room:
         self,
         lengths: Sequence[int],
         work: Callable[[list[int]], T],
-        may_pad: Callable[[int], bool],
+        longest_padded: float = inf,
     ) -> Iterator[tuple[list[int], T]]:
         """Run `work` on batches of positions, longest first.
 
-        Sequences of unequal length share a batch only if `may_pad` accepts the longer length.
+        Sequences of unequal length share a batch only up to the length `longest_padded`.
         """
         order = sorted(range(len(lengths)), key=lambda place: -lengths[place])
         while order:
             longest = lengths[order[0]]
-            least = 0.75 * longest if may_pad(longest) else longest
+            least = 0.75 * longest if longest <= longest_padded else longest
             batch = [i for i in order[: max(1, self.tokens // longest)] if lengths[i] >= least]
             result = self.attempt(partial(work, batch), len(batch) * longest, len(batch) > 1)
             if result is not None:

@@ -1,0 +1,70 @@
+"""Models that write text: causal and encoder-decoder language models."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import groupby
+from typing import Any
+
+from apportion.errors import ModelError
+from apportion.prompts.backend import Answer, Observations, Observer, Request, Task
+from apportion.prompts.conversation import Conversation, Variant
+from apportion.prompts.local import network
+from apportion.prompts.local.backend import LocalBackend
+from apportion.prompts.local.encoding import Encoder
+from apportion.prompts.local.generation import Generation
+from apportion.prompts.local.packed import packs_faithfully
+from apportion.prompts.local.route import Route
+from apportion.prompts.local.scoring import Scoring
+
+
+class LanguageBackend(LocalBackend):
+    def __init__(self, model: Any, encoder: Encoder) -> None:
+        super().__init__(model)
+        self.encoder, self._is_causal = encoder, not model.config.is_encoder_decoder
+        positions = not self._is_causal or network.takes(model, "position_ids")
+        masks = positions and self.reads == ("text",)
+        self.abilities = frozenset({"score", "generate", "confidence", *["attention"] * masks})
+
+    def packs(self, length: int) -> bool:
+        return self._is_causal and length <= network.packable_length(self.model) and self._faithful
+
+    def answer(self, conversation: Conversation, response: str | None, limit: int) -> Answer:
+        if response is not None:
+            answer = self.encoder.given_answer(response)
+            self._check_fits(conversation, max(len(answer.tokens), limit))
+            return answer
+        generation = Generation(self._route(conversation), self.encoder, limit)
+        [(_, [(ids, _)])] = generation.write([Variant(conversation)])
+        if not ids:
+            raise ModelError("The model answers this prompt with nothing. Pass a response.")
+        return self.encoder.generated_answer(ids, len(ids) == limit)
+
+    def observer(self, request: Request, task: Task) -> Observer:
+        route = self._route(task.conversation)
+        observe: Observer = (
+            Scoring(route, self.encoder, request, task)
+            if request.ability == "score"
+            else Generation(route, self.encoder, task.max_new_tokens)
+        )
+
+        def by_media(variants: Sequence[Variant]) -> Observations:
+            """What one image or sound has cost is archived before the next is encoded."""
+            keys = [[medium.key for medium in variant.conversation.media] for variant in variants]
+            order = sorted(range(len(keys)), key=keys.__getitem__)
+            for _, same in groupby(order, keys.__getitem__):
+                for places in [list(same)] if route.batched else [[place] for place in same]:
+                    for group in observe([variants[place] for place in places]):
+                        yield [(places[index], record) for index, record in group]
+
+        return by_media
+
+    def _route(self, conversation: Conversation) -> Route:
+        start = () if self._is_causal else network.decoder_start(self.model)
+        return Route(network.private_view(self.model), self.encoder.encode, True, self.packs, start)
+
+    def _check_fits(self, conversation: Conversation, answer_length: int) -> None:
+        self.encoder.encode([Variant(conversation)], answer_length * self._is_causal)
+
+    @cached_property
+    def _faithful(self) -> bool:
+        return packs_faithfully(self.model)

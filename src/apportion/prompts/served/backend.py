@@ -1,0 +1,179 @@
+"""The backend of a served model."""
+
+import json
+import sys
+import warnings
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from functools import cached_property, partial
+
+from apportion.core.manifest import fingerprint
+from apportion.errors import InputError, ModelError
+from apportion.prompts.backend import (
+    Answer,
+    Backend,
+    Identity,
+    Observer,
+    Record,
+    Request,
+    Task,
+)
+from apportion.prompts.conversation import Conversation
+from apportion.prompts.reasoning import check_response, reasoning_notes
+from apportion.prompts.served.chat import PROBE_PROMPT, Chat
+from apportion.prompts.served.endpoint import Declined, metered
+from apportion.prompts.served.llamacpp import LlamaCpp
+from apportion.prompts.served.pool import Pool
+from apportion.prompts.served.scorer import Scorer
+from apportion.prompts.served.truncation import check_reads_all
+from apportion.prompts.served.vllm import Vllm
+
+# A server's cache and batches move a low-precision score by about this share.
+ROUNDING = 0.02
+
+
+class ServedBackend(Backend):
+    # Those that a server may have. `obstacle` asks this one, and only about what is needed.
+    abilities = frozenset({"generate", "confidence", "score"})
+    steadiness = "noisy"
+
+    def __init__(
+        self, chat: Chat, closes: bool, concurrency: int, repeats: int, quiet: bool
+    ) -> None:
+        self.chat, self._closes = chat, closes
+        self._concurrency, self._repeats, self._quiet = concurrency, repeats, quiet
+
+    def obstacle(self, request: Request) -> str | None:
+        if request.divergence:
+            return "a server does not return whole distributions"
+        if request.ability == "score" and isinstance(self._probed, str):
+            return self._probed
+        if request.ability == "confidence" and not self._gives_logprobs:
+            return "the server returns no log-probabilities"
+        return super().obstacle(request)
+
+    def identity(self, conversation: Conversation, request: Request) -> Identity:
+        # Without the url, so that an archive resumes on a server that has moved.
+        settings = fingerprint(self.chat.name, json.dumps(self.chat.options, sort_keys=True))
+        details, notes = {}, [f"Served at {self.chat.endpoint.url}."]
+        if request.ability == "score" and isinstance(scorer := self._probed, Scorer):
+            details = {"reasoning_closed_by": scorer.closing} if scorer.closing else {}
+            notes += reasoning_notes(scorer.reasoning_end, self._closes)
+        return Identity(self.chat.name, settings, details, notes=tuple(notes))
+
+    def answer(self, conversation: Conversation, response: str | None, limit: int) -> Answer:
+        if response is not None:
+            return Answer(response)
+        check_reads_all(self.chat, conversation)  # before an archive keeps this answer
+        record = self.chat.write(conversation, limit)
+        if record.get("flag") == "refused":
+            raise ModelError(
+                f"The model refuses the whole prompt: {record['text']!r:.200}. To explain a "
+                "refusal, pass its text as response."
+            )
+        if record.get("flag") == "empty":
+            raise ModelError(
+                "The model answers this prompt with nothing. Pass a response, or raise "
+                f"max_new_tokens from {limit} if the model spends them on reasoning."
+            )
+        return Answer(record["text"], cut=record.get("flag") == "cut")
+
+    def scorable(self, answer: Answer) -> Answer:
+        check_response(answer.text, self._scorer.closing)
+        return (
+            answer if answer.tokens else self._scorer.encode(answer.text)._replace(cut=answer.cut)
+        )
+
+    def observer(self, request: Request, task: Task) -> Observer:
+        check = partial(check_reads_all, self.chat)
+        check(task.conversation)
+        if request.ability != "score":
+            scored = request.ability == "confidence"
+            write = partial(self.chat.write, limit=task.max_new_tokens, logprobs=scored)
+            return Pool(write, self._concurrency, check, task.conversation)
+        responses = self._responses(request, task)
+        self._scorer.check_same_prompt(task.conversation)
+
+        def score(conversation: Conversation) -> Record:
+            return request.record(self._scorer.score(conversation, responses))
+
+        return Pool(score, self._concurrency, check, task.conversation)
+
+    def announce(self, request: Request, task: Task, evaluations: int) -> None:
+        each = 1
+        if request.ability == "score":
+            each = self._scorer.calls(task.conversation, self._responses(request, task))
+        if not self._quiet:
+            print(
+                f"apportion: planning up to {evaluations * each:,} calls to {self.chat.name} at "
+                f"{self.chat.endpoint.url} ({evaluations:,} evaluations, "
+                f"{self._concurrency} at a time)",
+                file=sys.stderr,
+            )
+
+    def repeats(self) -> int:
+        return self._repeats
+
+    def rounding(self) -> float:
+        return ROUNDING
+
+    def metered(self) -> AbstractContextManager[Counter[str]]:
+        return metered()
+
+    def remarks(self, records: Sequence[Record], spent: Counter[str]) -> tuple[str, ...]:
+        tokens = (
+            f"{spent['prompt_tokens']:,} prompt tokens ({spent['cached_tokens']:,} cached) and "
+            f"{spent['completion_tokens']:,} completion tokens"
+        )
+        counted = tokens if spent["prompt_tokens"] else "the server counted no tokens"
+        notes = [f"Used {spent['calls']:,} calls: {counted}."]
+        flags = Counter(record.get("flag") for record in records)
+        if unusual := [f"{flags[flag]:,} {flag}" for flag in ("refused", "empty") if flags[flag]]:
+            notes.append(
+                f"Of {len(records):,} replies, {' and '.join(unusual)}. Each was paid as the text "
+                'that it is, and has a "flag" in result.records.'
+            )
+            warnings.warn(notes[-1], stacklevel=4)
+        return tuple(notes)
+
+    def token_offsets(self, text: str) -> list[tuple[int, int]]:
+        if isinstance(self._probed, str):
+            return super().token_offsets(text)
+        return [(start, end) for start, end in self._scorer.encode(text).offsets] if text else []
+
+    def _responses(self, request: Request, task: Task) -> list[Answer]:
+        if not task.answer.tokens:
+            raise InputError("This result did not score its response. Run it with that value.")
+        return [task.answer, self._scorer.encode(request.foil)] if request.foil else [task.answer]
+
+    @property
+    def _scorer(self) -> Scorer:
+        assert isinstance(self._probed, Scorer), "`obstacle` has refused this value"
+        return self._probed
+
+    @cached_property
+    def _probed(self) -> Scorer | str:
+        """The scorer whose replies pass a check, or why there is none."""
+        for kind in () if self.chat.endpoint.is_openai else (LlamaCpp, Vllm):
+            scorer = kind(self.chat, self._closes)
+            try:
+                scorer.encode("a")
+            except Declined:
+                continue
+            try:
+                scorer.verify()
+            except Declined as error:
+                return f"the server tokenizes like {kind.server}, but does not score ({error})"
+            return scorer
+        return "the server cannot score a given response, as vLLM and llama.cpp can"
+
+    @cached_property
+    def _gives_logprobs(self) -> bool:
+        probe = partial(self.chat.write, Conversation.of(PROBE_PROMPT), 16)
+        try:
+            probe(logprobs=True)
+        except Declined:
+            probe(logprobs=False)  # raises where the fault is a wrong name, url or option
+            return False
+        return True
