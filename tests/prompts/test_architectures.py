@@ -83,7 +83,10 @@ def test_each_node_of_the_prefix_tree_is_computed_once(tiny, plain):
     explain(local)
     texts = [prompt_of(kept) + "Fo" for kept in plain.subsets(PIECES)]
     nodes = {text[:end] for text in texts for end in range(1, len(text) + 1)}
-    assert counts == {"tokens": len(nodes), "last mlp": 16 * 3, "logits": 16 * 3}
+    # The check adds a plain pass of the full prompt and a packed one, whose nodes may be reused.
+    whole = len(TEXT + "Fox")
+    assert len(nodes) + whole <= counts.pop("tokens") <= len(nodes) + 2 * whole - len("Story: ")
+    assert counts == {"last mlp": 17 * 3 + whole, "logits": 18 * 3}
 
 
 def test_the_path_is_kept_from_one_batch_to_the_next():
@@ -134,7 +137,7 @@ def test_the_pack_follows_free_memory(tiny, plain, monkeypatch):
     embedding = local.model.get_input_embeddings()
     embedding.register_forward_pre_hook(lambda _, inputs: sizes.append(inputs[0].numel()))
     np.testing.assert_allclose(explain(local).values, truth, atol=2e-4)
-    assert 1 < max(sizes) < 10
+    assert sizes[0] == len(TEXT + "Fox") and 1 < max(sizes[1:]) < 10  # first, the plain call
 
 
 @pytest.mark.parametrize("kind", ["kl", "js"])

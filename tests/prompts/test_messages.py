@@ -6,7 +6,7 @@ from openai.types.chat import ChatCompletionMessage
 
 import apportion as ap
 from apportion.prompts.conversation import Conversation
-from apportion.prompts.local.encoding import Encoder
+from apportion.prompts.local.template import ChatTemplate
 
 CALL = {"id": "1", "type": "function", "function": {"name": "f", "arguments": '{"a": 1}'}}
 REPLY = ChatCompletionMessage(role="assistant", content=None, tool_calls=[CALL])
@@ -61,4 +61,4 @@ def test_a_template_reads_a_tool_call_as_the_model_wrote_it(tiny, arguments):
         "{% endfor %}{% else %}{{ m.content }}{% endif %}{% endfor %}"
     )
     chat = Conversation.of([{"role": "user", "content": "Go:", "tool_calls": None}, REPLY])
-    assert Encoder(tiny().tokenizer, template, {}, 99).render(chat) == 'Go:f{"a": 1}'
+    assert ChatTemplate(tiny().tokenizer, template).render(chat) == 'Go:f{"a": 1}'

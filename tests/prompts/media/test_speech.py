@@ -62,6 +62,23 @@ def test_scores_and_transcripts_are_whispers_own(whisper, spoken):
     assert written.values == pytest.approx([1])
 
 
+def test_a_stored_language_and_task_are_those_of_the_model(whisper, spoken, monkeypatch):
+    (samples, rate), _ = spoken("yellow")
+    sound, model = (resample_poly(samples, 16000, rate), 16000), whisper.model
+    monkeypatch.setattr(model.generation_config, "language", "german", raising=False)
+    monkeypatch.setattr(model.generation_config, "task", "translate", raising=False)
+    processor = transformers.AutoProcessor.from_pretrained("openai/whisper-tiny")
+    features = processor(sound[0], sampling_rate=16000, return_tensors="pt").input_features
+    [own] = model.generate(features, max_new_tokens=1, return_dict_in_generate=True).sequences
+    result = ap.explain_prompt(
+        ap.LocalModel(model, processor), sound, players="sounds", max_new_tokens=1
+    )
+    with torch.no_grad():
+        table = model(features, decoder_input_ids=own[None, :4]).logits[0, -1].log_softmax(-1)
+    assert "<|de|><|translate|>" in processor.decode(own)
+    assert result.prediction == pytest.approx(float(table[own[4]]), abs=1e-3)
+
+
 def test_words_are_found_past_thirty_seconds_for_any_model(whisper, spoken):
     (words, rate), times = spoken(TEXT)
     long = np.r_[np.zeros(28 * rate, np.float32), words, np.zeros(rate, np.float32)]

@@ -1,5 +1,7 @@
 """Planted objects on real models, and each route against passes that share no code with it."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -107,6 +109,52 @@ def test_every_coalition_matches_a_plain_pass(small, monkeypatch, kept_bytes):
     theirs = ap.explain_prompt(plain, prompt, **game)
     assert np.abs(theirs.values).min() > 1e-3
     np.testing.assert_allclose(ours.values, theirs.values, atol=2e-4)
+    assert "one prompt at a time" not in str(ours)
+
+
+@pytest.mark.parametrize("small", ["llava"], indirect=True)
+def test_an_offloaded_model_in_training_mode_is_its_own_self(small):
+    accelerate = pytest.importorskip("accelerate")
+    prompt, model = chat(PICTURES[0], "What is it"), copy.deepcopy(small[0])
+    expected = plain_logprob(*small, prompt, "ab")
+    local = ap.LocalModel(accelerate.cpu_offload(model, "cpu").train(), small[1])
+    result = ap.explain_prompt(local, prompt, response="ab", players="words+images")
+    assert result.prediction == pytest.approx(expected, abs=2e-4)
+
+
+def test_the_processor_adds_a_start_token_that_the_template_lacks(small):
+    from tokenizers.processors import TemplateProcessing
+
+    model, processor = small[0], copy.deepcopy(small[1])
+    processor.tokenizer.bos_token = "<s>"
+    starting = TemplateProcessing("<s> $A", None, [("<s>", 0)])
+    processor.tokenizer.backend_tokenizer.post_processor = starting
+    prompt = chat(PICTURES[0], "What is it")
+    assert inputs_of(processor, prompt)["input_ids"][0, 0] == 0
+    result = ap.explain_prompt(
+        ap.LocalModel(model, processor), prompt, response="ab", players="words"
+    )
+    assert result.prediction == pytest.approx(
+        plain_logprob(model, processor, prompt, "ab"), abs=2e-4
+    )
+
+
+def test_a_classifier_that_reads_its_batch_is_called_on_one_image():
+    config = transformers.ViTConfig(**SIZES, image_size=32, patch_size=8, initializer_range=0.3)
+    model = transformers.ViTForImageClassification(config).eval()
+    # `view` needs the usual memory order, which the fast route changes.
+    model.vit.register_forward_pre_hook(lambda _, given: (given[0] - given[0].view(-1).mean(),))
+    processor = transformers.ViTImageProcessorPil(size={"height": 32, "width": 32})
+    game = {"players": Grid(2), "value": "output"}
+
+    @torch.no_grad()
+    def plain(images):
+        return [model(**processor(i, return_tensors="pt")).logits[0].numpy() for i in images]
+
+    ours = ap.explain_prompt(ap.LocalModel(model, processor), PICTURES[0], **game)
+    assert ours.values == pytest.approx(
+        ap.explain_prompt(plain, PICTURES[0], **game).values, abs=1e-5
+    )
 
 
 def test_generations_match_the_models_own(small):
@@ -133,7 +181,7 @@ def test_an_unchanged_image_is_encoded_once(small, players, images):
         result = ap.explain_prompt(
             ap.LocalModel(*small), prompt, players=players, value="divergence", max_new_tokens=2
         )
-    assert 1 <= len(runs) <= images
+    assert 1 <= len(runs) - 2 <= images  # two plain calls: for the answer, and for the check
     assert result.prediction == pytest.approx(0, abs=1e-4)
 
 

@@ -8,10 +8,11 @@ import torch
 from scipy.ndimage import median_filter
 
 from apportion.game import Floats, Ints
-from apportion.prompts.local.network import private_view
+from apportion.prompts.local.network import device_of
+from apportion.prompts.local.views import private_view
 
 
-@torch.inference_mode()
+@torch.no_grad()
 def token_starts(model: Any, heard: Any, opening: list[int], ids: list[int], frames: int) -> Ints:
     """The encoder frame at which each token begins, and last the one at which speech ends."""
     view, config = private_view(model), deepcopy(model.config)
@@ -21,7 +22,7 @@ def token_starts(model: Any, heard: Any, opening: list[int], ids: list[int], fra
             module.config = config
     layers = view(
         **heard,
-        decoder_input_ids=torch.tensor([opening + ids], device=model.device),
+        decoder_input_ids=torch.tensor([opening + ids], device=device_of(model)),
         output_attentions=True,
         use_cache=False,
     ).cross_attentions

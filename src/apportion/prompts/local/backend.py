@@ -1,29 +1,68 @@
-"""What the backends of all local models have in common."""
+"""What the backends of all local models have in common, and the check of their fast routes.
+
+The reference is a plain call of the user's own object on one prompt. A fast route, which works on a
+copy and shares or batches prompts, is taken only if it gives the same numbers.
+"""
 
 import json
+from abc import abstractmethod
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from functools import cache
 from typing import Any
 
+import numpy as np
+
 from apportion.core.manifest import fingerprint
-from apportion.errors import InputError
+from apportion.errors import InputError, ModelError
+from apportion.game import Floats
 from apportion.parallel.threads import Lock
-from apportion.prompts.backend import COARSE_ROUNDING, REPEATS, Backend, Identity, Request
-from apportion.prompts.conversation import Conversation, Place, Span
-from apportion.prompts.local import checkpoints, network
+from apportion.prompts.backend import (
+    COARSE_ROUNDING,
+    REPEATS,
+    Answer,
+    Backend,
+    Identity,
+    Observer,
+    Record,
+    Request,
+    Task,
+)
+from apportion.prompts.conversation import Conversation, Place, Span, Variant
+from apportion.prompts.local import checkpoints, network, views
 from apportion.prompts.local.encoding import Encoder
+from apportion.prompts.local.template import ChatTemplate
+from apportion.prompts.reasoning import reasoning_notes
+
+JOINED = "There is no chat template, so the messages were joined by blank lines."
+UNBATCHED = "The model was called on one prompt at a time, as faster routes did not reproduce it."
 
 _in_use: ContextVar[tuple["LocalBackend", ...]] = ContextVar("in_use", default=())
 
 
 class LocalBackend(Backend):
     reads: tuple[str, ...] = ("text",)
-    encoder: Encoder
     revision: str | None = None
+    encoder: Encoder
 
-    def __init__(self, model: Any) -> None:
-        self.model, self._lock = model, Lock()
+    def __init__(self, model: Any, template: ChatTemplate | None = None) -> None:
+        self.model, self._template, self._lock = model, template or ChatTemplate(None), Lock()
+        self._checksum, self._unbatched = "", False
+
+    @abstractmethod
+    def _route(self, conversation: Conversation, fast: bool) -> Any:
+        """A way to call the model. Unless it is `fast`, that is a plain call for each prompt."""
+
+    @abstractmethod
+    def _observer(self, route: Any, request: Request, task: Task) -> Observer: ...
+
+    @abstractmethod
+    def _answer(self, conversation: Conversation, response: str | None, limit: int) -> Answer: ...
+
+    def _forget(self) -> None:
+        """Drop whatever earlier runs have computed from the model."""
 
     def settings(self) -> dict[str, object]:
         """Whatever changes the payoffs, besides the weights and the chat template."""
@@ -34,20 +73,84 @@ class LocalBackend(Backend):
 
     def identity(self, conversation: Conversation, request: Request) -> Identity:
         self._check_media(conversation)
-        reads_text = "text" in self.reads
-        template = self.encoder.template_fingerprint() if reads_text else None
-        joined = reads_text and template is None and len(conversation.messages) > 1
-        note = "There is no chat template, so the messages were joined by blank lines."
-        settings = json.loads(json.dumps(self.settings(), sort_keys=True, default=str))
-        processing = [json.dumps(settings)] if settings else []
-        return Identity(
-            self.model.name_or_path or type(self.model).__name__,
-            fingerprint(checkpoints.weights_fingerprint(self.model), template or "", *processing),
-            {"template_fingerprint": template} | ({"processing": settings} if settings else {}),
-            self.revision,
-            (note,) * joined,
-            checkpoints.weights_checksum(self.model),
-        )
+        template, settings = self._template, self.settings()
+        template.set_date(None)
+        details: dict[str, Any] = {"template_fingerprint": template.fingerprint()}
+        details |= {"reasoning_closed_by": template.closing} if template.closing else {}
+        notes = reasoning_notes(template.reasoning_end, template.closes_reasoning)
+        if "text" in self.reads:
+            template.check_keeps_tools(conversation)
+            if self.encoder.is_pair(conversation):
+                settings = {"text_pair": True}
+            elif not template.source and len(conversation.messages) > 1:
+                notes += (JOINED,)
+        parts = [checkpoints.weights_fingerprint(self.model), template.fingerprint() or ""]
+        if settings:
+            details["processing"] = json.loads(json.dumps(settings, sort_keys=True, default=str))
+            parts.append(json.dumps(details["processing"]))
+        if (
+            checksum := checkpoints.weights_checksum(self.model)
+        ) != self._checksum and self._checksum:
+            self._forget()
+        self._checksum, name = checksum, self.model.name_or_path or type(self.model).__name__
+        return Identity(name, fingerprint(*parts), details, self.revision, notes, checksum)
+
+    def answer(self, conversation: Conversation, response: str | None, limit: int) -> Answer:
+        return self._answer(conversation, response, limit)
+
+    def observer(self, request: Request, task: Task) -> Observer:
+        self._unbatched = False
+
+        @cache  # a finished archive may need no call at all
+        def checked() -> Observer:
+            return self._observer(self._checked_route(request.ability, task), request, task)
+
+        def observe(variants: Sequence[Variant]) -> Any:
+            return checked()(variants)
+
+        return observe
+
+    def remarks(self, records: Sequence[Record], spent: Counter[str]) -> tuple[str, ...]:
+        return (UNBATCHED,) * self._unbatched
+
+    def _model(self, fast: bool) -> Any:
+        return views.fast_view(self.model) if fast else views.own_model(self.model)
+
+    def _checked_route(self, ability: str, task: Task) -> Any:
+        """The fast route if it reproduces plain calls on this prompt, and else those calls."""
+        full, short_task = task.conversation, task._replace(max_new_tokens=2)
+        prompts = [Variant(full)]
+        # A second prompt is padded in a batch. `packs` has already tried batches of its own.
+        if not (full.media or (ability == "score" and self.packs(1))):
+            prompts.append(Variant(_shortened(full)))
+
+        def numbers(route: Any) -> Floats:
+            groups = self._observer(route, Request(ability), short_task)(prompts)
+            records = dict(pair for group in groups for pair in group)
+            rows = [row for _, record in sorted(records.items()) for row in record.values()]
+            found = np.concatenate([row for row in rows if isinstance(row, list)])
+            return np.nan_to_num(found, posinf=100, neginf=-100)
+
+        plain = self._route(full, fast=False)
+        expected = numbers(plain)
+        if not network.quantizes_per_batch(self.model):
+            with suppress(Exception):  # a copy of an unknown model may fail in any way
+                if self._agree(numbers(fast := self._route(full, fast=True)), expected):
+                    return fast
+        if not self._agree(numbers(plain), expected):
+            raise ModelError(
+                "The model gives other numbers each time that it reads this prompt. Turn its "
+                "randomness off, or explain a function that calls it, whose noise is measured."
+            )
+        self._forget()
+        self._unbatched = True
+        return plain
+
+    def _agree(self, found: Floats, expected: Floats) -> bool:
+        # GPUs may multiply single precision with half of its digits.
+        least = 1e-4 if network.device_of(self.model).type == "cpu" else 5e-3
+        allowed = max(least, 8 * self.rounding()) * np.linalg.norm(1 + np.abs(expected))
+        return found.shape == expected.shape and bool(np.linalg.norm(found - expected) <= allowed)
 
     @contextmanager
     def turn(self) -> Iterator[None]:
@@ -73,7 +176,7 @@ class LocalBackend(Backend):
         if "text" not in self.reads:
             return [number for number, place in enumerate(places) if isinstance(place, Span)]
         messages = {place.message for place in places}
-        dropped = {message for message in messages if self.encoder.drops(conversation, message)}
+        dropped = {message for message in messages if self._template.drops(conversation, message)}
         return [number for number, place in enumerate(places) if place.message in dropped]
 
     def token_offsets(self, text: str) -> list[tuple[int, int]]:
@@ -94,3 +197,10 @@ class LocalBackend(Backend):
                 f"This model reads one {self.reads[0]} part, and the prompt has {len(media)}. To "
                 "read a file as the prompt, pass a pathlib.Path."
             )
+
+
+def _shortened(conversation: Conversation) -> Conversation:
+    """The prompt without the last word of its longest message."""
+    number, text = max(enumerate(conversation.texts), key=lambda pair: len(pair[1]))
+    cut = max(text.rstrip().rfind(" "), 0) or len(text) * 9 // 10
+    return conversation.edited([(Span(number, cut, len(text)), "")]) if text else conversation

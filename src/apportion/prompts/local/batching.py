@@ -9,6 +9,7 @@ import psutil
 import torch
 
 from apportion.errors import ModelError
+from apportion.prompts.local.network import device_of
 
 T = TypeVar("T")
 
@@ -24,13 +25,14 @@ class BatchSizer:
         )
         # Three copies of the logits, one layer's activations, and all keys and values.
         token_bytes = 4 * (3 * config.vocab_size + (32 + 2 * layers) * width)
-        most = on_cpu if model.device.type == "cpu" else on_gpu
-        self.tokens = max(1, min(most, free_bytes(model.device) // 2 // token_bytes * batched))
+        most = on_cpu if device_of(model).type == "cpu" else on_gpu
+        self.tokens = max(1, min(most, free_bytes(device_of(model)) // 2 // token_bytes * batched))
 
     def attempt(self, work: Callable[[], T], tokens: int, divisible: bool) -> T | None:
         """The result of `work` on that many tokens, or None if it must be tried with fewer."""
         try:
-            with torch.inference_mode():
+            # Inference mode would leave the user's model with buffers that cannot be trained.
+            with torch.no_grad():
                 return work()
         except (MemoryError, RuntimeError) as error:
             exhausted = isinstance(error, MemoryError | torch.OutOfMemoryError)

@@ -10,6 +10,7 @@ from huggingface_hub.errors import HFValidationError
 
 from apportion.core.manifest import fingerprint
 from apportion.errors import ModelError
+from apportion.prompts.local.views import uncompiled
 
 _TEXT_CLASSES = (
     transformers.AutoModelForSequenceClassification,
@@ -73,11 +74,10 @@ def commit_of(name: str, revision: str | None, loaded_here: bool) -> str | None:
 
 def weights_fingerprint(model: Any) -> str:
     """A hash of the class, the precision and some numbers from every tensor."""
-    tensors = [tensor.detach() for tensor in model.parameters() if not tensor.is_meta]
-    samples = [
-        t.reshape(-1)[:: t.numel() // 16 + 1].to(model.device, torch.float32) for t in tensors
-    ]
-    return fingerprint(type(model).__name__, str(model.dtype), torch.cat(samples).cpu().numpy())
+    tensors = [numbers for tensor in model.parameters() for numbers in _numbers(tensor)]
+    samples = [t.reshape(-1)[:: t.numel() // 16 + 1].float().cpu() for t in tensors]
+    numbers = torch.cat([torch.empty(0), *samples]).numpy()
+    return fingerprint(type(uncompiled(model)).__name__, str(model.dtype), numbers)
 
 
 def weights_checksum(model: Any) -> str:
@@ -86,13 +86,31 @@ def weights_checksum(model: Any) -> str:
     It takes the sums of each tensor's bits along rows and columns, which are exact in any order
     and are found where the tensor lies.
     """
+    if all(type(tensor) is torch.nn.Parameter for tensor in model.parameters()):
+        state = list(model.state_dict().values())
+    else:  # bitsandbytes repacks its weights when it is asked for them
+        state = list(model.parameters())
     sums = []
-    for tensor in model.state_dict().values():
-        if isinstance(tensor, torch.Tensor) and tensor.numel() and not tensor.is_meta:
-            rows = torch.atleast_2d(tensor).flatten(1)
-            bits = rows.view(getattr(torch, f"int{8 * tensor.element_size()}"))
-            sums += [bits.sum(axis, dtype=bits.dtype).cpu().numpy() for axis in (0, 1)]
+    for tensor in _numbers(state):
+        rows = torch.atleast_2d(tensor).flatten(1)
+        bits = rows.view(getattr(torch, f"int{8 * tensor.element_size()}"))
+        sums += [bits.sum(axis, dtype=bits.dtype).cpu().numpy() for axis in (0, 1)]
     return fingerprint(*sums)
+
+
+def _numbers(item: Any) -> list[Any]:
+    """The plain tensors in which weights, quantized or not, are held in memory."""
+    if isinstance(item, list | tuple):
+        return [tensor for each in item for tensor in _numbers(each)]
+    if not isinstance(item, torch.Tensor) or item.is_meta or not item.numel():
+        return []
+    if hasattr(item, "__tensor_flatten__"):  # torchao
+        return _numbers([getattr(item, name) for name in item.__tensor_flatten__()[0]])
+    if getattr(item, "quant_state", None) is not None:
+        # On some CPUs, the first pass of bitsandbytes puts the 4-bit codes in another order.
+        counts = item.data.view(torch.uint8).flatten().bincount(minlength=256).view(16, 16)
+        return [counts.sum(0) + counts.sum(1)]
+    return [item.int_repr() if item.is_quantized else item.detach()]
 
 
 def _auto_class(config: Any) -> Any:

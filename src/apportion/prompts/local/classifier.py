@@ -1,6 +1,5 @@
 """Classifiers of text and images. The response is a class: one token of a vocabulary of labels."""
 
-from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -17,6 +16,8 @@ from apportion.prompts.local.checkpoints import load
 from apportion.prompts.local.encoding import Encoder
 from apportion.prompts.local.padded import as_inputs
 from apportion.prompts.local.scoring import divergence
+from apportion.prompts.local.template import ChatTemplate
+from apportion.prompts.local.views import fast_view
 from apportion.prompts.media.medium import Medium
 
 # A batch of images. On a CPU, more only spill out of the cache.
@@ -27,8 +28,8 @@ Logits: TypeAlias = Callable[[Sequence[Variant]], Iterator[tuple[list[int], Any]
 
 
 class ClassifierBackend(LocalBackend):
-    def __init__(self, model: Any) -> None:
-        super().__init__(model)
+    def __init__(self, model: Any, template: ChatTemplate | None = None) -> None:
+        super().__init__(model, template)
         config = model.config
         self._labels = [str(config.id2label[index]) for index in range(config.num_labels)]
         single = config.problem_type in (None, "single_label_classification")
@@ -39,17 +40,14 @@ class ClassifierBackend(LocalBackend):
         else:
             self.abilities |= {"score", "classify"}
 
-    @abstractmethod
-    def _route(self, conversation: Conversation) -> Logits: ...
-
-    def answer(self, conversation: Conversation, response: str | None, limit: int) -> Answer:
-        [(_, logits)] = self._route(conversation)([Variant(conversation)])
+    def _answer(self, conversation: Conversation, response: str | None, limit: int) -> Answer:
+        [(_, logits)] = self._route(conversation, fast=False)([Variant(conversation)])
         index = int(logits.argmax()) if response is None else self._index(response)
         label = self._labels[index]
         return Answer(label, [index], [[0, len(label)]], self._labels)
 
-    def observer(self, request: Request, task: Task) -> Observer:
-        route, index = self._route(task.conversation), task.answer.tokens[0]
+    def _observer(self, route: Logits, request: Request, task: Task) -> Observer:
+        index = task.answer.tokens[0]
         classes = [index, self._index(request.foil)] if request.foil else [index]
         if request.divergence:
             [(_, full)] = route([Variant(task.conversation)])
@@ -91,20 +89,22 @@ class ClassifierBackend(LocalBackend):
 
 class TextClassifier(ClassifierBackend):
     def __init__(self, model: Any, encoder: Encoder) -> None:
-        super().__init__(model)
+        super().__init__(model, encoder.template)
         self.encoder = encoder
 
-    def _route(self, conversation: Conversation) -> Logits:
-        model = network.private_view(self.model)
+    def _route(self, conversation: Conversation, fast: bool) -> Logits:
+        model = self._model(fast)
         # A decoder finds its last token by the pad token, and without one takes no batches.
         filler = getattr(model.config.get_text_config(), "pad_token_id", None)
-        sizer = BatchSizer(model, on_cpu=2048, on_gpu=32768, batched=filler is not None)
+        sizer = BatchSizer(model, on_cpu=2048, on_gpu=32768, batched=fast and filler is not None)
 
         def logits(variants: Sequence[Variant]) -> Iterator[tuple[list[int], Any]]:
             prompts = self.encoder.encode(variants)
 
             def work(batch: list[int]) -> Any:
-                inputs = as_inputs([prompts[i] for i in batch], model.device, filler or 0)
+                inputs = as_inputs(
+                    [prompts[i] for i in batch], network.device_of(model), filler or 0
+                )
                 return model(**inputs).logits.cpu().double()
 
             return sizer.batches([len(prompt.ids) for prompt in prompts], work)
@@ -122,17 +122,18 @@ class ImageClassifier(ClassifierBackend):
     def settings(self) -> dict[str, object]:
         return self._processor.to_dict() | self._options
 
-    def _route(self, conversation: Conversation) -> Logits:
-        model, size = network.with_packed_convolutions(self.model), MOST_IMAGES
-        if model.device.type == "cpu":
+    def _route(self, conversation: Conversation, fast: bool) -> Logits:
+        model, size = self._model(fast), MOST_IMAGES if fast else 1
+        if fast and network.device_of(model).type == "cpu":
             pixels = self._inputs(conversation.media)["pixel_values"].shape[-2:].numel()
             size = min(size, max(FEWEST_IMAGES, CPU_PIXELS // pixels))
 
-        @torch.inference_mode()
+        @torch.no_grad()
         def forward(images: list[Medium]) -> Any:
-            inputs = self._inputs(images).to(model.device, model.dtype)
-            # Convolutions keep this memory order, and oneDNN and cuDNN then reorder nothing.
-            pixels = inputs.pop("pixel_values").contiguous(memory_format=torch.channels_last)
+            inputs = self._inputs(images).to(network.device_of(model), model.dtype)
+            # Convolutions keep channels last, and oneDNN and cuDNN then reorder nothing.
+            order = torch.channels_last if fast else torch.contiguous_format
+            pixels = inputs.pop("pixel_values").contiguous(memory_format=order)
             return model(pixel_values=pixels, **inputs).logits.cpu().double()
 
         def logits(variants: Sequence[Variant]) -> Iterator[tuple[list[int], Any]]:
@@ -158,12 +159,14 @@ def entailment(name: str) -> Callable[[str, str], float]:
     found = [i for i, label in model.config.id2label.items() if label.lower() == "entailment"]
     if not network.has_head(model, "ForSequenceClassification") or not found:
         raise ModelError(f'{name!r} has no class "entailment". Name a model trained on NLI.')
-    view = network.private_view(model)
+    view = fast_view(model)
     window = network.context_window(model, tokenizer, is_causal=False)
 
-    @torch.inference_mode()
+    @torch.no_grad()
     def entails(premise: str, claim: str) -> float:
-        inputs = tokenizer([premise], [claim], return_tensors="pt", verbose=False).to(model.device)
+        inputs = tokenizer([premise], [claim], return_tensors="pt", verbose=False).to(
+            network.device_of(model)
+        )
         if (length := inputs["input_ids"].shape[1]) > window:
             raise InputError(
                 f"Two answers have {length} tokens together, and {name} reads at most {window}. "

@@ -3,25 +3,17 @@
 A coalition is always made by editing the original text. Nothing is decoded and encoded again.
 """
 
-import json
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from copy import deepcopy
 from typing import Any, NamedTuple
 
 import numpy as np
-from jinja2 import TemplateError
 
-from apportion.core.manifest import fingerprint
 from apportion.errors import InputError, ModelError
 from apportion.game import Flags, Ints
 from apportion.prompts.backend import Answer
 from apportion.prompts.conversation import Conversation, Span, Variant
-from apportion.prompts.messages import Message
+from apportion.prompts.local.template import ChatTemplate
 from apportion.prompts.segments import token_bounds
-
-# Stands for a message's text while we look for its place in a template's output.
-_MARK = "apportion7d1c9e4mark"
 
 
 class Tokens(NamedTuple):
@@ -37,44 +29,28 @@ class Tokens(NamedTuple):
 
 class Encoder:
     def __init__(
-        self, tokenizer: Any, template: str | bool, options: Mapping[str, Any], window: int
+        self, tokenizer: Any, template: ChatTemplate, window: int, classifies: bool = False
     ) -> None:
         if not getattr(tokenizer, "is_fast", False):
             raise InputError(
                 f"A {type(tokenizer).__name__} gives no character offsets. Pass a fast tokenizer, "
                 "as AutoTokenizer.from_pretrained returns for most models."
             )
-        self.tokenizer, self.window, self._options = tokenizer, window, dict(options)
-        self.template = template if isinstance(template, str) else None
-        if template is True and tokenizer.chat_template:
-            self.template = tokenizer.get_chat_template(tools=options.get("tools"))
+        self.tokenizer, self.template, self.window = tokenizer, template, window
+        self._takes_pairs = classifies and not template.source
 
-    def template_fingerprint(self) -> str | None:
-        options = json.dumps(self._options, sort_keys=True, default=_name_of)
-        return self.template and fingerprint(self.template, options)
+    def is_pair(self, conversation: Conversation) -> bool:
+        """Whether it is the two texts of a cross-encoder, or of a model of entailment."""
+        return self._takes_pairs and len(conversation.messages) == 2
 
-    def render(self, conversation: Conversation) -> str:
-        if not self.template:
-            return "\n\n".join(filter(None, conversation.texts))
-        messages = [_without_nulls(message) for message in self._messages(conversation)]
-        # Templates take a tool's arguments as an object, and would quote OpenAI's JSON text. The
-        # few that were written for that text fail on an object.
-        for form in (list(map(_with_parsed_arguments, messages)), messages):
-            try:
-                return self.tokenizer.apply_chat_template(
-                    form, chat_template=self.template, tokenize=False, **self._options
-                )
-            except (TemplateError, TypeError, ValueError) as error:
-                refusal = error
-        raise InputError(
-            f"The chat template refuses these messages. Change their roles or order: {refusal}"
-        ) from refusal
+    def adds_special_tokens(self, text: str) -> bool:
+        return not self.template.source
 
     def encode(self, variants: Sequence[Variant], extra: int = 0) -> list[Tokens]:
         """The tokens of variants of one prompt. The window must hold `extra` more after each."""
         distinct = {variant.conversation.as_json: variant.conversation for variant in variants}
-        texts = [self.render(conversation) for conversation in distinct.values()]
-        encoded = dict(zip(distinct, self._tokenize(texts), strict=True))
+        batch = self._tokenize(list(distinct.values()))
+        encoded = {key: self._tokens(batch, row) for row, key in enumerate(distinct)}
         self.check_fits(max(len(tokens.ids) for tokens in encoded.values()), extra)
         tokens = [encoded[variant.conversation.as_json] for variant in variants]
         if hidden := {span for variant in variants for span in variant.hidden}:
@@ -93,13 +69,6 @@ class Encoder:
                 f"The {what} has {length} tokens{answer}, but the model's context window holds "
                 f"{self.window}. Nothing is truncated: shorten it, or use a model that reads more."
             )
-
-    def drops(self, conversation: Conversation, message: int) -> bool:
-        """Whether the template leaves a message's text out."""
-        span = Span(message, 0, len(conversation.texts[message]))
-        if not span.end:  # it holds only media
-            return False
-        return self.render(conversation.edited([(span, _MARK)])) == self.render(conversation)
 
     def offsets(self, text: str) -> list[tuple[int, int]]:
         return self._call(text, add_special_tokens=False).encodings[0].offsets
@@ -124,23 +93,31 @@ class Encoder:
             ids, skip_special_tokens=True, clean_up_tokenization_spaces=False
         )
 
-    def _messages(self, conversation: Conversation) -> list[dict[str, Any]]:
-        pairs = zip(conversation.messages, conversation.texts, strict=True)
-        return [message | {"content": text} for message, text in pairs]
-
-    def _call(self, text: str | list[str], add_special_tokens: bool) -> Any:
+    def _call(self, *texts: str | list[str], add_special_tokens: bool) -> Any:
         return self.tokenizer(
-            text, add_special_tokens=add_special_tokens, return_attention_mask=False, verbose=False
+            *texts,
+            add_special_tokens=add_special_tokens,
+            return_attention_mask=False,
+            verbose=False,
         )
 
-    def _tokenize(self, texts: list[str]) -> list[Tokens]:
-        batch = self._call(texts, add_special_tokens=not self.template)["input_ids"]
-        return [Tokens.of(ids[self._doubled_start(ids) :]) for ids in batch]
+    def _tokenize(self, conversations: list[Conversation]) -> Any:
+        if self.is_pair(conversations[0]):
+            sides = zip(*(conversation.texts for conversation in conversations), strict=True)
+            return self._call(*map(list, sides), add_special_tokens=True)
+        texts = [self.template.render(conversation) for conversation in conversations]
+        return self._call(texts, add_special_tokens=self.adds_special_tokens(texts[0]))
+
+    def _tokens(self, batch: Any, row: int) -> Tokens:
+        start = self._doubled_start(batch["input_ids"][row])
+        names = batch.keys() & {"token_type_ids"} if self._takes_pairs else ()
+        types = {name: np.array(batch[name][row][start:], dtype=np.intp) for name in names}
+        return Tokens.of(batch["input_ids"][row][start:])._replace(types=types)
 
     def _doubled_start(self, ids: list[int]) -> bool:
         """A template writes its own start token. So may a user, where the tokenizer adds one."""
         start = self.tokenizer.bos_token_id
-        if self.template or ids[:2] != [start, start]:
+        if self.template.source or ids[:2] != [start, start]:
             return False
         return self._call("", add_special_tokens=True)["input_ids"][:1] == [start]
 
@@ -153,17 +130,26 @@ class Encoder:
                 "The empty coalition has no tokens, and the tokenizer no start or end token. Leave "
                 'some text outside the players, or use absence="placeholder".'
             )
-        return Tokens(np.append(start, tokens.ids[1:]), np.append(True, tokens.visible[1:]))
+        return Tokens(
+            np.append(start, tokens.ids[1:]), np.append(True, tokens.visible[1:]), tokens.types
+        )
 
     def _tokens_of_spans(self, conversation: Conversation, spans: set[Span]) -> dict[Span, Ints]:
         """A token belongs to the span that holds its first character other than white space."""
-        text = self.render(conversation)
-        encoding = self._call(text, add_special_tokens=not self.template).encodings[0]
-        offsets = encoding.offsets[self._doubled_start(encoding.ids) :]
+        text, [encoding] = (
+            self.template.render(conversation),
+            self._tokenize([conversation]).encodings,
+        )
+        offsets = np.array(encoding.offsets).reshape(-1, 2)
+        # The offsets of a pair's second text count from its own start.
+        offsets[np.equal(encoding.sequence_ids, 1)] += len(text) - len(conversation.texts[-1])
+        offsets = offsets[int(self._doubled_start(encoding.ids)) :]
         anchors = np.array(
             [b - len(text[a:b].lstrip() or text[a:b]) if a < b else -1 for a, b in offsets]
         )
-        places = {m: self._places(conversation, m) for m in {span.message for span in spans}}
+        places = {
+            m: self.template.places(conversation, m) for m in {span.message for span in spans}
+        }
         owned = {}
         for span in spans:
             inside = np.zeros(len(anchors), dtype=bool)
@@ -172,38 +158,3 @@ class Encoder:
                 inside |= (shift + low <= anchors) & (anchors < shift + high)
             owned[span] = np.flatnonzero(inside)
         return owned
-
-    def _places(self, conversation: Conversation, message: int) -> list[tuple[int, int, int]]:
-        """(shift, start, end): the message's characters start to end are rendered `shift` later."""
-        text, rendered = conversation.texts[message], self.render(conversation)
-        for shown in (text, text.strip()):  # many templates trim a message
-            start = text.index(shown)
-            edit = Span(message, start, start + len(shown)), _MARK
-            pieces = self.render(conversation.edited([edit])).split(_MARK)
-            if shown.join(pieces) == rendered:
-                ends = np.cumsum([len(piece) + len(shown) for piece in pieces[:-1]])
-                return [(end - len(shown) - start, start, start + len(shown)) for end in ends]
-        raise InputError(
-            f"The chat template rewrites message {message}, so its tokens cannot be found and "
-            'masked. Use absence="delete" or "placeholder".'
-        )
-
-
-def _without_nulls(message: Message) -> Message:
-    """Templates ask whether a message has "tool_calls", not whether they are None."""
-    return {key: field for key, field in message.items() if field is not None}
-
-
-def _with_parsed_arguments(message: Message) -> Message:
-    if not message.get("tool_calls"):
-        return message
-    message = deepcopy(message)
-    for call in message["tool_calls"]:
-        with suppress(KeyError, TypeError, ValueError):  # it has none, or they are no JSON text
-            call["function"]["arguments"] = json.loads(call["function"]["arguments"])
-    return message
-
-
-def _name_of(option: object) -> str:
-    """A tool may be given as a function, whose text form holds its address."""
-    return getattr(option, "__name__", None) or str(option)

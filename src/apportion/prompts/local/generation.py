@@ -12,7 +12,13 @@ from apportion.prompts.backend import Observations
 from apportion.prompts.conversation import Variant
 from apportion.prompts.local.batching import BatchSizer
 from apportion.prompts.local.encoding import Encoder, Tokens
-from apportion.prompts.local.network import cache_argument, logits_at, steady_length, takes
+from apportion.prompts.local.network import (
+    cache_argument,
+    device_of,
+    logits_at,
+    steady_length,
+    takes_positions,
+)
 from apportion.prompts.local.packed import shared_length
 from apportion.prompts.local.padded import as_inputs, pad
 from apportion.prompts.local.route import Route
@@ -59,7 +65,7 @@ class Generation:
         prompts = self._route.encode(variants, self._limit * is_causal)
         lengths = [len(prompt.ids) + self._limit for prompt in prompts]
         # Padding on the left would reach a model that cannot be told positions.
-        paddable = not is_causal or takes(self._model, "position_ids")
+        paddable = not is_causal or takes_positions(self._model)
 
         def work(batch: list[int]) -> list[Generated]:
             return self._generate([prompts[i] for i in batch])
@@ -67,7 +73,7 @@ class Generation:
         return self._sizer.batches(lengths, work, steady_length(self._model) * paddable)
 
     def _generate(self, prompts: list[Tokens]) -> list[Generated]:
-        route, device, best = self._route, self._model.device, []
+        route, device, best = self._route, device_of(self._model), []
 
         def note_best(ids: Any, logits: Any) -> Any:
             table = logits.log_softmax(-1)
@@ -95,7 +101,7 @@ class Generation:
 
     def _causal_inputs(self, prompts: list[Tokens]) -> dict[str, Any]:
         """Each row is the shared beginning, then padding, then its own tokens."""
-        model, device = self._model, self._model.device
+        model, device = self._model, device_of(self._model)
         # The answer follows the last token that is not masked.
         ends = [np.flatnonzero(prompt.visible)[-1] + 1 for prompt in prompts]
         rows = [prompt.ids[:end] for prompt, end in zip(prompts, ends, strict=True)]
@@ -110,7 +116,7 @@ class Generation:
             return torch.cat([pad(heads, device), pad(tails, device, left=True)], 1)
 
         inputs = {"input_ids": table(rows), "attention_mask": table(masks)}
-        if takes(model, "position_ids"):
+        if takes_positions(model):
             inputs["position_ids"] = table([np.arange(end) for end in ends])
         if shared:
             cache = self._cache_of(rows[0][:shared], len(rows))
@@ -124,7 +130,10 @@ class Generation:
         for layer, (keys, values) in enumerate(states if known else ()):
             cache.update(keys[:, :, :known], values[:, :, :known], layer)
         if known < len(ids):
-            new, last = pad([ids[known:]], model.device), torch.tensor([0], device=model.device)
+            new, last = (
+                pad([ids[known:]], device_of(model)),
+                torch.tensor([0], device=device_of(model)),
+            )
             logits_at(model, last, input_ids=new, use_cache=True, **cache_argument(model, cache))
             self._prefix = ids, [(layer.keys, layer.values) for layer in cache.layers]
         cache.batch_repeat_interleave(rows)

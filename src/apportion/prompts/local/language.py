@@ -1,6 +1,7 @@
 """Models that write text: causal and encoder-decoder language models."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import groupby
 from typing import Any
@@ -15,32 +16,33 @@ from apportion.prompts.local.generation import Generation
 from apportion.prompts.local.packed import packs_faithfully
 from apportion.prompts.local.route import Route
 from apportion.prompts.local.scoring import Scoring
+from apportion.prompts.reasoning import check_response
 
 
 class LanguageBackend(LocalBackend):
     def __init__(self, model: Any, encoder: Encoder) -> None:
-        super().__init__(model)
+        super().__init__(model, encoder.template)
         self.encoder, self._is_causal = encoder, not model.config.is_encoder_decoder
-        positions = not self._is_causal or network.takes(model, "position_ids")
+        positions = not self._is_causal or network.takes_positions(model)
         masks = positions and self.reads == ("text",)
         self.abilities = frozenset({"score", "generate", "confidence", *["attention"] * masks})
 
     def packs(self, length: int) -> bool:
         return self._is_causal and length <= network.packable_length(self.model) and self._faithful
 
-    def answer(self, conversation: Conversation, response: str | None, limit: int) -> Answer:
+    def _answer(self, conversation: Conversation, response: str | None, limit: int) -> Answer:
         if response is not None:
+            check_response(response, self.encoder.template.closing)
             answer = self.encoder.given_answer(response)
             self._check_fits(conversation, max(len(answer.tokens), limit))
             return answer
-        generation = Generation(self._route(conversation), self.encoder, limit)
+        generation = Generation(self._route(conversation, fast=False), self.encoder, limit)
         [(_, [(ids, _)])] = generation.write([Variant(conversation)])
         if not ids:
             raise ModelError("The model answers this prompt with nothing. Pass a response.")
         return self.encoder.generated_answer(ids, len(ids) == limit)
 
-    def observer(self, request: Request, task: Task) -> Observer:
-        route = self._route(task.conversation)
+    def _observer(self, route: Route, request: Request, task: Task) -> Observer:
         observe: Observer = (
             Scoring(route, self.encoder, request, task)
             if request.ability == "score"
@@ -58,9 +60,13 @@ class LanguageBackend(LocalBackend):
 
         return by_media
 
-    def _route(self, conversation: Conversation) -> Route:
+    def _route(self, conversation: Conversation, fast: bool) -> Route:
         start = () if self._is_causal else network.decoder_start(self.model)
-        return Route(network.private_view(self.model), self.encoder.encode, True, self.packs, start)
+        route = Route(self._model(fast), self.encoder.encode, fast, decoder_start=start)
+        return replace(route, packs=self.packs) if fast else route
+
+    def _forget(self) -> None:
+        vars(self).pop("_faithful", None)
 
     def _check_fits(self, conversation: Conversation, answer_length: int) -> None:
         self.encoder.encode([Variant(conversation)], answer_length * self._is_causal)

@@ -11,8 +11,10 @@ from apportion.prompts.local.backend import LocalBackend
 from apportion.prompts.local.classifier import ImageClassifier, TextClassifier
 from apportion.prompts.local.encoding import Encoder
 from apportion.prompts.local.language import LanguageBackend
+from apportion.prompts.local.template import ChatTemplate
 from apportion.prompts.local.vision import VisionBackend, VisionEncoder
 from apportion.prompts.local.whisper import WhisperBackend
+from apportion.prompts.reasoning import closes_reasoning
 
 TEXT_HEAD, IMAGE_HEAD = "ForSequenceClassification", "ForImageClassification"
 
@@ -41,6 +43,7 @@ class LocalModel:
         dtype: str | None = None,
         chat_template: str | bool = True,
         template_options: Mapping[str, Any] | None = None,
+        reasoning: str = "closed",
         context_window: int | None = None,
         image_options: Mapping[str, Any] | None = None,
         language: str | None = None,
@@ -66,6 +69,7 @@ class LocalModel:
         options = {
             "chat_template": None if chat_template is True else chat_template,
             "template_options": template_options or None,
+            "reasoning": None if reasoning == "closed" else reasoning,
             "context_window": context_window,
             "image_options": image_options or None,
             "language": language,
@@ -94,17 +98,24 @@ def _backend_of(model: Any, processor: Any, options: dict[str, Any]) -> LocalBac
     classifies = network.has_head(model, TEXT_HEAD)
     is_causal = not (classifies or model.config.is_encoder_decoder)
     window = options.pop("context_window", 0) or network.context_window(model, tokenizer, is_causal)
-    template, given = options.pop("chat_template", True), options.pop("template_options", {})
-    rendering = template, {"add_generation_prompt": not classifies, **given}, window
-    if is_causal and hasattr(processor, "image_processor"):
-        image_options = _image_options(processor.image_processor, options)
-        return VisionBackend(model, VisionEncoder(processor, image_options, *rendering))
-    encoder = Encoder(tokenizer, *rendering)
-    if given and not encoder.template:
+    sees = is_causal and hasattr(processor, "image_processor")
+    source, given = options.pop("chat_template", True), options.pop("template_options", {})
+    if source is True and sees and processor.chat_template:
+        source = processor.chat_template
+    elif source is True:
+        source = tokenizer.chat_template and tokenizer.get_chat_template(tools=given.get("tools"))
+    if given and not source:
         raise InputError(
             f"The template options {list(given)} need a chat template, and this model has none. "
             "Drop them, or use a chat model."
         )
+    closes = not classifies and closes_reasoning(options.pop("reasoning", "closed"))
+    given = {"add_generation_prompt": not classifies, **given}
+    template = ChatTemplate(tokenizer, source or None, given, closes, takes_parts=sees)
+    if sees:
+        image_options = _image_options(processor.image_processor, options)
+        return VisionBackend(model, VisionEncoder(processor, image_options, template, window))
+    encoder = Encoder(tokenizer, template, window, classifies)
     return TextClassifier(model, encoder) if classifies else LanguageBackend(model, encoder)
 
 

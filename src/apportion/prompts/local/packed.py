@@ -19,8 +19,9 @@ from transformers.cache_utils import Cache, DynamicLayer
 from apportion.game import Ints
 from apportion.prompts.local.batching import BatchSizer
 from apportion.prompts.local.encoding import Tokens
-from apportion.prompts.local.network import cache_argument, logits_at, private_view, rounding
+from apportion.prompts.local.network import cache_argument, device_of, logits_at, rounding
 from apportion.prompts.local.padded import Job, PaddedScorer, Reader, distributions
+from apportion.prompts.local.views import private_view
 
 
 class Nodes(NamedTuple):
@@ -55,9 +56,9 @@ class PackedScorer:
 
     def _forward(self, pack: Nodes, read: Reader) -> bool:
         model, wanted = self._model, np.flatnonzero(pack.steps >= 0)
-        keys, depths = torch.from_numpy(np.stack([pack.keys, pack.depths])).to(model.device)
+        keys, depths = torch.from_numpy(np.stack([pack.keys, pack.depths])).to(device_of(model))
         # Some models cannot compute zero rows.
-        rows = torch.from_numpy(wanted if len(wanted) else np.array([0])).to(model.device)
+        rows = torch.from_numpy(wanted if len(wanted) else np.array([0])).to(device_of(model))
         self._last_mlp.rows = rows
         for layer in self._cache.layers:
             layer.length = int(pack.depths[0])
@@ -74,7 +75,7 @@ class PackedScorer:
             read(logits[0], pack.jobs[wanted], pack.steps[wanted])
         return True
 
-    @torch.inference_mode()
+    @torch.no_grad()
     def _keep_path(self, pack: Nodes) -> None:
         """Leave only the last node and its ancestors in the cache."""
         least_later = np.minimum.accumulate(pack.depths[::-1])[::-1]
@@ -82,7 +83,7 @@ class PackedScorer:
         shared = int(least_later[0])
         self._path = np.append(self._path[:shared], pack.keys[on_path])
         if len(on_path) < len(pack.keys):
-            slots = torch.from_numpy(pack.depths[0] + on_path).to(self._model.device)
+            slots = torch.from_numpy(pack.depths[0] + on_path).to(device_of(self._model))
             for layer in self._cache.layers:
                 layer.move(slots, shared)
 
@@ -92,7 +93,8 @@ def tree_nodes(jobs: Sequence[Job], path: Ints) -> Nodes:
     sequences = []
     for ids, visible, *_ in map(Job.sequence, jobs):
         # To a causal model, a masked token might as well be missing if the rest stay in place.
-        sequences.append((np.arange(len(ids)) << 32 | ids)[visible])
+        # The last token of the response predicts nothing.
+        sequences.append((np.arange(len(ids)) << 32 | ids)[visible][:-1])
     order = sorted(range(len(jobs)), key=lambda i: sequences[i].astype(">i8").tobytes())
     parts = []
     for job in order:

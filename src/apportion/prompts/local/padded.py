@@ -9,7 +9,7 @@ import torch
 from apportion.game import Ints
 from apportion.prompts.local.batching import BatchSizer
 from apportion.prompts.local.encoding import Tokens
-from apportion.prompts.local.network import logits_at, steady_length, takes
+from apportion.prompts.local.network import device_of, logits_at, steady_length, takes_positions
 
 
 class Job(NamedTuple):
@@ -20,11 +20,10 @@ class Job(NamedTuple):
 
     @property
     def length(self) -> int:
-        return len(self.prompt.ids) + len(self.response) - 1
+        return len(self.prompt.ids) + len(self.response)
 
     def sequence(self) -> Tokens:
-        """What a causal model reads. The last token of the response predicts nothing."""
-        prompt, read = self.prompt, self.response[:-1]
+        prompt, read = self.prompt, self.response
         visible = np.append(prompt.visible, np.ones(len(read), dtype=bool))
         return prompt._replace(ids=np.append(prompt.ids, read), visible=visible)
 
@@ -49,28 +48,31 @@ class PaddedScorer:
             read(forward([jobs[i] for i in batch], rows, steps), np.array(batch)[rows], steps)
             return True
 
-        lengths = [max(job.length, 1) for job in jobs]
+        lengths = [job.length for job in jobs]
         return (
             batch for batch, _ in self._sizer.batches(lengths, work, steady_length(self._model))
         )
 
     def _causal_logits(self, jobs: Sequence[Job], rows: Ints, steps: Ints) -> Any:
         model, sequences = self._model, [job.sequence() for job in jobs]
-        inputs = as_inputs(sequences, model.device)
+        inputs = as_inputs(sequences, device_of(model))
         # Some models would count positions along the mask.
-        if takes(model, "position_ids") and not inputs["attention_mask"].all():
-            inputs["position_ids"] = pad([np.arange(job.length) for job in jobs], model.device)
+        if takes_positions(model) and not inputs["attention_mask"].all():
+            inputs["position_ids"] = pad([np.arange(job.length) for job in jobs], device_of(model))
         # The first token is predicted from the last one of the prompt that is not masked.
         pairs = zip(sequences, jobs, strict=True)
-        columns = [np.flatnonzero(each.visible)[-len(job.response) :] for each, job in pairs]
+        columns = [np.flatnonzero(each.visible)[-len(job.response) - 1 : -1] for each, job in pairs]
         wanted, which = np.unique(np.concatenate(columns), return_inverse=True)
-        wanted = torch.from_numpy(wanted).to(model.device)
+        wanted -= inputs["input_ids"].shape[
+            1
+        ]  # from the end, as prompt tuning adds columns in front
+        wanted = torch.from_numpy(wanted).to(device_of(model))
         return logits_at(model, wanted, **inputs, use_cache=False)[rows, which]
 
     def _decoder_logits(self, jobs: Sequence[Job], rows: Ints, steps: Ints) -> Any:
         model, start = self._model, self._start
-        written = pad([np.append(start, job.response[:-1]) for job in jobs], model.device)
-        inputs = as_inputs([job.prompt for job in jobs], model.device)
+        written = pad([np.append(start, job.response[:-1]) for job in jobs], device_of(model))
+        inputs = as_inputs([job.prompt for job in jobs], device_of(model))
         logits = model(**inputs, decoder_input_ids=written, use_cache=False).logits
         return logits[rows, steps + len(start) - 1]
 

@@ -6,7 +6,7 @@ the prefix tree, and neither the processor nor the vision tower sees it again.
 """
 
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Reversible, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -17,6 +17,7 @@ from apportion.errors import InputError
 from apportion.game import Ints
 from apportion.prompts.conversation import Variant
 from apportion.prompts.local.encoding import Tokens
+from apportion.prompts.local.network import device_of
 from apportion.prompts.media.medium import Medium
 
 if TYPE_CHECKING:
@@ -42,7 +43,7 @@ class ImageSplicer:
 
     def attach(self, view: Any) -> Callable[[Sequence[Variant], int], list[Tokens]]:
         """Let a private view read the ids of image vectors. Gives the function that makes them."""
-        view.set_input_embeddings(_Embeddings(view.get_input_embeddings(), self.images))
+        view.set_input_embeddings(_Embeddings(view.get_input_embeddings(), self.images.values()))
         return partial(self._encode, view)
 
     def _encode(self, model: Any, variants: Sequence[Variant], extra: int) -> list[Tokens]:
@@ -64,12 +65,12 @@ class ImageSplicer:
         self._encoder.check_fits(max(len(tokens.ids) for tokens in spliced), extra)
         return spliced
 
-    @torch.inference_mode()
+    @torch.no_grad()
     def _encoded(self, model: Any, image: Medium) -> Encoded:
         if image.key not in self.images:
-            inputs = self._encoder.process(self._encoder.processor.image_token, [image])
+            inputs = self._encoder.process(self._encoder.processor.image_token, [image], False)
             ids = inputs["input_ids"][0].numpy().copy()
-            inputs = inputs.to(model.device, model.dtype)
+            inputs = inputs.to(device_of(model), model.dtype)
             pixels = {name: inputs[name] for name in inputs if name.startswith(("pixel", "image"))}
             features = model.get_image_features(**pixels, return_dict=True).pooler_output
             vectors = torch.cat([rows.flatten(0, -2) for rows in features])
@@ -83,14 +84,14 @@ class ImageSplicer:
 class _Embeddings(torch.nn.Module):
     """The model's own embeddings, and beyond them the vectors of encoded images."""
 
-    def __init__(self, words: Any, images: OrderedDict[str, Encoded]) -> None:
+    def __init__(self, words: Any, images: Reversible[Encoded]) -> None:
         super().__init__()
         self.words, self.images = words, images
 
     def forward(self, ids: Any) -> Any:
         waiting = ids >= FIRST_ID
         embedded = self.words(ids.masked_fill(waiting, 0))
-        for _, first, vectors in reversed(self.images.values()):  # the latest used come first
+        for _, first, vectors in reversed(self.images):  # the latest used come first
             if not waiting.any():
                 break
             own = (first <= ids) & (ids < first + len(vectors))

@@ -14,6 +14,7 @@ from apportion.prompts.local.encoding import Encoder, Tokens
 from apportion.prompts.local.language import LanguageBackend
 from apportion.prompts.local.route import Route
 from apportion.prompts.local.spliced import SPLICEABLE, ImageSplicer
+from apportion.prompts.local.template import ChatTemplate
 from apportion.prompts.media.medium import Medium
 
 
@@ -24,26 +25,27 @@ class VisionEncoder(Encoder):
         self,
         processor: Any,
         processor_options: Mapping[str, Any],
-        template: str | bool,
-        options: Mapping[str, Any],
+        template: ChatTemplate,
         window: int,
     ) -> None:
-        own = processor.chat_template or processor.tokenizer.chat_template
-        if not isinstance(template := own if template is True else template, str):
+        if not template.source:
             raise InputError(
                 "A vision-language model needs a chat template to place its images. Pass "
                 "chat_template= a Jinja template."
             )
-        super().__init__(processor.tokenizer, template, options, window)
+        super().__init__(processor.tokenizer, template, window)
         self.processor, self.processor_options = processor, dict(processor_options)
 
-    def process(self, text: str, images: Sequence[Medium]) -> Any:
-        """The processor's tensors for a rendered text. The template has written the start token."""
+    def adds_special_tokens(self, text: str) -> bool:
+        """A processor adds the start token where the template has not, as LLaVA's does not."""
+        return not (self.tokenizer.bos_token and text.startswith(self.tokenizer.bos_token))
+
+    def process(self, text: str, images: Sequence[Medium], add_special_tokens: bool) -> Any:
         try:
             return self.processor(
                 text=[text],
                 images=[[Image.fromarray(image.read()) for image in images]],
-                add_special_tokens=False,
+                add_special_tokens=add_special_tokens,
                 return_tensors="pt",
                 **self.processor_options,
             )
@@ -51,14 +53,6 @@ class VisionEncoder(Encoder):
             raise InputError(
                 f"The processor refuses this prompt. Keep its image token out of the text: {error}"
             ) from error
-
-    def _messages(self, conversation: Conversation) -> list[dict[str, Any]]:
-        messages = conversation.converted(lambda part: {"type": "image"})
-        for message, text in zip(messages, conversation.texts, strict=True):
-            # Such templates loop over parts, and would take a string for a list of them.
-            if not (isinstance(message.get("content"), list) and message["content"]):
-                message["content"] = [{"type": "text", "text": text}]
-        return messages
 
 
 class VisionBackend(LanguageBackend):
@@ -73,10 +67,17 @@ class VisionBackend(LanguageBackend):
     def settings(self) -> dict[str, object]:
         return self.encoder.processor.image_processor.to_dict() | self.encoder.processor_options
 
-    def _route(self, conversation: Conversation) -> Route:
+    def _forget(self) -> None:
+        super()._forget()
+        self._splicer.images.clear()
+        self._features.clear()
+
+    def _route(self, conversation: Conversation, fast: bool) -> Route:
         if not conversation.media:
-            return super()._route(conversation)
-        view = network.private_view(self.model)
+            return super()._route(conversation, fast)
+        view = self._model(fast)
+        if not fast:
+            return Route(view, self._processed, batched=False)
         if view.config.model_type in SPLICEABLE:
             return Route(view, self._splicer.attach(view), packs=self.packs)
         # Other models, such as Qwen-VL and Gemma, give images their own positions or attention.
@@ -95,11 +96,14 @@ class VisionBackend(LanguageBackend):
 
     def _processed(self, variants: Sequence[Variant], extra: int) -> list[Tokens]:
         [(conversation, _)] = variants
-        inputs = self.encoder.process(self.encoder.render(conversation), conversation.media)
+        text = self.encoder.template.render(conversation)
+        inputs = self.encoder.process(
+            text, conversation.media, self.encoder.adds_special_tokens(text)
+        )
         ids, _ = inputs.pop("input_ids")[0], inputs.pop("attention_mask")
         self.encoder.check_fits(len(ids), extra)
         types = {name: inputs.pop(name)[0] for name in list(inputs) if "token_type" in name}
-        pixels = inputs.to(self.model.device, self.model.dtype)
+        pixels = inputs.to(network.device_of(self.model), self.model.dtype)
         return [Tokens.of(ids.tolist())._replace(types=types, media=pixels)]
 
     def _check_fits(self, conversation: Conversation, answer_length: int) -> None:

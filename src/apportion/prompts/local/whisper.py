@@ -12,6 +12,7 @@ from typing import Any
 import torch
 import transformers
 from transformers.modeling_outputs import BaseModelOutput
+from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
 
 from apportion.errors import InputError, choose
 from apportion.prompts import segments
@@ -24,6 +25,7 @@ from apportion.prompts.local.encoding import Encoder, Tokens
 from apportion.prompts.local.generation import Generation
 from apportion.prompts.local.language import LanguageBackend
 from apportion.prompts.local.route import Route
+from apportion.prompts.local.template import ChatTemplate
 from apportion.prompts.media.medium import Medium
 
 
@@ -42,23 +44,28 @@ class WhisperBackend(LanguageBackend):
 
     def __init__(self, model: Any, processor: Any, language: str | None) -> None:
         window = model.config.max_target_positions
-        super().__init__(model, TranscriptEncoder(processor.tokenizer, False, {}, window))
+        super().__init__(model, TranscriptEncoder(processor.tokenizer, ChatTemplate(None), window))
         self._extractor, self._stored = processor.feature_extractor, model.generation_config
         # An English-only model has no language tokens.
         tokens = getattr(self._stored, "lang_to_id", None) or {}
         self._languages = {name.strip("<|>"): token for name, token in tokens.items()}
         if language is not None:
             choose("language", language, self._languages or {"en": None})
-        self._language = language
+        # A fine-tuned model often stores its language, as "de", "<|de|>" or "german", and its task.
+        stored = (getattr(self._stored, "language", None) or "").strip("<|>").lower()
+        self._language = language or TO_LANGUAGE_CODE.get(stored, stored) or None
+        self._task = getattr(self._stored, "task", None) or "transcribe"
+        self._detected: dict[Medium, int] = {}
         self.aligns = bool(getattr(self._stored, "alignment_heads", None))
 
     def settings(self) -> dict[str, object]:
-        return self._extractor.to_dict() | {"language": self._language}
+        task = {} if self._task == "transcribe" else {"task": self._task}
+        return self._extractor.to_dict() | {"language": self._language} | task
 
-    @torch.inference_mode()
+    @torch.no_grad()
     def word_ends(self, sound: Medium) -> list[tuple[str, float]]:
         prompt = Conversation.of((sound.read(), sound.rate))
-        route, config, variants = self._route(prompt), self.model.config, [Variant(prompt)]
+        route, config, variants = self._route(prompt, True), self.model.config, [Variant(prompt)]
         generation = Generation(route, self.encoder, config.max_target_positions // 2)
         [(_, [(ids, _)])] = generation.write(variants)
         [tokens] = route.encode(variants, 0)
@@ -76,34 +83,44 @@ class WhisperBackend(LanguageBackend):
             ends.append((answer.text[first:last], float(starts[token + 1])))
         return ends
 
-    def _route(self, conversation: Conversation) -> Route:
-        model, stored = network.private_view(network.without_adapters(self.model)), self._stored
+    def _forget(self) -> None:
+        self._detected.clear()
+
+    def _route(self, conversation: Conversation, fast: bool) -> Route:
+        model, stored, [sound] = self._model(fast), self._stored, conversation.media
 
         @lru_cache(2)
-        @torch.inference_mode()
+        @torch.no_grad()
         def heard(sound: Medium) -> Any:
             return model.get_encoder()(self._features(sound)["input_features"]).last_hidden_state
 
         def encode(variants: Sequence[Variant], extra: int) -> list[Tokens]:
-            states = BaseModelOutput(heard(variants[0].conversation.media[0]))
-            return [Tokens.of([])._replace(media={"encoder_outputs": states})]
+            [medium] = variants[0].conversation.media
+            if fast:
+                inputs = {"encoder_outputs": BaseModelOutput(heard(medium))}
+            else:
+                inputs = {"input_features": self._features(medium)["input_features"]}
+            return [Tokens.of([])._replace(media=inputs)]
 
         # The tokens that ask for a transcript, in the sound's language and without times.
         start = [stored.decoder_start_token_id, stored.no_timestamps_token_id]
         if self._languages:
-            language = self._languages.get(self._language)
+            language = self._languages.get(self._language) or self._detected.get(sound)
             if language is None:
                 [whole] = encode([Variant(conversation)], 0)
                 language = int(model.detect_language(**whole.media))
-            start[1:1] = language, stored.task_to_id["transcribe"]
+                self._detected = {sound: language}
+            start[1:1] = language, stored.task_to_id[self._task]
         suppressors = [
-            transformers.SuppressTokensLogitsProcessor(stored.suppress_tokens or [], model.device),
+            transformers.SuppressTokensLogitsProcessor(
+                stored.suppress_tokens or [], network.device_of(model)
+            ),
             transformers.SuppressTokensAtBeginLogitsProcessor(
-                stored.begin_suppress_tokens or [], len(start), model.device
+                stored.begin_suppress_tokens or [], len(start), network.device_of(model)
             ),
         ]
         # Whisper's own `generate` would detect the language again.
-        generate = partial(transformers.GenerationMixin.generate, model)
+        generate = partial(transformers.GenerationMixin.generate, network.without_adapters(model))
         return Route(model, encode, False, self.packs, start, generate, suppressors)
 
     def _check_fits(self, conversation: Conversation, answer_length: int) -> None:
@@ -121,4 +138,4 @@ class WhisperBackend(LanguageBackend):
         features = self._extractor(
             samples, sampling_rate=rate, return_attention_mask=True, return_tensors="pt"
         )
-        return features.to(self.model.device, self.model.dtype)
+        return features.to(network.device_of(self.model), self.model.dtype)

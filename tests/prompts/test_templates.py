@@ -1,0 +1,73 @@
+"""Chat templates that hold reasoning, tools or the date."""
+
+import pytest
+from prompts.templates import PLAIN, THINKING
+
+import apportion as ap
+
+TOOLS = [{"type": "function", "function": {"name": name}} for name in ("look", "send")]
+CALLS = [{"function": {"name": name, "arguments": "{}"}} for name in ("look", "send")]
+
+
+@pytest.mark.parametrize("name", THINKING)
+def test_an_answer_is_scored_and_generated_after_the_reasoning(tiny, plain, name):
+    source, between = THINKING[name]
+    local = tiny(local={"chat_template": source})
+    empty, full = (f"<user>{text}</><assistant>{between}" for text in ("", "Who?"))
+    result = ap.explain_prompt(local, "Who?", response="Bo")
+    ends = [plain.logprob(local, text, "Bo") for text in (empty, full)]
+    assert [result.base_value, result.prediction] == pytest.approx(ends, abs=2e-4)
+    assert between.endswith(result.manifest.details["reasoning_closed_by"])
+    assert "reasoning is left empty" in str(result)
+    written = ap.explain_prompt(local, "Who?", value="tfidf", max_new_tokens=2).response
+    assert written == local.tokenizer.decode(plain.greedy(local, plain.ids(local, full), 2), True)
+
+
+@pytest.mark.parametrize(
+    ("prompt", "options"), [("/no_think", {}), ("Who?", {"enable_thinking": False})]
+)
+def test_reasoning_is_not_closed_twice(tiny, plain, prompt, options):
+    source, between = THINKING["qwen3"]
+    local = tiny(local={"chat_template": source, "template_options": options})
+    result = ap.explain_prompt(local, prompt, response="Bo")
+    ends = [plain.logprob(local, f"<user>{p}</><assistant>{between}", "Bo") for p in ("", prompt)]
+    assert [result.base_value, result.prediction] == pytest.approx(ends, abs=2e-4)
+
+
+def test_a_response_with_reasoning_needs_it_open(tiny, plain):
+    options, thought = {"chat_template": THINKING["qwen3"][0]}, "<think>Hm</think>Bo"
+    with pytest.raises(ap.InputError, match='reasoning="open"'):
+        ap.explain_prompt(tiny(local=options), "Who?", response=thought)
+    local = tiny(local=options | {"reasoning": "open"})
+    result = ap.explain_prompt(local, "Who?", response=thought)
+    held = plain.logprob(local, "<user>Who?</><assistant><think>Hm</think>", "Bo")
+    assert result.for_span("Bo").prediction == pytest.approx(held, abs=2e-4)
+    assert "reasoning is left open" in str(result)
+    with pytest.raises(ap.InputError, match="same model"):
+        result.refine(tiny(local=options))
+
+
+@pytest.mark.parametrize(("shown", "lost"), [("[:0]", r"tools\[0\]"), ("[:1]", r"tools\[1\]")])
+def test_tools_that_the_template_drops_are_refused(tiny, shown, lost):
+    def explain(part):
+        source = f"{{{{ tools{part} | tojson }}}}{PLAIN}"
+        local = tiny(local={"chat_template": source, "template_options": {"tools": TOOLS}})
+        return ap.explain_prompt(local, "Go.", response="a")
+
+    with pytest.raises(ap.InputError, match=f"leaves out {lost}"):
+        explain(shown)
+    assert explain("").exact
+
+
+@pytest.mark.parametrize(
+    ("source", "lost"),
+    [
+        (False, "No chat template writes call 0"),
+        (PLAIN, "leaves out call 0 in message 1"),
+        ("{{ messages[1].tool_calls[0] }}" + PLAIN, "leaves out call 1"),
+    ],
+)
+def test_calls_that_the_template_drops_are_refused(tiny, source, lost):
+    talk = [("user", "Go."), {"role": "assistant", "tool_calls": CALLS}]
+    with pytest.raises(ap.InputError, match=lost):
+        ap.explain_prompt(tiny(local={"chat_template": source}), talk, response="a")
