@@ -37,5 +37,10 @@ def scale_of(values: np.ndarray, prediction: np.ndarray) -> float:
     return float(max(np.abs(values).max(initial=0), 1e-6 * np.abs(prediction).max(initial=0)))
 
 
+def leading_outputs(prediction: np.ndarray, most: int) -> np.ndarray:
+    """The positions of the outputs to show along the last axis: the highest prediction first."""
+    return np.argsort(-prediction, axis=-1, kind="stable")[..., :most]
+
+
 def _exponent(number: float) -> int:
     return math.floor(math.log10(abs(number)))

@@ -1,8 +1,11 @@
 """Numbers are written as people write them, in text, figures and pages."""
 
+import re
+
 import numpy as np
 import pytest
 
+import apportion as ap
 from apportion.formatting import format_number
 
 
@@ -33,3 +36,15 @@ def test_a_written_number_reads_back_to_its_digits():
     for value in rng.normal(size=500) * 10.0 ** rng.integers(-30, 30, 500):
         text = format_number(value, scale=value)
         assert float(text.replace(",", "")) == pytest.approx(value, rel=5.1e-4, abs=0)
+
+
+@pytest.mark.parametrize("size", [1e-4, 1, 2.043e5])
+def test_printed_text_has_no_exponent(size):
+    weights = size * np.array([1, 0.1, 0.2, 0.3, *np.zeros(8)])
+    result = ap.solve(lambda c: c @ weights, 12, budget=100, estimator="regression")
+    assert not re.search(r"\de[+-]", "\n".join(str(result).splitlines()[1:16]))
+
+
+def test_printed_text_shows_the_output_that_is_predicted_highest():
+    result = ap.solve(lambda c: c[:, :1] * [0.01, 0.01, 0, 0.01, 0, 0.97], 2)
+    assert "value (5)" in str(result) and "0.9700" in str(result)

@@ -4,6 +4,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from apportion.formatting import format_number, leading_outputs, scale_of
+
 if TYPE_CHECKING:
     from apportion.core.explanation import Explanation
 
@@ -55,32 +57,31 @@ def _table(result: "Explanation", stands_for: int | None) -> list[str]:
     error_names = ["stderr"] * (not result.exact) + ["fit_stderr"] * (result.refits is not None)
     rows, terms, outputs = values.shape
     sizes = np.abs(values).mean(0)
-    order = np.argsort(-sizes.sum(1), kind="stable")[:MOST_LINES]
     ends = [
         np.reshape(end, (rows, outputs)).mean(0) for end in (result.base_value, result.prediction)
     ]
+    # A response's first tokens; of other outputs, such as classes, those predicted highest.
+    is_tokens = result.manifest.scale_parameters.get("per_token")
+    kept = np.sort(leading_outputs(np.zeros(outputs) if is_tokens else ends[1], MOST_OUTPUTS))
+    order = np.argsort(-sizes[:, kept].sum(1), kind="stable")[:MOST_LINES]
     mean = "mean " * (rows > 1)
     heading = f"mean |value| of {stands_for or rows:,} rows" if rows > 1 else "value"
 
     names = ["", *(term_name(result.terms[term]) for term in order)]
     columns = [[*names, f"{mean}base value", f"{mean}prediction"]]
-    for output in range(min(outputs, MOST_OUTPUTS)):
+    for output in kept:
         title = f"{heading} ({result.outputs[output]})" if result.outputs else heading
         shown = sizes[order, output] if rows > 1 else values[0, order, output]
-        places = _decimal_places(np.abs(shown).max())
+        scale = scale_of(shown, ends[1][output])
         numbers = [*shown, ends[0][output], ends[1][output]]
-        columns.append([title, *(f"{number:z.{places}f}" for number in numbers)])
+        columns.append([title, *(format_number(x, scale=scale, fixed=True) for x in numbers)])
         for name in error_names:
             errors = result.as_cube(getattr(result, name))[:, order, output].mean(0)
-            columns.append([f"{mean}{name}", *(f"{error:.2g}" for error in errors), "", ""])
+            texts = [format_number(error, 2, scale=scale) for error in errors]
+            columns.append([f"{mean}{name}", *texts, "", ""])
     lines = aligned([list(line) for line in zip(*columns, strict=True)])
     if terms > len(order):
         lines.insert(-2, f"... and {terms - len(order):,} smaller terms")
     if outputs > MOST_OUTPUTS:
         lines.append(f"... and {outputs - MOST_OUTPUTS:,} more outputs")
     return lines
-
-
-def _decimal_places(largest: float) -> int:
-    """Enough for four digits of the largest value."""
-    return int(np.clip(3 - np.floor(np.log10(largest)), 0, 12)) if 0 < largest < np.inf else 3
