@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+TEST_GROUPS = --group test --group dev
 
 .PHONY: demo test test-oldest lint
 
@@ -15,7 +16,8 @@ test-oldest:
 	mkdir -p $(VENV)-oldest
 	grep -oE '"[a-z0-9-]+(\[[a-z,]+\])?>=[0-9.]+"' pyproject.toml \
 		| sed -E 's/"|\[.*\]//g; s/>=/==/' > $(VENV)-oldest/floors.txt
-	PIP_CONSTRAINT=$(VENV)-oldest/floors.txt $(MAKE) VENV=$(VENV)-oldest $(VENV)-oldest/.tests
+	PIP_CONSTRAINT=$(VENV)-oldest/floors.txt $(MAKE) VENV=$(VENV)-oldest \
+		TEST_GROUPS="--group test" $(VENV)-oldest/.tests
 	$(VENV)-oldest/bin/pytest
 
 lint: $(VENV)/.tests
@@ -31,5 +33,5 @@ $(VENV)/.product: pyproject.toml
 	touch $@
 
 $(VENV)/.tests: $(VENV)/.product
-	$(BIN)/pip install --quiet --editable ".[api,audio,dask,image,text]" --group test
+	$(BIN)/pip install --quiet --editable ".[api,audio,dask,image,text]" $(TEST_GROUPS)
 	touch $@
