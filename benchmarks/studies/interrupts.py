@@ -27,7 +27,8 @@ def jobs():
     path = {"absence": "path"}
     yield "deep forest, path game", deep, X[:16_000], path
     yield "deep forest, large background", deep, X[:4000], {"background": X}
-    yield "deep forest, neighbours", deep, X[:20_000], {"background": X[:400], "absence": "local"}
+    local = {"absence": ap.Local(100)}
+    yield "deep forest, neighbours", deep, X[:20_000], {"background": X[:400]} | local
     pairs = {"estimand": "shapley-interactions"}
     yield "deep forest, interactions, path game", deep, X[:8000], path | pairs
     yield "deep forest, interactions", deep, X[:8000], {"background": X[:1000]} | pairs
@@ -40,7 +41,7 @@ def jobs():
     options = {"depth": 8, "learning_rate": 0.1, "cat_features": list(levels)} | quiet
     combined = CatBoostRegressor(200, **options).fit(levels[:5000], target)
     yield "CatBoost's combinations", combined, levels, {"background": levels[:5000]}
-    local = {"background": levels[:400], "absence": "local"}
+    local |= {"background": levels[:400]}
     yield "CatBoost's combinations, neighbours", combined, levels, local
 
 
