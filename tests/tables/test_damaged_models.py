@@ -85,7 +85,7 @@ def test_damaged_xgboost_bytes():
 )
 def test_malformed_ubjson(text):
     with pytest.raises(ValueError, match="malformed"):
-        from_ubjson(text, "trees")
+        from_ubjson(text)
 
 
 def test_damaged_lightgbm_text():

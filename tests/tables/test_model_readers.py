@@ -161,6 +161,18 @@ def test_isolation_forest(features):
     assert_exact(model, X, "tree", lambda table: -depth * np.log2(-model.score_samples(table)))
 
 
+def test_early_stopping_in_a_model_of_xgboost_1_7(monkeypatch):
+    """It does not list the trees of each round."""
+    model = xgb("Classifier", n_estimators=40, learning_rate=1, early_stopping_rounds=2)
+    model.set_params(num_parallel_tree=2)
+    model.fit(X[:200], THREE[:200], eval_set=[(X[200:], THREE[200:])], verbose=False)
+    booster = model.get_booster()
+    assert model.best_iteration + 1 < booster.num_boosted_rounds()
+    old = booster.save_raw("ubj").replace(b"iteration_indptr", b"iteration_absent")
+    monkeypatch.setattr(booster, "save_raw", lambda *_, **__: old)
+    assert_exact(model, X, "tree")
+
+
 def test_early_stopping_follows_each_objects_own_predict():
     noisy = Y + 3 * np.random.default_rng(0).normal(size=len(Y))
     held_out = [(X[200:], noisy[200:])]

@@ -18,7 +18,7 @@ from apportion.models.base import SINGLE, Adapter, Parsed, not_fitted, own_sourc
 from apportion.models.features import read_features
 from apportion.models.plain import as_indicators
 from apportion.models.registry import register
-from apportion.models.ubjson import Records, from_ubjson
+from apportion.models.ubjson import from_ubjson
 from apportion.parallel.compiled import kernel
 
 _LOGISTIC = ("binary:logistic", "reg:logistic")
@@ -111,7 +111,7 @@ class XGBoostAdapter(Adapter):
         return self.parse(with_base_score=False)
 
     def parse(self, with_base_score: bool = True) -> Parsed:
-        learner = from_ubjson(self.booster.save_raw("ubj"), "trees")["learner"]
+        learner = from_ubjson(self.booster.save_raw("ubj"))["learner"]
         shape, booster = learner["learner_model_param"], learner["gradient_booster"]
         outputs = self.raw_width
         base = self._margin(json.loads(shape["base_score"])) if with_base_score else 0.0
@@ -129,11 +129,11 @@ class XGBoostAdapter(Adapter):
                 SINGLE,
             )
 
-        count = len(model["trees"].lines)
+        count = len(model["trees"])
         # A wrapper stops at its best iteration; a bare booster predicts with all its trees.
         if self.wrapped and (best := learner["attributes"].get("best_iteration")):
-            count = model["iteration_indptr"][int(best) + 1]
-        trees = model["trees"].first(count)
+            count = _trees_in_rounds(model, int(best) + 1, outputs)
+        trees = model["trees"][:count]
         tree_weights = booster.get("weight_drop", model.get("weight_drop", ()))
         nodes, leaves = _read_trees(
             trees, _single(tree_weights[:count] if len(tree_weights) else np.ones(count))
@@ -175,22 +175,35 @@ class XGBoostAdapter(Adapter):
         )
 
 
-def _read_trees(trees: Records, tree_weights: Floats) -> tuple[Nodes, Floats]:
+def _trees_in_rounds(model: dict[str, Any], rounds: int, outputs: int) -> int:
+    if "iteration_indptr" in model:
+        return model["iteration_indptr"][rounds]
+    return rounds * outputs * int(model["gbtree_model_param"]["num_parallel_tree"])  # XGBoost 1.7
+
+
+def _joined(trees: list[dict[str, Any]], key: str) -> tuple[np.ndarray, Ints]:
+    """A field's numbers in all the trees, and how many each has."""
+    parts = [tree[key] for tree in trees]
+    numbers = np.concatenate([part for part in parts if len(part)] or [np.empty(0, np.intp)])
+    return numbers, np.array(list(map(len, parts)), dtype=np.intp)
+
+
+def _read_trees(trees: list[dict[str, Any]], tree_weights: Floats) -> tuple[Nodes, Floats]:
     """The nodes, and their values (nodes, outputs of one tree)."""
-    sizes = trees.joined("left_children")[1]
+    sizes = _joined(trees, "left_children")[1]
 
     def joined(key: str, dtype: type) -> np.ndarray:
-        numbers, counts = trees.joined(key)
+        numbers, counts = _joined(trees, key)
         require(np.array_equal(counts, sizes), f"a tree has the wrong number of {key}")
         return numbers.astype(dtype)
 
     left, right = joined("left_children", np.intp), joined("right_children", np.intp)
     conditions, missing_left = joined("split_conditions", np.float32), joined("default_left", bool)
     leaves = conditions[:, None].astype(np.float64)
-    first = trees.record(0) if len(sizes) else None
+    first = trees[0] if trees else None
     if first and (width := int(first["tree_param"]["size_leaf_vector"])) > 1:
         by_leaf = "leaf_weights" in first
-        vectors, counts = trees.joined("leaf_weights" if by_leaf else "base_weights")
+        vectors, counts = _joined(trees, "leaf_weights" if by_leaf else "base_weights")
         leaves = _single(vectors).reshape(-1, width)
         if by_leaf:  # a leaf keeps the position of its vector where a split keeps its right child
             starts = (counts.cumsum() - counts).repeat(sizes) // width
@@ -213,12 +226,14 @@ def _read_trees(trees: Records, tree_weights: Floats) -> tuple[Nodes, Floats]:
     return nodes, leaves * tree_weights.repeat(sizes)[:, None]
 
 
-def _category_sets(trees: Records, sizes: Ints, is_split: Flags) -> dict[int, np.ndarray]:
+def _category_sets(
+    trees: list[dict[str, Any]], sizes: Ints, is_split: Flags
+) -> dict[int, np.ndarray]:
     """The words of each categorical split. Their categories are listed one split after another."""
-    nodes, counts = trees.joined("categories_nodes")
+    nodes, counts = _joined(trees, "categories_nodes")
     if not len(nodes):
         return {}
-    categories, lengths = (trees.joined(key)[0] for key in _CATEGORY_LISTS)
+    categories, lengths = (_joined(trees, key)[0] for key in _CATEGORY_LISTS)
     # The categories are most of such a model, so they are not widened.
     categories, lengths = categories.astype(categories.dtype.type), lengths.astype(np.intp)
     require(((nodes >= 0) & (nodes < sizes.repeat(counts))).all(), "a set is outside its tree")
