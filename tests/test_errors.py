@@ -1,6 +1,6 @@
 import pickle
 
-from apportion.cli.app import as_option
+from apportion.cli.options import as_option
 from apportion.errors import InputError, argument
 
 

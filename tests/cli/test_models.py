@@ -12,6 +12,7 @@ import pytest
 import skops.io
 import torch
 import xgboost
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.impute import SimpleImputer
@@ -216,3 +217,30 @@ def test_a_fraction_is_not_rounded_to_a_category(command, people):
     file = lightgbm_file(*people)[1]
     people[0][:2].assign(zone=[10, 20.5]).to_csv("t.csv", index=False)
     assert "line 3, column 'zone'" in command(f"explain {file} t.csv --absence path").err
+
+
+@pytest.mark.parametrize("named", [True, False])
+def test_an_offset_is_added_to_the_raw_score(command, monkeypatch, named):
+    monkeypatch.setattr("apportion.cli.streaming.run.BLOCK_PAYOFFS", 0)
+    table, margin = NUMBERS[:40], np.linspace(-1, 1, 40)
+    inputs = table if named else table.to_numpy()
+    model = xgboost.XGBRegressor(n_estimators=3).fit(inputs, OUTCOME[:40], base_margin=margin)
+    Path("mine.py").write_text("import xgboost\nm = xgboost.Booster(model_file='m.json')")
+    model.save_model("m.json")
+    table.assign(margin=margin)[["margin", *table]].to_csv("t.csv", index=False)
+    done = command("explain mine:m t.csv --background t.csv --offset margin --out v.csv")
+    assert done.code == 0, done.err
+    lines = pd.read_csv("v.csv").query("player == 'margin'")
+    assert lines.value.to_numpy() == pytest.approx(margin, abs=1e-5)
+    expected = model.predict(inputs, base_margin=margin)
+    assert lines.prediction.to_numpy() == pytest.approx(expected, abs=1e-5)
+
+
+def test_a_wrapper_gives_its_members_categories(command, people):
+    table, y = people
+    booster = xgboost.XGBClassifier(n_estimators=3, enable_categorical=True)
+    model = CalibratedClassifierCV(booster, cv=2).fit(table, y > y.median())
+    Path("m.pkl").write_bytes(pickle.dumps(model))
+    table[:4].to_csv("t.csv", index=False)
+    expected = ap.explain(model, table[:4], background=table[:4]).values.ravel()
+    assert command(f"explain m.pkl {ON_NUMBERS}").values == pytest.approx(expected, abs=1e-5)

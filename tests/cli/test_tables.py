@@ -12,15 +12,15 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from apportion.cli.groups import ReadingArguments
+from apportion.cli.options import ReadingArguments
 from apportion.cli.reading import delimited, parquet
-from apportion.cli.reading.schema import Schema
+from apportion.cli.reading.schema import ModelColumns
 from apportion.cli.reading.tables import TableFile
 from apportion.errors import InputError
 
 CLEAN = "pay,age,town\n1234.5,30,Köln\n-0.125,41,Oslo\n,52,Oslo\n"
 EXPECTED = {"pay": [1234.5, -0.125, None], "age": [30, 41, 52], "town": ["Köln", "Oslo", "Oslo"]}
-NAMED = Schema(("pay", "age", "town"))
+NAMED = ModelColumns(("pay", "age", "town"))
 
 
 @pytest.fixture
@@ -36,7 +36,7 @@ def as_lists(table):
     return table.astype(object).where(table.notna(), None).to_dict("list")
 
 
-@pytest.mark.parametrize("schema", [NAMED, Schema()])
+@pytest.mark.parametrize("schema", [NAMED, ModelColumns()])
 @pytest.mark.parametrize(
     "text",
     [
@@ -104,8 +104,11 @@ def test_a_workbook_with_a_title_and_two_sheets(tmp_path):
         )
         book.sheets["staff"]["A1"] = "Staff"
     with pytest.raises(InputError, match="--sheet"):
-        TableFile(path, Schema(), ReadingArguments())
-    assert as_lists(TableFile(path, Schema(), ReadingArguments(sheet="staff")).whole()) == EXPECTED
+        TableFile(path, ModelColumns(), ReadingArguments())
+    assert (
+        as_lists(TableFile(path, ModelColumns(), ReadingArguments(sheet="staff")).whole())
+        == EXPECTED
+    )
     assert as_lists(TableFile(path, NAMED, ReadingArguments()).whole()) == EXPECTED
 
 
@@ -135,10 +138,10 @@ def test_a_formula_needs_a_result(tmp_path, stored, age):
             new.writestr(part, old.read(part).replace(b' t="n"><v>777</v>', stored.encode()))
     if age is None:
         with pytest.raises(InputError, match=r"line 3, column 'age'.*never been calculated"):
-            TableFile(path, Schema(), ReadingArguments())
-        assert TableFile(path, Schema(), ReadingArguments(ignore=["age"])).rows == 2
+            TableFile(path, ModelColumns(), ReadingArguments())
+        assert TableFile(path, ModelColumns(), ReadingArguments(ignore=["age"])).rows == 2
     else:
-        assert list(TableFile(path, Schema(), ReadingArguments()).whole().age.fillna(-1)) == [
+        assert list(TableFile(path, ModelColumns(), ReadingArguments()).whole().age.fillna(-1)) == [
             30,
             age,
         ]
@@ -149,7 +152,7 @@ def test_the_last_lines_decide_the_types_of_the_first(tmp_path, monkeypatch):
     lines = ["pay;age;town;owner;zone", *["1.234;30;Oslo;true;20"] * 500]
     lines += ["", lines[0], '2,5;;"Bad\n' + "Ems" * 99 + '";;3', "1;1;Oslo;false;20"]
     (path := tmp_path / "t.csv").write_text("\n".join(lines))
-    file = TableFile(path, Schema(), ReadingArguments(categorical=["zone"]))
+    file = TableFile(path, ModelColumns(), ReadingArguments(categorical=["zone"]))
     blocks = list(file.blocks(100))
     assert [len(block) for block in blocks] == [100] * 5 + [2]
     assert all(block.dtypes.equals(blocks[-1].dtypes) for block in blocks)
@@ -159,7 +162,7 @@ def test_the_last_lines_decide_the_types_of_the_first(tmp_path, monkeypatch):
     with pytest.raises(InputError, match="changed while"):
         file.whole()
     with pytest.raises(InputError, match="line 557, column 'age'"):
-        TableFile(path, Schema(), ReadingArguments())
+        TableFile(path, ModelColumns(), ReadingArguments())
 
 
 @pytest.mark.parametrize("form", ["row groups", "pandas", "labels", "folder"])
@@ -179,7 +182,7 @@ def test_parquet_in_batches_is_what_pandas_reads_whole(tmp_path, monkeypatch, fo
         frame.set_axis(pd.MultiIndex.from_product([["x", "y"], [1, 2]])).to_parquet(path)
     elif form == "folder":
         frame.to_parquet(path := tmp_path / "all.parquet", partition_cols=["town"], index=False)
-    found = pd.concat(TableFile(path, Schema(), ReadingArguments()).blocks(3))
+    found = pd.concat(TableFile(path, ModelColumns(), ReadingArguments()).blocks(3))
     expected = pd.read_parquet(path)
     pd.testing.assert_frame_equal(found.reset_index(drop=True), expected.reset_index(drop=True))
     assert list(found.index) == list(expected.index)
@@ -188,7 +191,7 @@ def test_parquet_in_batches_is_what_pandas_reads_whole(tmp_path, monkeypatch, fo
 def test_a_databases_decimals_are_numbers_unless_they_label_the_rows(tmp_path):
     columns = {"pay": [Decimal("1.25"), None], "id": [Decimal(10**20 + 1), Decimal(2)]}
     pq.write_table(pa.table(columns), path := tmp_path / "t.parquet")
-    table = TableFile(path, Schema(), ReadingArguments(index="id")).whole()
+    table = TableFile(path, ModelColumns(), ReadingArguments(index="id")).whole()
     assert table.pay.dtype == float and table.pay.to_dict()[10**20 + 1] == 1.25
 
 
@@ -225,8 +228,11 @@ def test_a_broken_row_is_never_read_as_another(read, text, message):
 
 
 def test_an_unread_column_has_no_say_in_the_decimal_mark(read):
-    assert read('pay,codes\n1.234,"1,2"\n', Schema(("pay",))).pay[0] == 1.234
+    assert read('pay,codes\n1.234,"1,2"\n', ModelColumns(("pay",))).pay[0] == 1.234
 
 
 def test_a_single_name_does_not_settle_the_separator(read):
-    assert read("\tpay\nx\t1.5\ny\t2.5\n", Schema(("pay",))).pay.to_dict() == {"x": 1.5, "y": 2.5}
+    assert read("\tpay\nx\t1.5\ny\t2.5\n", ModelColumns(("pay",))).pay.to_dict() == {
+        "x": 1.5,
+        "y": 2.5,
+    }

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 import apportion as ap
 from apportion.cli.prompt import prompt, read_prompt
-from apportion.cli.writing import Outputs
+from apportion.cli.writing import OutputArguments
 from apportion.prompts import Grid
 from apportion.prompts.terminal import coloured
 
@@ -72,7 +72,7 @@ def test_the_plot_of_an_image_shows_the_image(tmp_path):
     result = ap.explain_prompt(
         lambda images: [np.asarray(image).std() for image in images], picture, players=Grid(2)
     )
-    Outputs(plot=tmp_path / "v.svg").deliver(result)
+    OutputArguments(plot=tmp_path / "v.svg").deliver(result)
     assert "<image" in (tmp_path / "v.svg").read_text()
 
 

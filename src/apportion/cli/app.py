@@ -2,7 +2,6 @@
 
 import gc
 import io
-import shlex
 import sys
 import warnings
 from collections.abc import Sequence
@@ -16,11 +15,10 @@ from apportion.cli.audit import audit
 from apportion.cli.demo import demo
 from apportion.cli.explain import explain
 from apportion.cli.lab import lab
+from apportion.cli.options import as_option
 from apportion.cli.prompt import prompt
 from apportion.cli.wording import in_options
 from apportion.errors import ApportionError, InputError
-
-_OPTION_NAMES = {"groups": "group", "executor": "scheduler"}
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 for command in (explain, audit, prompt, show, reanalyze, lab, demo):
@@ -74,12 +72,6 @@ def main() -> None:
     code = run(sys.argv[1:])
     gc.freeze()
     sys.exit(code)
-
-
-def as_option(name: str, value: str) -> str:
-    """One of the library's arguments, as it is typed here."""
-    option = "--" + _OPTION_NAMES.get(name, name).replace("_", "-")
-    return f"{option} {shlex.quote(value)}" if value else option
 
 
 def _say(message: str) -> None:

@@ -3,24 +3,21 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 import apportion as ap
 from apportion.cli import options
 from apportion.cli.config import Config
-from apportion.cli.groups import with_groups
 from apportion.cli.objects import as_estimand, build
-from apportion.cli.writing import Outputs
+from apportion.cli.options import with_groups
+from apportion.cli.writing import OutputArguments
 from apportion.errors import InputError
+
+ArchivePath = Annotated[Path, Argument(help="An archive, as --archive or result.save() wrote it.")]
 
 
 @with_groups
-def show(
-    archive: options.Archive,
-    *,
-    outputs: Outputs,
-    config: Config = None,
-) -> None:
+def show(archive: ArchivePath, *, outputs: OutputArguments, config: Config = None) -> None:
     """Print or export the result in an archive.
 
     Examples:
@@ -35,16 +32,16 @@ def show(
 
 @with_groups
 def reanalyze(
-    archive: options.Archive,
-    estimand: options.Estimand = None,
-    estimator: options.Estimator = None,
+    archive: ArchivePath,
+    estimand: options.EstimandName = None,
+    estimator: options.EstimatorName = None,
     value: Annotated[
         str | None,
         Option(help="For a prompt: another value function, by name or as module:object."),
     ] = None,
     save: Annotated[Path | None, Option(help="Write the new result as an archive.")] = None,
     *,
-    outputs: Outputs,
+    outputs: OutputArguments,
     config: Config = None,
 ) -> None:
     """Compute another estimand from an archive, with no call to the model.

@@ -1,6 +1,7 @@
 """`apportion audit`: an explanation's assumptions, and whether its reasons survive them."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -8,62 +9,57 @@ from typer import Exit
 
 import apportion as ap
 from apportion.cli import options
-from apportion.cli.cluster import Cluster
+from apportion.cli.cluster import ClusterArguments
 from apportion.cli.config import Config
-from apportion.cli.groups import GameArguments, ReadingArguments, as_named, as_scale, with_groups
 from apportion.cli.objects import as_estimand, build
-from apportion.cli.options import in_panel
+from apportion.cli.options import (
+    GameArguments,
+    ReadingArguments,
+    Repeated,
+    as_named,
+    as_scale,
+    in_panel,
+    with_groups,
+)
 from apportion.cli.writing import NOT_CONVERGED, check_destination
 
-Background = Annotated[str, in_panel("Game", options.POPULATION)]
-Backgrounds = Annotated[
-    list[str] | None, in_panel("Audit", "Another population to try: NAME=FILE. Repeatable.")
-]
-Protected = Annotated[
-    list[str] | None, in_panel("Audit", "A column whose groups' scores to compare. Repeatable.")
-]
-Purpose = Annotated[
-    Literal["observational", "causal", "diagnostic", "communicative"] | None,
-    in_panel("Audit", "What the explanation is for."),
-]
-Scales = Annotated[
-    list[str] | None, in_panel("Audit", "A scale to try in place of the usual ones. Repeatable.")
-]
-Top = Annotated[int, in_panel("Audit", "How many of a row's largest values are its reasons.")]
-MaxRows = Annotated[int, in_panel("Size", "Most rows to explain.")]
-MaxBackground = Annotated[int, in_panel("Size", "Most rows of a background to use.")]
-SampledRows = Annotated[
-    int | None, in_panel("Size", "Most rows where there is no closed form. Default: by width.")
-]
-SampledBackground = Annotated[
-    int, in_panel("Size", "Most background rows where there is no closed form.")
-]
-Report = Annotated[Path | None, in_panel("Output", "Write the report (.html) or its data (.json).")]
+_audit, _size = partial(in_panel, "Audit"), partial(in_panel, "Size")
+_Purpose = Literal["observational", "causal", "diagnostic", "communicative"]
+_SAMPLED = "where there is no closed form."
+
+
+@dataclass(frozen=True)
+class AuditArguments:
+    """Those that `ap.audit` takes as they are."""
+
+    protected: Annotated[
+        Repeated, _audit("A column whose groups' scores to compare. Repeatable.")
+    ] = None
+    purpose: Annotated[_Purpose | None, _audit("What the explanation is for.")] = None
+    top: Annotated[int, _audit("How many of a row's largest values are its reasons.")] = 3
+    tolerance: options.Tolerance = 0.1
+    seed: options.Seed = 0
+    max_rows: Annotated[int, _size("Most rows to explain.")] = 500
+    max_background: Annotated[int, _size("Most rows of a background to use.")] = 10_000
+    sampled_rows: Annotated[int | None, _size(f"Most rows {_SAMPLED} Default: by width.")] = None
+    sampled_background: Annotated[int, _size(f"Most background rows {_SAMPLED}")] = 200
 
 
 @with_groups
 def audit(
-    model: options.Model,
-    rows: options.Rows,
-    background: Background,
+    model: options.ModelName,
+    rows: options.RowsPath,
+    background: Annotated[str, in_panel("Game", options.POPULATION)],
     *,
-    backgrounds: Backgrounds = None,
-    protected: Protected = None,
-    purpose: Purpose = None,
-    scales: Scales = None,
-    top: Top = 3,
+    backgrounds: Annotated[Repeated, _audit("Another population: NAME=FILE. Repeatable.")] = None,
+    scales: Annotated[Repeated, _audit("A scale in place of the usual ones. Repeatable.")] = None,
     game: GameArguments,
-    estimand: options.Estimand = "shapley",
-    tolerance: options.Tolerance = 0.1,
-    seed: options.Seed = 0,
-    max_rows: MaxRows = 500,
-    max_background: MaxBackground = 10_000,
-    sampled_rows: SampledRows = None,
-    sampled_background: SampledBackground = 200,
-    out: Report = None,
+    estimand: options.EstimandName = "shapley",
+    settings: AuditArguments,
+    out: Annotated[Path | None, in_panel("Output", "The report (.html) or data (.json).")] = None,
     as_json: options.Json = False,
     reading: ReadingArguments,
-    cluster: Cluster,
+    cluster: ClusterArguments,
     config: Config = None,
 ) -> None:
     """Show an explanation's assumptions, and test whether its reasons survive them.
@@ -87,7 +83,7 @@ def audit(
         check_destination(out, REPORTS, [model, rows, background, config, *files.values()])
     question = game.arguments() | _games(game)
     question["scales"] = scales and list(map(as_scale, scales))
-    question |= {"estimand": as_estimand(estimand), "tolerance": tolerance}
+    question |= vars(settings) | {"estimand": as_estimand(estimand)}
     with cluster.executor() as executor:
         inputs = CommandInputs(model, rows, [background, *files.values()], game, reading)
         table, y = inputs.whole()
@@ -96,16 +92,8 @@ def audit(
             table,
             background=inputs.backgrounds[0],
             backgrounds=dict(zip(files, inputs.backgrounds[1:], strict=True)),
-            protected=protected,
-            purpose=purpose,
             target=inputs.target(game.target),
             y=y,
-            top=top,
-            max_rows=max_rows,
-            max_background=max_background,
-            sampled_rows=sampled_rows,
-            sampled_background=sampled_background,
-            seed=seed,
             executor=executor,
             threads=cluster.threads,
             **question,

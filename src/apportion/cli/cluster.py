@@ -14,7 +14,7 @@ CONNECT_SECONDS = 5
 
 
 @dataclass(frozen=True)
-class Cluster:
+class ClusterArguments:
     scheduler: Annotated[
         str | None, in_panel("Speed", "A Dask scheduler to run on, like tcp://10.0.0.5:8786.")
     ] = None

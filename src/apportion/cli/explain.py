@@ -1,26 +1,27 @@
 """`apportion explain`: a model's output on the rows of a file, divided among the columns."""
 
 from functools import partial
+from typing import Annotated
 
 import apportion as ap
 from apportion.cli import options
-from apportion.cli.cluster import Cluster
+from apportion.cli.cluster import ClusterArguments
 from apportion.cli.config import Config
-from apportion.cli.groups import GameArguments, MethodArguments, ReadingArguments, with_groups
-from apportion.cli.writing import STREAMED, Outputs, write_result
+from apportion.cli.options import GameArguments, MethodArguments, ReadingArguments, with_groups
+from apportion.cli.writing import STREAMED, OutputArguments, write_result
 
 
 @with_groups
 def explain(
-    model: options.Model,
-    rows: options.Rows,
-    background: options.Background = None,
+    model: options.ModelName,
+    rows: options.RowsPath,
+    background: Annotated[str | None, options.in_panel("Game", options.POPULATION)] = None,
     *,
     game: GameArguments,
     method: MethodArguments,
-    outputs: Outputs,
+    outputs: OutputArguments,
     reading: ReadingArguments,
-    cluster: Cluster,
+    cluster: ClusterArguments,
     config: Config = None,
 ) -> None:
     """Attribute a model's output on each row of a table to the columns.
@@ -61,13 +62,13 @@ def explain(
             outputs.deliver(prepare(executor=executor)(table, y=y))
             return
 
-        from apportion.cli.streaming.run import FEW_ROWS, Stream
+        from apportion.cli.streaming.run import FEW_ROWS, StreamedRun
         from apportion.cli.streaming.store import work_on
 
         explainer, count = prepare(), inputs.file.rows
         words = [game.absence, game.sampler, game.scale, method.estimand, repr((game, method))]
         with work_on(out) as store:
-            stream = Stream(inputs, explainer, words) if count > FEW_ROWS else None
+            stream = StreamedRun(inputs, explainer, words) if count > FEW_ROWS else None
             if stream and count > stream.block_rows:
                 result = stream.write(out, store, executor, cluster.threads)
             else:

@@ -8,15 +8,16 @@ from typing import TypeAlias
 
 import pandas as pd
 
-from apportion.cli.groups import GameArguments, ReadingArguments
 from apportion.cli.objects import import_object, is_reference
+from apportion.cli.options import GameArguments, ReadingArguments
 from apportion.cli.reading.columns import as_text
-from apportion.cli.reading.models import load_model
-from apportion.cli.reading.schema import schema_of
+from apportion.cli.reading.schema import ModelColumns
 from apportion.cli.reading.tables import PARQUET, WORKBOOKS, TableFile
 from apportion.data.background import Background, Gaussian, as_background
 from apportion.errors import InputError, choose, listing
 from apportion.models import adapt
+from apportion.models.files import load_model
+from apportion.models.offsets import OffsetAdapter
 
 RowsAndOutcomes: TypeAlias = tuple[pd.DataFrame, pd.Series | None]
 
@@ -36,9 +37,18 @@ class CommandInputs:
         if game.weights and not backgrounds:
             raise InputError("--weights names a column of the background. Pass --background too.")
         self.model_name, self._y, self._weights = model, game.y, game.weights
-        self.model = load_model(model, allow_pickle=reading.allow_pickle, trust=reading.trust or ())
-        schema, measures = schema_of(self.model), [name for name in (game.y, game.weights) if name]
+        if _is_code(model):
+            self.model = import_object(model)
+        else:
+            path, trust = Path(model).expanduser(), reading.trust or ()
+            self.model = load_model(path, allow_pickle=reading.allow_pickle, trust=trust)
+        self.adapter = adapt(self.model)
+        schema = ModelColumns.of(self.adapter)
+        if game.offset:
+            self.adapter = OffsetAdapter(self.adapter, game.offset)
+        measures = [name for name in (game.y, game.weights) if name]
         self._aside = [name for name in measures if name not in schema.names]
+        measures += game.offset or ()
         self.file = TableFile(rows, schema, reading, measures)
         self.players = [name for name in self.file.converters if name not in self._aside]
         sources = [
@@ -69,7 +79,7 @@ class CommandInputs:
         """The class or the output's position that `text` spells."""
         if text is None:
             return None
-        if classes := adapt(self.model).classes:
+        if classes := self.adapter.classes:
             spelled = {str(label).casefold(): label for label in classes}
             spelled |= {f"{label:g}": label for label in classes if isinstance(label, float)}
             spelled |= {str(label): label for label in classes}
@@ -114,10 +124,13 @@ def _check_options(reading: ReadingArguments, suffixes: set[str]) -> None:
         raise InputError("--decimal, --spaces and --encoding do not apply to Parquet. Drop them.")
 
 
+def _is_code(name: str) -> bool:
+    return is_reference(name) and not Path(name).expanduser().exists()
+
+
 def _population(name: str, weights: str | None) -> Background | None:
     """The background that `name` gives, unless that is a table file."""
-    path = Path(name).expanduser()
-    from_code = is_reference(name) and not path.exists()
+    path, from_code = Path(name).expanduser(), _is_code(name)
     if not from_code and path.suffix.lower() != ".json":
         return None
     if weights:

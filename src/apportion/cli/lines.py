@@ -27,7 +27,7 @@ PIECE = 1 << 18
 _FORMULA = r"^( *[-=+@\t\r\n])"
 
 
-class Numbers(NamedTuple):
+class RowValues(NamedTuple):
     """What a table's result says of some rows."""
 
     labels: np.ndarray
@@ -54,7 +54,7 @@ def label_type(labels: np.ndarray, path: Path) -> np.dtype:
     return next((u for u in units if np.array_equal(labels.astype(u), labels, True)), labels.dtype)
 
 
-def lines_of(result: Explanation, parts: Iterable[Numbers], labels: np.dtype) -> Iterator[Lines]:
+def lines_of(result: Explanation, parts: Iterable[RowValues], labels: np.dtype) -> Iterator[Lines]:
     """The lines of `parts`, whose terms and question are those of `result`."""
     if result.manifest.kind == "table":
         first = result.as_cube(result.values)[0]

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from apportion.cli.config import Config
-from apportion.cli.groups import MethodArguments, with_groups
 from apportion.cli.objects import build
-from apportion.cli.writing import Outputs
+from apportion.cli.options import MethodArguments, with_groups
+from apportion.cli.writing import OutputArguments
 from apportion.errors import InputError
 
 if TYPE_CHECKING:
@@ -66,7 +66,7 @@ def prompt(
     ] = None,
     *,
     method: MethodArguments,
-    outputs: Outputs,
+    outputs: OutputArguments,
     revision: Annotated[str | None, Option(help="The model's hub revision.")] = None,
     device: Annotated[str | None, Option(help="Default: cuda if present, else cpu.")] = None,
     dtype: Annotated[str | None, Option(help="float32, bfloat16 or float16.")] = None,

@@ -5,11 +5,11 @@ import os
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Exit
 
-from apportion.cli import options
+from apportion.cli.options import Json, in_panel
 from apportion.cli.wording import in_options
 from apportion.errors import InputError
 from apportion.files import atomically, write_text
@@ -25,10 +25,12 @@ MOST_SHEET_LINES = 1_048_575
 
 
 @dataclass(frozen=True)
-class Outputs:
-    out: options.Out = None
-    plot: options.Plot = None
-    as_json: options.Json = False
+class OutputArguments:
+    out: Annotated[Path | None, in_panel("Output", f"Write the values: {', '.join(TABLES)}.")] = (
+        None
+    )
+    plot: Annotated[Path | None, in_panel("Output", "Draw the values: .png, .svg or .pdf.")] = None
+    as_json: Json = False
 
     def check(self, others: Iterable[str | Path | None]) -> None:
         """Refuse, before any work, a file that cannot be written or is one of `others`."""
@@ -84,9 +86,9 @@ def write_result(result: "Explanation", path: Path, scratch: Path | None = None)
 
         write_text(result_html(result, page=True), path)
     else:
-        from apportion.cli.lines import Numbers, label_type, lines_of, write_lines
+        from apportion.cli.lines import RowValues, label_type, lines_of, write_lines
 
-        numbers = Numbers.of(result)
+        numbers = RowValues.of(result)
         lines = lines_of(result, [numbers], label_type(numbers.labels, path))
         with atomically(path, scratch) as draft:
             write_lines(lines, result.manifest, draft)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -81,6 +81,13 @@ class Parsed:
     assumed: bool = False
 
 
+class KnownCategories(NamedTuple):
+    """What a model says of one of its categorical inputs."""
+
+    levels: list[Any] | None  # None where the model does not list them
+    declared: bool  # whether the model needs pandas' category dtype, with these levels in order
+
+
 class Adapter:
     """How to call one library's models, and how to read them. Subclass it, and `register` it.
 
@@ -132,6 +139,8 @@ class Adapter:
     is_estimator = False
     # Whether it may read columns beside its `features`.
     takes_any_columns = False
+    # Whether an input that is not among its `categories` may hold text.
+    takes_text = True
     takes_offset = False
     raw_width = 1  # the number of raw scores, where it takes an offset
     # The names of the columns that hold its offset. They are its last inputs.
@@ -165,6 +174,10 @@ class Adapter:
     def category_inputs(self) -> set[int]:
         """Inputs that the model reads as categories, even where they are written as numbers."""
         return set()
+
+    def categories(self) -> dict[int, KnownCategories]:
+        """By the input's position: the categories that a table without dtypes is read by."""
+        return {}
 
     def spelled(self, column: object) -> str:
         """A column's name as the model stores it."""

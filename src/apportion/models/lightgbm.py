@@ -1,6 +1,10 @@
 """LightGBM: `x <= threshold` in float64, with a rule for missing values at each split."""
 
+import json
+import re
 from functools import partial
+from itertools import combinations
+from math import comb
 from typing import Any
 
 import numpy as np
@@ -11,7 +15,14 @@ from apportion.exact.trees.forest import Nodes
 from apportion.exact.trees.model import TreeModel
 from apportion.exact.trees.soundness import require
 from apportion.game import Floats, Ints
-from apportion.models.base import Adapter, Parsed, Unreadable, not_fitted, own_sources
+from apportion.models.base import (
+    Adapter,
+    KnownCategories,
+    Parsed,
+    Unreadable,
+    not_fitted,
+    own_sources,
+)
 from apportion.models.features import read_features
 from apportion.models.registry import register
 
@@ -19,6 +30,8 @@ from apportion.models.registry import register
 _CATEGORICAL, _DEFAULT_LEFT, _ZERO_IS_MISSING, _NAN_IS_MISSING = 1, 2, 4, 8
 # LightGBM reads anything this small as zero.
 _ZERO = float(np.float32(1e-35))
+# The most ways tried of matching lists of categories to columns.
+_MOST_MATCHINGS = 100_000
 _RAW_NAMES = {
     "binary sigmoid:1": "log-odds",
     "cross_entropy": "log-odds",
@@ -31,7 +44,7 @@ _RAW_NAMES = {
 
 @register(Booster, LGBMModel)
 class LightGBMAdapter(Adapter):
-    takes_offset = True
+    takes_offset, takes_text = True, False
 
     def __init__(self, subject: Any) -> None:
         super().__init__(subject)
@@ -68,6 +81,24 @@ class LightGBMAdapter(Adapter):
     def category_inputs(self) -> set[int]:
         """A number's entry is a range in brackets, or "none"; a category's lists its levels."""
         return {i for i, entry in enumerate(self._ranges) if entry[0] not in "[n"}
+
+    def categories(self) -> dict[int, KnownCategories]:
+        """It keeps lists of categories in the columns' order, without saying whose they are."""
+        text, lists = self.booster.model_to_string(1), self.booster.pandas_categorical or []
+        listed = re.search(r"\[categorical_feature: (.*)\]", text)
+        sure = set(json.loads(f"[{listed[1]}]") if listed else ())
+        # Ordered categories are split as numbers, so only the range of their codes shows them.
+        spans = [f"[0:{len(levels) - 1}]" for levels in lists]
+        ordered = [i for i, span in enumerate(self._ranges) if i not in sure and span in spans]
+        if (more := len(lists) - len(sure)) < 0 or comb(len(ordered), more) > _MOST_MATCHINGS:
+            return {}
+        fitting = [
+            positions
+            for positions in (sorted(sure.union(some)) for some in combinations(ordered, more))
+            if all(i in sure or self._ranges[i] == s for i, s in zip(positions, spans, strict=True))
+        ]
+        pairs = zip(fitting[0], lists, strict=True) if len(fitting) == 1 else ()
+        return {i: KnownCategories(levels, True) for i, levels in pairs}
 
     def gives(self, method: str) -> bool:
         return method != "probability" or self.probabilistic

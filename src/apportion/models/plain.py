@@ -7,7 +7,7 @@ from scipy.special import logit
 
 from apportion.errors import ModelError, listing
 from apportion.game import Floats
-from apportion.models.base import Adapter, Unreadable
+from apportion.models.base import Adapter, KnownCategories, Unreadable
 
 # Probabilities are kept this far from 0 and 1 before a logarithm is taken.
 CLIP = 1e-7
@@ -70,6 +70,9 @@ class UnparsedAdapter(MethodsAdapter):
 
     def category_inputs(self) -> set[int]:
         return self._found.category_inputs()
+
+    def categories(self) -> dict[int, KnownCategories]:
+        return self._found.categories()
 
     def spelled(self, column: object) -> str:
         return self._found.spelled(column)

@@ -1,6 +1,8 @@
 """torch modules, called in evaluation mode on their own device."""
 
+import warnings
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -50,3 +52,9 @@ class TorchAdapter(Adapter):
         with torch.no_grad():
             batch = torch.tensor(table, dtype=dtype, device=like.device)
             return self.subject(batch).cpu().double().numpy()
+
+
+def load(path: Path) -> Any:
+    """A whole module, or TorchScript."""
+    warnings.filterwarnings("ignore", ".*looks like a TorchScript archive")
+    return torch.load(path, map_location="cpu", weights_only=False)

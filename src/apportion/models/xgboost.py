@@ -14,7 +14,7 @@ from apportion.exact.trees.forest import Nodes
 from apportion.exact.trees.model import TreeModel
 from apportion.exact.trees.soundness import require, require_positions
 from apportion.game import Flags, Floats, Ints
-from apportion.models.base import SINGLE, Adapter, Parsed, not_fitted, own_sources
+from apportion.models.base import SINGLE, Adapter, KnownCategories, Parsed, not_fitted, own_sources
 from apportion.models.features import read_features
 from apportion.models.plain import as_indicators
 from apportion.models.registry import register
@@ -30,7 +30,7 @@ _MOST_CATEGORIES = 1 << 24
 
 @register(Booster, XGBModel)
 class XGBoostAdapter(Adapter):
-    takes_offset = True
+    takes_offset, takes_text = True, False
 
     def __init__(self, subject: Any) -> None:
         super().__init__(subject)
@@ -68,6 +68,15 @@ class XGBoostAdapter(Adapter):
 
     def category_inputs(self) -> set[int]:
         return {i for i, kind in enumerate(self.booster.feature_types or ()) if kind == "c"}
+
+    def categories(self) -> dict[int, KnownCategories]:
+        positions, lists = self.category_inputs(), {}
+        # Before 3.1, XGBoost keeps the codes of categories and not their names.
+        if positions and hasattr(self.booster, "get_categories"):
+            stored = self.booster.get_categories(export_to_arrow=True)
+            entries = [] if stored.empty() else stored.to_arrow() or []
+            lists = {i: entry.to_pylist() for i, (_, entry) in enumerate(entries) if entry}
+        return {i: KnownCategories(lists.get(i), True) for i in positions}
 
     def gives(self, method: str) -> bool:
         return method != "probability" or self.raw_name in ("log-odds", "logit")

@@ -13,11 +13,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from apportion.cli.groups import ReadingArguments
+from apportion.cli.options import ReadingArguments
 from apportion.cli.reading.numbers import MISSING, NO_NUMBER, is_among, parse_numbers
 from apportion.cli.reading.raw import UNREADABLE, plain
-from apportion.cli.reading.schema import Categories
 from apportion.errors import InputError, listing
+from apportion.models.base import KnownCategories
 
 # From one chunk's cells to its values, whose dtype is the same for every chunk.
 Converter: TypeAlias = Callable[[Any], Any]
@@ -38,7 +38,7 @@ class FoundCell(NamedTuple):
 class FileColumn:
     file: str
     name: str
-    known: Categories | None  # what the model says of its categories
+    known: KnownCategories | None  # what the model says of its categories
     categorical: bool  # whatever it holds, by the user's wish
     used: bool  # by the model or by an option. Any other column may hold anything
     distinct: dict[Any, int] = field(default_factory=dict)  # each value's first line

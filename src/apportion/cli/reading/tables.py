@@ -10,12 +10,12 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from apportion.cli.groups import ReadingArguments
+from apportion.cli.options import ReadingArguments
 from apportion.cli.reading.columns import Converter, TextColumn, TypedColumn, as_text
 from apportion.cli.reading.delimited import read_delimited
 from apportion.cli.reading.parquet import read_parquet
 from apportion.cli.reading.raw import RawRows, name_key
-from apportion.cli.reading.schema import Schema
+from apportion.cli.reading.schema import ModelColumns
 from apportion.cli.reading.workbooks import read_workbook
 from apportion.data.containers import MOST_CELLS
 from apportion.errors import InputError
@@ -32,12 +32,12 @@ class TableFile:
     def __init__(
         self,
         path: Path,
-        schema: Schema,
+        schema: ModelColumns,
         options: ReadingArguments,
         measures: Sequence[str] = (),
         like: Sequence[str] = (),
     ) -> None:
-        """`measures` name columns of outcomes or weights, and `like` those of another file."""
+        """`measures` name the outcomes, weights and offsets, and `like` another file's columns."""
         self.path, self._index = path.expanduser(), options.index
         self.name, self._typed = repr(str(self.path)), path.suffix.lower() in PARQUET
         categorical, ignored = options.categorical or (), options.ignore or ()
@@ -50,7 +50,7 @@ class TableFile:
             self._places = {name: i for i, name in enumerate(self.names) if name not in ignored}
             inputs = (name for name in self._places if name not in aside)
             known = {
-                name: schema.categories.get(schema.spelled(name) if schema.names else position)
+                name: schema.categories.get(schema.position(name) if schema.names else position)
                 for position, name in enumerate(inputs)
             }
             kind = TypedColumn if self._typed else TextColumn
@@ -71,7 +71,7 @@ class TableFile:
                         column.add(lines, cells[self._places[name]])
                     self.rows += len(lines)
                     bar.update(len(lines))
-            self.converters = self._converters(options, schema.numeric, aside)
+            self.converters = self._converters(options, not schema.takes_text, aside)
 
     def whole(self) -> pd.DataFrame:
         if self.rows * len(self.converters) > MOST_CELLS:

@@ -12,7 +12,7 @@ from apportion.cli.objects import is_reference, module_of
 from apportion.core.explanation import Explanation
 from apportion.core.manifest import fingerprint
 from apportion.data.table import Table
-from apportion.models import adapt
+from apportion.models import Adapter
 from apportion.tables.layout import lay_out
 from apportion.tables.scorer import call_in_batches
 
@@ -25,16 +25,16 @@ def run_key(first: Explanation, frame: pd.DataFrame, words: Iterable[str | None]
     return fingerprint(first.manifest.model_dump_json(), repr(types), *numbers, *sources)
 
 
-def block_key(run: str, rows: pd.DataFrame, y: pd.Series | None, model: Any | None) -> str:
+def block_key(run: str, rows: pd.DataFrame, y: pd.Series | None, model: Adapter | None) -> str:
     """`model` is one that its file does not pin down, and that is known by what it says."""
     parts = [pd.util.hash_pandas_object(p).to_numpy() for p in (rows, y) if p is not None]
     return fingerprint(run, *parts, *([] if model is None else [_says(model, rows)]))
 
 
-def _says(model: Any, frame: pd.DataFrame) -> np.ndarray:
-    adapted, table = adapt(model), Table.read(frame, "rows")
-    taken = lay_out(adapted, table, None, None).taken
-    return _rounded(call_in_batches(adapted, "raw", table.select(taken)))
+def _says(model: Adapter, frame: pd.DataFrame) -> np.ndarray:
+    table = Table.read(frame, "rows")
+    taken = lay_out(model, table, None, None).taken
+    return _rounded(call_in_batches(model, "raw", table.select(taken)))
 
 
 def _rounded(numbers: Any) -> np.ndarray:

@@ -10,9 +10,10 @@ import numpy as np
 import pandas as pd
 
 from apportion.cli.inputs import CommandInputs
-from apportion.cli.lines import Numbers, label_type, lines_of, write_lines
+from apportion.cli.lines import RowValues, label_type, lines_of, write_lines
+from apportion.cli.options import as_option
 from apportion.cli.streaming.keys import block_key, run_key
-from apportion.cli.streaming.store import Block, Store
+from apportion.cli.streaming.store import BlockStore, ExplainedBlock
 from apportion.core.explanation import Explanation
 from apportion.core.manifest import Manifest, fingerprint
 from apportion.errors import ApportionError
@@ -30,14 +31,14 @@ FEW_ROWS, LEAST_BLOCK = 32, 8
 _USUAL_DRAWS = 128
 
 
-class _Task(NamedTuple):
+class _BlockTask(NamedTuple):
     key: str
     start: int
     rows: pd.DataFrame
     y: pd.Series | None
 
 
-class Stream:
+class StreamedRun:
     """The blocks depend only on the files and the question, so every run cuts the same ones."""
 
     def __init__(
@@ -57,14 +58,14 @@ class Stream:
         self.block_rows = max(1, min(most, max(LEAST_BLOCK, BLOCK_PAYOFFS // cost)))
 
     def write(
-        self, out: Path, store: Store, executor: Executor | None, threads: int | None
+        self, out: Path, store: BlockStore, executor: Executor | None, threads: int | None
     ) -> Explanation:
         """Returns a result of two equal rows, which hold the means that a summary shows."""
         keys = self._explain(store, executor, threads)
         summary, labels = self._summary((store[key] for key in keys), out)
         with atomically(out, store.folder) as draft, self._bar("rows written") as bar:
 
-            def parts() -> Iterator[Numbers]:
+            def parts() -> Iterator[RowValues]:
                 for key in keys:
                     yield (numbers := store[key].numbers)
                     bar.update(len(numbers.values))
@@ -75,25 +76,27 @@ class Stream:
     def _bar(self, unit: str) -> Any:
         return progress(self._inputs.file.rows, unit)
 
-    def _explain(self, store: Store, executor: Executor | None, threads: int | None) -> list[str]:
+    def _explain(
+        self, store: BlockStore, executor: Executor | None, threads: int | None
+    ) -> list[str]:
         inputs, keys = self._inputs, []
-        unpinned = None if self._parsed and Path(inputs.model_name).is_file() else inputs.model
+        unpinned = None if self._parsed and Path(inputs.model_name).is_file() else inputs.adapter
         with self._bar("rows") as bar:
 
-            def tasks() -> Iterator[_Task]:
+            def tasks() -> Iterator[_BlockTask]:
                 for rows, y in inputs.blocks(self.block_rows):
                     keys.append(key := run_capped(threads, block_key, self._key, rows, y, unpinned))
                     if key in store:
                         bar.update(len(rows))
                     else:
-                        yield _Task(key, (len(keys) - 1) * self.block_rows, rows, y)
+                        yield _BlockTask(key, (len(keys) - 1) * self.block_rows, rows, y)
 
             for key, block in Workers(executor, self._explainer).map(_explained, tasks()):
                 store[key] = block
                 bar.update(len(block.numbers.values))
         return keys
 
-    def _summary(self, blocks: Iterable[Block], out: Path) -> tuple[Explanation, np.dtype]:
+    def _summary(self, blocks: Iterable[ExplainedBlock], out: Path) -> tuple[Explanation, np.dtype]:
         """Also the dtype that holds every row's label."""
         names = ("values", "stderr", "base_value", "prediction")
         totals: dict[str, Any] = dict.fromkeys(names, 0.0)
@@ -116,14 +119,13 @@ class Stream:
         return summary, np.result_type(*labels)
 
 
-def _explained(explainer: Explainer, task: _Task) -> tuple[str, Block]:
+def _explained(explainer: Explainer, task: _BlockTask) -> tuple[str, ExplainedBlock]:
     try:
-        return task.key, Block.of(explainer(task.rows, y=task.y))
+        return task.key, ExplainedBlock.of(explainer(task.rows, y=task.y))
     except ApportionError as error:
-        raise type(error)(
-            f"In rows {task.start + 1:,} to {task.start + len(task.rows):,}: {error} Finished "
-            "rows are kept for the next run."
-        ) from error
+        rows = f"In rows {task.start + 1:,} to {task.start + len(task.rows):,}"
+        cause = error.spelled(as_option)
+        raise type(error)(f"{rows}: {cause} Finished rows are kept for the next run.") from error
 
 
 def _merged(ours: Manifest, theirs: Manifest) -> Manifest:

@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from apportion.cli.lines import Numbers
+from apportion.cli.lines import RowValues
 from apportion.core.explanation import Explanation
 from apportion.core.manifest import Manifest
 from apportion.errors import ApportionError
@@ -18,31 +18,31 @@ from apportion.errors import ApportionError
 ENDING = ".apportion-work"
 
 
-class Block(NamedTuple):
-    numbers: Numbers
+class ExplainedBlock(NamedTuple):
+    numbers: RowValues
     manifest: Manifest
     converged: bool
 
     @classmethod
     def of(cls, result: Explanation) -> Self:
-        return cls(Numbers.of(result), result.manifest, result.converged)
+        return cls(RowValues.of(result), result.manifest, result.converged)
 
 
-class Store:
+class BlockStore:
     def __init__(self, folder: Path, database: sqlite3.Connection) -> None:
         self.folder, self._database = folder, database
 
     def __contains__(self, key: str) -> bool:
         return bool(self._database.execute("SELECT 1 FROM blocks WHERE key = ?", [key]).fetchall())
 
-    def __getitem__(self, key: str) -> Block:
+    def __getitem__(self, key: str) -> ExplainedBlock:
         query = "SELECT manifest, converged, arrays FROM blocks WHERE key = ?"
         [(manifest, converged, data)] = self._database.execute(query, [key]).fetchall()
         with np.load(io.BytesIO(data)) as arrays:
-            numbers = Numbers._make(map(arrays.get, Numbers._fields))
-        return Block(numbers, Manifest.model_validate_json(manifest), bool(converged))
+            numbers = RowValues._make(map(arrays.get, RowValues._fields))
+        return ExplainedBlock(numbers, Manifest.model_validate_json(manifest), bool(converged))
 
-    def __setitem__(self, key: str, block: Block) -> None:
+    def __setitem__(self, key: str, block: ExplainedBlock) -> None:
         arrays = {name: a for name, a in block.numbers._asdict().items() if a is not None}
         np.savez(data := io.BytesIO(), **arrays)
         line = key, block.manifest.model_dump_json(), bool(block.converged), data.getbuffer()
@@ -53,7 +53,7 @@ class Store:
 
 
 @contextmanager
-def work_on(out: Path) -> Iterator[Store]:
+def work_on(out: Path) -> Iterator[BlockStore]:
     """Hold the store of one output. It outlasts only a failure that leaves work to resume."""
     target = out.expanduser().resolve()
     folder, needed = target.with_name(target.name + ENDING), True
@@ -69,7 +69,7 @@ def work_on(out: Path) -> Iterator[Store]:
             )
             for draft in filter(Path.is_dir, folder.iterdir()):  # of a killed run
                 shutil.rmtree(draft)
-            store = Store(folder, database)
+            store = BlockStore(folder, database)
             try:
                 yield store
             except BaseException:

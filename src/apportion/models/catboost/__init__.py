@@ -2,12 +2,13 @@
 
 import json
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from catboost import CatBoost
 
-from apportion.models.base import Adapter, Parsed, Unreadable, not_fitted
+from apportion.models.base import Adapter, KnownCategories, Parsed, Unreadable, not_fitted
 from apportion.models.catboost.reader import read_model
 from apportion.models.plain import as_indicators
 from apportion.models.registry import register
@@ -24,7 +25,7 @@ _RAW_NAMES = {
 
 @register(CatBoost)
 class CatBoostAdapter(Adapter):
-    takes_offset = True
+    takes_offset, takes_text = True, False
 
     def __init__(self, subject: Any) -> None:
         super().__init__(subject)
@@ -48,6 +49,11 @@ class CatBoostAdapter(Adapter):
     def category_inputs(self) -> set[int]:
         return set(self.subject.get_cat_feature_indices())
 
+    def categories(self) -> dict[int, KnownCategories]:
+        """It hashes the text itself, and lists none."""
+        positions = [*self.category_inputs(), *self.subject.get_text_feature_indices()]
+        return dict.fromkeys(positions, KnownCategories(None, False))
+
     def gives(self, method: str) -> bool:
         return method != "probability" or self.labelled or self.raw_name in ("log-odds", "logit")
 
@@ -69,6 +75,15 @@ class CatBoostAdapter(Adapter):
             raise Unreadable("it has text or embedding features")
         content = self.subject._serialize_model()  # a .cbm file's bytes, without a trip to disk
         return read_model(content, self.width or 0, *self.subject.get_scale_and_bias())
+
+
+def load(path: Path) -> CatBoost:
+    return CatBoost().load_model(str(path), format="cbm")
+
+
+def load_json(path: Path) -> CatBoost:
+    json.loads(path.read_bytes())  # CatBoost takes what it can of a broken file
+    return CatBoost().load_model(str(path), format="json")
 
 
 def _loss_of(subject: Any) -> str:

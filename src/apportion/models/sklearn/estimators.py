@@ -9,11 +9,12 @@ from sklearn.preprocessing import LabelBinarizer
 from apportion.data.columns import FLOAT
 from apportion.data.table import Table
 from apportion.exact.linear import LinearModel
-from apportion.models.base import DOUBLE, SINGLE, Adapter, Parsed, own_sources
+from apportion.models.base import DOUBLE, SINGLE, Adapter, KnownCategories, Parsed, own_sources
 from apportion.models.features import read_features
 from apportion.models.plain import MethodsAdapter, default_raw_name
 from apportion.models.registry import adapt
 from apportion.models.sklearn.calls import ThreadedAdapter, reads_numbers, without_names
+from apportion.models.sklearn.categories import encoder_categories
 from apportion.models.sklearn.lineage import is_sklearn
 from apportion.models.sklearn.outputs import joined_outputs
 from apportion.models.sklearn.trees import mean_path_length, read_trees
@@ -61,6 +62,13 @@ class EstimatorAdapter(ThreadedAdapter, MethodsAdapter):
         flags = getattr(self.subject, "is_categorical_", None)
         own = set() if flags is None else set(np.flatnonzero(flags).tolist())
         return own.union(*(member.category_inputs() for member in self._members))
+
+    def categories(self) -> dict[int, KnownCategories]:
+        """Histogram boosting has an encoder of its own."""
+        names = self.features or ()
+        named = dict(encoder_categories(getattr(self.subject, "_preprocessor", None), names))
+        found = {i: known for member in self._members for i, known in member.categories().items()}
+        return found | {i: named[name] for i, name in enumerate(names) if name in named}
 
     def spelled(self, column: object) -> str:
         """A wrapper takes its columns' names from a member, which may have respelled them."""

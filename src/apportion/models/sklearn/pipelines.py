@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from apportion.game import Floats
-from apportion.models.base import Adapter, Parsed, Unreadable, own_sources
+from apportion.models.base import Adapter, KnownCategories, Parsed, Unreadable, own_sources
 from apportion.models.plain import UnparsedAdapter, inputs_of
 from apportion.models.sklearn.calls import ThreadedAdapter
+from apportion.models.sklearn.categories import encoder_categories
 from apportion.models.sklearn.lineage import (
     Sources,
     StepRule,
@@ -53,6 +54,18 @@ class PipelineAdapter(ThreadedAdapter):
         native = (sources[i] for i in self.last.category_inputs() if i < len(sources))
         passed_on = {min(inputs) for inputs in native if len(inputs) == 1}
         return passed_on | encoded_inputs(self.steps, list(range(self.width or 0)))
+
+    def categories(self) -> dict[int, KnownCategories]:
+        """Those of its encoders, and of the columns that reach its last step under their names."""
+        names, last = self.features or (), self.last.categories()
+        if not self.steps:
+            return last
+        named = {
+            name: known for step in self.steps for name, known in encoder_categories(step, names)
+        }
+        named |= {self.last.features[i]: last[i] for i in last if self.last.features}
+        found = (named.get(name) or named.get(self.last.spelled(name)) for name in names)
+        return {i: known for i, known in enumerate(found) if known}
 
     def unused_inputs(self) -> set[int]:
         sources = self._sources(known)
