@@ -11,11 +11,11 @@ from apportion.errors import BudgetError, InputError
 from apportion.estimands import Estimand, Semivalue
 from apportion.estimators.base import Evaluations
 from apportion.estimators.surrogate import Surrogate, overflow, sampler
-from apportion.estimators.surrogate.kernels import Smooth
-from apportion.estimators.surrogate.parts import EVEN, ODD, Part, as_signs
+from apportion.estimators.surrogate.kernels import ProductKernel
+from apportion.estimators.surrogate.parts import EVEN, ODD, GamePart, as_signs
 from apportion.estimators.surrogate.posterior import Posterior
-from apportion.estimators.surrogate.prior import Ingredient
-from apportion.estimators.surrogate.reader import Reader, Wave
+from apportion.estimators.surrogate.prior import WeightedKernel
+from apportion.estimators.surrogate.reader import Reader, RidgeFunction
 
 N = 11
 EVERY = brute.coalitions(N)
@@ -151,15 +151,17 @@ def test_intervals_cover_at_small_budgets(case, budget):
 
 
 @pytest.mark.parametrize("case", ["shapley", "banzhaf", "pairs", "own estimand"])
-@pytest.mark.parametrize("envelope", [None, Wave(np.full(8, 1 / 8), np.r_[3.0, -3.0], np.ones(2))])
+@pytest.mark.parametrize(
+    "envelope", [None, RidgeFunction(np.full(8, 1 / 8), np.r_[3.0, -3.0], np.ones(2))]
+)
 def test_probes_find_each_terms_variance_when_few_players_matter(case, envelope):
     estimand, every = CASES[case][0], brute.coalitions(8)
     relevance = np.r_[0.6, 0.388, np.full(6, 0.002)]
     reader, parity = Reader(estimand, 8), EVEN if case == "pairs" else ODD
-    kernel = Smooth(reader, parity, 3.5, envelope, relevance)
+    kernel = ProductKernel(reader, parity, 3.5, envelope, relevance)
     rows = np.random.default_rng(0).permutation(128)[:40]
-    part = Part((parity,), every[rows], np.zeros((40, 1)))
-    found = Posterior([Ingredient(kernel, parity, 1.0)], part).read(np.random.default_rng(0))
+    part = GamePart((parity,), every[rows], np.zeros((40, 1)))
+    found = Posterior([WeightedKernel(kernel, parity, 1.0)], part).read(np.random.default_rng(0))
     prior = kernel.covariance(as_signs(every), as_signs(every))
     left = prior - prior[:, rows] @ np.linalg.solve(prior[np.ix_(rows, rows)], prior[rows])
     weights = estimand.coefficients(every)[:, 8 * (case == "pairs") :]

@@ -14,7 +14,7 @@ from sklearn.dummy import DummyRegressor
 from threadpoolctl import threadpool_info
 
 import apportion as ap
-from apportion.parallel import parcels
+from apportion.parallel import broadcast
 from apportion.parallel.workers import Workers
 
 
@@ -116,12 +116,12 @@ def test_a_worker_keeps_the_models_in_use_and_drops_the_rest(one_process):
             return "weights"
 
         def __call__(self, item):
-            return self.unpickling, len(parcels._opened)
+            return self.unpickling, len(broadcast._loaded)
 
     def visit(workers):
         return next(workers.map(operator.call, [None]))
 
-    many = [Workers(one_process, Identity()) for _ in range(3 * parcels.SPARE_PARCELS)]
+    many = [Workers(one_process, Identity()) for _ in range(3 * broadcast.SPARE_BROADCASTS)]
     first = [visit(workers)[0] for workers in many]
     assert [visit(workers)[0] for workers in many] == first
     many.clear()

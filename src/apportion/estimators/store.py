@@ -28,8 +28,8 @@ from apportion.estimators.entries import (
 from apportion.estimators.journal import Entry, Journal
 from apportion.estimators.replicates.bits import Words, scramble, subkey
 from apportion.game import Batch, Draws, Floats, Game, Ints, Outcome, batch_length
+from apportion.parallel.broadcast import Failure
 from apportion.parallel.compiled import kernel
-from apportion.parallel.parcels import Failure
 from apportion.parallel.workers import Workers
 
 R = TypeVar("R")

@@ -15,9 +15,14 @@ def widening(freedom: ArrayLike) -> Floats:
     return (stdtrit(np.add(freedom, 2), 0.975) / ndtri(0.975)) ** 2
 
 
-def doubt(repeats: ArrayLike) -> Floats:
+def small_sample_share(repeats: ArrayLike) -> Floats:
     """A few repeats can agree by chance: this share of the squared values counts as variance."""
     return np.where(np.less(repeats, 12), 2 * 0.3 ** np.asarray(repeats), 0)
+
+
+def log_binomials(n: int) -> Floats:
+    """The logarithm of C(n, k), for k from 0 to n."""
+    return np.append(0.0, np.log(np.arange(n, 0, -1) / np.arange(1, n + 1)).cumsum())
 
 
 def ratio(above: ArrayLike, below: ArrayLike) -> Floats:

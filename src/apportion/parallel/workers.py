@@ -1,8 +1,8 @@
 """Running tasks on any `concurrent.futures` executor, with what they share sent once per worker.
 
-An executor does not say how many workers it has, or which will take a task. So a task first goes
-with only the name of its parcel, and goes again with the parcel if its worker lacks that. Each
-reply names its worker, and the tasks in flight grow with the workers that have been seen.
+An executor does not say how many workers it has, or which will take a task. So a task is first
+sent with only the name of the shared object, and again with the object if its worker lacks that.
+Each reply names its worker, and the tasks in flight grow with the workers that have been seen.
 """
 
 import os
@@ -19,7 +19,14 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from uuid import uuid4
 
 from apportion.errors import WorkerError
-from apportion.parallel.parcels import Failure, Name, NotHereError, Parcel, find, in_use
+from apportion.parallel.broadcast import (
+    Broadcast,
+    BroadcastId,
+    Failure,
+    NotLoadedError,
+    find,
+    in_use,
+)
 from apportion.parallel.threads import capped, run_capped, thread_cap
 
 S = TypeVar("S")
@@ -30,36 +37,38 @@ R = TypeVar("R")
 LEAST_SECONDS, MOST_SECONDS = 0.05, 2.0
 
 
-class _Reply(NamedTuple):
+class _TaskResult(NamedTuple):
     worker: Hashable
     result: Any = None
     failure: Failure | None = None
     seconds: float = 0.0
 
 
-class _Task:
-    def __init__(self, function: Callable, item: Any, name: Name, packed: bytes | None) -> None:
+class _RemoteCall:
+    def __init__(
+        self, function: Callable, item: Any, name: BroadcastId, packed: bytes | None
+    ) -> None:
         self._function, self._item = function, item
-        self._parcel = name, packed, in_use()
+        self._broadcast = name, packed, in_use()
         self._threads, self._token = thread_cap() or 1, uuid4().hex
 
     def __dask_tokenize__(self) -> str:
         """Dask would otherwise hash each task, and run equal ones once, even of a random model."""
         return self._token
 
-    def run(self) -> _Reply:
+    def run(self) -> _TaskResult:
         worker = socket.gethostname(), os.getpid(), threading.get_ident()
         try:
             return run_capped(None, self._timed, worker)
         except Exception as error:
-            return _Reply(worker, failure=Failure(error))
+            return _TaskResult(worker, failure=Failure(error))
 
-    def _timed(self, worker: Hashable) -> _Reply:
+    def _timed(self, worker: Hashable) -> _TaskResult:
         # Unpickling loads the model's library, which the cap must then find.
-        shared, began = find(*self._parcel), time.perf_counter()
+        shared, began = find(*self._broadcast), time.perf_counter()
         with capped(self._threads):
             result = self._function(shared, self._item)
-        return _Reply(worker, result, None, time.perf_counter() - began)
+        return _TaskResult(worker, result, None, time.perf_counter() - began)
 
 
 class Workers(Generic[S]):
@@ -69,7 +78,7 @@ class Workers(Generic[S]):
     """
 
     def __init__(self, executor: Executor | None, shared: S) -> None:
-        self._executor, self._parcel = executor, Parcel(shared)
+        self._executor, self._broadcast = executor, Broadcast(shared)
         self._seen: set[Hashable] = set()
         self._seconds_each: float | None = None
         self._stopped = False
@@ -83,9 +92,9 @@ class Workers(Generic[S]):
         return 2 * max(1, len(self._seen)) + 2
 
     def map(self, function: Callable[[S, T], R], items: Iterable[T]) -> Iterator[R]:
-        """The results in order. Items are drawn only as there is room for them."""
+        """The results in order. Items are drawn only as workers become free."""
         if self._executor is None:
-            yield from (function(self._parcel.open(), item) for item in items)
+            yield from (function(self._broadcast.value(), item) for item in items)
             return
         early: dict[int, R] = {}
         turn = 0
@@ -129,48 +138,48 @@ class Workers(Generic[S]):
 
     def _replies(
         self, function: Callable, tasks: Iterator[tuple[Any, Any]], held: Callable[[], int]
-    ) -> Generator[tuple[Any, _Reply], None, None]:
+    ) -> Generator[tuple[Any, _TaskResult], None, None]:
         """Each task's label and reply. After a failure, the running tasks still yield theirs."""
-        flying: dict[Future[_Reply], tuple[Any, Any]] = {}
+        in_flight: dict[Future[_TaskResult], tuple[Any, Any]] = {}
         # Unlike `wait`, callbacks also tell of the tasks that a shutdown cancels.
-        done: SimpleQueue[Future[_Reply]] = SimpleQueue()
+        done: SimpleQueue[Future[_TaskResult]] = SimpleQueue()
         failure: Exception | None = None
 
         def send(task: tuple[Any, Any], packed: bytes | None) -> None:
-            future = self._submit(_Task(function, task[1], self._parcel.name, packed))
-            flying[future] = task
+            future = self._submit(_RemoteCall(function, task[1], self._broadcast.name, packed))
+            in_flight[future] = task
             future.add_done_callback(done.put)
 
         try:
             while True:
-                room = max(0, self._window - len(flying) - held())
-                for task in islice(tasks, 0 if failure or self._stopped else room):
+                free = max(0, self._window - len(in_flight) - held())
+                for task in islice(tasks, 0 if failure or self._stopped else free):
                     send(task, None)
-                if not flying:
+                if not in_flight:
                     break
-                task, reply = flying.pop(future := done.get()), self._reply_of(future)
+                task, reply = in_flight.pop(future := done.get()), self._reply_of(future)
                 if reply.failure is None:
                     yield task[0], reply
-                elif not isinstance(reply.failure.error, NotHereError):
+                elif not isinstance(reply.failure.error, NotLoadedError):
                     failure = failure or reply.failure.error
                 elif not (failure or self._stopped):
-                    send(task, self._parcel.packed())
+                    send(task, self._broadcast.packed())
         finally:
-            for future in flying:
+            for future in in_flight:
                 future.cancel()
         if failure:
             raise failure
 
-    def _submit(self, task: _Task) -> Future[_Reply]:
+    def _submit(self, task: _RemoteCall) -> Future[_TaskResult]:
         assert self._executor is not None
         try:
-            return self._executor.submit(_Task.run, task)
+            return self._executor.submit(_RemoteCall.run, task)
         except Exception as error:
-            refused: Future[_Reply] = Future()
+            refused: Future[_TaskResult] = Future()
             refused.set_exception(error)
             return refused
 
-    def _reply_of(self, future: Future[_Reply]) -> _Reply:
+    def _reply_of(self, future: Future[_TaskResult]) -> _TaskResult:
         try:
             reply = future.result()
         except Exception as cause:
@@ -179,6 +188,6 @@ class Workers(Generic[S]):
                 "its workers, and run again; a run with an archive resumes."
             )
             error.__cause__ = cause
-            return _Reply(None, failure=Failure(error))
+            return _TaskResult(None, failure=Failure(error))
         self._seen.add(reply.worker)
         return reply

@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any
 
 from apportion.errors import InputError, choose
-from apportion.parallel.parcels import Parcel
+from apportion.parallel.broadcast import Broadcast
 from apportion.parallel.threads import run_capped
 from apportion.tables.result import TableExplanation
 
@@ -30,17 +30,17 @@ def explain_partitions(explainer: Explain, frame: Any, y: Hashable | None) -> An
     if first is None:
         raise InputError("The rows table is empty. It needs a row.")
     like = _lines(explainer, first, y)[:0]
-    # As a task of its own, the parcel is fetched once by each worker, and survives a lost one.
-    parcel = Parcel(explainer)
-    name = "explainer-{}-{}".format(*parcel.name)
-    shared = dask.delayed(parcel, name=name, traverse=False)
+    # As a task of its own, it is fetched once by each worker, and survives a lost worker.
+    broadcast = Broadcast(explainer)
+    name = "explainer-{}-{}".format(*broadcast.name)
+    shared = dask.delayed(broadcast, name=name, traverse=False)
     return frame.map_partitions(_on_worker, shared, y, like, meta=like, clear_divisions=True)
 
 
 def _on_worker(
-    rows: "pd.DataFrame", parcel: Parcel[Explain], y: Hashable | None, like: "pd.DataFrame"
+    rows: "pd.DataFrame", broadcast: Broadcast[Explain], y: Hashable | None, like: "pd.DataFrame"
 ) -> "pd.DataFrame":
-    return run_capped(1, _lines, parcel.open(), rows, y) if len(rows) else like
+    return run_capped(1, _lines, broadcast.value(), rows, y) if len(rows) else like
 
 
 def _lines(explainer: Explain, rows: "pd.DataFrame", y: Hashable | None) -> "pd.DataFrame":

@@ -31,7 +31,7 @@ class Replicates(NamedTuple):
         return subkeys(self.stream, self.place)
 
 
-class Layout(NamedTuple):
+class ReplicateLayout(NamedTuple):
     coalitions: Words  # those of replicate i are starts[i] to starts[i + 1]; they may repeat
     starts: Ints
     players: np.ndarray  # the live players of each replicate, arranged as its design needs them
@@ -46,10 +46,10 @@ class Design(ABC):
         """The most payoffs, besides both ends, of a replicate with this many live players."""
 
     @abstractmethod
-    def lay_out(self, replicates: Replicates) -> Layout: ...
+    def lay_out(self, replicates: Replicates) -> ReplicateLayout: ...
 
     @abstractmethod
-    def read(self, layout: Layout, payoffs: Floats) -> Floats:
+    def read(self, layout: ReplicateLayout, payoffs: Floats) -> Floats:
         """Estimates (replicates, 2, terms, outputs) from each replicate's antithetic halves."""
 
     def group_variances(self, live: int) -> Floats:

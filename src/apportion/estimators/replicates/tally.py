@@ -1,7 +1,7 @@
 """Running means of each pair's replicates, and the error of their weighted sum.
 
 Pairs differ from each other without any error, so variance is read from repeats within a pair.
-A pair with one replicate borrows that of its row's repeated pairs, in proportion to its roughness:
+A pair with one replicate takes that of its row's repeated pairs, in proportion to its roughness:
 how far its antithetic halves disagree, which is how much its players interact.
 """
 
@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from apportion.estimators.replicates.balanced import GROUP
-from apportion.estimators.variance import doubt, ratio, widening
+from apportion.estimators.variance import ratio, small_sample_share, widening
 from apportion.game import Flags, Floats, Ints
 from apportion.parallel.compiled import inner, kernel
 
@@ -91,15 +91,15 @@ class _Sums(NamedTuple):
     # Per unit of roughness, over all samples.
     gaps: Floats
     sizes: Floats
-    # Per unit of roughness, over the repeated pairs.
-    lenders: Floats
-    lent: Floats
+    # Over the repeated pairs: their weight, and their variance per unit of roughness.
+    repeated: Floats
+    observed: Floats
     # Parts of the variance of the row's value: what repeats have measured; the gaps and the
     # roughness that stand in for the rest; and the roughness behind all of it.
     measured: Floats
-    open_gaps: Floats
-    open_roughness: Floats
-    exposure: Floats
+    guessed_gaps: Floats
+    guessed_roughness: Floats
+    sensitivity: Floats
 
 
 def _variances(sums: _Sums, repeats: Ints, jump: Floats) -> Floats:
@@ -112,16 +112,16 @@ def _variances(sums: _Sums, repeats: Ints, jump: Floats) -> Floats:
     # Interactions can hide from the halves, so the size of a term is part of its pattern.
     hidden = np.where(overall(gaps) > 0, 0.1 * ratio(overall(gaps), overall(sizes)), 1)
     pattern = gaps + hidden * sizes
-    level = ratio(overall(sums.lent), overall(sums.lenders * pattern))
-    rate = (sums.lent + _PATTERN_WEIGHT * level * pattern) / (sums.lenders + _PATTERN_WEIGHT)
+    level = ratio(overall(sums.observed), overall(sums.repeated * pattern))
+    rate = (sums.observed + _PATTERN_WEIGHT * level * pattern) / (sums.repeated + _PATTERN_WEIGHT)
     # A rare interaction shows in the gaps of a few pairs, which an average would dilute.
-    guess = np.maximum(rate * sums.open_roughness, level * sums.open_gaps)
+    guess = np.maximum(rate * sums.guessed_roughness, level * sums.guessed_gaps)
     variances = sums.measured + guess
-    # A term that has been calm may still jump, about once in as many samples as it has had.
-    floor = ratio(sums.exposure * jump, sums.samples)
+    # A term that has not varied may still jump, about once in as many samples as it has had.
+    floor = ratio(sums.sensitivity * jump, sums.samples)
     magnitude = sizes + ratio(overall(gaps) + overall(sizes), overall(sums.samples > 0))
     measured = np.hypot(variances, floor) * widening(repeats)
-    return measured + sums.exposure * doubt(repeats) * magnitude
+    return measured + sums.sensitivity * small_sample_share(repeats) * magnitude
 
 
 @inner

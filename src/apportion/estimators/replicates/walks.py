@@ -6,7 +6,13 @@ import numpy as np
 
 from apportion.estimands import RandomOrder, Semivalue
 from apportion.estimators.replicates.balanced import balanced_group
-from apportion.estimators.replicates.base import INDEPENDENT, Design, Layout, Replicates, starts_of
+from apportion.estimators.replicates.base import (
+    INDEPENDENT,
+    Design,
+    ReplicateLayout,
+    Replicates,
+    starts_of,
+)
 from apportion.estimators.replicates.bits import (
     Words,
     copy_flipped,
@@ -48,12 +54,12 @@ class Walks(Design):
         """Rearrangements (members, live) of a random ordering, which successive replicates take."""
         return np.arange(live)[None]
 
-    def lay_out(self, replicates: Replicates) -> Layout:
+    def lay_out(self, replicates: Replicates) -> ReplicateLayout:
         orders, starts = self.orders(replicates), starts_of(2 * replicates.live.sum(1) + 2)
         keys = subkeys(~replicates.pair_keys, replicates.number)
-        return Layout(_walk(orders, starts, keys, self.start_chance), starts, orders)
+        return ReplicateLayout(_walk(orders, starts, keys, self.start_chance), starts, orders)
 
-    def read(self, layout: Layout, payoffs: Floats) -> Floats:
+    def read(self, layout: ReplicateLayout, payoffs: Floats) -> Floats:
         return _gains(*layout, payoffs)
 
 
@@ -80,7 +86,7 @@ class Reweighted(BalancedOrderings):
         # The groups are balanced for triples, not for steps.
         return INDEPENDENT
 
-    def read(self, layout: Layout, payoffs: Floats) -> Floats:
+    def read(self, layout: ReplicateLayout, payoffs: Floats) -> Floats:
         gains, sizes = super().read(layout, payoffs), np.diff(layout.starts) // 2 - 1
         for k in np.unique(sizes).tolist():
             chosen = np.flatnonzero(sizes == k)[:, None]
@@ -112,7 +118,7 @@ class DrawnOrderings(Walks):
         return np.take_along_axis(both, dead.argsort(2, kind="stable"), axis=2)
 
 
-class Loops(Walks):
+class UniformWalks(Walks):
     """For Banzhaf values: the walks start at a uniform coalition, so each step is taken at one."""
 
     start_chance = 0.5

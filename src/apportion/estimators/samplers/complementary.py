@@ -1,7 +1,7 @@
 """Values from complementary contributions, v(S) - v(complement), with Neyman allocation.
 
 A symmetric semivalue is a weighted sum, over sizes, of the mean contribution of the coalitions that
-hold the player (Zhang and others, 2023), so each pair speaks about every player. That mean is
+hold the player (Zhang and others, 2023), so each pair informs every player. That mean is
 taken from a covariance, which needs no minimum count per player and size. All pairs of one player
 against the rest come first: they give an additive game, and only what it leaves is sampled.
 """
@@ -58,7 +58,7 @@ class Complementary(Estimator):
             counts = counts + strata.tally(chosen)
             _, residuals = self._without_additive_part(strata.held(seen), seen)
             noise = self._noise(residuals).sum(1)
-            # A size that looks calm in a small sample is not starved.
+            # A size that shows no variance in a small sample still gets some pairs.
             shares = np.sqrt(self._reach * (noise + 0.2 * noise.mean() if noise.any() else 1))
             chosen = strata.allot(counts, shares, strata.batch_size(counts))
 
@@ -77,8 +77,8 @@ class Complementary(Estimator):
             rates = (self._of_mean[index] + self._of_covariance[index] * members) ** 2
             own += stratum.unseen / freedom**2 * rates.T @ departures**2
             freedoms[index] = freedom
-        exposures = self._reach * [stratum.unseen for stratum in strata]
-        parts = exposures[:, None] / freedoms * self._noise(residuals)
+        sensitivities = self._reach * [stratum.unseen for stratum in strata]
+        parts = sensitivities[:, None] / freedoms * self._noise(residuals)
         pooled = parts.sum(0)
         # The additive part's factor takes one degree of freedom, and the pooling adds none.
         effective = np.maximum(ratio(pooled**2, (parts**2 / freedoms).sum(0)) - 3, 0)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from apportion.estimators.base import Evaluations
-from apportion.estimators.replicates.base import Design, Layout, Replicates
+from apportion.estimators.replicates.base import Design, ReplicateLayout, Replicates
 from apportion.estimators.replicates.bits import unpack
 from apportion.game import BATCH_CELLS, Flags, Floats
 
@@ -35,7 +35,7 @@ class Marginals:
         """Whether `seen` holds the first replicate."""
         return next(self.estimates(seen), None) is not None
 
-    def _layouts(self, seen: Evaluations) -> Iterator[Layout]:
+    def _layouts(self, seen: Evaluations) -> Iterator[ReplicateLayout]:
         done, most = 0, max(1, BATCH_CELLS // (self._n * self._length))
         while done == 0 or (
             not self.design.exact and done * self._length < _MOST_REPEATS * len(seen)

@@ -13,7 +13,7 @@ from apportion.estimands import Diagonal, Estimand, RandomOrder, Semivalue
 from apportion.estimators.base import Estimate, Evaluations
 from apportion.estimators.estimator import Estimator
 from apportion.estimators.replicates.base import INDEPENDENT, Design
-from apportion.estimators.replicates.choice import choose_design, price
+from apportion.estimators.replicates.choice import choose_design, replicate_budget
 from apportion.estimators.replicates.tally import Rows, Tally
 from apportion.estimators.replicates.walks import LEAST_EFFECTIVE, Reweighted
 from apportion.estimators.samplers.marginals import Marginals
@@ -32,7 +32,7 @@ class Permutation(Estimator):
 
     @property
     def least_budget(self) -> int:
-        return price(self._design, self.n)
+        return replicate_budget(self._design, self.n)
 
     def propose(self, seen: Evaluations) -> Iterator[Flags]:
         return Marginals(self._design, self.n, self.seed).batches(seen)

@@ -14,11 +14,11 @@ from apportion.errors import BudgetError
 from apportion.estimands import Estimand, Semivalue
 from apportion.estimators.base import Estimate, Evaluations
 from apportion.estimators.estimator import Estimator
-from apportion.estimators.replicates.choice import choose_design, price
-from apportion.estimators.replicates.walks import BalancedOrderings, Loops
+from apportion.estimators.replicates.choice import choose_design, replicate_budget
+from apportion.estimators.replicates.walks import BalancedOrderings, UniformWalks
 from apportion.estimators.samplers.marginals import Marginals
 from apportion.estimators.samplers.strata import Strata
-from apportion.estimators.variance import doubt, ratio, widening
+from apportion.estimators.variance import log_binomials, ratio, small_sample_share, widening
 from apportion.game import Flags, Floats, Ints
 
 NOTE = (
@@ -47,7 +47,7 @@ class Stratified(Estimator):
 
     @property
     def least_budget(self) -> int:
-        return price(self._marginals.design, self.n)
+        return replicate_budget(self._marginals.design, self.n)
 
     def propose(self, seen: Evaluations) -> Iterator[Flags]:
         return self._marginals.batches(seen)
@@ -56,23 +56,28 @@ class Stratified(Estimator):
         players = list(_contributions(seen))
         if not self._marginals.began(seen):
             self._check_reusable(seen, [player.sizes for player in players])
-        capacities = _binomials(self.n - 1)
+        capacities = np.exp(np.minimum(log_binomials(self.n - 1), 100)).round()
         summaries = (_summary(player, self._chances, capacities) for player in players)
         found = _Summary(*map(np.array, zip(*summaries, strict=True)))
         # Contributions at opposite coalitions that err the same way count as one.
-        echo = 1 + np.maximum(ratio(found.echo.sum(0), found.noise.sum(0)), found.noise.sum(0) == 0)
+        noise = found.noise.sum(0)
+        inflation = 1 + np.maximum(ratio(found.covariance.sum(0), noise), noise == 0)
         # A design makes one contribution per coalition. Any more come in clusters of near ones.
-        echo *= np.clip(sum(len(player.sizes) for player in players) / len(seen), 1, 1.6)
-        # A player who has been calm may still jump as the others do, about once in its sample.
-        floor = found.exposure * ratio(found.fourth.sum(0), found.spread.sum(0)) / found.worth
-        variances = np.hypot(found.variance, floor) * echo * widening(found.worth)
+        inflation *= np.clip(sum(len(player.sizes) for player in players) / len(seen), 1, 1.6)
+        # A player that has not varied may still jump as the others do, about once in its sample.
+        floor = (
+            found.sensitivity * ratio(found.fourth.sum(0), found.spread.sum(0)) / found.effective
+        )
+        variances = np.hypot(found.variance, floor) * inflation * widening(found.effective)
         magnitude = found.value**2 + (found.value**2).mean(0)
-        variances += 2 * found.exposure * doubt(found.worth / 2 - 1) * magnitude
+        variances += 2 * found.sensitivity * small_sample_share(found.effective / 2 - 1) * magnitude
         return Estimate(found.value, np.sqrt(variances), (NOTE,))
 
     def _check_reusable(self, seen: Evaluations, sizes: list[Ints]) -> None:
         """Another design's coalitions must be uniform within sizes, and reach those that count."""
-        walks = (Marginals(design, self.n, self.seed) for design in (BalancedOrderings(), Loops()))
+        walks = (
+            Marginals(design, self.n, self.seed) for design in (BalancedOrderings(), UniformWalks())
+        )
         paired = 2 * sum(len(stratum.contrasts) for stratum in Strata(self.n, self.seed).held(seen))
         if not (paired >= len(seen) - 3 or any(walk.began(seen) for walk in walks)):
             problem = "were not drawn uniformly within each size"
@@ -104,10 +109,10 @@ class _Summary(NamedTuple):
     variance: Floats
     spread: Floats  # the variance of one contribution
     fourth: Floats  # its fourth moment
-    exposure: Floats  # what a unit of spread adds to the variance
-    worth: Floats  # the number of equally weighted contributions that say as much
+    sensitivity: Floats  # what a unit of spread adds to the variance
+    effective: Floats  # the number of equally weighted contributions that say as much
     noise: Floats  # weighted squares of the deviations within sizes
-    echo: Floats  # their products with the opposite deviations
+    covariance: Floats  # their products with the opposite deviations
 
 
 def _contributions(seen: Evaluations) -> Iterator[_Contributions]:
@@ -128,12 +133,6 @@ def _contributions(seen: Evaluations) -> Iterator[_Contributions]:
 def _find(ascending: np.ndarray, wanted: np.ndarray) -> Ints:
     found = np.minimum(np.searchsorted(ascending, wanted), len(ascending) - 1)
     return np.where(ascending[found] == wanted, found, -1)
-
-
-def _binomials(others: int) -> Floats:
-    """C(others, k), capped where it no longer matters."""
-    k = np.arange(others)
-    return np.exp(np.minimum(np.append(0, np.log((others - k) / (k + 1)).cumsum()), 100)).round()
 
 
 def _summary(player: _Contributions, chances: Floats, capacities: Floats) -> _Summary:
@@ -157,7 +156,7 @@ def _summary(player: _Contributions, chances: Floats, capacities: Floats) -> _Su
     moved = weights - chances
     drift = (moved**2).sum() + 4 * (moved.cumsum() ** 2).mean()
     errors = each * deviations
-    noise, echo = (errors**2).sum(0), (errors * errors[opposite])[opposite >= 0].sum(0)
-    exposure = np.array([sampling.sum() + drift])
+    noise, covariance = (errors**2).sum(0), (errors * errors[opposite])[opposite >= 0].sum(0)
+    sensitivity = np.array([sampling.sum() + drift])
     variance, fourth = sampling @ within + drift * spread, (each * (gains - value) ** 4).sum(0)
-    return _Summary(value, variance, spread, fourth, exposure, count, noise, echo)
+    return _Summary(value, variance, spread, fourth, sensitivity, count, noise, covariance)

@@ -65,10 +65,10 @@ def with_complements(coalitions: Flags) -> Flags:
     return np.stack([coalitions, ~coalitions], axis=1).reshape(-1, coalitions.shape[1])
 
 
-def most_telling(posteriors: list[Posterior], candidates: Flags, count: int) -> Ints:
+def most_informative(posteriors: list[Posterior], candidates: Flags, count: int) -> Ints:
     """Pick candidates in turn, each the one that most cuts the total variance of the values."""
     count = min(count, len(candidates))
-    parts = [_Outlook(posterior, candidates, count) for posterior in posteriors]
+    parts = [_CandidateCovariance(posterior, candidates, count) for posterior in posteriors]
     picks = np.empty(count, dtype=np.intp)
     for turn in range(count):
         gains = sum((part.gains() for part in parts), np.zeros(len(candidates)))
@@ -79,11 +79,11 @@ def most_telling(posteriors: list[Posterior], candidates: Flags, count: int) -> 
     return picks
 
 
-class _Outlook:
+class _CandidateCovariance:
     """The candidates' covariances as they will be once the picks so far are evaluated."""
 
     def __init__(self, posterior: Posterior, candidates: Flags, count: int) -> None:
-        self.covariance, with_values = posterior.prospects(candidates)
+        self.covariance, with_values = posterior.candidate_covariances(candidates)
         self.with_values = np.asfortranarray(with_values)
         self.variances = self.covariance.diagonal().copy()
         self.floor = 1e-10 * np.abs(self.variances).max() + 1e-300

@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from apportion.estimators.surrogate.parts import ODD, as_signs
-from apportion.estimators.surrogate.reader import Reader, Wave
+from apportion.estimators.surrogate.reader import Reader, RidgeFunction
 from apportion.game import Flags, Floats
 
 # How many waves or Walsh functions stand for a kernel when its error bars are worked out.
@@ -24,12 +24,12 @@ class Kernel(Protocol):
     def with_values(self, signs: Floats) -> Floats:
         """(k, terms) between the payoffs and the estimand's values."""
 
-    def probes(self, rng: np.random.Generator) -> "Features":
+    def probes(self, rng: np.random.Generator) -> "FeatureKernel":
         """Features whose covariance is this one, at least on average."""
 
 
 @dataclass(frozen=True)
-class Features:
+class FeatureKernel:
     """A few known games, each with a standard normal weight."""
 
     at: Callable[[Floats], Floats]  # signs (k, n) -> (k, features)
@@ -47,7 +47,7 @@ class Features:
     def with_values(self, signs: Floats) -> Floats:
         return self.at(signs) @ self.values
 
-    def probes(self, rng: np.random.Generator) -> "Features":
+    def probes(self, rng: np.random.Generator) -> "FeatureKernel":
         return self
 
 
@@ -58,8 +58,12 @@ def walsh_at(subsets: Flags, signs: Floats) -> Floats:
 
 
 def walsh(
-    reader: Reader, subsets: Flags, scales: Floats, parity: int, envelope: Wave | None = None
-) -> Features:
+    reader: Reader,
+    subsets: Flags,
+    scales: Floats,
+    parity: int,
+    envelope: RidgeFunction | None = None,
+) -> FeatureKernel:
     """For each subset, one part of: the product of its signs, its scale, and the envelope."""
     mirror = parity * (1 - 2 * (subsets.sum(1) & 1))
 
@@ -77,25 +81,25 @@ def walsh(
         absent = present * [[1.0], [-1.0]]
         return scales[:, None] * reader.products(subsets, present, absent, parity, envelope)
 
-    return Features(at, read)
+    return FeatureKernel(at, read)
 
 
-def curves(reader: Reader, wave: Wave, parity: int) -> Features:
-    """One part of each of the wave's terms."""
-    exponents = np.outer(wave.rates, wave.direction)
+def curves(reader: Reader, ridge: RidgeFunction, parity: int) -> FeatureKernel:
+    """One part of each of the ridge function's terms."""
+    exponents = np.outer(ridge.rates, ridge.direction)
 
     def at(signs: Floats) -> Floats:
-        rising = np.exp(np.outer(signs @ wave.direction, wave.rates))
-        return (wave.heights * (rising + parity / rising) / 2).real
+        rising = np.exp(np.outer(signs @ ridge.direction, ridge.rates))
+        return (ridge.heights * (rising + parity / rising) / 2).real
 
     def read() -> Floats:
         both = reader.exponentials(exponents) + parity * reader.exponentials(-exponents)
-        return (wave.heights[:, None] * both / 2).real
+        return (ridge.heights[:, None] * both / 2).real
 
-    return Features(at, read)
+    return FeatureKernel(at, read)
 
 
-class Smooth(NamedTuple):
+class ProductKernel(NamedTuple):
     """One part of exp(reach * sum_j relevance_j s_j t_j), times an even envelope at s and at t.
 
     It holds interactions of every order, the higher ones more the larger the reach.
@@ -104,7 +108,7 @@ class Smooth(NamedTuple):
     reader: Reader
     parity: int
     reach: float
-    envelope: Wave | None
+    envelope: RidgeFunction | None
     relevance: Floats  # (n,) adding up to 1
 
     @property
@@ -116,41 +120,41 @@ class Smooth(NamedTuple):
     def covariance(self, left: Floats, right: Floats) -> Floats:
         shape = (left * (self.reach * self.relevance)) @ right.T
         (np.sinh if self.parity == ODD else np.cosh)(shape, out=shape)
-        shape *= self.height * self.swell(left)[:, None]
+        shape *= self.height * self.envelope_at(left)[:, None]
         if self.envelope is not None:
-            shape *= self.swell(right)
+            shape *= self.envelope_at(right)
         return shape
 
-    def swell(self, signs: Floats) -> Floats:
+    def envelope_at(self, signs: Floats) -> Floats:
         return np.ones(len(signs)) if self.envelope is None else self.envelope.at(signs)
 
     def with_values(self, signs: Floats) -> Floats:
         present = np.exp(np.outer([-self.reach, self.reach], self.relevance))
         values = self.reader.products(signs > 0, present, present[::-1], self.parity, self.envelope)
-        return self.height * self.swell(signs)[:, None] * values
+        return self.height * self.envelope_at(signs)[:, None] * values
 
-    def probes(self, rng: np.random.Generator) -> Features:
+    def probes(self, rng: np.random.Generator) -> FeatureKernel:
         return self._walsh_probes(rng) if self.reader.diagonal is None else self._wave_probes(rng)
 
-    def _wave_probes(self, rng: np.random.Generator) -> Features:
+    def _wave_probes(self, rng: np.random.Generator) -> FeatureKernel:
         """Random Fourier features. Each holds every interaction, so no term's error is missed."""
         turns = np.arctan(np.sqrt(np.tanh(self.reach * self.relevance)))
         angles = turns * as_signs(rng.random((WAVES, self.reader.n)) < 0.5)
         scale = np.sqrt(self.height * np.exp(self.reach) / WAVES)
         shape, component = (np.sin, np.imag) if self.parity == ODD else (np.cos, np.real)
-        envelope = self.envelope or Wave(np.zeros(self.reader.n), np.zeros(1), np.ones(1))
+        envelope = self.envelope or RidgeFunction(np.zeros(self.reader.n), np.zeros(1), np.ones(1))
 
         def at(signs: Floats) -> Floats:
-            return scale * self.swell(signs)[:, None] * shape(signs @ angles.T)
+            return scale * self.envelope_at(signs)[:, None] * shape(signs @ angles.T)
 
         def read() -> Floats:
             tilted = (1j * angles + rate * envelope.direction for rate in envelope.rates)
             values = [component(self.reader.exponentials(exponents)) for exponents in tilted]
             return scale * np.tensordot(envelope.heights, values, 1)
 
-        return Features(at, read)
+        return FeatureKernel(at, read)
 
-    def _walsh_probes(self, rng: np.random.Generator) -> Features:
+    def _walsh_probes(self, rng: np.random.Generator) -> FeatureKernel:
         """For estimands that cannot read complex factors."""
         # The kernel is prod_j cosh(x_j) (1 + tanh(x_j) s_j t_j): a mixture of Walsh functions.
         exponents = self.reach * self.relevance
@@ -173,7 +177,7 @@ class Smooth(NamedTuple):
         return walsh(self.reader, subsets, np.sqrt(variances), self.parity, self.envelope)
 
 
-class Rough(NamedTuple):
+class WhiteKernel(NamedTuple):
     """Payoffs that say nothing of each other. They are part of the game, so they are read out."""
 
     reader: Reader
@@ -189,7 +193,7 @@ class Rough(NamedTuple):
         weights = self.reader.estimand.coefficients
         return weights(signs > 0) + self.parity * weights(signs < 0)
 
-    def probes(self, rng: np.random.Generator) -> Features:
+    def probes(self, rng: np.random.Generator) -> FeatureKernel:
         subsets = rng.random((PROBES // 2, self.reader.n)) < 0.5
         subsets[:, 0] ^= as_signs(subsets.sum(1) & 1 == 0) != self.parity
         return walsh(self.reader, subsets, np.full(len(subsets), len(subsets) ** -0.5), self.parity)

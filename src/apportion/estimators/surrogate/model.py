@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from apportion.estimators.surrogate.parts import EVEN, Part
+from apportion.estimators.surrogate.parts import EVEN, GamePart
 from apportion.estimators.surrogate.pilot import Linear
 from apportion.estimators.surrogate.prior import Prior, basic_prior, link_prior
 from apportion.estimators.surrogate.reader import Reader
@@ -20,22 +20,26 @@ LEAST_FOR_LINK, LEAST_FOR_SPARSE = 3, 12
 FEW_ROWS, CHEAP_ROWS = 48, 200
 
 
-class Effort(NamedTuple):
+class FitSettings(NamedTuple):
     rows: int  # the most observations that tuning sees
     steps: int  # of each tuning
     draws: int  # how many priors are averaged over where the observations are few
     rounds: int  # of the search for sparse terms
 
 
-class Model(NamedTuple):
+class TunedModel(NamedTuple):
     priors: list[Prior]  # equally plausible ones
-    parts: list[Part]  # those that the values depend on, less the level, in units of `scale`
+    parts: list[GamePart]  # those that the values depend on, less the level, in units of `scale`
     scale: Floats  # (outputs,)
 
 
 def fit_model(
-    reader: Reader, parts: list[Part], linear: Linear, effort: Effort, rng: np.random.Generator
-) -> Model:
+    reader: Reader,
+    parts: list[GamePart],
+    linear: Linear,
+    settings: FitSettings,
+    rng: np.random.Generator,
+) -> TunedModel:
     scale = np.maximum(linear.misfit, LEAST_MISFIT)
     parts = [
         part._replace(payoffs=(part.payoffs - linear.level * (EVEN in part.parities)) / scale)
@@ -48,12 +52,12 @@ def fit_model(
     prior = basic_prior(reader, strengths, trust=0.05 if rows <= FEW_ROWS else 0.5)
     if rows >= LEAST_FOR_LINK * reader.n:
         prior += link_prior(reader, parts, slopes, variances)
-    thinned = [part.thinned(effort.rows) for part in parts]
+    thinned = [part.thinned(settings.rows) for part in parts]
     if rows <= FEW_ROWS:
-        priors = plausible_priors(prior, thinned, effort.steps, effort.draws, rng)
+        priors = plausible_priors(prior, thinned, settings.steps, settings.draws, rng)
     else:
-        priors = [best_prior(prior, thinned, effort.steps * (2 if rows <= CHEAP_ROWS else 1))]
-    if effort.rounds and len(parts) == 2 and rows > max(FEW_ROWS, LEAST_FOR_SPARSE * reader.n):
-        priors = [with_sparse_terms(reader, priors[0], parts, strengths, effort.rounds)]
+        priors = [best_prior(prior, thinned, settings.steps * (2 if rows <= CHEAP_ROWS else 1))]
+    if settings.rounds and len(parts) == 2 and rows > max(FEW_ROWS, LEAST_FOR_SPARSE * reader.n):
+        priors = [with_sparse_terms(reader, priors[0], parts, strengths, settings.rounds)]
     needed = [part for part in parts if set(part.parities) & set(reader.parities)]
-    return Model(priors, needed, scale)
+    return TunedModel(priors, needed, scale)

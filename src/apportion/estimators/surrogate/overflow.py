@@ -7,9 +7,10 @@ import numpy as np
 
 from apportion.estimands import Diagonal
 from apportion.estimators.surrogate.bars import with_bars
-from apportion.estimators.surrogate.parts import Part
+from apportion.estimators.surrogate.parts import GamePart
 from apportion.estimators.surrogate.posterior import Posterior
 from apportion.estimators.surrogate.reader import Reader
+from apportion.estimators.variance import log_binomials
 from apportion.game import BATCH_CELLS, Floats
 
 BLOCK = 1024
@@ -18,7 +19,7 @@ SHORTFALL = 0.25
 
 
 def estimate_part(
-    reader: Reader, posterior: Posterior, rest: Part, rng: np.random.Generator
+    reader: Reader, posterior: Posterior, rest: GamePart, rng: np.random.Generator
 ) -> tuple[Floats, Floats]:
     """The posterior's values and variances (terms, outputs), improved by `rest`."""
     values, variances = with_bars(reader, posterior, rng)
@@ -44,14 +45,16 @@ def estimate_part(
     return values, variances
 
 
-def _by_size(estimand: Diagonal, fitted: Part, residuals: Part) -> tuple[Floats, Floats, float]:
+def _by_size(
+    estimand: Diagonal, fitted: GamePart, residuals: GamePart
+) -> tuple[Floats, Floats, float]:
     """The residuals' values, their variance, and the weight of the sizes that no residual has.
 
     Each residual stands for an equal share of the unfitted coalitions of its size.
     """
     n = fitted.coalitions.shape[1]
     sizes = residuals.coalitions.sum(1)
-    log_counts = np.concatenate([[0.0], np.log(np.arange(n, 0, -1) / np.arange(1, n + 1)).cumsum()])
+    log_counts = log_binomials(n)
     unfitted = 1 - _count_sizes(fitted) * np.exp(-log_counts)
     sampled = _count_sizes(residuals)
     unsampled = np.maximum(unfitted - sampled * np.exp(-log_counts), 0) / np.maximum(unfitted, 1e-9)
@@ -69,7 +72,7 @@ def _by_size(estimand: Diagonal, fitted: Part, residuals: Part) -> tuple[Floats,
     return np.vstack(values), np.maximum(np.vstack(variances), 0), missed
 
 
-def _count_sizes(part: Part) -> Floats:
+def _count_sizes(part: GamePart) -> Floats:
     counts = np.bincount(part.coalitions.sum(1), minlength=part.coalitions.shape[1] + 1)
     return 1.0 * counts + (len(part.parities) == 1) * counts[::-1]
 
@@ -83,13 +86,15 @@ def _size_totals(estimand: Diagonal, n: int, order: int) -> Floats:
     chances = estimand.size_chances(n - order)
     for inside in range(order + 1):
         sizes = np.arange(inside, n - order + inside + 1)
-        rooms = [sizes - j for j in range(inside)] + [n - sizes - j for j in range(order - inside)]
-        rarity = np.prod(n - np.arange(order, dtype=float)) / np.prod(rooms, axis=0)
+        factors = [sizes - j for j in range(inside)] + [
+            n - sizes - j for j in range(order - inside)
+        ]
+        rarity = np.prod(n - np.arange(order, dtype=float)) / np.prod(factors, axis=0)
         totals[inside, sizes] = (-1) ** (order - inside) * chances * rarity
     return totals
 
 
-def _sum_by_members(part: Part, weights: Floats, payoffs: Floats) -> Floats:
+def _sum_by_members(part: GamePart, weights: Floats, payoffs: Floats) -> Floats:
     """(terms, outputs) sums of payoffs, row r weighted by `weights[members present, r]`."""
     n = part.coalitions.shape[1]
     first, second = np.triu_indices(n if len(weights) == 3 else 0, 1)
@@ -107,7 +112,7 @@ def _sum_by_members(part: Part, weights: Floats, payoffs: Floats) -> Floats:
 
 
 def _by_blocks(
-    reader: Reader, posterior: Posterior, residuals: Part, block: int, rng: np.random.Generator
+    reader: Reader, posterior: Posterior, residuals: GamePart, block: int, rng: np.random.Generator
 ) -> tuple[Floats, Floats]:
     """The mean of the values of separate fits to blocks of the residuals, and its variance."""
     count = len(residuals.coalitions) // block

@@ -17,17 +17,17 @@ ODD, EVEN = -1, 1
 LEAST_PAIRED = 0.9
 
 
-class Part(NamedTuple):
+class GamePart(NamedTuple):
     """Observations of the sum of the parts with these parities."""
 
     parities: tuple[int, ...]
     coalitions: Flags  # (k, n), starting with an end
     payoffs: Floats  # (k, outputs)
 
-    def rows(self, which: slice | Ints) -> "Part":
-        return Part(self.parities, self.coalitions[which], self.payoffs[which])
+    def rows(self, which: slice | Ints) -> "GamePart":
+        return GamePart(self.parities, self.coalitions[which], self.payoffs[which])
 
-    def thinned(self, most: int) -> "Part":
+    def thinned(self, most: int) -> "GamePart":
         """At most `most` rows: the first ones, which a design values most, then an even spread."""
         count = len(self.coalitions)
         if count <= most:
@@ -40,11 +40,11 @@ def as_signs(coalitions: Flags) -> Floats:
     return 2.0 * coalitions - 1.0
 
 
-def split(seen: Evaluations, payoffs: Floats) -> list[Part]:
+def split(seen: Evaluations, payoffs: Floats) -> list[GamePart]:
     """The odd and the even part of `payoffs`, which match `seen`; or else one part for both."""
     mirror = seen.find(~seen.coalitions)
     first = np.flatnonzero(mirror > np.arange(len(seen)))
     if 2 * len(first) + 1 < LEAST_PAIRED * len(seen) or len(first) <= seen.n:
-        return [Part((ODD, EVEN), seen.coalitions, payoffs)]
+        return [GamePart((ODD, EVEN), seen.coalitions, payoffs)]
     own, other, coalitions = payoffs[first], payoffs[mirror[first]], seen.coalitions[first]
-    return [Part((p,), coalitions, (own + p * other) / 2) for p in (ODD, EVEN)]
+    return [GamePart((p,), coalitions, (own + p * other) / 2) for p in (ODD, EVEN)]

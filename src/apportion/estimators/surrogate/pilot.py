@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
-from apportion.estimators.surrogate.parts import EVEN, ODD, Part, as_signs
-from apportion.estimators.surrogate.reader import Wave
+from apportion.estimators.surrogate.parts import EVEN, ODD, GamePart, as_signs
+from apportion.estimators.surrogate.reader import RidgeFunction
 from apportion.game import Flags, Floats
 
-# A link is a Fourier series over a score in [-1, 1]. Its period leaves room to turn round outside.
+# A link is a Fourier series over a score in [-1, 1]. Its period leaves space to turn round outside.
 LINK_FREQUENCIES = np.arange(1, 9) * np.pi / 2
 LINK_SPREADS = np.arange(1, 9) ** -2.0
 LINK_STEPS = 5
@@ -27,7 +27,7 @@ class Linear(NamedTuple):
         return Linear(slopes, variances, level, misfit, self.determined)
 
 
-def fit_linear(parts: list[Part]) -> Linear:
+def fit_linear(parts: list[GamePart]) -> Linear:
     """Least squares, refined until an additive game leaves only rounding error."""
     signs, payoffs = as_signs(parts[0].coalitions), parts[0].payoffs
     n = signs.shape[1]
@@ -40,17 +40,17 @@ def fit_linear(parts: list[Part]) -> Linear:
         fitted += cho_solve(factor, design.T @ (payoffs - design @ fitted))
     noise = ((payoffs - design @ fitted) ** 2).sum(0) / max(1, len(design) - design.shape[1])
     even = parts[1].payoffs.var(0) if paired else 0.0
-    looseness = cho_solve(factor, np.eye(design.shape[1])).diagonal()[:n]
+    inflation = cho_solve(factor, np.eye(design.shape[1])).diagonal()[:n]
     # Few spare rows say little about the odd part's noise, so the even part has a say.
-    variances = np.outer(looseness, noise + even / (1 + len(design) - min(n, len(design))))
+    variances = np.outer(inflation, noise + even / (1 + len(design) - min(n, len(design))))
     variances = np.minimum(variances, (payoffs**2).mean(0))
     level = parts[1].payoffs.mean(0) if paired else fitted[n]
     return Linear(
-        fitted[:n], variances, level, np.sqrt(noise + even), looseness.max() < 1e-3 / ridge
+        fitted[:n], variances, level, np.sqrt(noise + even), inflation.max() < 1e-3 / ridge
     )
 
 
-def fit_link(parts: list[Part], start: Floats, spreads: Floats) -> Wave:
+def fit_link(parts: list[GamePart], start: Floats, spreads: Floats) -> RidgeFunction:
     """A function of one linear score that fits the parts' only output, by Gauss-Newton steps.
 
     The score's weights begin at `start`, and stay within about `spreads` of it.
@@ -61,7 +61,7 @@ def fit_link(parts: list[Part], start: Floats, spreads: Floats) -> Wave:
     start, spreads = start / reach, spreads / reach
     direction = start
     noises = [part.payoffs.var() + 1e-6 * reach**2 for part in parts]
-    link = Wave(direction, 1j * LINK_FREQUENCIES, np.zeros(count, dtype=complex))
+    link = RidgeFunction(direction, 1j * LINK_FREQUENCIES, np.zeros(count, dtype=complex))
     scales = np.concatenate([[10 * reach], np.tile(reach * LINK_SPREADS, 2), spreads])
     for step in range(LINK_STEPS + 1):
         angles = np.outer(signs @ direction, LINK_FREQUENCIES)
@@ -82,11 +82,11 @@ def fit_link(parts: list[Part], start: Floats, spreads: Floats) -> Wave:
         spare = max(0.2, 1 - signs.shape[1] / len(signs) / len(parts))
         noises = [((y - x @ solution) ** 2).mean() / spare + 1e-8 * reach**2 for x, y in systems]
         cosines, sines, shift = np.split((solution * scales)[1:], [count, 2 * count])
-        link = Wave(direction, link.rates, cosines - 1j * sines)
+        link = RidgeFunction(direction, link.rates, cosines - 1j * sines)
         if 0 < step < LINK_STEPS:
             direction = start + shift
     return link
 
 
-def derivative(wave: Wave) -> Wave:
-    return wave._replace(heights=wave.heights * wave.rates)
+def derivative(ridge: RidgeFunction) -> RidgeFunction:
+    return ridge._replace(heights=ridge.heights * ridge.rates)

@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import cho_solve, lapack, solve_triangular
 
-from apportion.estimators.surrogate.parts import Part, as_signs
+from apportion.estimators.surrogate.parts import GamePart, as_signs
 from apportion.estimators.surrogate.prior import Prior, kernels_of
 from apportion.estimators.surrogate.tuning import cholesky
 from apportion.game import BATCH_CELLS, Flags, Floats
 
 
-class Reading(NamedTuple):
+class ValueUpdates(NamedTuple):
     """The values as a sum of independent steps, one for each of k observations in turn."""
 
     gains: Floats  # (k, terms) how far an innovation of 1 moves each value
@@ -23,7 +23,7 @@ class Reading(NamedTuple):
 
 
 class Posterior:
-    def __init__(self, prior: Prior, part: Part) -> None:
+    def __init__(self, prior: Prior, part: GamePart) -> None:
         self.prior, self.part = kernels_of(prior, part.parities), part
         self.signs = as_signs(part.coalitions)
         covariance = self._covariance(self.signs, self.signs)
@@ -41,17 +41,17 @@ class Posterior:
         blocks = (coalitions[start : start + step] for start in range(0, len(coalitions), step))
         return np.vstack([self._covariance(as_signs(b), self.signs) @ self.duals for b in blocks])
 
-    def read(self, rng: np.random.Generator) -> Reading:
+    def read(self, rng: np.random.Generator) -> ValueUpdates:
         gains = self._whiten(self._with_values(self.signs))
         # The values are linear in the payoffs, so the error on any game of the prior can be read.
         weights = solve_triangular(self.factor, gains, trans="T", lower=True, check_finite=False)
         variances = np.zeros(weights.shape[1])
-        for ingredient in self.prior:
-            probes = ingredient.kernel.probes(rng)
+        for component in self.prior:
+            probes = component.kernel.probes(rng)
             errors = probes.values - probes.at(self.signs).T @ weights
-            variances += ingredient.weight * (errors**2).sum(0)
+            variances += component.weight * (errors**2).sum(0)
         payoffs, leverage = self.part.payoffs, np.einsum("ij,ij->j", weights, weights)
-        return Reading(gains, self._whiten(payoffs), weights.T @ payoffs, variances, leverage)
+        return ValueUpdates(gains, self._whiten(payoffs), weights.T @ payoffs, variances, leverage)
 
     def left_out(self) -> tuple[Floats, Floats]:
         """Each payoff less the others' forecast (k, outputs), and that one's deviation (k,)."""
@@ -59,7 +59,7 @@ class Posterior:
         precision = np.einsum("ij,ij->j", root, root)
         return self.duals / precision[:, None], precision**-0.5
 
-    def prospects(self, candidates: Flags) -> tuple[Floats, Floats]:
+    def candidate_covariances(self, candidates: Flags) -> tuple[Floats, Floats]:
         """The covariance (k, k) of the candidates' payoffs, and that (k, terms) with the values."""
         signs = as_signs(candidates)
         known = self._whiten(self._covariance(signs, self.signs).T)
@@ -72,9 +72,9 @@ class Posterior:
 
     def _covariance(self, left: Floats, right: Floats) -> Floats:
         total = np.zeros((len(left), len(right)))
-        for ingredient in self.prior:
-            term = ingredient.kernel.covariance(left, right)
-            term *= ingredient.weight
+        for component in self.prior:
+            term = component.kernel.covariance(left, right)
+            term *= component.weight
             total += term
         return total
 

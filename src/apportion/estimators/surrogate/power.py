@@ -13,9 +13,9 @@ ORDERS = 4096
 LARGEST_WHOLE_WEIGHT = 200
 # Whole weights are believed where the log chance that some fit by accident is below this.
 COINCIDENCE = -10.0
-# The share of the ballots that the rest have put to the test, and the share of the doubt left by
-# those that still counts. Like the shares in `bars`, they were fitted to errors.
-TESTED, LINGERING = 0.6, 0.45
+# The share of the ballots behind an earlier posterior, and the share of that posterior's variance
+# that is added to the last one's. Like the shares in `bars`, they were fitted to errors.
+EARLIER_BALLOTS, EARLIER_VARIANCE = 0.6, 0.45
 
 
 def vote_values(reader: Reader, vote: Vote, rng: np.random.Generator) -> tuple[Floats, Floats]:
@@ -23,18 +23,18 @@ def vote_values(reader: Reader, vote: Vote, rng: np.random.Generator) -> tuple[F
     whole = _whole_weights(vote)
     if whole is not None:
         return _of_draws(reader, whole, None, rng)
-    values, variances = _of_belief(reader, vote, DRAWS, rng)
-    # A game that is only nearly a vote squeezes the belief to a point before it contradicts it.
-    # So some of an earlier belief's doubt remains, with the distance that the values moved since.
-    earlier = vote.as_of(int(TESTED * len(vote.facts)))
-    before, doubt = _of_belief(reader, earlier, DRAWS // 2, rng)
-    lingering = LINGERING * (doubt + among_peers((values - before) ** 2, reader.n))
+    values, variances = _of_posterior(reader, vote, DRAWS, rng)
+    # A game that is only nearly a vote narrows the posterior to a point before it contradicts it.
+    # So part of an earlier posterior's variance is added, with the values' change since.
+    earlier = vote.as_of(int(EARLIER_BALLOTS * len(vote.constraints)))
+    before, uncertainty = _of_posterior(reader, earlier, DRAWS // 2, rng)
+    added = EARLIER_VARIANCE * (uncertainty + among_peers((values - before) ** 2, reader.n))
     # What keeps such a game from being a vote is interactions, which no vote's pair terms show.
-    lingering[reader.n :] += lingering[: reader.n].mean() / 2
-    return values, variances + lingering
+    added[reader.n :] += added[: reader.n].mean() / 2
+    return values, variances + added
 
 
-def _of_belief(
+def _of_posterior(
     reader: Reader, vote: Vote, count: int, rng: np.random.Generator
 ) -> tuple[Floats, Floats]:
     shifts = rng.standard_normal((count // 2, reader.n + 1)) @ vote.root.T
@@ -53,8 +53,8 @@ def _of_draws(
         repeated = np.resize(draws, (count, reader.n + 1))
         halves = np.array([_by_orders(reader.estimand, draw, rng) for draw in repeated])
         values, noise = halves.mean(1), halves.var(1).mean(0)
-        doubt = np.maximum(values.var(0) - noise, 0)
-        return values.mean(0), doubt + noise / count + 1 / (ORDERS * count) ** 2
+        uncertainty = np.maximum(values.var(0) - noise, 0)
+        return values.mean(0), uncertainty + noise / count + 1 / (ORDERS * count) ** 2
     width = blur or 1 / 7  # with whole weights, no tally comes within 1 of the quota
     sharp, blurred = np.array([_by_waves(reader, draw, width) for draw in draws]).swapaxes(0, 1)
     # What doubling the blur changes stands for the detail that the blur itself hides.
@@ -71,12 +71,12 @@ def _whole_weights(vote: Vote) -> Floats | None:
     root = vote.root[:-1] - np.outer(weights / weights[largest], vote.root[largest])
     root = np.delete(root, largest, axis=0) / weights[largest]
     log_volume = np.linalg.slogdet(2 * np.pi * np.e * root @ root.T)[1] / 2
-    passed = vote.facts[:, -1] > 0
+    passed = vote.constraints[:, -1] > 0
     for top in range(1, LARGEST_WHOLE_WEIGHT + 1):
         if log_volume + len(root) * np.log(top) > COINCIDENCE:
             break
         whole = np.round(top * ratios)
-        tallies = vote.facts[:, :-1] @ whole
+        tallies = vote.constraints[:, :-1] @ whole
         # Tallies move in steps of 2, and these offsets put the quota midway between two of them.
         offsets = np.arange(1 - tallies[passed].min(), tallies[~passed].min(), 2)
         if 0 < len(offsets) < DRAWS:

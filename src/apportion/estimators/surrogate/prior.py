@@ -4,16 +4,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from apportion.estimators.surrogate.kernels import Kernel, Rough, Smooth, curves, walsh
-from apportion.estimators.surrogate.parts import EVEN, ODD, Part, as_signs
+from apportion.estimators.surrogate.kernels import Kernel, ProductKernel, WhiteKernel, curves, walsh
+from apportion.estimators.surrogate.parts import EVEN, ODD, GamePart, as_signs
 from apportion.estimators.surrogate.pilot import LINK_SPREADS, derivative, fit_link
-from apportion.estimators.surrogate.reader import Reader, Wave
+from apportion.estimators.surrogate.reader import Reader, RidgeFunction
 from apportion.game import Floats
 
 LINK_ROWS = 2048
 
 
-class Ingredient(NamedTuple):
+class WeightedKernel(NamedTuple):
     """A kernel and its weight, in units of the variance that a linear fit leaves."""
 
     kernel: Kernel
@@ -22,11 +22,11 @@ class Ingredient(NamedTuple):
     family: str | None = None  # shared with its twin of the other parity; None fixes it
 
 
-Prior = list[Ingredient]
+Prior = list[WeightedKernel]
 
 
 def kernels_of(prior: Prior, parities: tuple[int, ...]) -> Prior:
-    return [ingredient for ingredient in prior if ingredient.parity in parities]
+    return [component for component in prior if component.parity in parities]
 
 
 def relevance_from(strengths: Floats) -> Floats:
@@ -41,28 +41,28 @@ def basic_prior(reader: Reader, strengths: Floats, trust: float) -> Prior:
     players, relevance = np.eye(n, dtype=bool), relevance_from(strengths)
     by_size = np.full(n, 1 / n)
     rates = np.array([1.5, 4.0, 10.0, 25.0])
-    sizes = Wave(by_size, rates, 2 * np.exp(-rates))
+    sizes = RidgeFunction(by_size, rates, 2 * np.exp(-rates))
     # Texts and votes change fastest near the empty and the full coalition.
-    rim = Wave(by_size, np.array([3.0, -3.0]), np.full(2, 0.16))
-    tilt = Wave(by_size, np.array([2.0]), np.array([0.5]))
+    extremes = RidgeFunction(by_size, np.array([3.0, -3.0]), np.full(2, 0.16))
+    tilt = RidgeFunction(by_size, np.array([2.0]), np.array([0.5]))
     constant = walsh(reader, np.zeros((1, n), dtype=bool), np.ones(1), EVEN)
     linear = walsh(reader, players, np.sqrt(strengths + strengths.mean() / 2 + 1 / n), ODD)
-    prior = [Ingredient(constant, EVEN, 100.0), Ingredient(linear, ODD, trust, "linear")]
+    prior = [WeightedKernel(constant, EVEN, 100.0), WeightedKernel(linear, ODD, trust, "linear")]
     for parity in (ODD, EVEN):
         kernels: dict[str, tuple[Kernel, float]] = {
             "size": (curves(reader, sizes, parity), 0.01),
             "slopes by size": (walsh(reader, players, relevance**0.5, parity, tilt), 0.01),
-            "low orders": (Smooth(reader, parity, 1.0, None, relevance), 0.2),
-            "high orders": (Smooth(reader, parity, 3.5, None, relevance), 0.3),
-            "rim": (Smooth(reader, parity, 3.0, rim, relevance), 0.02),
-            "rough": (Rough(reader, parity), 0.003),
+            "low orders": (ProductKernel(reader, parity, 1.0, None, relevance), 0.2),
+            "high orders": (ProductKernel(reader, parity, 3.5, None, relevance), 0.3),
+            "near the ends": (ProductKernel(reader, parity, 3.0, extremes, relevance), 0.02),
+            "rough": (WhiteKernel(reader, parity), 0.003),
         }
         share = 0.6 if parity == ODD else 1.0  # the odd part starts at order 3, the even at 2
-        prior += [Ingredient(k, parity, share * w, name) for name, (k, w) in kernels.items()]
+        prior += [WeightedKernel(k, parity, share * w, name) for name, (k, w) in kernels.items()]
     return prior
 
 
-def link_prior(reader: Reader, parts: list[Part], slopes: Floats, variances: Floats) -> Prior:
+def link_prior(reader: Reader, parts: list[GamePart], slopes: Floats, variances: Floats) -> Prior:
     """Functions of a learnt score, and the first-order effects of an error in its weights."""
     leading = np.linalg.svd(slopes, full_matrices=False)[2][0]
     start = slopes @ leading
@@ -80,7 +80,7 @@ def link_prior(reader: Reader, parts: list[Part], slopes: Floats, variances: Flo
     for parity, phase in ((ODD, -1j), (EVEN, 1.0)):
         bends = curves(reader, link._replace(heights=phase * LINK_SPREADS), parity)
         prior += [
-            Ingredient(bends, parity, 3.0, "link"),
-            Ingredient(walsh(reader, players, scales, parity, slope), parity, 0.3, "score"),
+            WeightedKernel(bends, parity, 3.0, "link"),
+            WeightedKernel(walsh(reader, players, scales, parity, slope), parity, 0.3, "score"),
         ]
     return prior

@@ -19,7 +19,7 @@ TINY = 1e-40
 MOST_DEGREE = 160
 
 
-class Wave(NamedTuple):
+class RidgeFunction(NamedTuple):
     """The game Re sum_k heights[k] exp(rates[k] s . direction), a function of one linear score."""
 
     direction: Floats  # (n,)
@@ -47,7 +47,12 @@ class Reader:
             self.parities = (ODD,)
 
     def products(
-        self, kinds: Flags, present: Floats, absent: Floats, parity: int, envelope: Wave | None
+        self,
+        kinds: Flags,
+        present: Floats,
+        absent: Floats,
+        parity: int,
+        envelope: RidgeFunction | None,
     ) -> Floats:
         """Values (k, terms) of one part of k product games, each multiplied by `envelope`.
 

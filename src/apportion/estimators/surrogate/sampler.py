@@ -9,9 +9,9 @@ from apportion.estimands import Estimand
 from apportion.estimators.base import Estimate, Evaluations
 from apportion.estimators.estimator import Estimator
 from apportion.estimators.surrogate import design, votes
-from apportion.estimators.surrogate.model import Effort, fit_model
+from apportion.estimators.surrogate.model import FitSettings, fit_model
 from apportion.estimators.surrogate.overflow import estimate_part
-from apportion.estimators.surrogate.parts import Part, split
+from apportion.estimators.surrogate.parts import GamePart, split
 from apportion.estimators.surrogate.pilot import Linear, fit_linear
 from apportion.estimators.surrogate.posterior import Posterior
 from apportion.estimators.surrogate.power import vote_values
@@ -24,8 +24,8 @@ MOST_PLAYERS, MOST_CELLS = 4096, 1 << 25
 # Past these counts of pairs or of terms, planning costs more than it saves, and pairs are random.
 MOST_PLANNED, MOST_PLANNED_TERMS = 1024, 500
 MOST_FITTED = 3328
-PLANNING = Effort(rows=224, steps=10, draws=4, rounds=0)
-FITTING = Effort(rows=512, steps=20, draws=8, rounds=2)
+PLANNING = FitSettings(rows=224, steps=10, draws=4, rounds=0)
+FITTING = FitSettings(rows=512, steps=20, draws=8, rounds=2)
 ADDITIVE = (
     "Every payoff seen fits an additive game, so the error bars are at rounding level. An "
     "interaction that shows only in coalitions not evaluated would be missed."
@@ -63,7 +63,7 @@ class Surrogate(Estimator):
             if (count := min(goal, self.n) + 1 - len(seen) // 2) > 0:
                 yield design.with_complements(self._opening(seen, rng, count))
             while goal > 4 and (vote := votes.fit_vote(self._reader, seen)):
-                yield votes.close_calls(self._reader, vote, seen, rng, len(seen) // 6 + 2)
+                yield votes.most_uncertain(self._reader, vote, seen, rng, len(seen) // 6 + 2)
             yield ~seen.coalitions
         while True:
             yield design.with_complements(self._next_pairs(seen, rng))
@@ -89,7 +89,7 @@ class Surrogate(Estimator):
             return pool[:count]
         model = fit_model(reader, parts, linear, PLANNING, rng)
         posteriors = [Posterior(prior, part) for prior in model.priors for part in model.parts]
-        return pool[design.most_telling(posteriors, pool, count)]
+        return pool[design.most_informative(posteriors, pool, count)]
 
     @blas_threads(1)
     def fit(self, seen: Evaluations) -> Estimate:
@@ -99,11 +99,8 @@ class Surrogate(Estimator):
         if len(seen) >= self.least_budget and (vote := votes.fit_vote(self._reader, seen)):
             values, variances = vote_values(self._reader, vote, rng)
             margin = vote.margin / span
-            values, variances, notes = (
-                np.outer(values, margin),
-                np.outer(variances, margin**2),
-                (VOTE,),
-            )
+            values, variances = np.outer(values, margin), np.outer(variances, margin**2)
+            notes = (VOTE,)
         else:
             values, variances, notes = self._regress(seen, payoffs, rng)
         if self.estimand.efficient:
@@ -133,7 +130,7 @@ class Surrogate(Estimator):
         return values, variances, () if rest.all() else (ADDITIVE,)
 
     def _by_process(
-        self, parts: list[Part], linear: Linear, rng: np.random.Generator
+        self, parts: list[GamePart], linear: Linear, rng: np.random.Generator
     ) -> tuple[Floats, Floats]:
         reader = self._reader
         most = max(min(MOST_FITTED, MOST_CELLS // reader.terms), 3 * self.n // 2)

@@ -1,8 +1,8 @@
 """A few strong interactions, picked out of the smooth background.
 
 Trees and words interact in small sets, and a strong set nearly always has strong subsets. So the
-pairs found in the even part nominate triples for the odd part, and those nominate sets of four.
-Each nominee's variance has a heavy-tailed prior, with a shape learnt from all those of its size.
+pairs found in the even part suggest triples for the odd part, and those suggest sets of four.
+Each candidate's variance has a heavy-tailed prior, with a shape learnt from all those of its size.
 """
 
 from typing import NamedTuple
@@ -12,20 +12,20 @@ from scipy.linalg import lapack
 from scipy.sparse import csr_array
 from scipy.special import softmax
 
-from apportion.estimators.surrogate.kernels import Features, walsh, walsh_at
-from apportion.estimators.surrogate.parts import Part, as_signs
-from apportion.estimators.surrogate.prior import Ingredient, Prior, kernels_of
+from apportion.estimators.surrogate.kernels import FeatureKernel, walsh, walsh_at
+from apportion.estimators.surrogate.parts import GamePart, as_signs
+from apportion.estimators.surrogate.prior import Prior, WeightedKernel, kernels_of
 from apportion.estimators.surrogate.reader import Reader
 from apportion.estimators.surrogate.tuning import cholesky
 from apportion.game import Flags, Floats, Ints
 
-# A nominee's variance is one of these multiples of what its subsets suggest.
+# A candidate's variance is one of these multiples of what its subsets suggest.
 MULTIPLES = np.concatenate([[0.0], 4.0 ** np.arange(-2, 5)])
-# The chance of each multiple before any is learnt, and how many nominees that is worth.
+# The chance of each multiple before any is learnt, and how many candidates that is worth.
 USUAL = softmax(np.log(np.concatenate([[4.0], 0.4 ** np.arange(len(MULTIPLES) - 1)])))
 USUAL_WEIGHT = 10
 DAMPING, LEAST_SHRINKAGE = 0.7, 0.01
-MOST_PARENTS, MOST_NOMINEES = 160, 1000
+MOST_PARENTS, MOST_CANDIDATES = 160, 1000
 # Of the odd and of the even part.
 MOST_ROWS = (1280, 768)
 
@@ -44,7 +44,7 @@ class Terms(NamedTuple):
 
 
 def with_sparse_terms(
-    reader: Reader, prior: Prior, parts: list[Part], strengths: Floats, rounds: int
+    reader: Reader, prior: Prior, parts: list[GamePart], strengths: Floats, rounds: int
 ) -> Prior:
     singles = Terms(np.eye(reader.n, dtype=bool), strengths, strengths)
     odd, even = (_Search(prior, x.thinned(most)) for x, most in zip(parts, MOST_ROWS, strict=True))
@@ -57,29 +57,27 @@ def with_sparse_terms(
 class _Search:
     """The sparse terms of one part, and the weights of the kernels that they compete with."""
 
-    def __init__(self, prior: Prior, part: Part) -> None:
+    def __init__(self, prior: Prior, part: GamePart) -> None:
         self.payoffs, self.signs = part.payoffs, as_signs(part.coalitions)
         (self.parity,) = part.parities
         own = kernels_of(prior, part.parities)
-        self.settled = [x for x in own if isinstance(x.kernel, Features)]
-        self.rivals = [x for x in own if not isinstance(x.kernel, Features)]
-        self.base = sum(
-            x.weight * x.kernel.covariance(self.signs, self.signs) for x in self.settled
-        )
-        self.grams = np.array([x.kernel.covariance(self.signs, self.signs) for x in self.rivals])
-        self.weights = np.array([x.weight for x in self.rivals])
+        self.fixed = [x for x in own if isinstance(x.kernel, FeatureKernel)]
+        self.tuned = [x for x in own if not isinstance(x.kernel, FeatureKernel)]
+        self.base = sum(x.weight * x.kernel.covariance(self.signs, self.signs) for x in self.fixed)
+        self.grams = np.array([x.kernel.covariance(self.signs, self.signs) for x in self.tuned])
+        self.weights = np.array([x.weight for x in self.tuned])
         n: int = self.signs.shape[1]
         self.terms = Terms(np.empty((0, n), dtype=bool), np.empty(0), np.empty(0))
         # A subset is known by the sum of its players' tags.
         self.tags = np.random.default_rng(0).integers(0, 2**63, (n,), dtype=np.uint64)
 
     def prior(self, reader: Reader) -> Prior:
-        rivals = [x._replace(weight=w) for x, w in zip(self.rivals, self.weights, strict=True)]
+        tuned = [x._replace(weight=w) for x, w in zip(self.tuned, self.weights, strict=True)]
         terms = self._active()
         if not len(terms.subsets):
-            return self.settled + rivals
+            return self.fixed + tuned
         sparse = walsh(reader, terms.subsets, np.sqrt(terms.variances), self.parity)
-        return [*self.settled, *rivals, Ingredient(sparse, self.parity, 1.0)]
+        return [*self.fixed, *tuned, WeightedKernel(sparse, self.parity, 1.0)]
 
     def _active(self) -> Terms:
         return self.terms.take(self.terms.variances > 0)
@@ -91,7 +89,7 @@ class _Search:
         root = lapack.dtrtri(cholesky(covariance), lower=True)[0]
         precision = root.T @ root
         duals = precision @ self.payoffs
-        subsets, variances, expected = self._nominees(parents, duals, precision.trace())
+        subsets, variances, expected = self._candidates(parents, duals, precision.trace())
         features = walsh_at(subsets, self.signs)
         information = ((root @ features) ** 2).sum(0)
         # What the payoffs say of each coefficient when its own prior is left out.
@@ -99,7 +97,7 @@ class _Search:
         information = information / left + 1e-300
         scores = ((features.T @ duals) ** 2).mean(1) / left**2 / information
         shrinkage, strengths = _shrink(scores, information, expected, subsets.sum(1))
-        # All nominees move at once, and similar ones would overshoot together.
+        # All candidates move at once, and similar ones would overshoot together.
         shrinkage = DAMPING * shrinkage + (1 - DAMPING) * (1 - left)
         shrinkage[shrinkage < LEAST_SHRINKAGE] = 0
         variances = shrinkage / np.maximum(1 - shrinkage, 1e-9) / information
@@ -112,7 +110,7 @@ class _Search:
     def _keys(self, subsets: Flags) -> np.ndarray:
         return subsets @ self.tags
 
-    def _nominees(
+    def _candidates(
         self, parents: Terms, duals: Floats, noise: float
     ) -> tuple[Flags, Floats, Floats]:
         """Subsets to weigh next, their present variances, and what their subsets suggest."""
@@ -143,8 +141,8 @@ class _Search:
         striking = scores > 2 * np.log(len(scores)) + 2
         rank = np.where(striking, np.inf, expected + 30 * variances)
         distinct = np.unique(keys, return_index=True)[1]
-        room = min(max(3 * len(self.signs) // 2, 100), MOST_NOMINEES)
-        kept = distinct[np.argsort(-rank[distinct], kind="stable")[:room]]
+        capacity = min(max(3 * len(self.signs) // 2, 100), MOST_CANDIDATES)
+        kept = distinct[np.argsort(-rank[distinct], kind="stable")[:capacity]]
         subsets = stems[stem[kept]]
         subsets[np.arange(len(kept)), player[kept]] = True
         return subsets, variances[kept], expected[kept]

@@ -4,8 +4,8 @@ import numpy as np
 from scipy.linalg import blas, lapack
 from scipy.optimize import minimize
 
-from apportion.estimators.surrogate.kernels import Smooth
-from apportion.estimators.surrogate.parts import ODD, Part, as_signs
+from apportion.estimators.surrogate.kernels import ProductKernel
+from apportion.estimators.surrogate.parts import ODD, GamePart, as_signs
 from apportion.estimators.surrogate.prior import Prior
 from apportion.game import Floats
 
@@ -18,37 +18,37 @@ BEST_RELEVANCE_SPREAD = 0.8
 JITTER = 1e-11
 
 
-def best_prior(prior: Prior, parts: list[Part], steps: int) -> Prior:
-    evidence = Evidence(prior, parts, BEST_RELEVANCE_SPREAD)
-    return _optimum(evidence, np.zeros(evidence.size), steps)
+def best_prior(prior: Prior, parts: list[GamePart], steps: int) -> Prior:
+    objective = NegativeLogPosterior(prior, parts, BEST_RELEVANCE_SPREAD)
+    return _optimum(objective, np.zeros(objective.size), steps)
 
 
 def plausible_priors(
-    prior: Prior, parts: list[Part], steps: int, count: int, rng: np.random.Generator
+    prior: Prior, parts: list[GamePart], steps: int, count: int, rng: np.random.Generator
 ) -> list[Prior]:
     """The optima under randomly shifted hyperpriors, which are near to a posterior sample."""
-    evidence = Evidence(prior, parts, RELEVANCE_SPREAD)
-    shifts = rng.standard_normal((count // 2, evidence.size))
-    return [_optimum(evidence, centre, steps) for centre in (*shifts, *-shifts)]
+    objective = NegativeLogPosterior(prior, parts, RELEVANCE_SPREAD)
+    shifts = rng.standard_normal((count // 2, objective.size))
+    return [_optimum(objective, centre, steps) for centre in (*shifts, *-shifts)]
 
 
-def _optimum(evidence: "Evidence", centre: Floats, steps: int) -> Prior:
+def _optimum(objective: "NegativeLogPosterior", centre: Floats, steps: int) -> Prior:
     best = minimize(
-        evidence,
-        centre / evidence.units,
+        objective,
+        centre / objective.units,
         args=(centre,),
         method="L-BFGS-B",
         jac=True,
-        bounds=np.column_stack([-8 / evidence.units, 8 / evidence.units]),
+        bounds=np.column_stack([-8 / objective.units, 8 / objective.units]),
         options={"maxfun": steps, "maxiter": steps, "ftol": 1e-5, "maxcor": 20},
     )
-    weights, relevance = evidence.unpack(best.x * evidence.units)
+    weights, relevance = objective.unpack(best.x * objective.units)
     tuned = []
-    for ingredient, weight in zip(evidence.prior, weights, strict=True):
-        kernel = ingredient.kernel
-        if isinstance(kernel, Smooth):
+    for component, weight in zip(objective.prior, weights, strict=True):
+        kernel = component.kernel
+        if isinstance(kernel, ProductKernel):
             kernel = kernel._replace(relevance=relevance)
-        tuned.append(ingredient._replace(kernel=kernel, weight=weight))
+        tuned.append(component._replace(kernel=kernel, weight=weight))
     return tuned
 
 
@@ -71,13 +71,15 @@ def invert(factor: Floats) -> Floats:
     return inverse
 
 
-class Evidence:
+class NegativeLogPosterior:
     """Minus the log posterior density of the hyperparameters, with its gradient."""
 
-    def __init__(self, prior: Prior, parts: list[Part], spread: float) -> None:
+    def __init__(self, prior: Prior, parts: list[GamePart], spread: float) -> None:
         self.prior, self.parts, self.spread = prior, parts, spread
         self.signs = as_signs(parts[0].coalitions)
-        self.smooth = {i: x.kernel for i, x in enumerate(prior) if isinstance(x.kernel, Smooth)}
+        self.smooth = {
+            i: x.kernel for i, x in enumerate(prior) if isinstance(x.kernel, ProductKernel)
+        }
         self.relevance = next(iter(self.smooth.values())).relevance
         # The covariances that relevance does not change, and the envelopes of those that it does.
         self.fixed = {
@@ -85,8 +87,8 @@ class Evidence:
             for i, x in enumerate(prior)
             if i not in self.smooth
         }
-        self.swells = {
-            i: np.outer(*[kernel.swell(self.signs)] * 2)
+        self.envelopes = {
+            i: np.outer(*[kernel.envelope_at(self.signs)] * 2)
             for i, kernel in self.smooth.items()
             if kernel.envelope is not None
         }
@@ -120,7 +122,7 @@ class Evidence:
             for i in used:
                 kernel = self.smooth.get(i)
                 gram = shapes[kernel.reach][kernel.parity == ODD] if kernel else self.fixed[i]
-                grams[i] = gram * self.swells[i] if i in self.swells else gram
+                grams[i] = gram * self.envelopes[i] if i in self.envelopes else gram
                 heights[i] = weights[i] * (kernel.height if kernel else 1.0)
             covariance = np.zeros_like(agreement)
             for i in used:
@@ -131,8 +133,8 @@ class Evidence:
                 by_weight[i] = heights[i] * np.vdot(pull, grams[i])
                 if kernel := self.smooth.get(i):
                     rate = pull * shapes[kernel.reach][kernel.parity != ODD]
-                    if i in self.swells:
-                        rate *= self.swells[i]
+                    if i in self.envelopes:
+                        rate *= self.envelopes[i]
                     _accumulate(by_agreement, heights[i] * kernel.reach, rate)
         by_share = ((by_agreement @ self.signs) * self.signs).sum(0)
         by_player = self.spread * relevance * (by_share - by_share @ relevance)

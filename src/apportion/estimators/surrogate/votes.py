@@ -2,7 +2,7 @@
 
 A smooth surrogate learns little from payoffs of two values. If some weights and a quota reproduce
 every payoff seen, the weights are inferred instead, by expectation propagation, and the design
-asks about coalitions whose outcome is in doubt.
+asks about coalitions whose outcome is uncertain.
 """
 
 from typing import NamedTuple
@@ -26,21 +26,21 @@ BLUR = 1e-3
 
 
 class Vote(NamedTuple):
-    """A normal belief about the weights of the signs and, last, minus the quota."""
+    """A normal posterior of the weights of the signs and, last, minus the quota."""
 
     mean: Floats  # (n + 1,)
     root: Floats  # (n + 1, n + 1), whose product with standard normals has the covariance
-    facts: Floats  # (k, n + 1) the ballots seen, negated where they failed
+    constraints: Floats  # (k, n + 1) the ballots seen, negated where they failed
     margin: Floats  # (outputs,) what passing pays over failing
     monotone: bool  # whether the weights are taken to be positive
 
     def as_of(self, count: int) -> "Vote":
-        """The belief after the first `count` ballots."""
-        facts = self.facts[: min(count, MOST_BALLOTS)]
-        mean, root = _propagate(facts, self.monotone)
-        return self._replace(mean=mean, root=root, facts=facts)
+        """The posterior after the first `count` ballots."""
+        constraints = self.constraints[: min(count, MOST_BALLOTS)]
+        mean, root = _propagate(constraints, self.monotone)
+        return self._replace(mean=mean, root=root, constraints=constraints)
 
-    def doubt(self, coalitions: Flags) -> tuple[Floats, Floats]:
+    def tallies(self, coalitions: Flags) -> tuple[Floats, Floats]:
         """The mean and the standard deviation of each coalition's tally."""
         ballots = ballots_of(coalitions)
         return ballots @ self.mean, np.linalg.norm(ballots @ self.root, axis=1)
@@ -52,7 +52,7 @@ def two_valued(seen: Evaluations) -> bool:
 
 
 def fit_vote(reader: Reader, seen: Evaluations) -> Vote | None:
-    """The belief about the vote that gives these payoffs, if there is such a vote."""
+    """The posterior of the vote that gives these payoffs, if there is such a vote."""
     readable = reader.diagonal is not None or isinstance(reader.estimand, RandomOrder)
     if seen.n > MOST_VOTERS or not (readable and two_valued(seen)):
         return None
@@ -61,30 +61,30 @@ def fit_vote(reader: Reader, seen: Evaluations) -> Vote | None:
     if (seen.coalitions == passed[:, None]).all(0).any():
         return None
     margin = seen.payoffs[passed.argmax()] - seen.payoffs[0]
-    facts = ballots_of(seen.coalitions) * as_signs(passed)[:, None]
-    used = facts[:MOST_BALLOTS]
+    constraints = ballots_of(seen.coalitions) * as_signs(passed)[:, None]
+    used = constraints[:MOST_BALLOTS]
     mean, root = _propagate(used)
-    if len(facts) > len(used):
-        used = facts[np.argsort(facts @ mean, kind="stable")[:MOST_BALLOTS]]
+    if len(constraints) > len(used):
+        used = constraints[np.argsort(constraints @ mean, kind="stable")[:MOST_BALLOTS]]
         mean, root = _propagate(used)
-    if (facts @ mean <= 0).any():
+    if (constraints @ mean <= 0).any():
         return None
-    # Most votes have no negative weight; that is assumed unless the payoffs speak against it.
+    # Most votes have no negative weight; that is assumed unless the payoffs contradict it.
     z = (mean / np.linalg.norm(root, axis=1))[:-1]
     if log_ndtr(z).mean() > -0.35 and z.min() > -2.5:
         monotone = _propagate(used, monotone=True)
-        if (facts @ monotone[0] > 0).all():
-            return Vote(*monotone, facts, margin, monotone=True)
-    return Vote(mean, root, facts, margin, monotone=False)
+        if (constraints @ monotone[0] > 0).all():
+            return Vote(*monotone, constraints, margin, monotone=True)
+    return Vote(mean, root, constraints, margin, monotone=False)
 
 
-def close_calls(
+def most_uncertain(
     reader: Reader, vote: Vote, seen: Evaluations, rng: np.random.Generator, count: int
 ) -> Flags:
     """New coalitions whose outcome is least certain, and a few that may show it is no vote."""
     pool = random_coalitions(reader, rng, min(max(24 * count, 1000), 8192) + count)
     pool = pool[seen.unseen(pool)]
-    tallies, spreads = vote.doubt(pool)
+    tallies, spreads = vote.tallies(pool)
     certainty = np.abs(tallies) / spreads
     certainty[: count // 8] = 0
     return pool[np.argsort(certainty, kind="stable")[:count]]
@@ -94,27 +94,27 @@ def ballots_of(coalitions: Flags) -> Floats:
     return np.column_stack([as_signs(coalitions), np.ones(len(coalitions))])
 
 
-def _propagate(facts: Floats, monotone: bool = False) -> tuple[Floats, Floats]:
-    """The mean and the covariance's root of weights whose product with each fact is positive."""
-    n = facts.shape[1] - 1
+def _propagate(constraints: Floats, monotone: bool = False) -> tuple[Floats, Floats]:
+    """The mean and the covariance's root of weights, given that `constraints @ weights > 0`."""
+    n = constraints.shape[1] - 1
     if monotone:
-        facts = np.vstack([facts, np.eye(n, n + 1)])
+        constraints = np.vstack([constraints, np.eye(n, n + 1)])
     prior = np.eye(n + 1)
     prior[:n, :n] += 1.0  # the weights share a level
     prior[n, n] = n * n / 4
     inverse = np.linalg.inv(prior)
-    precisions, pulls = np.zeros((2, len(facts)))
+    precisions, pulls = np.zeros((2, len(constraints)))
     last = np.zeros(n + 1)
     for sweep in range(SWEEPS):
-        factor = np.linalg.cholesky(inverse + (facts.T * precisions) @ facts)
+        factor = np.linalg.cholesky(inverse + (constraints.T * precisions) @ constraints)
         root = solve_triangular(factor, np.eye(n + 1), lower=True, check_finite=False).T
-        mean = root @ (root.T @ (facts.T @ pulls))
-        tallies = facts @ mean
+        mean = root @ (root.T @ (constraints.T @ pulls))
+        tallies = constraints @ mean
         if sweep and np.abs(factor.T @ (mean - last)).max() < 0.02:
             break
         last = mean
-        variances = ((facts @ root) ** 2).sum(1)
-        # Each fact's tally as the other facts see it, then cut off at zero.
+        variances = ((constraints @ root) ** 2).sum(1)
+        # Each tally's distribution given the other constraints, then cut off at zero.
         others = variances / np.maximum(1 - variances * precisions, 1e-6)
         centres = tallies + others * (precisions * tallies - pulls)
         spreads = np.sqrt(others + BLUR**2)

@@ -4,7 +4,7 @@ import numpy as np
 
 from apportion.errors import InputError
 from apportion.estimands import Diagonal
-from apportion.estimators.replicates.base import Design, Layout, Replicates, starts_of
+from apportion.estimators.replicates.base import Design, ReplicateLayout, Replicates, starts_of
 from apportion.estimators.replicates.bits import (
     Words,
     copy_flipped,
@@ -18,11 +18,11 @@ from apportion.game import Flags, Floats, Ints
 from apportion.parallel.compiled import kernel
 
 
-class Stars(Design):
+class Neighbourhoods(Design):
     """A centre, then the centre with each live player flipped, then with each two flipped.
 
-    The centre holds each player with a chance drawn from the estimand's rule. An antithetic star
-    adds the opposite centre. For an efficient estimand, both ends follow the stars.
+    The centre holds each player with a chance drawn from the estimand's rule. An antithetic one
+    adds the opposite centre. The empty and the full coalition come last.
     """
 
     def __init__(self, estimand: Diagonal, n: int, antithetic: bool) -> None:
@@ -41,14 +41,14 @@ class Stars(Design):
     def cost(self, live: Ints) -> Ints:
         return self._halves * (1 + live + (self._order - 1) * live * (live - 1) // 2)
 
-    def lay_out(self, replicates: Replicates) -> Layout:
+    def lay_out(self, replicates: Replicates) -> ReplicateLayout:
         live, keys = replicates.live, subkeys(replicates.pair_keys, replicates.number)
         starts = starts_of(self.cost(live.sum(1)) + 2)
         shape = self._halves, self._order
-        words = _stars(live, keys, starts, self._chances, self._quantiles, *shape)
-        return Layout(words, starts, live)
+        words = _neighbourhoods(live, keys, starts, self._chances, self._quantiles, *shape)
+        return ReplicateLayout(words, starts, live)
 
-    def read(self, layout: Layout, payoffs: Floats) -> Floats:
+    def read(self, layout: ReplicateLayout, payoffs: Floats) -> Floats:
         words, starts, live = layout
         values = np.zeros((len(live), 2, self._terms, payoffs.shape[1]))
         _differences(words, starts, live, payoffs, self._halves, self._order, values)
@@ -62,7 +62,7 @@ class Stars(Design):
 
 
 @kernel
-def _stars(
+def _neighbourhoods(
     live: Flags,
     keys: Words,
     starts: Ints,

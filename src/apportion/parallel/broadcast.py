@@ -1,4 +1,4 @@
-"""What travels between processes: an object that many tasks share, and a task's error."""
+"""What is sent between processes: an object that is broadcast to workers, and a task's error."""
 
 import os
 import pickle
@@ -17,35 +17,35 @@ from apportion.parallel.threads import Lock
 
 S = TypeVar("S")
 
-# The parcels that a worker keeps open without knowing whether they are still wanted.
-SPARE_PARCELS = 4
+# The broadcasts that a worker keeps loaded without knowing whether they are still in use.
+SPARE_BROADCASTS = 4
 
 
-class Name(NamedTuple):
+class BroadcastId(NamedTuple):
     sender: str
     serial: int
 
 
 _program, _serials = uuid4().hex, count()
-_made_here: WeakValueDictionary[Name, "Parcel[Any]"] = WeakValueDictionary()
-_opened: OrderedDict[Name, Any] = OrderedDict()
-_making, _opening = Lock(), Lock()
+_made_here: WeakValueDictionary[BroadcastId, "Broadcast[Any]"] = WeakValueDictionary()
+_loaded: OrderedDict[BroadcastId, Any] = OrderedDict()
+_making, _loading = Lock(), Lock()
 
 
-class Parcel(Generic[S]):
+class Broadcast(Generic[S]):
     """An object that is pickled once, if at all, and unpickled once in each process."""
 
-    def __init__(self, content: S) -> None:
-        self._content = content
+    def __init__(self, value: S) -> None:
+        self._value = value
         self._packed: bytes | None = None
         with _making:
-            self.name = Name(f"{_program}-{os.getpid()}", next(_serials))
+            self.name = BroadcastId(f"{_program}-{os.getpid()}", next(_serials))
             _made_here[self.name] = self
 
     def packed(self) -> bytes:
         if self._packed is None:
             try:
-                self._packed = cloudpickle.dumps(self._content)
+                self._packed = cloudpickle.dumps(self._value)
             except Exception as error:
                 raise InputError(
                     f"The model cannot be sent to other processes: {error}. Make it picklable, or "
@@ -53,47 +53,49 @@ class Parcel(Generic[S]):
                 ) from error
         return self._packed
 
-    def open(self) -> S:
+    def value(self) -> S:
         return find(self.name, self._packed)
 
     def __getstate__(self) -> dict[str, Any]:
         return {"name": self.name, "_packed": self.packed()}
 
 
-class NotHereError(Exception):
-    """A worker lacks the parcel that a task names."""
+class NotLoadedError(Exception):
+    """A worker lacks the broadcast that a task names."""
 
 
-def in_use() -> frozenset[Name]:
-    """The parcels that this process may yet send tasks for."""
+def in_use() -> frozenset[BroadcastId]:
+    """The broadcasts that this process may yet send tasks for."""
     with _making:
         return frozenset(_made_here)
 
 
-def find(name: Name, packed: bytes | None, wanted: frozenset[Name] = frozenset()) -> Any:
-    """A parcel's content. `wanted` is its sender's `in_use`, and its other parcels are dropped."""
+def find(
+    name: BroadcastId, packed: bytes | None, wanted: frozenset[BroadcastId] = frozenset()
+) -> Any:
+    """A broadcast's value. The sender's earlier ones that are not `wanted` are dropped."""
     if (own := _made_here.get(name)) is not None:
-        return own._content
-    with _opening:
-        if name not in _opened:
+        return own._value
+    with _loading:
+        if name not in _loaded:
             if packed is None:
-                raise NotHereError
-            _make_room(name, wanted)
-            _opened[name] = _unpacked(packed)
-        _opened.move_to_end(name)
-        return _opened[name]
+                raise NotLoadedError
+            _evict(name, wanted)
+            _loaded[name] = _unpacked(packed)
+        _loaded.move_to_end(name)
+        return _loaded[name]
 
 
-def _make_room(name: Name, wanted: frozenset[Name]) -> None:
+def _evict(name: BroadcastId, wanted: frozenset[BroadcastId]) -> None:
     spare = []
-    for other in [other for other in _opened if other not in wanted]:
-        # A later parcel may have been made after `wanted` was listed.
+    for other in [other for other in _loaded if other not in wanted]:
+        # A later broadcast may have been made after `wanted` was listed.
         if wanted and other.sender == name.sender and other.serial < name.serial:
-            del _opened[other]
+            del _loaded[other]
         else:
             spare.append(other)
-    for other in spare[:-SPARE_PARCELS]:
-        del _opened[other]
+    for other in spare[:-SPARE_BROADCASTS]:
+        del _loaded[other]
 
 
 def _unpacked(packed: bytes) -> Any:
