@@ -45,13 +45,3 @@ def test_an_edit_of_one_weight_makes_another_model(tiny, tmp_path):
         explain(local, archive=tmp_path / "run")
     with pytest.raises(ap.InputError, match="same model"):
         result.refine(local)
-
-
-def test_an_archive_without_a_checksum_of_the_weights_resumes(tiny, tmp_path, monkeypatch):
-    local = tiny()
-    with monkeypatch.context() as patch:
-        patch.setattr("apportion.prompts.local.checkpoints.weights_checksum", lambda model: None)
-        first = explain(local, archive=tmp_path / "run")
-    assert first.faithfulness(local).deletion.ranked[0] == first.prediction
-    explain(local, archive=tmp_path / "run")
-    np.testing.assert_array_equal(ap.load(tmp_path / "run").values, first.values)

@@ -1,5 +1,7 @@
 """Chat templates that hold reasoning, tools or the date."""
 
+from datetime import datetime
+
 import pytest
 from prompts.templates import PLAIN, THINKING
 
@@ -71,3 +73,35 @@ def test_calls_that_the_template_drops_are_refused(tiny, source, lost):
     talk = [("user", "Go."), {"role": "assistant", "tool_calls": CALLS}]
     with pytest.raises(ap.InputError, match=lost):
         ap.explain_prompt(tiny(local={"chat_template": source}), talk, response="a")
+
+
+def test_a_dated_template_resumes_tomorrow_as_the_same_game(tiny, plain, tmp_path, monkeypatch):
+    class Clock(datetime):
+        @classmethod
+        def now(cls):
+            return cls(2030, 1, days[-1])
+
+    monkeypatch.setattr("apportion.prompts.local.template.datetime", Clock)
+    local, days = tiny(local={"chat_template": "{{ strftime_now('%d %b') }}" + PLAIN}), [1]
+    text, options = "a b c d e f", {"response": "x", "players": "words"}
+    ap.explain_prompt(local, text, budget=20, archive=tmp_path / "run", **options)
+    days.append(2)
+    resumed = ap.explain_prompt(local, text, budget="all", archive=tmp_path / "run", **options)
+    for record in resumed.records:
+        kept = " ".join(w for w, on in zip(text.split(), record["coalition"], strict=True) if on)
+        truth = plain.logprob(local, f"01 Jan<user>{kept}</><assistant>", "x")
+        assert record["payoff"] == pytest.approx(truth, abs=2e-4)
+    assert "2030-01-01" in str(resumed)
+    refined = ap.load(tmp_path / "run").refine(local, top=1)
+    assert refined.prediction == pytest.approx(resumed.prediction, abs=2e-4)
+    fresh = ap.explain_prompt(local, text, **options)
+    truth = plain.logprob(local, f"02 Jan<user>{text}</><assistant>", "x")
+    assert fresh.prediction == pytest.approx(truth, abs=2e-4)
+
+
+def test_a_control_token_that_the_tokenizer_escapes_is_refused(tiny):
+    local = tiny(local={"chat_template": PLAIN})
+    local.tokenizer.sanitize_control_tokens = True
+    assert ap.explain_prompt(local, "Hi.", response="a").exact
+    with pytest.raises(ap.InputError, match="control token '</s>'"):
+        ap.explain_prompt(local, "Hi</s>.", response="a")

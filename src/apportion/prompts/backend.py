@@ -40,6 +40,7 @@ class Answer(NamedTuple):
     offsets: Sequence[Sequence[int]] = ()  # (start, end) of each token in the text
     outputs: Sequence[str | int] = ()  # the names of the numbers in a record's "output"
     cut: bool = False  # the limit on new tokens ended it
+    date: str | None = None  # the moment, in ISO form, that a chat template is told is now
 
 
 class Request(NamedTuple):

@@ -79,6 +79,8 @@ def play(
         notes += backend.remarks(records, stored_usage(run.journal))
         if answer.cut:
             notes += (f"The response was cut at max_new_tokens={rules.max_new_tokens}.",)
+        if answer.date:
+            notes += (f"The chat template was told that it is {answer.date}.",)
         result = kind.of(
             solution,
             question,

@@ -5,9 +5,9 @@ import pytest
 
 import apportion as ap
 from apportion.core.method import Method
-from apportion.core.plain import plan_game
+from apportion.core.planner import GameSize, plan_game
 from apportion.estimators.journal import Journal
-from apportion.game import Outcome
+from apportion.game import Game, Outcome
 
 
 def number(text, response):
@@ -96,22 +96,20 @@ def test_a_noisy_run_resumes(noisy, tmp_path, start):
         explain(model, archive=tmp_path / "a")
 
 
-class NoisyGame:
+class NoisyGame(Game):
     """A three-way interaction, under noise that grows with the coalition."""
 
-    rounding, may_be_noisy = 0.0, True
+    may_be_noisy = True
 
     def __init__(self, n, seed):
         self.n, self.rng = n, np.random.default_rng(seed)
         self.shapley = np.arange(n) + (np.arange(n) < 3)
 
-    def evaluate(self, coalitions):
+    def evaluate(self, batch):
+        coalitions = batch.coalitions
         noise = self.rng.normal(size=len(coalitions)) * (1 + coalitions.mean(1))
         payoffs = coalitions @ np.arange(self.n) + 3 * coalitions[:, :3].all(1) + noise
         yield Outcome(np.arange(len(coalitions)), payoffs[:, None])
-
-    def evaluate_again(self, coalitions, draws):
-        return self.evaluate(coalitions) if len(coalitions) else ()
 
 
 @pytest.mark.parametrize(
@@ -123,7 +121,8 @@ def test_error_bars_cover_the_values_of_the_mean_payoff(estimator, n, runs):
     for seed in range(runs):
         method = Method(ap.Shapley(), estimator, 32 if n == 4 else 96, None, seed, None)
         game = NoisyGame(n, seed)
-        solution = plan_game(tuple(range(n)), method, 0, repeats=16).run(game, Journal())
+        plan = plan_game(GameSize.plain(n, 0, repeats=16), tuple(range(n)), method)
+        solution = plan.run(game, Journal())
         scores.append((solution.values[0, :, 0] - game.shapley) / solution.stderr[0, :, 0])
     assert np.mean(np.abs(scores) < 1.96) > 0.9
     assert np.std(scores) > 0.5

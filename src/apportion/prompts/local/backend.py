@@ -25,6 +25,7 @@ from apportion.prompts.backend import (
     Answer,
     Backend,
     Identity,
+    Observations,
     Observer,
     Record,
     Request,
@@ -79,7 +80,7 @@ class LocalBackend(Backend):
         details |= {"reasoning_closed_by": template.closing} if template.closing else {}
         notes = reasoning_notes(template.reasoning_end, template.closes_reasoning)
         if "text" in self.reads:
-            template.check_keeps_tools(conversation)
+            template.check(conversation)
             if self.encoder.is_pair(conversation):
                 settings = {"text_pair": True}
             elif not template.source and len(conversation.messages) > 1:
@@ -96,7 +97,7 @@ class LocalBackend(Backend):
         return Identity(name, fingerprint(*parts), details, self.revision, notes, checksum)
 
     def answer(self, conversation: Conversation, response: str | None, limit: int) -> Answer:
-        return self._answer(conversation, response, limit)
+        return self._answer(conversation, response, limit)._replace(date=self._template.date)
 
     def observer(self, request: Request, task: Task) -> Observer:
         self._unbatched = False
@@ -105,7 +106,8 @@ class LocalBackend(Backend):
         def checked() -> Observer:
             return self._observer(self._checked_route(request.ability, task), request, task)
 
-        def observe(variants: Sequence[Variant]) -> Any:
+        def observe(variants: Sequence[Variant]) -> Observations:
+            self._template.set_date(task.answer.date)
             return checked()(variants)
 
         return observe

@@ -1,6 +1,7 @@
 """From a conversation to the text that a model reads."""
 
 import json
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from copy import deepcopy
@@ -19,6 +20,8 @@ from apportion.prompts.reasoning import closed, closing_text
 
 # Stands for a message's text while we look for its place in a template's output.
 _MARK = "apportion7d1c9e4mark"
+# transformers takes no function in place of its own, so each call is replaced by its result.
+_CLOCK = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 
 
 class ChatTemplate:
@@ -38,7 +41,7 @@ class ChatTemplate:
 
     def set_date(self, date: str | None) -> None:
         """Stop the clock that the template reads at `date`, or else now."""
-        if "strftime_now" in (self.source or ""):
+        if _CLOCK.search(self.source or ""):
             self.date = date or datetime.now().isoformat(timespec="seconds")
 
     def fingerprint(self) -> str | None:
@@ -73,8 +76,15 @@ class ChatTemplate:
             return False
         return self.render(conversation.edited([(span, _MARK)])) == self.render(conversation)
 
-    def check_keeps_tools(self, conversation: Conversation) -> None:
-        """Refuse tools, documents and calls that would never reach the model."""
+    def check(self, conversation: Conversation) -> None:
+        """Refuse tools, documents and calls that would never reach the model as they are given."""
+        escapes = getattr(self._tokenizer, "sanitize_control_tokens", False) and self.source
+        for token in self._tokenizer.get_added_vocab() if escapes else ():
+            if token.strip() and token in "".join(conversation.texts):
+                raise InputError(
+                    f"The prompt holds the control token {token!r}, which this tokenizer would "
+                    "escape and apportion cannot. Take it out of the prompt."
+                )
         others = {
             f"call {call} in message {number}": self.render(
                 conversation.with_call_renamed(number, call, _MARK)
@@ -110,8 +120,11 @@ class ChatTemplate:
         )
 
     def _applied(self, messages: list[Message], options: Mapping[str, Any]) -> str:
-        clock = {"strftime_now": datetime.fromisoformat(self.date).strftime} if self.date else {}
-        options = {"chat_template": self.source, **clock, **self._options, **options}
+        def stopped_clock(call: re.Match[str]) -> str:
+            return json.dumps(datetime.fromisoformat(str(self.date)).strftime(call[2]))
+
+        source = _CLOCK.sub(stopped_clock, str(self.source)) if self.date else self.source
+        options = {"chat_template": source, **self._options, **options}
         # Templates take a tool's arguments as an object, and would quote OpenAI's JSON text. The
         # few that were written for that text fail on an object.
         for form in (list(map(_with_parsed_arguments, messages)), messages):

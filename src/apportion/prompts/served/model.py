@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from apportion.core.plain import LEAST_REPEATS
+from apportion.core.planner import LEAST_REPEATS
 from apportion.errors import InputError, listing
 from apportion.prompts.backend import (
     REPEATS,
