@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from apportion.errors import InputError, choose
+from apportion.errors import InputError, argument, choose
 from apportion.prompts.backend import Backend
 from apportion.prompts.conversation import Conversation, Span, Variant
 from apportion.prompts.players import SPANS
@@ -98,8 +98,8 @@ def as_absence(absence: str | Absence, backend: Backend, **parameters: Any) -> A
         absence = choose("absence", absence, rules)(**parameters)
     if isinstance(absence, AttentionMask) and "attention" not in backend.abilities:
         raise InputError(
-            'absence="attention" needs a local model that takes an attention mask and positions. '
-            'Use "delete", "placeholder" or "filler".'
+            f"{argument('absence', 'attention')} needs a local model that takes an attention mask "
+            'and positions. Use "delete", "placeholder" or "filler".'
         )
     return absence
 

@@ -16,7 +16,7 @@ import numpy as np
 from apportion.data.background import Background, Gaussian
 from apportion.data.cells import Cells, entry_rows, stays_sparse
 from apportion.data.table import Table
-from apportion.errors import InputError, choose
+from apportion.errors import InputError, argument, choose
 from apportion.exact.references import References as References
 from apportion.game import Flags, Floats
 from apportion.tables.neighbours import Neighbours
@@ -191,8 +191,14 @@ RULES: dict[str, Callable[[], Rule]] = {
     "conditional": lambda: resolve_name("apportion.tables.conditional.rules:Conditional")(),
 }
 _WITH_PARAMETERS = {
-    Local.name: "The local game needs a number of neighbours: pass ap.Local(k).",
-    "causal": "The causal game needs the order of the causes: pass ap.Causal(order).",
+    Local.name: (
+        "The local game needs a number of neighbours: pass "
+        f"{argument('absence', 'local(k=20)', python='ap.Local(k)')}."
+    ),
+    "causal": (
+        "The causal game needs the order of the causes: pass "
+        f"{argument('order', 'a,b', python='ap.Causal(order)')}."
+    ),
 }
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from apportion.data.background import Background
 from apportion.data.table import Table
-from apportion.errors import InputError, listing
+from apportion.errors import InputError, argument, listing
 from apportion.estimands.orders import as_blocks, place_blocks
 from apportion.game import Flags, Ints, Label, as_label, locate
 from apportion.models.base import Adapter, Parsed, Unreadable, parsing
@@ -75,7 +75,10 @@ def background_columns(background: Table, rows: Table, layout: Layout, model: Ad
     if background.container.named and (rows.container.named or model.features is not None):
         positions = {model.spelled(name): i for i, name in enumerate(background.names)}
         if missing := [name for name in layout.columns if model.spelled(name) not in positions]:
-            raise InputError(f"The background lacks the columns {listing(missing)}. Add them.")
+            raise InputError(
+                f"The background lacks the columns {listing(missing)}. Add them, or "
+                f"{argument('ignore', 'COLUMN', python='leave them out of the rows')}."
+            )
         if model.features is None and len(positions) > width:
             ours = set(layout.columns)
             extra = [name for name in background.names if name not in ours]

@@ -4,7 +4,7 @@ import numpy as np
 
 from apportion.core.planner import GameSize, plan_game
 from apportion.data.table import Table
-from apportion.errors import BudgetError
+from apportion.errors import BudgetError, argument
 from apportion.tables.absence import References
 from apportion.tables.layout import Layout
 from apportion.tables.setting import Setting
@@ -18,8 +18,8 @@ def check_modelled(layout: Layout) -> None:
     if players * columns > MOST_MODELLED:
         raise BudgetError(
             f"Modelling {columns:,} columns for {players:,} players is past the limit of "
-            f"{MOST_MODELLED:,} for their product. Merge columns with groups=, or pass "
-            'absence="interventional".'
+            f"{MOST_MODELLED:,} for their product. Merge columns with {argument('groups')}, or "
+            f"pass {argument('absence', 'interventional')}."
         )
 
 

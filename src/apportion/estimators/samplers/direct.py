@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from apportion.errors import BudgetError
+from apportion.errors import BudgetError, argument
 from apportion.estimands import Estimand, LeaveOneOut
 from apportion.estimators.base import Estimate, Evaluations
 from apportion.estimators.estimator import Estimator
@@ -29,7 +29,7 @@ class Direct(Estimator):
         if (found < 0).any():
             raise BudgetError(
                 "These evaluations do not leave out each player alone. Run again with "
-                'estimand="leave-one-out".'
+                f"{argument('estimand', 'leave-one-out')}."
             )
         values = seen.payoffs[1] - seen.payoffs[found]
         return Estimate(values, np.zeros_like(values))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from apportion.errors import BudgetError
+from apportion.errors import BudgetError, argument
 from apportion.estimators.base import Evaluations
 from apportion.estimators.distinct import Distinct
 from apportion.estimators.estimator import Estimator
@@ -87,7 +87,8 @@ class Strata:
                     f"The {sampler.name} estimator of {sampler.estimand.name} needs {count} random "
                     f"coalitions of size {stratum.size} with their complements, and these "
                     f"evaluations hold {len(stratum.contrasts)}. Reanalyse with "
-                    f'estimator="surrogate", or run again with estimator="{sampler.name}".'
+                    f"{argument('estimator', 'surrogate')}, or run again with "
+                    f"{argument('estimator', sampler.name)}."
                 )
         return strata
 

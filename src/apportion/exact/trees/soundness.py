@@ -21,7 +21,7 @@ def soundly_stored(what: str) -> Iterator[None]:
     except (Unsound, LookupError, TypeError) as error:
         raise ArchiveError(
             f"The archive's {what} are damaged ({type(error).__name__}: {error}). Restore it from "
-            "a copy, or call ap.explain again."
+            "a copy, or explain again."
         ) from error
 
 

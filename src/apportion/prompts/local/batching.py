@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import psutil
 import torch
 
-from apportion.errors import ModelError
+from apportion.errors import ModelError, argument
 from apportion.prompts.local.network import device_of
 
 T = TypeVar("T")
@@ -41,7 +41,8 @@ class BatchSizer:
             if not divisible:
                 raise ModelError(
                     "Memory ran out even for the smallest batch. Free some, shorten the prompt, "
-                    "or use a smaller model. A run with an archive resumes where it stopped."
+                    "or use a smaller model. A run with "
+                    f"{argument('archive', python='an archive')} resumes where it stopped."
                 ) from error
         # Outside the handler, whose traceback holds the failed pass's tensors.
         torch.cuda.empty_cache()

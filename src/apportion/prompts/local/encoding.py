@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from apportion.errors import InputError, ModelError
+from apportion.errors import InputError, ModelError, argument
 from apportion.game import Flags, Ints
 from apportion.prompts.backend import Answer
 from apportion.prompts.conversation import Conversation, Span, Variant
@@ -127,8 +127,8 @@ class Encoder:
         start = self.tokenizer.eos_token_id if start is None else start
         if start is None:
             raise ModelError(
-                "The empty coalition has no tokens, and the tokenizer no start or end token. Leave "
-                'some text outside the players, or use absence="placeholder".'
+                "The empty coalition has no tokens, and the tokenizer no start or end token. "
+                f"Leave some text outside the players, or use {argument('absence', 'placeholder')}."
             )
         return Tokens(
             np.append(start, tokens.ids[1:]), np.append(True, tokens.visible[1:]), tokens.types

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from scipy.ndimage import uniform_filter1d
 
-from apportion.errors import InputError, ModelError
+from apportion.errors import InputError, ModelError, argument
 from apportion.prompts.backend import Backend
 from apportion.prompts.extras import require
 from apportion.prompts.media.medium import Medium
@@ -47,7 +47,9 @@ class SpokenWords(Unit):
                 words += [word for word, _ in heard]
                 ends += [start + round(second * rate) for _, second in heard]
         if not words:
-            raise ModelError('No word was heard in the sound. Use players="windows".')
+            raise ModelError(
+                f"No word was heard in the sound. Use {argument('players', 'windows')}."
+            )
         edges, reach = [0], round(REACH * rate)
         for place, end in enumerate(ends[:-1]):
             # Every word keeps at least one sample.

@@ -12,11 +12,11 @@ from urllib.parse import urlsplit
 import openai
 from pydantic import BaseModel, ValidationError
 
-from apportion.errors import InputError, ModelError
+from apportion.errors import InputError, ModelError, argument
 from apportion.parallel.threads import Lock
 
 OPENAI_HOST = "api.openai.com"
-RESUME = "With archive=, the same call resumes where this one stopped."
+RESUME = f"With {argument('archive')}, the same call resumes where this one stopped."
 
 
 class Declined(ModelError):

@@ -85,7 +85,7 @@ class LlamaCpp(Scorer):
         if conversation.media:
             raise InputError(
                 "A response cannot be scored on llama.cpp after an image or a sound. Use a value "
-                'over generated text, such as "tfidf", or ap.LocalModel.'
+                'over generated text, such as "tfidf", or a local model.'
             )
         tries = (
             len(LIST_LENGTHS) if _splits_character(response, place) else 1
