@@ -236,3 +236,10 @@ def test_a_single_name_does_not_settle_the_separator(read):
         "x": 1.5,
         "y": 2.5,
     }
+
+
+def test_text_that_only_looks_like_another_is_pointed_out(read):
+    with pytest.warns(UserWarning, match="accents"):
+        read(CLEAN.replace("ö", "o\N{COMBINING DIAERESIS}"))
+    with pytest.warns(UserWarning, match="'Oslo', 'OSLO' differ only in case"):
+        read(CLEAN.replace("52,Oslo", "52,OSLO"))

@@ -12,7 +12,7 @@ from weakref import WeakValueDictionary
 
 import cloudpickle
 
-from apportion.errors import InputError, ModelError
+from apportion.errors import InputError, ModelError, argument
 from apportion.parallel.threads import Lock
 
 S = TypeVar("S")
@@ -49,7 +49,8 @@ class Broadcast(Generic[S]):
             except Exception as error:
                 raise InputError(
                     f"The model cannot be sent to other processes: {error}. Make it picklable, or "
-                    "pass a ThreadPoolExecutor."
+                    "run it in this process with "
+                    f"{argument('threads', python='a ThreadPoolExecutor')}."
                 ) from error
         return self._packed
 

@@ -18,7 +18,7 @@ from queue import SimpleQueue
 from typing import Any, Generic, NamedTuple, TypeVar
 from uuid import uuid4
 
-from apportion.errors import WorkerError
+from apportion.errors import WorkerError, argument
 from apportion.parallel.broadcast import (
     Broadcast,
     BroadcastId,
@@ -185,7 +185,8 @@ class Workers(Generic[S]):
         except Exception as cause:
             error = WorkerError(
                 f"The executor could not finish a task ({type(cause).__name__}: {cause}). Check "
-                "its workers, and run again; a run with an archive resumes."
+                "its workers, and run again; a run with "
+                f"{argument('archive', python='an archive')} resumes."
             )
             error.__cause__ = cause
             return _TaskResult(None, failure=Failure(error))

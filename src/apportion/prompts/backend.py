@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ClassVar, Literal, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
-from apportion.errors import InputError
+from apportion.errors import InputError, argument
 from apportion.prompts.conversation import Conversation, Place, Variant
 
 # How many evaluations are repeated to measure noise, unless a user says otherwise.
@@ -142,12 +142,14 @@ class Backend(ABC):
         return []
 
     def token_offsets(self, text: str) -> list[tuple[int, int]]:
-        raise InputError('players="tokens" needs a model with a tokenizer. Use "words".')
+        raise InputError(
+            f'{argument("players", "tokens")} needs a model with a tokenizer. Use "words".'
+        )
 
     def mask_token(self) -> str:
         raise InputError(
-            'absence="mask" needs a tokenizer with a mask token. Use "placeholder", or name the '
-            "token, as in apportion.prompts.Placeholder('<unk>')."
+            f"{argument('absence', 'mask')} needs a tokenizer with a mask token. Use "
+            "\"placeholder\", or name the token, as in apportion.prompts.Placeholder('<unk>')."
         )
 
 

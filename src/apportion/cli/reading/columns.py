@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
+from unicodedata import is_normalized
 
 import numpy as np
 import pandas as pd
@@ -241,6 +242,8 @@ class TextColumn(FileColumn):
         counts = Counter(map(str.casefold, words := self._words(convert)))
         if alike := sorted((x for x in words if counts[x.casefold()] > 1), key=str.casefold):
             self._warn(f"{listing(alike, 4)} differ only in case, and are separate categories.")
+        if apart := [word for word in words if self.used and not is_normalized("NFC", word)]:
+            self._warn(f"{listing(apart, 4)} store accents apart, so may match no category.")
         return convert
 
     def _as_categories(self, text: Converter) -> Converter:

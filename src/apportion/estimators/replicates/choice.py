@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from apportion.errors import InputError
+from apportion.errors import InputError, argument
 from apportion.estimands import Diagonal, Estimand, RandomOrder, Shapley
 from apportion.estimators.replicates.base import Design
 from apportion.estimators.replicates.neighbourhoods import Neighbourhoods
@@ -18,7 +18,8 @@ def choose_design(estimand: Estimand, n: int, active: int, budget: int) -> Desig
     if not isinstance(estimand, Diagonal):
         raise InputError(
             f"Marginal contributions cannot estimate {estimand.name!r}, which is neither a "
-            'Semivalue nor a RandomOrder. Pass estimator="surrogate", or budget="all".'
+            f"Semivalue nor a RandomOrder. Pass {argument('estimator', 'surrogate')}, or "
+            f"{argument('budget', 'all')}."
         )
     is_banzhaf = estimand.order == 1 and estimand.checked_rule(n)[0].tolist() == [0.5]
     if is_banzhaf and not estimand.efficient:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from apportion.errors import InputError
+from apportion.errors import InputError, argument
 from apportion.estimands import Diagonal
 from apportion.estimators.replicates.base import Design, ReplicateLayout, Replicates, starts_of
 from apportion.estimators.replicates.bits import (
@@ -30,7 +30,7 @@ class Neighbourhoods(Design):
         if (weights < 0).any():
             raise InputError(
                 f"The rule of {estimand.name!r} has negative weights, so it cannot be sampled. "
-                'Give it a rule without them, or pass budget="all".'
+                f"Give it a rule without them, or pass {argument('budget', 'all')}."
             )
         self._chances, self._quantiles = np.sort(chances), weights[chances.argsort()].cumsum()[:-1]
         self.exact = len(chances) == 1 and chances[0] in (0, 1)

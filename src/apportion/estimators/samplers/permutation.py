@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from apportion.errors import BudgetError
+from apportion.errors import BudgetError, argument
 from apportion.estimands import Diagonal, Estimand, RandomOrder, Semivalue
 from apportion.estimators.base import Estimate, Evaluations
 from apportion.estimators.estimator import Estimator
@@ -47,8 +47,9 @@ class Permutation(Estimator):
         if not tally.count[0]:
             raise BudgetError(
                 f"These {len(seen):,} evaluations hold too few whole orderings for the permutation "
-                f'estimator of {self.estimand.name}. Reanalyse with estimator="surrogate", or run '
-                'again with this estimand and estimator="permutation".'
+                f"estimator of {self.estimand.name}. Reanalyse with "
+                f"{argument('estimator', 'surrogate')}, or run again with this estimand and "
+                f"{argument('estimator', 'permutation')}."
             )
         return Estimate(tally.values()[0], np.sqrt(tally.variances()[0]))
 

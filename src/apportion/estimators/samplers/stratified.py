@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from apportion.errors import BudgetError
+from apportion.errors import BudgetError, argument
 from apportion.estimands import Estimand, Semivalue
 from apportion.estimators.base import Estimate, Evaluations
 from apportion.estimators.estimator import Estimator
@@ -89,8 +89,8 @@ class Stratified(Estimator):
             return
         raise BudgetError(
             f"These {len(seen):,} evaluations {problem}, so their stratified mean is not a "
-            f'{self.estimand.name} value. Reanalyse with estimator="surrogate", or run again with '
-            'this estimand and estimator="stratified".'
+            f"{self.estimand.name} value. Reanalyse with {argument('estimator', 'surrogate')}, or "
+            f"run again with this estimand and {argument('estimator', 'stratified')}."
         )
 
 

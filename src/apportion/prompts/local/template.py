@@ -13,7 +13,7 @@ import numpy as np
 from jinja2 import TemplateError
 
 from apportion.core.manifest import fingerprint
-from apportion.errors import InputError
+from apportion.errors import InputError, argument
 from apportion.prompts.conversation import Conversation, Span
 from apportion.prompts.messages import Message
 from apportion.prompts.reasoning import closed, closing_text
@@ -116,7 +116,7 @@ class ChatTemplate:
                 return [(end - len(shown) - start, start, start + len(shown)) for end in ends]
         raise InputError(
             f"The chat template rewrites message {message}, so its tokens cannot be found and "
-            'masked. Use absence="delete" or "placeholder".'
+            f'masked. Use {argument("absence", "delete")} or "placeholder".'
         )
 
     def _applied(self, messages: list[Message], options: Mapping[str, Any]) -> str:
