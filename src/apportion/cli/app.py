@@ -5,7 +5,7 @@ import io
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -19,6 +19,9 @@ from apportion.cli.options import as_option
 from apportion.cli.prompt import prompt
 from apportion.cli.wording import in_options
 from apportion.errors import ApportionError, InputError
+
+# Typer 0.27.0 exports no base class of its usage errors.
+_USAGE_ERROR: Any = typer.BadParameter.__base__
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 for command in (explain, audit, prompt, show, reanalyze, lab, demo):
@@ -54,7 +57,7 @@ def run(arguments: Sequence[str]) -> int:
                 app(list(arguments) or ["--help"], prog_name="apportion", standalone_mode=False)
                 or 0
             )
-        except typer.TyperException as error:
+        except _USAGE_ERROR as error:
             _say(f"{error.format_message()} See --help.")
             return error.exit_code
         except ApportionError as error:

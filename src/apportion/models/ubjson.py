@@ -19,7 +19,7 @@ _CONSTANTS = {_TRUE: True, _FALSE: False, _NULL: None}
 _LENGTH = Struct(">xQ").unpack_from
 
 
-def from_ubjson(data: bytes | bytearray, records: str = "") -> Any:
+def from_ubjson(data: bytes | bytearray) -> Any:
     """The document, with its typed arrays as NumPy's."""
     try:
         document, end = _value(bytes(data), 0)
