@@ -12,6 +12,14 @@ if TYPE_CHECKING:
     from apportion.core.explanation import Explanation
 
 
+def import_shap(user: str) -> Any:
+    try:
+        import shap
+    except ImportError as error:
+        raise InputError(f"{user} needs the shap package: pip install shap") from error
+    return shap
+
+
 def to_shap(result: "Explanation", relabel: bool, **inputs: Any) -> Any:
     """`inputs` holds a table's `data` and `display_data`, each (rows, players)."""
     estimand, n = result.manifest.estimand, len(result.players)
@@ -24,18 +32,14 @@ def to_shap(result: "Explanation", relabel: bool, **inputs: Any) -> Any:
         )
     if foreign and len(result.terms) > n:
         raise InputError(f"shap has no form for {estimand}. Use to_frame() or plot.interactions().")
-    try:
-        import shap
-    except ImportError as error:
-        raise InputError("to_shap() needs the shap package: pip install shap") from error
-
+    shap = import_shap("to_shap()")
     values, stderr = result.as_cube(result.values), result.as_cube(result.total_stderr)
     rows, _, outputs = values.shape
     base_value = np.reshape(result.base_value, (rows, outputs))
     names = [f"{player} ({estimand})" if relabel else str(player) for player in result.players]
     numbers = {"values": values, "base_values": base_value}
     if len(result.terms) > n:
-        numbers["values"] = _interaction_matrix(result, values)
+        numbers["values"] = interaction_matrix(result, values)
     elif result.has_error_bars:
         numbers["error_std"] = stderr
     if foreign:
@@ -59,7 +63,7 @@ def to_shap(result: "Explanation", relabel: bool, **inputs: Any) -> Any:
     )
 
 
-def _interaction_matrix(result: "Explanation", values: Floats) -> Floats:
+def interaction_matrix(result: "Explanation", values: Floats) -> Floats:
     """shap's (rows, n, n, outputs): half of a pair on each side, and lines that sum to values."""
     n = len(result.players)
     matrix = result.as_pairs(values.transpose(0, 2, 1)) / 2
