@@ -25,6 +25,10 @@ class Container(NamedTuple):
     read: Callable[[Any], Coded]
     build: Callable[[Sequence[Column], Floats], Any]
 
+    def __reduce__(self) -> str:
+        """Containers are compared by identity, so each is pickled as its name in this module."""
+        return next(name for name, value in globals().items() if value is self)
+
 
 def container_of(table: Any) -> tuple[Container, Any]:
     """The kind of `table`, and the table itself; a lone row becomes a table of one."""
