@@ -1,6 +1,8 @@
 from .auditing.audit import audit as audit
 from .auditing.compare import Comparison as Comparison
 from .auditing.compare import compare as compare
+from .auditing.drift import Drift as Drift
+from .auditing.drift import drift as drift
 from .auditing.result import Audit as Audit
 from .core.explanation import Explanation as Explanation
 from .core.manifest import Manifest as Manifest
@@ -41,6 +43,7 @@ from .tables.conditional.rules import Causal as Causal
 from .tables.conditional.rules import Conditional as Conditional
 from .tables.explainer import Explainer as Explainer
 from .tables.explainer import explain as explain
+from .tables.joining import concat as concat
 from .tables.result import TableExplanation as TableExplanation
 from .tables.scales import Decision as Decision
 

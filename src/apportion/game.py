@@ -81,6 +81,8 @@ class Game(ABC):
     draw_kind: DrawKind = "single"
     # The usual number of draws of a row. One unit of budget buys that many.
     draws = 1
+    # The model rows that the payoff of one draw takes.
+    cost = 1
     # For random draws: how many make it worth preparing a coalition for a row,
     points = 1
     # and whether `ends` gives the empty coalition's payoff. If not, the estimator draws it.

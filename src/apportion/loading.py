@@ -4,10 +4,13 @@ from pkgutil import resolve_name
 
 from apportion.core.archive import read
 from apportion.core.archive.faults import explained
-from apportion.core.evidence import SOLVERS, StoredEvaluations
+from apportion.core.evidence import SOLVERS, Evidence, StoredEvaluations
 from apportion.core.explanation import Explanation
+from apportion.core.joined import JoinedEvidence
 from apportion.core.method import Location
 from apportion.errors import ArchiveError
+from apportion.estimators.journal import Journal
+from apportion.estimators.schema import DamageError
 
 # A file picks from these by a key, and never names code itself.
 _RESULTS = {
@@ -50,13 +53,24 @@ def load(path: Location) -> Explanation:
     array([0.5, 0.5, 0.5])
     """
     fields, kind, journal = read(path)
-    if fields["manifest"].kind not in _RESULTS or kind not in (*SOLVERS, *_PARSED):
+    manifest = fields["manifest"]
+    if manifest.kind not in _RESULTS or kind not in (*SOLVERS, *_PARSED, JoinedEvidence.kind):
         raise ArchiveError(f"{str(path)!r} holds a newer kind of result. Upgrade apportion.")
     with explained(path):
-        is_parsed = kind in _PARSED
-        evidence = (
-            resolve_name(_PARSED[kind])(journal) if is_parsed else StoredEvaluations(journal, kind)
+        result_class = resolve_name(_RESULTS[manifest.kind])
+        fields["subject"] = result_class._subject_from(
+            fields["subject"], manifest, fields["values"]
         )
-        result = resolve_name(_RESULTS[fields["manifest"].kind])(**fields, evidence=evidence)
+        result = result_class(**fields, evidence=_evidence(kind, journal))
         result._check_stored()
     return result
+
+
+def _evidence(kind: str, journal: Journal) -> Evidence:
+    if kind == JoinedEvidence.kind:
+        return JoinedEvidence.from_journal(journal, _evidence)
+    if kind in _PARSED:
+        return resolve_name(_PARSED[kind])(journal)
+    if kind not in SOLVERS:
+        raise DamageError("a part of it has an unknown kind of evidence")
+    return StoredEvaluations(journal, kind)

@@ -153,17 +153,18 @@ def test_catboost_predicts_on_one_thread_after_a_fork(table, monkeypatch):
     """Otherwise a child in some hundreds hangs, which is too rare to test directly."""
     frame, outcome = table
     model, counts = fitted("catboost", frame, outcome), set()
+    predict = type(model)._predict
 
-    def noted(rows, thread_count, predict=model.predict, **options):
+    def noted(self, rows, kind, start, end, thread_count, *rest):
         counts.add(thread_count)
-        return predict(rows, thread_count=thread_count, **options)
+        return predict(self, rows, kind, start, end, thread_count, *rest)
 
     def asked():
         counts.clear()
         ap.explain(model, frame[:2], background=frame, threads=2)
         return counts
 
-    monkeypatch.setattr(model, "predict", noted)
+    monkeypatch.setattr("catboost.CatBoost._predict", noted)
     assert (asked(), in_forked_child(asked)) == ({2}, {1})
 
 

@@ -37,7 +37,7 @@ def test_rows_are_held_once_only_where_encoding_changes_none(frame, rounded):
     result = ap.explain(model, frame, absence="path", threads=3)
     encoded, given = result.evidence.query.rows, frame.to_numpy(copy=True)
     np.testing.assert_array_equal(encoded, given.astype(np.float32))
-    assert np.shares_memory(encoded, result.subject.arrays["matrix"]) == (rounded == slice(0))
+    assert np.shares_memory(encoded, result.subject.cells) == (rounded == slice(0))
     frame.iloc[:] = 0.0
     np.testing.assert_array_equal(result.data, given)
 

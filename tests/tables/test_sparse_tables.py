@@ -83,7 +83,7 @@ def test_sparse_rows_are_saved_and_shown(tmp_path):
     loaded = ap.load(tmp_path / "run")
     np.testing.assert_array_equal(loaded.column_of(700), NARROW[:80, 1])
     np.testing.assert_array_equal(loaded.data[PLACES], NARROW[:80])
-    assert "matrix" not in loaded.subject.arrays
+    assert "matrix" not in loaded.subject.entry().arrays
 
 
 def test_the_path_game_takes_more_cells_than_it_would_make_dense(monkeypatch):

@@ -1,6 +1,5 @@
 """What a result keeps so that it can be reanalysed without its model."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol, Self
 
@@ -37,6 +36,9 @@ class Evidence(Protocol):
 
     def entries(self) -> list[Entry]: ...
 
+    def take(self, rows: Ints) -> Self:
+        """The evidence of these rows, by positions from 0, in any order and with any repeats."""
+
 
 @dataclass(frozen=True)
 class StoredEvaluations:
@@ -59,19 +61,9 @@ class StoredEvaluations:
         return self._solver(estimator, manifest).refit(store, estimand, manifest.seed)
 
     def take(self, rows: Ints) -> Self:
-        """The evidence of these rows, by positions from 0, in any order and with any repeats."""
-        return self.join([(self, rows)])
-
-    @classmethod
-    def join(cls, parts: Sequence[tuple[Self, Ints]]) -> Self:
-        """The chosen rows of each part, one after another. The parts must be of one kind."""
-        if len({part.kind for part, _ in parts}) != 1:
-            raise InputError("Only the evaluations of one route can be joined.")
-        entries, first = [], 0
-        for part, rows in parts:
-            entries += take_rows(part.entries(), rows, first)
-            first += len(rows)
-        return replace(parts[0][0], journal=Journal(entries))
+        if not self.journal.complete:  # nothing can be done with it anyway
+            return self
+        return replace(self, journal=Journal(take_rows(self.entries(), rows)))
 
     def _solver(self, wanted: str | Estimator | None, manifest: Manifest) -> Solver:
         made_by = manifest.estimator

@@ -42,7 +42,7 @@ class Explanation:
     # How the payoffs change when that model is refitted. It gives `fit_stderr` for any estimand.
     refits: Entry | None = field(default=None, kw_only=True)
     # What was explained, for labels and plots. It is saved with the values.
-    subject: Entry | None = field(default=None, kw_only=True)
+    subject: Any = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         for array in (self.values, self.stderr, self.fit_stderr, self.base_value, self.prediction):
@@ -56,7 +56,7 @@ class Explanation:
         question: Question,
         estimand: Estimand,
         evidence: Evidence,
-        subject: Entry | None = None,
+        subject: Any = None,
         refits: Entry | None = None,
         **manifest_fields: Any,
     ) -> Self:
@@ -151,6 +151,14 @@ class Explanation:
         changes = _method_fields(solution, wanted) | {"tolerance": None}
         manifest = Manifest.model_validate(dict(manifest) | changes)
         return replace(self, **_numbers(solution, manifest, fit_stderr), manifest=manifest)
+
+    def _subject_entry(self) -> Entry | None:
+        return self.subject
+
+    @staticmethod
+    def _subject_from(entry: Entry | None, manifest: Manifest, values: Floats) -> Any:
+        """The inverse of `_subject_entry`, for an entry from a file."""
+        return entry
 
     def _check_stored(self) -> None:
         """Refuse an archive whose details, subject or records this kind of result cannot have."""

@@ -96,6 +96,8 @@ class Manifest(Question):
     method_notes: tuple[str, ...] = ()
     # A few words each, for what a reader must not miss. They end the statement.
     warnings: tuple[str, ...] = ()
+    # For a result of `concat`: how many calls it joins, and what differs between them.
+    joined: str | None = None
     versions: Record = FrozenDict()
 
     @property
@@ -120,6 +122,8 @@ class Manifest(Question):
             parts.append(f"scale: {self.scale}{_bracketed(self.scale_parameters)}")
         if self.has_rows:
             parts.append(f"background: {self.background or 'none'}")
+        if self.joined:
+            parts.append(f"joined: {self.joined}")
         warnings = (f"WARNING: {warning}" for warning in self.warnings)
         return " | ".join([*parts, f"route: {self.estimator}", *after_route, *warnings])
 

@@ -157,7 +157,7 @@ class GameSize(NamedTuple):
     @classmethod
     def of_table(cls, game: Game) -> Self:
         live = game.pairs(np.zeros(1, dtype=np.intp)).live.sum(1).max()
-        sizes = game.rows, game.draws, game.points, int(game.active.sum()), int(live)
+        sizes = game.rows, game.draws * game.cost, game.points, int(game.active.sum()), int(live)
         return cls(game.draw_kind, *sizes, max(512, 8 * game.n))
 
 

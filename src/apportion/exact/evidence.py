@@ -17,7 +17,7 @@ from apportion.exact.linear import LinearModel, as_values, pays_own_worth
 from apportion.exact.query import Query
 from apportion.exact.trees.model import TreeModel
 from apportion.exact.trees.soundness import require, require_finite, soundly_stored
-from apportion.game import Floats
+from apportion.game import Floats, Ints
 
 # By the topic that holds their query.
 _STORED: dict[str, type[ParsedModel]] = {
@@ -46,6 +46,9 @@ class ParsedEvidence:
         is_supported = self.model.supports(estimand, self.query.references is None)
         _check_request(self.model.route, is_supported, self.query.n, estimand, estimator, manifest)
         return self.compute(estimand)
+
+    def take(self, rows: Ints) -> Self:
+        return type(self)(self.model, self.query.take(rows))
 
     def entries(self) -> list[Entry]:
         return [Entry(f"{self.kind}-game", 0, self.query.arrays()), *self.model.entries()]
@@ -95,6 +98,9 @@ class AdditiveEvidence:
         n = self.worth.shape[1]
         _check_request(self.kind, pays_own_worth(estimand), n, estimand, estimator, manifest)
         return self.compute(estimand)
+
+    def take(self, rows: Ints) -> Self:
+        return type(self)(self.worth[rows], self.base_value[rows], self.prediction[rows])
 
     def entries(self) -> list[Entry]:
         return [Entry("linear-game", 0, dict(vars(self)))]

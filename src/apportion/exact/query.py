@@ -24,6 +24,18 @@ class Query(NamedTuple):
     base_value: Floats
     prediction: Floats
 
+    def take(self, rows: Ints) -> "Query":
+        references = self.references
+        if references is not None and references.matches is not None:
+            row, reference, weight = references.matches
+            starts, ends = row.searchsorted(rows), row.searchsorted(rows, "right")
+            counts = ends - starts
+            lines = np.arange(counts.sum()) + (ends - counts.cumsum()).repeat(counts)
+            matches = Matches(np.arange(len(rows)).repeat(counts), reference[lines], weight[lines])
+            references = references._replace(matches=matches)
+        own = {name: getattr(self, name)[rows] for name in ("rows", "base_value", "prediction")}
+        return self._replace(references=references, **own)
+
     def arrays(self) -> dict[str, np.ndarray]:
         names = "owners", "rows", "base_value", "prediction"
         arrays = {name: getattr(self, name) for name in names} | {"players": np.array(self.n)}

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 # A longer list holds an ensemble's members, and a refit replaces or lengthens it.
 _MOST_ITEMS = 16
 
@@ -24,13 +26,15 @@ class FittedState:
 
 
 def _parts_of(part: Any, seen: set[int]) -> Iterator[Any]:
-    if isinstance(part, int | float | str | None) or id(part) in seen:
+    """Lists and arrays of names are left out, since predicting may make new ones."""
+    is_names = isinstance(part, np.ndarray) and part.dtype.hasobject
+    if is_names or isinstance(part, int | float | str | dict | None) or id(part) in seen:
         return
     seen.add(id(part))
-    yield part
     if isinstance(part, list | tuple):
         inner = part[-1:] if len(part) > _MOST_ITEMS else part
     else:
+        yield part
         is_model = hasattr(type(part), "fit") or hasattr(type(part), "predict")
         inner = list(getattr(part, "__dict__", {}).values()) if is_model else []
     for item in inner:

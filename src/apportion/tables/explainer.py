@@ -13,7 +13,7 @@ from apportion.data.background import as_background
 from apportion.data.containers import PANDAS
 from apportion.data.labels import by_index
 from apportion.data.table import Table
-from apportion.errors import InputError
+from apportion.errors import InputError, argument
 from apportion.estimands import Estimand
 from apportion.estimators.estimator import Estimator
 from apportion.models import adapt
@@ -131,11 +131,13 @@ class Explainer:
         return self._run(Prepared.plan, rows, y)
 
     def _run(self, task: Callable[[Prepared, Table, Any, Any], T], rows: Any, y: Any) -> T:
-        if (y is None) == (self._setting.scale.name == "loss"):
+        y_name = argument("y", python="y")
+        if (y is None) == self._setting.scale.is_loss:
             raise InputError(
-                'scale="loss" needs y, the true outcome of each row.'
+                f"{argument('scale', self._setting.scale.name)} needs {y_name}, each row's outcome."
                 if y is None
-                else 'y is used only by the loss scale. Pass scale="loss", or leave y out.'
+                else f"{y_name} is used only by the loss scales. Pass {argument('scale', 'loss')}, "
+                "or leave it out."
             )
         if hasattr(rows, "map_partitions"):
             raise InputError("These rows are lazy. Call Explainer(...).map_partitions(rows).")
@@ -265,12 +267,13 @@ def explain(
         training cover), a `Local`, `Conditional` or `Causal`, or your own `Absence`.
     scale : str, Decision or callable, default "raw"
         What is explained: "raw" (the score on which the model's terms add up), "prediction",
-        "probability", "log-odds", "loss", "rank", a `Decision`, or a function of the raw scores.
+        "probability", "log-odds", "loss" (the mean loss), "loss-of-mean" (SAGE's), "rank", a
+        `Decision`, or a function of the raw scores.
     target : label or int, optional
         One class by its label, or one output by its position. By default it is the second of two
         classes, and otherwise all of them.
     y : array-like, optional
-        The rows' true outcomes, for the "loss" scale. A pandas object is matched by its index.
+        The rows' true outcomes, for the loss scales. A pandas object is matched by its index.
     offset : column name or list of them, optional
         The column that holds a booster's `base_margin`, `init_score` or baseline, or a statsmodels
         offset plus log exposure. It is a player too. A model of several raw scores takes one each.

@@ -162,6 +162,41 @@ class CustomGame(TableGame):
         return replacements.weights @ self.scorer.payoffs(scores, np.full(len(scores), row))
 
 
+class LossOfMeanGame(TableGame):
+    """The loss of another game's mean prediction. That is no mean over draws, so it has one."""
+
+    def __init__(self, predictions: Game, scorer: Scorer) -> None:
+        assert isinstance(predictions, TableGame)
+        super().__init__(predictions.table, predictions.layout, scorer, predictions.scores)
+        self._predictions, self.cost = predictions, predictions.draws
+
+    @property
+    def active(self) -> Flags:
+        return self._predictions.active
+
+    def pairs(self, rows: Ints) -> Pairs:
+        return super().pairs(rows)._replace(live=np.tile(self.active, (len(rows), 1)))
+
+    def ends(self, pairs: Pairs) -> tuple[Floats, Floats]:
+        empty = self.payoffs(pairs.row, pairs.draw, np.zeros((len(pairs.row), self.n), bool))
+        return empty, self.scorer.payoffs(self.scores[pairs.row], pairs.row)
+
+    def reference_scores(self) -> dict[str, Floats]:
+        return self._predictions.reference_scores()
+
+    def payoffs(self, row: Ints, draw: Ints, coalitions: Flags) -> Floats:
+        means = np.empty((len(row), self.scores.shape[1]))
+        for own in np.split(np.arange(len(row)), 1 + np.flatnonzero(np.diff(row))):
+            pairs = self._predictions.pairs(row[own[:1]])
+            count = len(pairs.row)
+            step = max(1, batch_length(self.n) // count)
+            for lines in np.split(own, range(step, len(own), step)):
+                each = np.tile(pairs.row, len(lines)), np.tile(pairs.draw, len(lines))
+                scores = self._predictions.payoffs(*each, coalitions[lines].repeat(count, axis=0))
+                means[lines] = pairs.weight @ scores.reshape(len(lines), count, -1)
+        return self.scorer.payoffs(means, row)
+
+
 def returned_like(returned: Table, given: Table, who: str) -> Table:
     """A table that a user's code returned, in the column order of the one that it was given."""
     names = given.names

@@ -17,6 +17,7 @@ from apportion.errors import ModelError, argument, listing
 from apportion.game import Floats, Ints
 from apportion.models.base import Adapter, Unreadable
 from apportion.models.plain import UnparsedAdapter
+from apportion.parallel.threads import is_forked
 from apportion.tables.scorer import Scorer
 
 # Rows compared with the own call, where all of them reach the model in the types that they came in.
@@ -34,6 +35,7 @@ class OwnCall:
         self._method, self._public = method, model.linked_method if method == "raw" else method
         plain = UnparsedAdapter(model)
         is_plain = plain.classes == model.classes and self._public != "raw"
+        is_plain &= not is_forked()  # a wrapper may start threads, on which a forked child hangs
         self._own = (
             plain if model.is_estimator and is_plain and plain.gives(self._public) else model
         )

@@ -20,17 +20,18 @@ from apportion.game import Floats, Game
 from apportion.models.base import Unreadable
 from apportion.parallel.threads import Lock
 from apportion.tables.absence import CustomRule, Interventional
-from apportion.tables.games import CustomGame, ReferenceGame, through_model
+from apportion.tables.games import CustomGame, LossOfMeanGame, ReferenceGame, through_model
 from apportion.tables.layout import background_columns, lay_out, with_model_categories
 from apportion.tables.own_output import OwnCall, agree, check_batches
 from apportion.tables.parsed.blocks import Blocks
 from apportion.tables.parsed.choice import choose_route, fall_back
 from apportion.tables.parsed.links import through_parsed
 from apportion.tables.parsed.route import Checked, ExactRoute
-from apportion.tables.result import TableExplanation, subject_of
+from apportion.tables.result import TableExplanation
 from apportion.tables.scales import Outputs
 from apportion.tables.scorer import Scorer
 from apportion.tables.setting import Setting, scorer_for
+from apportion.tables.subject import ExplainedRows
 from apportion.tables.workload import check_workload
 
 if TYPE_CHECKING:
@@ -179,6 +180,10 @@ class Prepared:
 
     def _game(self, rows: Table, scorer: Scorer, scores: Floats, route: ExactRoute | None) -> Game:
         absence, layout, references = self.setting.absence, self.layout, self.references
+        if self.setting.scale.follows_mean and scorer.truth is not None:
+            return LossOfMeanGame(
+                self._game(rows, replace(scorer, truth=None), scores, route), scorer
+            )
         if isinstance(absence, CustomRule):
             return CustomGame(rows, layout, scorer, scores, absence.absence, self.background)
         if self.setting.is_drawn:
@@ -202,7 +207,9 @@ class Prepared:
         from apportion.tables.conditional.population import Population
 
         assert self.background is not None
-        scores = scorer.scores(self.background.table.select(self.layout.taken))
+        # A fit and its choice rest on these scores, which a known distribution needs none of.
+        inputs = self.background.table.select(self.layout.taken)
+        scores = scorer.scores(inputs.part(slice(1 if self.background.is_distribution else None)))
         with self._fitting:
             if self._population is None:
                 population = Population(self.setting.absence, self.background, self.layout, scorer)
@@ -210,7 +217,7 @@ class Prepared:
                 changes = {"absence_parameters": population.parameters, "details": details}
                 self.question = Question.model_validate(dict(self.question) | changes)
                 self._population, self._fitted_scores = population, scores
-            if not agree(scores, self._fitted_scores):  # the fit and its choice used them
+            if not agree(scores, self._fitted_scores):
                 raise Outdated
             return self._population
 
@@ -261,7 +268,7 @@ class Prepared:
         outputs: Outputs,
         **fields: Any,
     ) -> TableExplanation:
-        method, subject = self.setting.method, subject_of(rows, self.layout, original)
+        method, subject = self.setting.method, ExplainedRows.of(rows, self.layout.columns, original)
         fields["warnings"] = (*self.setting.model.warnings, *fields.get("warnings", ()))
         fields |= {"seed": method.seed, "outputs": outputs.labels, "unread": self.layout.unread}
         return TableExplanation.of(solution, question, method.estimand, evidence, subject, **fields)

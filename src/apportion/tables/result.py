@@ -1,151 +1,321 @@
 """The explanation of a table's rows."""
 
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+from pydantic import BaseModel
 
 from apportion.core.explanation import Explanation
+from apportion.core.manifest import Manifest, fingerprint
 from apportion.core.to_shap import to_shap
-from apportion.data.cells import (
-    Cells,
-    as_arrays,
-    dense,
-    from_arrays,
-    is_sparse,
-    stays_sparse,
-)
-from apportion.data.columns import as_positions, with_levels
-from apportion.data.table import Table
-from apportion.errors import InputError
+from apportion.errors import InputError, argument, choose, listing
+from apportion.estimands import Estimand
 from apportion.estimators.journal import Entry
-from apportion.game import Floats, Label
-from apportion.tables.layout import Layout
-from apportion.tables.stored import check_stored_table
+from apportion.estimators.schema import validated
+from apportion.game import Floats, Label, as_label
+from apportion.tables import summaries
+from apportion.tables.reasons import Direction, reasons_frame
+from apportion.tables.selection import ByLabel, positions_of
+from apportion.tables.subject import ExplainedRows
 
 if TYPE_CHECKING:
     import pandas as pd
 
+ROW_ARRAYS = ("values", "stderr", "fit_stderr", "base_value", "prediction")
+_LOSSES = {"loss": "mean loss", "loss-of-mean": "loss of the mean prediction"}
+
+
+class _TableDetails(BaseModel):
+    groups: dict[str, list[Label]]
+
 
 class TableExplanation(Explanation):
+    """What `explain` returns: an `Explanation` whose arrays have a first axis of rows.
+
+    `len(result)` counts the rows. `result[key]` selects some by a position, a slice, a list of
+    positions or a mask, and `result.loc[key]` by label, as pandas does. A selection keeps its rows
+    axis, and can be plotted, saved and reanalysed.
+
+    Attributes
+    ----------
+    values, stderr, fit_stderr : ndarray of shape (rows, terms) or (rows, terms, outputs)
+        The values and their errors. The terms are the players, and then any pairs.
+    base_value, prediction : ndarray of shape (rows,) or (rows, outputs)
+        The model's output with every column absent, and with all present.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> import apportion as ap
+    >>> X = pd.DataFrame({"debt": [1.0, 5.0], "age": [30.0, 50.0]}, index=["ann", "bob"])
+    >>> result = ap.explain(lambda t: t.debt - t.age / 10, X, background=X)
+    >>> result.loc["bob"].values
+    array([[ 2., -1.]])
+    >>> result[result.prediction < 0].index.tolist()
+    ['ann']
+    """
+
+    subject: ExplainedRows
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, key: Any) -> Self:
+        rows = positions_of(self, key)
+        inputs = fingerprint(str(self.manifest.input_fingerprint), rows)
+        refits = self.refits and self.refits._replace(
+            arrays=self.refits.arrays | {"changes": self.refits.arrays["changes"][rows]}
+        )
+        return replace(
+            self,
+            **{name: getattr(self, name)[rows] for name in ROW_ARRAYS},
+            manifest=self.manifest.model_copy(update={"input_fingerprint": inputs}),
+            evidence=self.evidence.take(rows),
+            subject=self.subject.take(rows),
+            refits=refits,
+        )
+
     @property
-    def index(self) -> np.ndarray:
-        """The rows' labels: a pandas index, otherwise their positions."""
-        assert self.subject is not None
-        return self.subject.arrays["index"]
+    def loc(self) -> ByLabel:
+        """Selects rows by label: `result.loc["ann"]`, or `result.loc["2024-03"]` for a month."""
+        return ByLabel(self)
+
+    @property
+    def index(self) -> "pd.Index":
+        """The rows' own pandas index, otherwise their positions."""
+        return self.subject.index
 
     @property
     def data(self) -> "pd.DataFrame":
-        """The rows that were explained, as numbers and as categories of text."""
+        """The rows that were explained, as numbers, times and categories of text."""
+        return self.subject.frame()
+
+    def to_wide(
+        self, *, of: str = "values", output: Label | None = None, complete: bool = False
+    ) -> "pd.DataFrame":
+        """A frame with the rows' own index and a column for each player, in order.
+
+        Parameters
+        ----------
+        of : {"values", "stderr", "fit_stderr", "total_stderr"}, default "values"
+            What the cells hold.
+        output : label, optional
+            One class or output. Where there are several, the columns otherwise have a first level
+            that names it.
+        complete : bool, default False
+            Whether to end with the columns `base_value` and `prediction`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A pair of players is named "a x b". `attrs["question"]` states the question.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import apportion as ap
+        >>> X = pd.DataFrame({"debt": [1.0, 5.0], "age": [30.0, 50.0]}, index=["ann", "bob"])
+        >>> ap.explain(lambda t: t.debt - t.age / 10, X, background=X).to_wide()
+             debt  age
+        ann  -2.0  1.0
+        bob   2.0 -1.0
+        """
         import pandas as pd
 
-        assert self.subject is not None
-        header, cells = self.subject.header, self._cells
-        matrix = dense(cells.tocsr()) if is_sparse(cells) else cells.copy()
-        frame = pd.DataFrame(matrix, self.index, header["columns"], copy=False)
-        for position, levels in enumerate(header["levels"]):
-            if levels is not None:
-                frame.isetitem(position, self._column(position))
+        choose("of", of, dict.fromkeys(("values", "stderr", "fit_stderr", "total_stderr")))
+        outputs, cube = self.output_positions(output), self.as_cube(getattr(self, of))
+        names = [term[0] if len(term) == 1 else " x ".join(map(str, term)) for term in self.terms]
+        if complete:
+            names += ["base_value", "prediction"]
+            cube = np.hstack([cube, self.as_cube(self.base_value), self.as_cube(self.prediction)])
+        columns = pd.Index(names)
+        if len(outputs) > 1:
+            columns = pd.MultiIndex.from_product([self.outputs, names], names=["output", "player"])
+        cells = cube.transpose(0, 2, 1)[:, outputs].reshape(len(self), -1)
+        frame = pd.DataFrame(cells, self.index, columns, copy=False)
+        frame.attrs["question"] = self.manifest.statement()
         return frame
-
-    def column_of(self, player: Label) -> "pd.Series | None":
-        """A player's entry in each row; None for a group of several columns."""
-        import pandas as pd
-
-        names = self.manifest.details["groups"].get(str(player), [player])
-        if len(names) != 1:
-            return None
-        return pd.Series(self._column(self._positions[names[0]]), self.index, name=names[0])
-
-    @cached_property
-    def _positions(self) -> dict[Label, int]:
-        assert self.subject is not None
-        return {name: position for position, name in enumerate(self.subject.header["columns"])}
-
-    @cached_property
-    def _cells(self) -> Cells:
-        assert self.subject is not None
-        arrays = self.subject.arrays
-        return arrays["matrix"] if "matrix" in arrays else from_arrays(arrays).tocsc()
-
-    def _column(self, position: int) -> Any:
-        import pandas as pd
-
-        assert self.subject is not None
-        values, levels = self._cells[:, [position]], self.subject.header["levels"][position]
-        values = (values.toarray() if is_sparse(values) else values)[:, 0]
-        if levels is None:
-            return values
-        return pd.Categorical(np.array([*levels, None])[as_positions(values)])
 
     def to_frame(self, *, complete: bool = False) -> "pd.DataFrame":
         frame = super().to_frame(complete=complete)
-        frame["row"] = self.index[frame["row"]]
+        frame["row"] = self.index.to_flat_index()[frame["row"]]
         return frame
 
     def to_shap(self, *, relabel: bool = False) -> Any:
-        """A `shap.Explanation`. Its `data` holds categories as codes, and NaN for groups."""
         groups, frame = self.manifest.details["groups"], self.data
         members = [groups.get(str(player), [player]) for player in self.players]
-        positions = [self._positions[names[0]] for names in members]
+        positions = [self.subject.positions[names[0]] for names in members]
         shown = frame.to_numpy(object)[:, positions]
-        for position in np.flatnonzero(frame.dtypes == "category").tolist():
-            column = frame.iloc[:, position]
+        # shap's `data` holds numbers: categories and times as codes, and NaN for groups.
+        for position in self.subject.levels:
+            column = frame.iloc[:, position].astype("category")
             frame.isetitem(position, column.cat.codes.where(column.notna()))
         data, several = frame.to_numpy(np.float64)[:, positions], [len(m) > 1 for m in members]
         data[:, several] = shown[:, several] = np.nan
         return to_shap(self, relabel, data=data, display_data=shown)
 
-    def importance(self) -> "pd.DataFrame":
+    def reasons(
+        self,
+        top: int = 4,
+        direction: Direction = "up",
+        codes: Mapping[Label, Any] | None = None,
+        *,
+        output: Label | None = None,
+    ) -> "pd.DataFrame":
+        """Each row's strongest reasons in one direction, as for an adverse-action notice.
+
+        Parameters
+        ----------
+        top : int, default 4
+            The most reasons for a row. It has fewer if fewer players push that way.
+        direction : {"up", "down"}, default "up"
+            Whether a reason raises the explained score, or lowers it.
+        codes : dict, optional
+            A code or text for each player; one left out keeps its name. A row gives each code once,
+            for the strongest player that has it. To rank by their joint value, use `groups=`.
+        output : label, optional
+            One class or output, where there are several. By default, all of them.
+
+        Returns
+        -------
+        pandas.DataFrame
+            `row`, `rank` from 1, `player`, any `code`, `value` and its total `stderr`. A reason is
+            `settled` if its sign, and its lead over every player left out, exceed 1.96 standard
+            errors. Otherwise `rival` names the player that could take its place, if there is one.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import apportion as ap
+        >>> X = pd.DataFrame({"debt": [1.0, 5.0], "age": [30.0, 50.0]}, index=["ann", "bob"])
+        >>> result = ap.explain(lambda t: t.debt - t.age / 10, X, background=X)
+        >>> result.reasons(codes={"debt": "R07", "age": "R12"})[["row", "code", "value", "settled"]]
+           row code  value  settled
+        0  ann  R12    1.0     True
+        1  bob  R07    2.0     True
+        """
+        return reasons_frame(self, top, direction, codes, output)
+
+    def importance(self, by: Any = None) -> "pd.DataFrame":
         """Each term's mean absolute value over the rows, largest first.
 
-        `stderr` treats the rows as a sample of their population, and includes sampling error
-        and the error of a fitted conditional model.
+        Parameters
+        ----------
+        by : column name, array-like or Series, optional
+            Each row's cohort, as `cohorts` reads it.
+
+        Returns
+        -------
+        pandas.DataFrame
+            `player`, `importance` and `stderr`; with `by`, also the `cohort` and its count of
+            `rows`. `stderr` treats the rows as a sample of their population, and includes sampling
+            error and the error of a fitted conditional model.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import apportion as ap
+        >>> X = pd.DataFrame({"debt": [1.0, 3.0, 2.0, 10.0]})
+        >>> result = ap.explain(lambda t: t.debt, X, background=X)
+        >>> result.importance(by=["new", "new", "old", "old"])
+          cohort player  importance  stderr  rows
+        0    new   debt         2.0     1.0     2
+        1    old   debt         4.0     2.0     2
         """
-        return self._summary(np.abs(self.as_cube(self.values)), "importance")
+        return summaries.summary(self, np.abs(self.as_cube(self.values)), "importance", by)
 
-    def sage(self) -> "pd.DataFrame":
-        """How much each term lowers the loss, on average over the rows, largest first."""
-        if self.manifest.scale != "loss":
+    def sage(self, by: Any = None) -> "pd.DataFrame":
+        """How much each term lowers the loss, on average over the rows, largest first.
+
+        On `scale="loss-of-mean"` this is Covert, Lundberg and Lee's SAGE: the loss of the mean
+        prediction. On `scale="loss"` it is the mean loss over replacements, as in permutation
+        importance, whose total is larger by the cost of the predictions' spread.
+
+        Parameters
+        ----------
+        by : column name, array-like or Series, optional
+            Each row's cohort, as `cohorts` reads it.
+
+        Returns
+        -------
+        pandas.DataFrame
+            As `importance`, with the reductions under `sage`. `quantity` says which of the two
+            they are.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import apportion as ap
+        >>> X = pd.DataFrame({"x": [-1.0, 1.0]})
+        >>> for scale in ("loss-of-mean", "loss"):
+        ...     result = ap.explain(lambda t: t.x, X, background=X, scale=scale, y=X.x)
+        ...     print(*result.sage().loc[0, ["sage", "quantity"]])
+        1.0 loss of the mean prediction
+        2.0 mean loss
+        """
+        if self.manifest.scale not in _LOSSES:
             raise InputError(
-                f"SAGE is a mean over the loss scale, but this result is on {self.manifest.scale}. "
-                'Explain with scale="loss" and y.'
+                f"SAGE is a mean over a loss, but this result is on {self.manifest.scale}. Explain "
+                f"with {argument('scale', 'loss-of-mean')} and {argument('y', python='y')}."
             )
-        return self._summary(-self.as_cube(self.values), "sage")
+        frame = summaries.summary(self, -self.as_cube(self.values), "sage", by)
+        return frame.assign(quantity=_LOSSES[self.manifest.scale])
 
-    def _check_stored(self) -> None:
-        check_stored_table(self.manifest, self.subject, len(self.values))
+    def cohorts(self, by: Any) -> "pd.Categorical":
+        """Each row's cohort, as `importance` and the plots form them.
 
-    def _summary(self, values: Floats, name: str) -> "pd.DataFrame":
-        rows = len(values)
-        # The spread between rows already holds their sampling noise, unless rows are too few.
-        spread = values.var(0, ddof=1) if rows > 1 else np.full(values.shape[1:], np.nan)
-        errors = self.as_cube(self.stderr)
-        variance = np.maximum(spread, (errors**2).mean(0)) / rows
-        if self.manifest.estimator != "per-draw" or self.evidence.kind == "drawn":
-            variance += errors.mean(0) ** 2  # rows share their design, so errors need not cancel
-        variance += self.as_cube(self.fit_stderr).mean(0) ** 2  # all rows share the fit
-        frame = self.labelled({name: values.mean(0), "stderr": np.sqrt(variance)})
-        return frame.sort_values(name, ascending=False, kind="stable", ignore_index=True)
+        Parameters
+        ----------
+        by : column name, array-like or Series
+            A column, a level of the index, or a label for each row. A Series is matched by its
+            index. A column of over 12 distinct numbers or times is cut at its quartiles, as are
+            fractions that are passed in. Gaps form the cohort "missing".
 
+        Returns
+        -------
+        pandas.Categorical
+            Of up to 1,000 cohorts.
 
-def subject_of(rows: Table, layout: Layout, original: Any) -> Entry:
-    """The explained rows in the form that is saved. Levels that they do not use are left out."""
-    index = getattr(original, "index", None) if rows.container.name == "pandas" else None
-    if index is not None and original.ndim == 1:
-        index = original.to_frame().columns  # a Series is one row, and is named by its label
-    if index is None:
-        labels = np.arange(len(rows))
-    else:
-        labels = np.asarray(index)
-        labels = np.array(list(map(str, labels))) if labels.dtype.hasobject else labels
-    coded = with_levels(rows.columns)
-    cells = rows.matrix.copy() if coded else rows.cells
-    levels: list[list[str] | None] = [None] * len(rows.columns)
-    for position in coded:
-        known, names = ~np.isnan(cells[:, position]), rows.columns[position].levels or ()
-        used, cells[known, position] = np.unique(cells[known, position], return_inverse=True)
-        levels[position] = [str(names[int(code)]) for code in used]
-    arrays = as_arrays(cells) if stays_sparse(cells) else {"matrix": dense(cells)}
-    header = {"columns": layout.columns, "levels": levels}
-    return Entry("subject", 0, arrays | {"index": labels}, [header])
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import apportion as ap
+        >>> X = pd.DataFrame({"debt": [1.0, 5.0], "plan": ["plus", None]})
+        >>> ap.explain(lambda t: t.debt, X, background=X).cohorts("plan").tolist()
+        ['plus', 'missing']
+        """
+        return summaries.cohorts(self, by)
+
+    def per_row(self, source: Any, name: str) -> "pd.Series":
+        """A column, a level of the index or a user's values, over `index`. Errors say `name`."""
+        return summaries.per_row(self, source, name)
+
+    def column_of(self, player: Label) -> "pd.Series | None":
+        """A player's entry in each row; None for a group of several columns."""
+        names = self.manifest.details["groups"].get(str(player), [player])
+        return self.per_row(names[0], "player") if len(names) == 1 else None
+
+    def output_positions(self, output: Label | None) -> list[int]:
+        """The place of one output on the last axis of `as_cube`, or of all where it is None."""
+        if output is None:
+            return list(range(max(1, len(self.outputs))))
+        if as_label(output) not in self.outputs:
+            there = f"are {listing(self.outputs)}" if self.outputs else "is one, without a name"
+            raise InputError(f"The output {output!r} does not exist. There {there}.")
+        return [self.outputs.index(as_label(output))]
+
+    @staticmethod
+    def _fit_stderr_of(refits: Entry, estimand: Estimand) -> Floats:
+        from apportion.tables.conditional.fit_error import fit_stderr
+
+        return fit_stderr(refits, estimand)
+
+    def _subject_entry(self) -> Entry:
+        return self.subject.entry()
+
+    @staticmethod
+    def _subject_from(entry: Entry | None, manifest: Manifest, values: Floats) -> ExplainedRows:
+        validated(_TableDetails, manifest.details, "its question")
+        return ExplainedRows.from_entry(entry, len(values))

@@ -1,11 +1,11 @@
 """Which of a model's outputs is explained, and on which scale.
 
 A scale reads one of the model's methods, and turns its result into payoffs. It applies to every
-mixed row, inside the expectation.
+mixed row, inside the expectation, unless it is the loss of the mean.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from math import isfinite
 from numbers import Real
@@ -58,6 +58,15 @@ class Scale:
     transform: Callable[[Floats], Floats] | None = None
 
     @property
+    def is_loss(self) -> bool:
+        return self.name in ("loss", "loss-of-mean")
+
+    @property
+    def follows_mean(self) -> bool:
+        """Whether it applies to the mean over replacements, and not to each mixed row."""
+        return self.name == "loss-of-mean"
+
+    @property
     def is_raw(self) -> bool:
         return self.method == "raw" and self.transform is None and self.name != "rank"
 
@@ -93,14 +102,16 @@ def as_scale(scale: ScaleOption, model: Adapter) -> Scale:
         return Scale("function", "raw", parameters, partial(_through, scale))
     if scale in ("raw", model.raw_name):
         return Scale(model.raw_name, "raw")
+    loss_scale = Scale("loss", "prediction", {"loss": "squared"})
+    if model.classes:
+        loss_scale = Scale("loss", "probability", {"loss": "log", "clip": CLIP})
     scales = {
         "raw": Scale(model.raw_name, "raw"),
         "prediction": Scale("prediction", "prediction"),
         "probability": Scale("probability", "probability"),
         "log-odds": Scale("log-odds", "probability", {"clip": CLIP}, log_odds),
-        "loss": Scale("loss", "probability", {"loss": "log", "clip": CLIP})
-        if model.classes
-        else Scale("loss", "prediction", {"loss": "squared"}),
+        "loss": loss_scale,
+        "loss-of-mean": replace(loss_scale, name="loss-of-mean"),
         "rank": Scale("rank", "raw", {"of": model.raw_name}),
     }
     chosen = choose("scale", scale, scales)
@@ -115,7 +126,7 @@ def as_scale(scale: ScaleOption, model: Adapter) -> Scale:
 def choose_outputs(model: Adapter, scale: Scale, width: int, target: object) -> Outputs:
     """What `target` picks from the `width` columns that the scale's method returns."""
     classes = model.classes
-    if scale.name == "loss" and classes:
+    if scale.is_loss and classes:
         if target is not None:
             raise InputError("The log loss follows y, and so takes no target. Leave target out.")
         return Outputs((), list(range(width)))

@@ -84,6 +84,12 @@ class Setting:
                 f"The {self.method.estimator} route needs a list of background rows, and this "
                 f"{absence.name} game draws from a distribution. Pass {automatic}."
             )
+        if self.is_drawn and scale.follows_mean:
+            raise InputError(
+                f"The {absence.name} game only estimates the mean prediction, and the loss of an "
+                f"estimate is too large. Pass {argument('scale', 'loss')}, or a background table "
+                "and another absence rule."
+            )
         if absence.neighbours and background and background.is_distribution:
             raise InputError(
                 "A Gaussian population has no rows to be nearest. Pass a table as the background, "

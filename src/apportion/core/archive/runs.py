@@ -148,7 +148,7 @@ def _store(database: Database, result: "Explanation", lines: Iterable[Line] = ()
         database.drop_result()
         for line in lines:
             database.insert(line)
-        for entry in filter(None, (*parsed, result.subject, result.refits)):
+        for entry in filter(None, (*parsed, result._subject_entry(), result.refits)):
             database.insert(Line.of(entry._replace(topic=f"{RESULT}/{entry.topic}")))
         record = {
             "manifest": result.manifest.model_dump(),
