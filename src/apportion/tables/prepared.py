@@ -165,13 +165,16 @@ class Prepared:
             self._has_probed = True
         game = self._game(rows, scorer, scores, route)
         plan = plan_game(GameSize.of_table(game), layout.players, setting.method)
-        notes += self._population.notes(rows) if self._population else ()
+        fit = self._population and self._population.fit
+        notes += fit.notes(rows) if fit else ()
         question = self._question_of_calls(rows, (scorer, scores))
         rephrased = partial(self._question_of_parsed, rows)
         with recording(setting.method.archive, question, rephrased) as run:
             solution = plan.run(game, run.journal, setting.method.executor)
             evidence = plan.evidence(run.journal)
-            fields = plan.manifest_fields() | {"game_notes": notes}
+            refits, warnings = fit.refits(rows, scorer.truth) if fit else (None, ())
+            fields = {"game_notes": notes, "warnings": warnings, "refits": refits}
+            fields |= plan.manifest_fields()
             result = self._result(
                 solution, question, evidence, rows, original, scorer.outputs, **fields
             )
@@ -213,8 +216,8 @@ class Prepared:
         with self._fitting:
             if self._population is None:
                 population = Population(self.setting.absence, self.background, self.layout, scorer)
-                details = self.question.details | population.details
-                changes = {"absence_parameters": population.parameters, "details": details}
+                details = self.question.details | population.fit.details
+                changes = {"absence_parameters": population.fit.parameters, "details": details}
                 self.question = Question.model_validate(dict(self.question) | changes)
                 self._population, self._fitted_scores = population, scores
             if not agree(scores, self._fitted_scores):

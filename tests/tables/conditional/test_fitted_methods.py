@@ -81,7 +81,7 @@ def test_the_log_loss_of_a_surrogate_agrees_with_draws():
     assert regressed == pytest.approx(drawn, abs=0.08)
 
 
-@pytest.mark.parametrize("method", ["forest", "empirical", "surrogate"])
+@pytest.mark.parametrize("method", ["mixture", "forest", "empirical", "surrogate"])
 def test_categories_and_missing_values_match_counting(method):
     rng = np.random.default_rng(2)
     a = rng.integers(3, size=4000)
@@ -356,7 +356,7 @@ def test_the_comparison_takes_a_models_category_codes_for_categories():
     X = np.c_[NORMAL[:400, :2], np.digitize(NORMAL[:400, 2], np.linspace(-1.5, 1.5, 4))]
     model = HistGradientBoostingClassifier(max_iter=5, categorical_features=[2])
     model.fit(X, total(X) > 2)
-    assert list(ap.compare_conditionals(model, X).index) == ["forest", "empirical", "surrogate"]
+    assert set(ap.compare_conditionals(model, X).index) == set(METHODS) - {"gaussian", "copula"}
 
 
 def test_a_deep_forest_does_not_fit_a_coins_noise():

@@ -30,6 +30,12 @@ class Training(NamedTuple):
         """`count` rows, each taken in proportion to its weight."""
         return self.weights.cumsum().searchsorted((np.arange(count) + 0.5) / count)
 
+    def sample(self, count: int, seed: int = 0) -> "Training":
+        """At most `count` random rows, which keep their weights."""
+        if count >= len(self.table):
+            return self
+        return self.take(np.random.default_rng(seed).choice(len(self.table), count, replace=False))
+
     def take(self, rows: Ints) -> "Training":
         table, weights = self.table.holding(self.table.matrix[rows]), self.weights[rows]
         return Training(table, weights / weights.sum(), self.outcomes[rows])
@@ -41,6 +47,8 @@ class ColumnSampler(ABC):
     width: int  # of the noise behind one draw
     # The draws that make it worth conditioning on a coalition.
     points = 2
+    # The draws that tell two fits apart. Many are needed where a draw jumps as the fit changes.
+    refit_points = 64
     # Whether draws are close to linear in the noise, so that matching its moments helps.
     smooth = True
     # Whether they are linear in it, so that zero noise gives the mean.

@@ -19,6 +19,7 @@ class ChainSampler(ColumnSampler):
         self._sampler, self._groups, self._confounded = sampler, groups, confounded
         self.width = len(groups) * sampler.width
         self.smooth, self.linear = sampler.smooth, sampler.linear
+        self.refit_points = sampler.refit_points
         self.one_row_at_a_time = sampler.one_row_at_a_time
         self.keeps_background = sampler.keeps_background and len(groups) == 1
         # Past the first group every draw is conditioned on its own, so more would save nothing.

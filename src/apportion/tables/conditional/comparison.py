@@ -12,10 +12,10 @@ import numpy as np
 from apportion.data.noise import normal_draws
 from apportion.errors import InputError, ModelError
 from apportion.estimators.variance import ratio
-from apportion.game import Draws, Flags, Floats, Ints
-from apportion.tables.conditional.base import ColumnSampler, Training
+from apportion.game import Draws, Flags, Floats
+from apportion.tables.conditional.base import Training
 from apportion.tables.conditional.games import drawn_means
-from apportion.tables.conditional.methods import fit_method
+from apportion.tables.conditional.methods import Fitted, MethodFitter
 from apportion.tables.conditional.regression import MaskedRegression, random_masks
 from apportion.tables.conditional.rules import MethodOption, method_name
 
@@ -40,11 +40,12 @@ class MethodScore(NamedTuple):
 
 def compare(
     methods: Sequence[MethodOption],
-    training: Training,
-    owner: Ints,
+    fitter: MethodFitter,
     outcomes: Callable[[Floats], Floats],
+    folds: int = FOLDS,
 ) -> list[MethodScore]:
     """Each method's score. The first that ties with the best is chosen."""
+    training, owner = fitter.training, fitter.owner
     if len(training.table) < LEAST_ROWS:
         raise InputError(
             f"Comparing methods holds rows out, and needs a background of at least {LEAST_ROWS}, "
@@ -56,13 +57,13 @@ def compare(
     rounding = 1e-12 * training.outcomes.var(0).sum()
     errors = {index: np.empty(0) for index in range(len(methods))}
     contenders = list(errors)
-    for start in range(0, FOLDS * size, size):
+    for start in range(0, folds * size, size):
         fold = slice(start, start + size)
         kept = training.take(np.delete(order, fold))
         blocks = [training.take(at) for at in np.array_split(order[fold], min(BLOCKS, size))]
         known = [random_masks(rng, COALITIONS, owner) for _ in blocks]
         for index in contenders:
-            fitted = fit_method(methods[index], kept, owner)[0]
+            fitted = fitter.fit(methods[index], kept)
             parts = (
                 _errors(fitted, b, known[k], start + k, outcomes) for k, b in enumerate(blocks)
             )
@@ -110,7 +111,7 @@ def _figures(errors: dict[int, Floats], weights: Floats) -> dict[int, _Figures]:
 
 
 def _errors(
-    fitted: ColumnSampler | MaskedRegression,
+    fitted: Fitted,
     block: Training,
     known: Flags,
     key: int,
@@ -119,8 +120,7 @@ def _errors(
     """Each row's squared error, averaged over the coalitions."""
     rows = block.table.matrix
     if isinstance(fitted, MaskedRegression):
-        means = fitted.means(rows.repeat(len(known), axis=0), np.tile(known, (len(rows), 1)))
-        halves = 2 * [means.reshape(len(rows), len(known), -1)]
+        halves = 2 * [fitted.crossed_means(rows, known)]
     else:
         # The product of two independent errors leaves the draws' own noise out of the square.
         draws = (Draws(2 * key + half, len(known), POINTS) for half in range(2))

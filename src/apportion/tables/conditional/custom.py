@@ -9,7 +9,7 @@ import numpy as np
 from apportion.data.table import Table
 from apportion.errors import InputError
 from apportion.game import Flags, Floats
-from apportion.tables.conditional.base import ColumnSampler
+from apportion.tables.conditional.base import ColumnSampler, Training
 from apportion.tables.games import returned_like
 
 Sample = Callable[[Any, Flags, np.random.Generator], Any]
@@ -39,6 +39,16 @@ class CustomSampler(ColumnSampler):
     coding: Table
 
     width, points, smooth, one_row_at_a_time = 1, 64, False, True
+
+    @classmethod
+    def fit(cls, method: ConditionalSampler, training: Training) -> Self:
+        sample = method.fit(training.table.native(), training.weights.copy())
+        if not callable(sample):
+            raise InputError(
+                f"The fit of the sampler {method.name!r} returned {sample!r}. It must return a "
+                "function sample(rows, present, rng)."
+            )
+        return cls(method.name, sample, training.table)
 
     def coded_as(self, rows: Table) -> Self:
         return replace(self, coding=rows)

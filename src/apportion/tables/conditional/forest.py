@@ -6,22 +6,22 @@ one of its rows, so the absent columns come together from a real row.
 """
 
 import numpy as np
-from scipy.special import chdtri
 
 from apportion.estimators.variance import ratio
 from apportion.game import Flags, Floats, Ints
 from apportion.parallel.compiled import kernel
 from apportion.parallel.threads import in_threads
 from apportion.tables.conditional.base import ColumnSampler, Training
-from apportion.tables.conditional.bins import Bins
+from apportion.tables.conditional.bins import (
+    Bins,
+    dependent_columns,
+    joint_shares,
+    significant_share,
+)
 from apportion.tables.conditional.donors import by_outcome, first_reaching, quantiles
 from apportion.tables.conditional.growing import grow
 
 TREES, MOST_LEAVES, LEAST_LEAF_ROWS = 8, 512, 8
-# How often chance may pass for dependence.
-FALSE_ALARMS = 0.001
-# Testing every pair of columns takes too long in wider tables.
-MOST_SCREENED_COLUMNS = 64
 # Leaves are summed in blocks, so that a draw need not run through them all.
 _BLOCK = 64
 
@@ -36,12 +36,13 @@ class ForestSampler(ColumnSampler):
         weights, bins = training.weights, self._bins.of(self._matrix)
         self._offsets = self._bins.sizes.cumsum() - self._bins.sizes
         least = max(LEAST_LEAF_ROWS, len(bins) // MOST_LEAVES)
-        splittable = _related(bins, self._bins.sizes, training)
-        # Nor may the others steer splits: leaves would fit their noise, and pass it for a lift.
-        steering = bins * np.isin(np.arange(bins.shape[1]), splittable)
+        # Independent columns neither make nor score splits: leaves would fit their noise, and
+        # they would get credit for it.
+        splittable = dependent_columns(bins, training)
+        scored = bins * np.isin(np.arange(bins.shape[1]), splittable)
 
         def tree(seed: int) -> tuple[Ints, Floats]:
-            leaf = grow(steering, weights, self._bins.is_category, splittable, least, seed)
+            leaf = grow(scored, weights, self._bins.is_category, splittable, least, seed)
             columns = zip(bins.T, self._bins.sizes, strict=True)
             return leaf, np.vstack([_lifts(leaf, *column, training) for column in columns])
 
@@ -65,28 +66,11 @@ class ForestSampler(ColumnSampler):
         return self._matrix[self._members[_picks(lines, known, levels, *leaves)]]
 
 
-def _related(bins: Ints, sizes: Ints, training: Training) -> Ints:
-    """The columns that depend on another. A chance split on any other would earn it credit."""
-    columns = range(len(sizes))
-    if len(sizes) > MOST_SCREENED_COLUMNS:
-        return np.array(columns)
-
-    def depends(i: int, j: int) -> bool:
-        return i != j and bool((_lifts(bins[:, i], bins[:, j], sizes[j], training) != 1).any())
-
-    return np.flatnonzero([any(depends(i, j) for i in columns) for j in columns])
-
-
 def _lifts(leaf: Ints, bins: Ints, size: int, training: Training) -> Floats:
     """One column's lifts (bins, leaves), shrunk to 1 by the share of them that chance explains."""
-    count = leaf.max() + 1
-    joint = np.bincount(bins * count + leaf, training.weights, size * count).reshape(size, count)
+    joint = joint_shares(bins, leaf, training.weights, size)
     expected = np.outer(joint.sum(1), joint.sum(0))
-    excess = ratio(joint - expected, expected)
-    statistic = training.size * (expected * excess**2).sum()
-    freedom = (np.count_nonzero(joint.sum(1)) - 1) * (np.count_nonzero(joint.sum(0)) - 1)
-    chance = chdtri(freedom, FALSE_ALARMS) if freedom else 0
-    return 1 + excess * (1 - chance / statistic if statistic > chance > 0 else 0)
+    return 1 + ratio(joint - expected, expected) * significant_share(joint, training.size)
 
 
 @kernel

@@ -1,4 +1,4 @@
-"""Normal models of the columns: one Gaussian, a Gaussian copula and a mixture.
+"""Normal models of the columns: one Gaussian, and a Gaussian copula.
 
 A draw z of all columns becomes a conditional one by moving it along the regression on the known
 columns: z + (x - z)_S K_S. The same z serves every coalition, and the same K_S every row.
@@ -7,7 +7,7 @@ columns: z + (x - z)_S K_S. The same z serves every coalition, and the same K_S 
 from abc import abstractmethod
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtri
 
 from apportion.data.noise import square_root
 from apportion.game import Flags, Floats, Ints
@@ -26,19 +26,13 @@ class Normal:
         self._correlation = cov / np.outer(self.scale, self.scale)
 
     def completed(self, rows: Floats, known: Flags, noise: Floats) -> Floats:
-        first, repeats = _distinct(known)
+        first, repeats = distinct_lines(known)
         distinct = known[first]
         slopes = np.linalg.solve(self._among(distinct), distinct[:, :, None] * self._correlation)
         slopes = (slopes * (self.scale / self.scale[:, None]))[repeats]
         free = (noise @ self.root).reshape(len(known), -1, len(self.mean))
         residuals = (free - free @ slopes).reshape(*noise.shape[:3], -1)
         return (self.mean + (rows - self.mean) @ slopes)[:, :, None] + residuals
-
-    def log_density(self, rows: Floats, known: Flags) -> Floats:
-        """(k, r) of the known columns, up to a constant of each coalition."""
-        among, gaps = self._among(known), (rows - self.mean) / self.scale * known[:, None]
-        volume = np.linalg.slogdet(among)[1] / 2 + known @ np.log(self.scale)
-        return -((gaps @ np.linalg.inv(among)) * gaps).sum(2) / 2 - volume[:, None]
 
     def _among(self, known: Flags) -> Floats:
         """The known columns' correlations, padded with ones so that coalitions stack."""
@@ -48,7 +42,7 @@ class Normal:
         return among
 
 
-def _distinct(lines: Flags) -> tuple[Ints, Ints]:
+def distinct_lines(lines: Flags) -> tuple[Ints, Ints]:
     """The first place of each distinct line, and which of those each line repeats."""
     packed = np.ascontiguousarray(np.packbits(lines, axis=1))
     keys = packed.view(f"V{packed.shape[1]}").ravel()
@@ -78,6 +72,8 @@ def is_short(training: Training) -> bool:
 class NumericSampler(ColumnSampler):
     """A model of finite numbers, to which a row's missing value says nothing."""
 
+    refit_points = 4
+
     def draw(self, rows: Floats, known: Flags, noise: Floats) -> Floats:
         finite = np.isfinite(rows)
         if finite.all():
@@ -86,7 +82,7 @@ class NumericSampler(ColumnSampler):
         own_noise = np.broadcast_to(noise, (k, r, *noise.shape[2:]))
         drawn = np.empty((k, r, noise.shape[2], width))
         # Rows with the same gaps still share each factorisation.
-        first, pattern = _distinct(finite.transpose(1, 0, 2).reshape(r, -1))
+        first, pattern = distinct_lines(finite.transpose(1, 0, 2).reshape(r, -1))
         for alike in (np.flatnonzero(pattern == index) for index in range(len(first))):
             filled, usable = np.where(finite[:, alike], rows[:, alike], 0), finite[:, alike[0]]
             drawn[:, alike] = self.draw_given(filled, known & usable, own_noise[:, alike])
@@ -167,24 +163,3 @@ class CopulaSampler(NumericSampler):
 
     def _scores(self, rows: Floats) -> Floats:
         return np.stack([m.scores(rows[..., j]) for j, m in enumerate(self._margins)], axis=-1)
-
-
-class MixtureSampler(NumericSampler):
-    points = 4
-
-    def __init__(self, shares: Floats, components: list[Normal]) -> None:
-        self._log_shares, self._components = np.log(shares), components
-        self.width = 1 + len(components[0].mean)
-
-    def draw_given(self, rows: Floats, known: Flags, noise: Floats) -> Floats:
-        logs = np.stack([c.log_density(rows, known) for c in self._components], axis=2)
-        logs += self._log_shares
-        totals = np.exp(logs - logs.max(2, keepdims=True)).cumsum(2)
-        # A draw and its mirror take the same component, so that they cancel within it.
-        level = (2 * ndtr(np.abs(noise[..., 0])) - 1) * totals[:, :, -1:]
-        picked = (totals[:, :, None, :-1] < level[..., None]).sum(3)
-        drawn = np.empty((*picked.shape, rows.shape[2]))
-        for index, component in enumerate(self._components):
-            own = component.completed(rows, known, noise[..., 1:])
-            np.copyto(drawn, own, where=(picked == index)[..., None])
-        return drawn

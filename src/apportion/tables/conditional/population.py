@@ -5,7 +5,6 @@ the gap between the two would be credited to the players, even to a coin flip.
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -16,14 +15,10 @@ from apportion.errors import ModelError
 from apportion.game import Flags, Floats, Ints
 from apportion.tables.absence import Rule
 from apportion.tables.conditional.base import ColumnSampler
-from apportion.tables.conditional.causal import ChainSampler
-from apportion.tables.conditional.comparison import LEAST_ROWS, compare
+from apportion.tables.conditional.fitting import ConditionalFit
 from apportion.tables.conditional.games import DrawnGame, FormulaGame
-from apportion.tables.conditional.methods import UNBOUNDED_METHODS, fit_method, suited_methods
-from apportion.tables.conditional.normal import GaussianSampler, MarginalSampler, Normal
-from apportion.tables.conditional.notes import BackgroundSummary
+from apportion.tables.conditional.methods import UNBOUNDED_METHODS
 from apportion.tables.conditional.regression import MaskedRegression
-from apportion.tables.conditional.rules import Causal, Conditional
 from apportion.tables.conditional.scored import ScoredBackground
 from apportion.tables.layout import Layout
 from apportion.tables.parsed.links import through_parsed
@@ -35,23 +30,14 @@ class Population:
     def __init__(self, rule: Rule, background: Background, layout: Layout, scorer: Scorer) -> None:
         self._layout = layout
         self._unit = BLOCK_ROWS if isinstance(background, Gaussian) else len(background.table)
-        groups = rule.groups(layout) if isinstance(rule, Causal) else None
         self._scored = ScoredBackground(background, layout, scorer)
-        # A known population holds at any distance, so only a fitted one needs notes.
-        self._summary: BackgroundSummary | None = None
-        # For the manifest.
-        self.parameters: dict[str, Any] = rule.parameters()
-        self.details: dict[str, Any] = {}
-        self._fitted = self._fit(rule, background)
-        if isinstance(rule, Causal):
-            assert isinstance(self._fitted, ColumnSampler) and groups is not None
-            self._fitted = ChainSampler(self._fitted, groups, rule.confounded)
+        self.fit = ConditionalFit(rule, background, self._scored)
 
     def game(
         self, rows: Table, scorer: Scorer, scores: Floats, route: ExactRoute | None
     ) -> DrawnGame | FormulaGame:
         """`scores` are the scorer's on `rows`. A route scores draws in the parsed model."""
-        layout, fitted = self._layout, self._fitted
+        layout, fitted = self._layout, self.fit.model
         if isinstance(fitted, MaskedRegression):
             formula = self._regressed(fitted, rows, scorer)
             empty = self._scored.mean_payoffs(scorer.truth, len(rows))
@@ -68,7 +54,7 @@ class Population:
             try:
                 return scorer.payoffs(score(matrix), owners)
             except ModelError as error:
-                if self.parameters.get("method") not in UNBOUNDED_METHODS:
+                if self.fit.parameters.get("method") not in UNBOUNDED_METHODS:
                     raise
                 raise ModelError(
                     f"{error} It was given normal draws, which can be negative, fractional or out "
@@ -80,40 +66,6 @@ class Population:
         game = DrawnGame(rows, layout, scorer, scores, fitted, pay, empty, self._unit)
         game.background_scores = vars(self._scored).get("scores")  # known only if it was fitted
         return game
-
-    def notes(self, rows: Table) -> tuple[str, ...]:
-        regressed = ("The values are those of a fitted regression, whose error is not in stderr.",)
-        notes = self._summary.notes_on(rows) if self._summary else ()
-        return notes + regressed * isinstance(self._fitted, MaskedRegression)
-
-    def _fit(self, rule: Rule, background: Background) -> ColumnSampler | MaskedRegression:
-        method = rule.method if isinstance(rule, Conditional | Causal) else None
-        if isinstance(background, Gaussian) and method in (None, "auto", "gaussian"):
-            normal = Normal(background.mean, background.cov)
-            if method is None:
-                return MarginalSampler(normal)
-            self.parameters["method"] = "gaussian"
-            return GaussianSampler(normal)
-        assert method is not None
-        training = self._scored.training
-        self._summary = BackgroundSummary(training.table, self._layout.columns)
-        if method == "auto":
-            method = self.parameters["method"] = self._choose(isinstance(rule, Causal))
-        if method == "surrogate":
-            training = self._scored.targets
-        fitted, choices = fit_method(method, training, self._layout.owner)
-        self.parameters |= choices
-        return fitted
-
-    def _choose(self, needs_draws: bool) -> str:
-        training = self._scored.training
-        methods = [m for m in suited_methods(training) if not (needs_draws and m == "surrogate")]
-        if len(methods) == 1 or len(training.table) < LEAST_ROWS:
-            self.details["comparison"] = []
-            return methods[0]
-        scores = compare(methods, training, self._layout.owner, self._scored.outcomes)
-        self.details["comparison"] = [score._asdict() for score in scores]
-        return next(score.method for score in scores if score.chosen)
 
     def _regressed(
         self, regression: MaskedRegression, rows: Table, scorer: Scorer

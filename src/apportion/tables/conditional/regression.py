@@ -6,6 +6,7 @@ Least squares makes it estimate the mean outcome given whatever is left, so it n
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingRegressor
 
+from apportion.data.cells import row_batches
 from apportion.game import Flags, Floats, Ints
 from apportion.parallel.threads import capped
 from apportion.tables.conditional.base import Training
@@ -26,7 +27,7 @@ class MaskedRegression:
     def __init__(self, training: Training, owner: Ints) -> None:
         """`owner` is the player of each column."""
         matrix = training.table.matrix
-        self._bins = Bins(training.table)
+        self._bins, self._mean = Bins(training.table), training.mean
         finite = np.where(np.isfinite(matrix), matrix, 0)
         self._low, self._high = finite.min(0), finite.max(0)
         masks = min(MASKS_PER_ROW, -(-MASKED_ROWS // len(matrix)))
@@ -48,7 +49,16 @@ class MaskedRegression:
     def means(self, rows: Floats, known: Flags) -> Floats:
         """The mean outcomes (k, outputs) given the `known` (k, columns) of each of `rows`."""
         features = self._masked(rows, known)
-        return np.stack([regression.predict(features) for regression in self._regressions], axis=1)
+        means = np.stack([regression.predict(features) for regression in self._regressions], axis=1)
+        return np.where(known.any(1, keepdims=True), means, self._mean)
+
+    def crossed_means(self, rows: Floats, known: Flags) -> Floats:
+        """(rows, k, outputs) for every row with every line of `known` (k, columns)."""
+        parts = (
+            self.means(block.repeat(len(known), axis=0), np.tile(known, (len(block), 1)))
+            for block in (rows[span] for span in row_batches(len(rows), known.size))
+        )
+        return np.concatenate(list(parts)).reshape(len(rows), len(known), -1)
 
     def _masked(self, rows: Floats, known: Flags) -> Floats:
         """NaN stands for an absent column, so a missing number goes below all others."""

@@ -7,7 +7,7 @@ from apportion.data.background import as_background
 from apportion.errors import InputError
 from apportion.models import adapt
 from apportion.tables.conditional.comparison import compare
-from apportion.tables.conditional.methods import suited_methods
+from apportion.tables.conditional.methods import MethodFitter
 from apportion.tables.conditional.rules import MethodOption, check_method
 from apportion.tables.conditional.scored import ScoredBackground
 from apportion.tables.layout import Groups, lay_out, with_model_categories
@@ -51,7 +51,8 @@ def compare_conditionals(
     table = population.table
     scorer, _ = scorer_for(adapted, as_scale(scale, adapted), target, layout, population, table)
     scored = ScoredBackground(population, layout, scorer)
+    fitter = MethodFitter(scored.training, layout.owner)
     scores = compare(
-        methods or suited_methods(scored.training), scored.training, layout.owner, scored.outcomes
+        methods or fitter.simplest_first(fitter.suited_methods()), fitter, scored.outcomes
     )
     return pd.DataFrame(scores).set_index("method")

@@ -7,6 +7,7 @@ import numpy as np
 
 from apportion.data.background import Background
 from apportion.game import Floats
+from apportion.tables.conditional.approximation import Approximation
 from apportion.tables.conditional.base import Training
 from apportion.tables.layout import Layout
 from apportion.tables.scorer import Scorer
@@ -47,6 +48,11 @@ class ScoredBackground:
         first = np.zeros(len(scores), np.intp)
         scorers = (replace(self._scorer, truth=np.array([[c]])) for c in range(scores.shape[1]))
         return training._replace(outcomes=np.hstack([s.payoffs(scores, first) for s in scorers]))
+
+    @cached_property
+    def approximation(self) -> Approximation:
+        """The targets of any rows, roughly and with no model call."""
+        return Approximation(self.targets, self.layout.read)
 
     def payoffs(self, means: Floats, truth: Floats | None) -> Floats:
         """The payoffs that follow from `means` of the targets, given the rows' true outcomes."""
