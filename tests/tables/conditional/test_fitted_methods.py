@@ -283,7 +283,7 @@ def test_a_pickled_explainer_gives_the_same_numbers():
     ("make", "message"),
     [
         (lambda: ap.Conditional("gausian"), "Did you mean 'gaussian'"),
-        (lambda: ap.Conditional(3), "no conditional method"),
+        (lambda: ap.Conditional(3), "not a conditional method"),
         (lambda: ap.Causal([0, 1, 2], confounded=[True]), "each of the 3"),
         (lambda: ap.Causal([0, 1, 2], method="surrogate"), "no draws"),
         (lambda: ap.Causal([0, 1]), "leaves out 2"),

@@ -45,7 +45,7 @@ class ColumnSampler(ABC):
     """Turns standard normal noise into draws, so that coalitions can share their noise."""
 
     width: int  # of the noise behind one draw
-    # The draws that make it worth conditioning on a coalition.
+    # The draws taken at once, over which the cost of conditioning on a coalition is spread.
     points = 2
     # The draws that tell two fits apart. Many are needed where a draw jumps as the fit changes.
     refit_points = 64

@@ -48,21 +48,21 @@ def compare(
     training, owner = fitter.training, fitter.owner
     if len(training.table) < LEAST_ROWS:
         raise InputError(
-            f"Comparing methods holds rows out, and needs a background of at least {LEAST_ROWS}, "
-            f"not {len(training.table)}. Pass more rows."
+            f"Comparing methods needs a background of at least {LEAST_ROWS} rows, so that some can "
+            f"be held out, but it has {len(training.table)}."
         )
     rng = np.random.default_rng(0)
     order = rng.permutation(len(training.table))
     size = min(len(order) // FOLDS, MOST_FOLD_ROWS)
     rounding = 1e-12 * training.outcomes.var(0).sum()
     errors = {index: np.empty(0) for index in range(len(methods))}
-    contenders = list(errors)
+    remaining = list(errors)
     for start in range(0, folds * size, size):
         fold = slice(start, start + size)
         kept = training.take(np.delete(order, fold))
         blocks = [training.take(at) for at in np.array_split(order[fold], min(BLOCKS, size))]
         known = [random_masks(rng, COALITIONS, owner) for _ in blocks]
-        for index in contenders:
+        for index in remaining:
             fitted = fitter.fit(methods[index], kept)
             parts = (
                 _errors(fitted, b, known[k], start + k, outcomes) for k, b in enumerate(blocks)
@@ -76,8 +76,8 @@ def compare(
                 if not errors:
                     raise
         figures = _figures(errors, training.weights[order])
-        contenders = [i for i in contenders if i in errors and figures[i].within(CLEAR_STDERRS)]
-        if len(contenders) <= 1:
+        remaining = [i for i in remaining if i in errors and figures[i].within(CLEAR_STDERRS)]
+        if len(remaining) <= 1:
             break
     chosen = next(i for i, own in figures.items() if own.within(TIE_STDERRS, rounding))
     # Rounded, so that an archive's question does not depend on the last digits.
@@ -98,7 +98,7 @@ class _Figures(NamedTuple):
 
 
 def _figures(errors: dict[int, Floats], weights: Floats) -> dict[int, _Figures]:
-    """Each method against the best of those that lasted, on the rows that it was tried on."""
+    """Each method, on the rows that it was tried on, against the best of those tried longest."""
     longest = max(map(len, errors.values()))
     best = min((e for e in errors.values() if len(e) == longest), key=weights[:longest].dot)
     level, figures = np.average(best, weights=weights[:longest]), {}

@@ -17,18 +17,56 @@ Sample = Callable[[Any, Flags, np.random.Generator], Any]
 
 @runtime_checkable
 class ConditionalSampler(Protocol):
-    """A model of the columns, for `ap.Conditional` and `ap.Causal`.
+    """Your own model of the columns, for `Conditional` and `Causal`.
 
-    The fields of a dataclass go in the manifest.
+    Any object with a `name` and a method `fit` will do. If it is a dataclass, its fields go in the
+    manifest. To measure `fit_stderr`, 8 copies of it are also fitted to parts of the background.
+
+    Attributes
+    ----------
+    name : str
+        The method's name in results. It must differ from those of the built-in methods.
+    refit : bool, optional
+        Set it to False to skip the further fits. Results then warn that the error of the fit is not
+        measured, as they do if a copy cannot be made or fitted.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import apportion as ap
+    >>> class SameGroup:
+    ...     name = "same-group"  # the first column is the group
+    ...
+    ...     def fit(self, background, weights):
+    ...         def sample(rows, present, rng):
+    ...             chances = weights * ((background[:, 0] == rows[0, 0]) | ~present[0])
+    ...             return rng.choice(background, len(rows), p=chances / chances.sum())
+    ...
+    ...         return sample
+    >>> X = np.tile([[0.0, 0.0], [1.0, 4.0]], (50, 1))
+    >>> rule = ap.Conditional(SameGroup())
+    >>> ap.explain(lambda X: X[:, 1], X[1], background=X, absence=rule).values.round(1)
+    array([[1., 1.]])
     """
 
     name: str
 
     def fit(self, background: Any, weights: Floats) -> Sample:
-        """Learn from the background table, and return a function `sample(rows, present, rng)`.
+        """Learn the distribution of the columns.
 
-        That function returns a table like `rows`, with one draw for each row, given its columns
-        that are flagged in `present`, which may be none. It takes its randomness from `rng`.
+        Parameters
+        ----------
+        background : array or DataFrame
+            The background's rows, in the kind of table that was passed.
+        weights : ndarray of shape (rows,)
+            Their weights, which are positive and add up to 1.
+
+        Returns
+        -------
+        callable
+            `sample(rows, present, rng)`, which returns a table like `rows` with one draw for each
+            row. `present` has a flag for each column that the draw is conditioned on; all may be
+            false. All randomness must come from `rng`, a `numpy.random.Generator`.
         """
 
 
@@ -73,7 +111,7 @@ class CustomSampler(ColumnSampler):
         for column, values in zip(given.columns, matrix.T, strict=True):
             if column.levels is not None and (values >= len(column.levels)).any():
                 raise InputError(
-                    f"{who} drew a level of {column.name!r} that neither the background nor the "
-                    "rows have. Draw known levels, or declare the column as a category with all."
+                    f"{who} drew a level of {column.name!r} that is in neither the background nor "
+                    "the rows. Draw only those levels, or list every level in the column's dtype."
                 )
         return matrix

@@ -6,6 +6,7 @@ kernel is a product over players, any estimand of the result has a closed form.
 
 import numpy as np
 
+from apportion.errors import ArchiveError
 from apportion.estimands import Estimand
 from apportion.estimators.journal import Entry
 from apportion.estimators.variance import ratio, widening
@@ -21,8 +22,14 @@ CALIBRATION_GAMES = 128
 
 def fit_stderr(refits: Entry, estimand: Estimand) -> Floats:
     """(rows, terms, outputs) for a bound estimand."""
-    changes = refits.arrays["changes"]  # (rows, refits, coalitions, outputs)
-    weights, count = _weights(refits.arrays["coalitions"], estimand), changes.shape[1]
+    # (k, players) and (rows, refits, k, outputs)
+    coalitions, changes = (
+        refits.arrays.get(name, np.empty(0)) for name in ("coalitions", "changes")
+    )
+    is_whole = (coalitions.ndim, changes.ndim) == (2, 4) and changes.shape[2] == len(coalitions)
+    if not (is_whole and changes.size and (coalitions.dtype, changes.dtype) == (bool, np.float32)):
+        raise ArchiveError("This result's archive is damaged: its 'refits' entry has wrong arrays.")
+    weights, count = _weights(coalitions, estimand), changes.shape[1]
     squares = sum((weights @ changes[:, index]) ** 2 for index in range(count))
     return MARGIN * np.sqrt(squares / count * widening(count - 2))
 

@@ -1,4 +1,4 @@
-"""What a reader of a conditional explanation should know about its columns and rows."""
+"""Notes on a conditional result: identifiers, unseen levels and rows far from the background."""
 
 import numpy as np
 
@@ -16,6 +16,8 @@ FAR = 0.5
 
 
 class BackgroundSummary:
+    """Each column's distinct values and their counts."""
+
     def __init__(self, background: Table, names: tuple[Label, ...]) -> None:
         self._names = names
         self._distinct = [np.unique(values[np.isfinite(values)]) for values in background.matrix.T]

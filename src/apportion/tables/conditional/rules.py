@@ -21,10 +21,43 @@ MethodOption: TypeAlias = str | ConditionalSampler
 
 @dataclass(frozen=True)
 class Conditional(Rule):
-    """Absent columns are drawn given the present ones: v(S) = E[f(X) | X_S = x_S].
+    """Draw absent columns given the present ones, to credit what each column tells of the output.
 
-    `method` is "gaussian", "copula", "mixture", "forest", "empirical", "surrogate" or your own
-    `ap.ConditionalSampler`. "auto" takes the one that best predicts held-out background rows.
+    The payoff is v(S) = E[f(X) | X_S = x_S], under a model of the columns that is fitted to the
+    background. A column that the explained model never reads gets credit if it is a proxy for one
+    that it does. The result's `fit_stderr` is the error that comes from the fit.
+
+    Parameters
+    ----------
+    method : str or ConditionalSampler, default "auto"
+        The model of the columns:
+
+        - "auto": the simplest of the following that best predicts held-out background rows.
+        - "gaussian": one normal distribution, for numbers with no missing values.
+        - "copula": normal in the ranks, for such numbers and for categories of two levels.
+        - "mixture": several normals with category frequencies, for any columns.
+        - "forest": background rows from the leaves of a density forest, for any columns.
+        - "empirical": background rows weighted by their distance, for any columns.
+        - "surrogate": a boosted regression of the output on masked rows, for any columns.
+
+    See Also
+    --------
+    compare_conditionals : How well each method fits a background.
+    Causal : Setting a column, rather than observing it.
+
+    Examples
+    --------
+    The model reads only the first column, but the second is correlated with it.
+
+    >>> import numpy as np
+    >>> import apportion as ap
+    >>> X = np.random.default_rng(0).multivariate_normal([0, 0], [[1, 0.8], [0.8, 1]], 2000)
+    >>> rule = ap.Conditional("gaussian")
+    >>> result = ap.explain(lambda X: X[:, 0], [[1.0, 1.0]], background=X, absence=rule)
+    >>> result.values.round(1)
+    array([[0.6, 0.4]])
+    >>> bool((result.fit_stderr < 0.05).all())
+    True
     """
 
     name = "conditional"
@@ -40,11 +73,33 @@ class Conditional(Rule):
 
 @dataclass(frozen=True, init=False)
 class Causal(Rule):
-    """Absent columns are drawn under do(X_S = x_S).
+    """Draw absent columns as if the present ones had been set, along a causal order.
 
-    `order` lists groups of columns, causes first. `confounded`, one flag or one for each group,
-    says that a group's columns share a hidden cause, and otherwise they affect each other.
-    `method` is the model of the columns, as for `ap.Conditional`.
+    The payoff is v(S) = E[f(X) | do(X_S = x_S)] (Heskes et al. 2020). A column gets credit for its
+    own effect, and for its effect through the columns that it causes.
+
+    Parameters
+    ----------
+    order : list of lists of column names or positions
+        Groups of columns, causes first. Every column needs a place. A single name is a group of
+        one, and a name from `groups=` stands for its columns.
+    confounded : bool or list of bool, default False
+        For all groups, or for each. True says that a group's columns share a hidden cause, so that
+        setting one does not move the others. False says that they affect each other.
+    method : str or ConditionalSampler, default "auto"
+        The model of the columns: "auto", "gaussian", "copula", "mixture", "forest" or "empirical",
+        as for `Conditional`.
+
+    Examples
+    --------
+    The model reads only the second column, which the first one causes.
+
+    >>> import apportion as ap
+    >>> population = ap.Gaussian([0, 0], [[1, 0.6], [0.6, 1]])
+    >>> rule = ap.Causal([[0], [1]])
+    >>> result = ap.explain(lambda X: X[:, 1], [[1.0, 2.0]], background=population, absence=rule)
+    >>> result.values.round(2)
+    array([[0.3, 1.7]])
     """
 
     name = "causal"
@@ -96,11 +151,11 @@ def check_method(method: MethodOption) -> None:
         choose("method", method, names)
     elif isinstance(method, type) or not isinstance(method, ConditionalSampler):
         raise InputError(
-            f"{method!r} is no conditional method. Pass one of {listing(names)}, or an object with "
-            "a `name` and a method `fit(background, weights)`."
+            f"{method!r} is not a conditional method. Pass one of {listing(names)}, or an "
+            "object with a `name` and a method `fit(background, weights)`."
         )
     elif method.name in names:
-        raise InputError(f"The name {method.name!r} is a built-in method's. Give yours another.")
+        raise InputError(f"{method.name!r} is the name of a built-in method. Rename your sampler.")
 
 
 def method_name(method: MethodOption) -> str:
