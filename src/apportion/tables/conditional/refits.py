@@ -76,7 +76,7 @@ class Refits:
             rows.matrix,
             known,
             noise,
-            lambda drawn, _: self._background.approximation(drawn),
+            lambda drawn, _: self._background.approximate_targets(drawn),
         )
 
 

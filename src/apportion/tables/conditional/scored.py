@@ -20,6 +20,7 @@ class ScoredBackground:
         # A loss differs by explained row, so fits see the scores that it is made from.
         self.layout, self._scorer = layout, replace(scorer, truth=None)
         self._is_loss = scorer.truth is not None
+        self._is_squared = self._is_loss and not scorer.model.classes
         rows = np.flatnonzero(background.weights)
         self.table = background.table.holding(background.table.matrix[rows])
         self._weights = background.weights[rows]
@@ -43,22 +44,26 @@ class ScoredBackground:
         training, scores = self.training, self.training.outcomes
         if not self._is_loss:
             return training
-        if not self._scorer.model.classes:
-            return training._replace(outcomes=np.hstack([scores, (scores - training.mean) ** 2]))
+        if self._is_squared:
+            return training._replace(outcomes=self._with_squares(scores))
         first = np.zeros(len(scores), np.intp)
         scorers = (replace(self._scorer, truth=np.array([[c]])) for c in range(scores.shape[1]))
         return training._replace(outcomes=np.hstack([s.payoffs(scores, first) for s in scorers]))
 
     @cached_property
     def approximation(self) -> Approximation:
-        """The targets of any rows, roughly and with no model call."""
-        return Approximation(self.targets, self.layout.read)
+        return Approximation(self.training if self._is_squared else self.targets, self.layout.read)
+
+    def approximate_targets(self, matrix: Floats) -> Floats:
+        """The targets of whole rows, roughly and with no model call."""
+        outcomes = self.approximation(matrix)
+        return self._with_squares(outcomes) if self._is_squared else outcomes
 
     def payoffs(self, means: Floats, truth: Floats | None) -> Floats:
         """The payoffs that follow from `means` of the targets, given the rows' true outcomes."""
         if truth is None:
             return means
-        if self._scorer.model.classes:
+        if not self._is_squared:
             return np.take_along_axis(means, truth.astype(np.intp), axis=-1)
         mean, squares = np.split(means, 2, axis=-1)
         return (squares - (mean - self.training.mean) ** 2).clip(0) + (mean - truth) ** 2
@@ -66,3 +71,6 @@ class ScoredBackground:
     def mean_payoffs(self, truth: Floats | None, count: int) -> Floats:
         """The background's mean payoff (rows, outputs) for each of `count` explained rows."""
         return self.payoffs(np.tile(self.targets.mean, (count, 1)), truth)
+
+    def _with_squares(self, scores: Floats) -> Floats:
+        return np.hstack([scores, (scores - self.training.mean) ** 2])
