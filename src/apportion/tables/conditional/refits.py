@@ -13,7 +13,7 @@ from apportion.data.noise import normal_draws
 from apportion.data.table import Table
 from apportion.estimators.journal import Entry
 from apportion.game import Draws, Flags, Floats
-from apportion.tables.conditional.base import Training
+from apportion.tables.conditional.base import ColumnSampler, Training
 from apportion.tables.conditional.games import drawn_means
 from apportion.tables.conditional.methods import Fitted
 from apportion.tables.conditional.regression import MaskedRegression
@@ -37,63 +37,44 @@ class Refits:
         targets, count = background.targets, len(background.table)
         taken = min(count // 2, int(np.clip(count // 4, FEWEST_ROWS, MOST_ROWS)))
         seeds = range(REGRESSION_REFITS if isinstance(fitted, MaskedRegression) else REFITS)
-        self._fits = [fitted, *(refit(targets.sample(taken, seed)) for seed in seeds)]
+        self._fitted, self._refits = fitted, [refit(targets.sample(taken, seed)) for seed in seeds]
         self._background, self._layout = background, background.layout
         self._coalitions = _coalitions(len(self._layout.players))
-        self._scale = np.sqrt(taken / (count - taken))
-        if not isinstance(fitted, MaskedRegression):
-            self._scale /= np.sqrt(
-                1 - min(self._background.approximation.unexplained.mean(), MOST_UNEXPLAINED)
-            )
+        is_drawn = isinstance(fitted, ColumnSampler)
+        unexplained = background.approximation.unexplained.mean() if is_drawn else 0
+        self._scale = np.sqrt(taken / (count - taken) / (1 - min(unexplained, MOST_UNEXPLAINED)))
 
     def changes(self, rows: Table, truth: Floats | None) -> Entry:
         """Each refit's payoffs less the fit's own, scaled to the size of the fit's error."""
         # Once every column that the model reads is present, no fit has anything to predict.
         undecided = (self._layout.active & ~self._coalitions).any(1)
+        undecided[0] = True  # the empty coalition, even if the model reads nothing
         known = self._coalitions[undecided][:, self._layout.owner]
-        payoffs = (
-            self._background.payoffs(
-                self._means(fit, rows, known), None if truth is None else truth[:, None]
-            )
-            for fit in self._fits
-        )
-        own = next(payoffs)
-        changes = np.zeros(
-            (len(rows), len(self._fits) - 1, len(undecided), own.shape[2]), dtype=np.float32
-        )
-        for index, theirs in enumerate(payoffs):
+        own = self._payoffs(self._fitted, rows, known, truth)
+        shape = len(rows), len(self._refits), len(undecided), own.shape[2]
+        changes = np.zeros(shape, dtype=np.float32)
+        for index, refit in enumerate(self._refits):
+            theirs = self._payoffs(refit, rows, known, truth)
             changes[:, index, undecided] = self._scale * (theirs - own)
         return Entry("refits", 0, {"coalitions": self._coalitions, "changes": changes})
 
-    def _means(self, fit: Fitted, rows: Table, known: Flags) -> Floats:
-        """(rows, coalitions, targets)"""
+    def _payoffs(self, fit: Fitted, rows: Table, known: Flags, truth: Floats | None) -> Floats:
+        """(rows, coalitions, outputs)"""
         if isinstance(fit, MaskedRegression):
-            return fit.crossed_means(rows.matrix, known)
-        draws = Draws(0, len(known), fit.refit_points)
-        noise = normal_draws(draws, fit.width, matched=False)
-        return drawn_means(
-            fit.coded_as(rows),
-            rows.matrix,
-            known,
-            noise,
-            lambda drawn, _: self._background.approximate_targets(drawn),
-        )
+            means = fit.crossed_means(rows.matrix, known)
+        else:
+            noise = normal_draws(Draws(0, len(known), fit.refit_points), fit.width, matched=False)
+            targets, sampler = self._background.approximate_targets, fit.coded_as(rows)
+            means = drawn_means(sampler, rows.matrix, known, noise, lambda drawn, _: targets(drawn))
+        return self._background.payoffs(means, None if truth is None else truth[:, None])
 
 
 def _coalitions(n: int) -> Flags:
-    """Distinct coalitions and their complements: none, each single player, then random ones."""
-    rng, count = (
-        np.random.default_rng(0),
-        max(n, min(COALITIONS_PER_PLAYER * n, MOST_COALITIONS) // 2),
-    )
-    sizes = rng.integers(1, n + 1, (4 * count, 1))
-    half = np.vstack(
-        [
-            np.zeros(n, dtype=bool),
-            np.eye(n, dtype=bool),
-            rng.random((4 * count, n)).argsort(1) < sizes,
-        ]
-    )
-    half ^= half[:, :1]  # of each pair, the one without the first player
-    half = half[np.sort(np.unique(half, axis=0, return_index=True)[1])[: count + 1]]
+    """Distinct coalitions and their complements: the empty one, single players, random ones."""
+    pairs = max(n, min(COALITIONS_PER_PLAYER * n, MOST_COALITIONS) // 2)
+    rng = np.random.default_rng(0)
+    random = rng.random((4 * pairs, n)).argsort(1) < rng.integers(1, n + 1, (4 * pairs, 1))
+    half = np.vstack([np.zeros(n, dtype=bool), np.eye(n, dtype=bool), random])
+    half ^= half[:, :1].copy()  # of each pair, the one without the first player
+    half = half[np.sort(np.unique(half, axis=0, return_index=True)[1])[: pairs + 1]]
     return np.vstack([half, ~half])
