@@ -58,16 +58,19 @@ class MixtureSearch:
         sizes = [
             size for size in SIZES if size <= min(self._most, QUICK_COMPONENTS if quick else np.inf)
         ]
-        best = single = self.fit(MixtureStart())
+        best = self.fit(MixtureStart())
         for form in FORMS if sizes and len(self._encoding.numeric) and not quick else FORMS[:1]:
-            best = min(best, self.fit(self._by_levels(form, single)), key=_CRITERION)
-            previous = np.inf
+            single = self.fit(MixtureStart(form))
+            found, previous = self.fit(self._by_levels(form, single)), np.inf
             for size in sizes:
                 candidate = self.fit(MixtureStart(form, size))
-                best, gain = min(best, candidate, key=_CRITERION), previous - candidate.criterion
-                if candidate.criterion - PATIENCE * gain >= best.criterion:
+                found, gain = min(found, candidate, key=_CRITERION), previous - candidate.criterion
+                if candidate.criterion - PATIENCE * gain >= min(found.criterion, best.criterion):
                     break
                 previous = candidate.criterion
+            # A diagonal mixture must win by its components, and not just by lacking correlations.
+            if found.criterion < min(single.criterion, best.criterion):
+                best = found
         return best
 
     def fit(self, start: MixtureStart, steps: int = SEARCH_STEPS) -> Candidate:
