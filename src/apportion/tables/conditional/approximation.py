@@ -27,7 +27,7 @@ class Approximation:
         # A level is coded by its mean outcome, along the outcomes' first principal axis.
         first = centred @ np.linalg.svd(centred, full_matrices=False)[2][0]
         self._bins, self._codes = Bins(table), {}
-        for j in np.flatnonzero(self._bins.is_category):
+        for j in np.flatnonzero(self._bins.is_category).tolist():
             bins, size = self._bins.of_column(j, table.matrix[:, j]), self._bins.sizes[j]
             counts = np.bincount(bins, weights, size) + 1 / training.size
             self._codes[j] = np.bincount(bins, weights * first, size) / counts

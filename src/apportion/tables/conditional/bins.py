@@ -89,7 +89,8 @@ def dependent_columns(bins: Ints, training: Training) -> Ints:
 def joint_shares(first: Ints, second: Ints, weights: Floats, lines: int = 0) -> Floats:
     """The weighted table of `first` against `second`, with at least that many `lines`."""
     lines, width = max(lines, first.max() + 1), second.max() + 1
-    return np.bincount(first * width + second, weights, lines * width).reshape(lines, width)
+    shares = np.bincount(first * width + second, weights, lines * width)
+    return shares.astype(np.float64).reshape(lines, width)
 
 
 def significant_share(joint: Floats, size: float) -> float:

@@ -45,7 +45,7 @@ class MixtureSampler(ColumnSampler):
         distinct = rows[:1] if rows.strides[0] == 0 else rows
         # A draw and its mirror take the same component, so that they cancel within it.
         quantiles = 2 * ndtr(np.abs(noise[..., 0])) - 1
-        arguments = (
+        arguments: tuple[np.ndarray, ...] = (
             *(encoding.scores(distinct), known[:, encoding.numeric]),
             *(encoding.states(distinct), known[:, encoding.discrete]),
             *(quantiles, noise[..., 1 : 1 + width], np.log(mixture.shares), log_chances(mixture)),

@@ -47,7 +47,7 @@ class Refits:
     def changes(self, rows: Table, truth: Floats | None) -> Entry:
         """Each refit's payoffs less the fit's own, scaled to the size of the fit's error."""
         # Once every column that the model reads is present, no fit has anything to predict.
-        undecided = (self._layout.active & ~self._coalitions).any(1)
+        undecided = np.count_nonzero(self._layout.active & ~self._coalitions, axis=1) > 0
         undecided[0] = True  # the empty coalition, even if the model reads nothing
         known = self._coalitions[undecided][:, self._layout.owner]
         own = self._payoffs(self._fitted, rows, known, truth)
