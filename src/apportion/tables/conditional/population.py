@@ -62,8 +62,8 @@ class Population:
                 ) from error
 
         is_known = fitted.keeps_background
-        empty = self._scored.mean_payoffs(scorer.truth, len(rows)) if is_known else None
-        game = DrawnGame(rows, layout, scorer, scores, fitted, pay, empty, self._unit)
+        base_values = self._scored.mean_payoffs(scorer.truth, len(rows)) if is_known else None
+        game = DrawnGame(rows, layout, scorer, scores, fitted, pay, base_values, self._unit)
         game.background_scores = vars(self._scored).get("scores")  # known only if it was fitted
         return game
 

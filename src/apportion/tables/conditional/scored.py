@@ -31,8 +31,13 @@ class ScoredBackground:
         return self._scorer.payoffs(scores, np.arange(len(matrix)))
 
     @cached_property
+    def scores(self) -> Floats:
+        return self._scorer.scores(self.table.select(self.layout.taken))
+
+    @cached_property
     def training(self) -> Training:
-        return Training(self.table, self._weights, self.outcomes(self.table.matrix))
+        outcomes = self._scorer.payoffs(self.scores, np.arange(len(self.table)))
+        return Training(self.table, self._weights, outcomes)
 
     @cached_property
     def targets(self) -> Training:
