@@ -35,15 +35,17 @@ class RowValues(NamedTuple):
     stderr: Floats | None  # None where exact
     base_value: Floats  # (rows, outputs)
     prediction: Floats
+    fit_stderr: Floats | None = None  # None where no conditional model was fitted
 
     @classmethod
     def of(cls, result: Explanation) -> Self:
         values = result.as_cube(result.values)
-        ends = (
+        base, full = (
             np.reshape(end, (len(values), -1)) for end in (result.base_value, result.prediction)
         )
         stderr = None if result.exact else result.as_cube(result.stderr)
-        return cls(getattr(result, "index", np.zeros(1)), values, stderr, *ends)
+        fit_stderr = None if result.refits is None else result.as_cube(result.fit_stderr)
+        return cls(getattr(result, "index", np.zeros(1)), values, stderr, base, full, fit_stderr)
 
 
 def label_type(labels: np.ndarray, path: Path) -> np.dtype:
@@ -78,6 +80,8 @@ def lines_of(result: Explanation, parts: Iterable[RowValues], labels: np.dtype) 
                 lines["stderr"] = _repeated([0.0], first)
             else:
                 lines["stderr"] = pa.array(part.stderr[rows].ravel())
+            if part.fit_stderr is not None:
+                lines["fit_stderr"] = pa.array(part.fit_stderr[rows].ravel())
             lines["base_value"] = _repeated(part.base_value[rows].ravel(), end)
             lines["prediction"] = _repeated(part.prediction[rows].ravel(), end)
             # A CSV has no other place to say which question its numbers answer.

@@ -98,7 +98,7 @@ class StreamedRun:
 
     def _summary(self, blocks: Iterable[ExplainedBlock], out: Path) -> tuple[Explanation, np.dtype]:
         """Also the dtype that holds every row's label."""
-        names = ("values", "stderr", "base_value", "prediction")
+        names = ("values", "stderr", "fit_stderr", "base_value", "prediction")
         totals: dict[str, Any] = dict.fromkeys(names, 0.0)
         manifest, labels, exact, converged = None, set(), True, True
         for numbers, own, met in blocks:
@@ -133,7 +133,7 @@ def _merged(ours: Manifest, theirs: Manifest) -> Manifest:
     costlier = theirs if theirs.evaluations > ours.evaluations else ours
     changes: dict[str, Any] = {
         name: tuple(dict.fromkeys(getattr(ours, name) + getattr(theirs, name)))
-        for name in ("game_notes", "method_notes")
+        for name in ("game_notes", "method_notes", "warnings")
     }
     changes["input_fingerprint"] = fingerprint(*(str(m.input_fingerprint) for m in (ours, theirs)))
     return costlier.model_copy(update=changes)
