@@ -37,7 +37,7 @@ def test_the_lab_opens_on_the_reference_example_and_returns_to_it(lab):
     assert readings(lab) == ["0.000", "-0.762", "0.000"]
     lab.click("button")
     lab.locator("#conditional-x2", has_text="0.578").wait_for()
-    assert lab.text_content("#r-shown") == "0.75"
+    assert lab.input_value("#r-typed") == "0.75"
 
 
 @pytest.mark.parametrize(
@@ -75,6 +75,25 @@ def test_the_labs_lines_follow_the_library(lab):
             heights.append(np.interp(r, [-1, 1], ends))
             credits.append(library(game, r=r, **setting).values[0, 1])
     assert np.corrcoef(heights, credits)[0, 1] == pytest.approx(-1, abs=1e-6)
+
+
+def test_a_slider_is_wide_on_a_phone_and_can_be_set_to_zero(lab):
+    lab.set_viewport_size({"width": 390, "height": 800})
+    for name in ("b1", "r"):
+        width = lab.locator(f"#{name}").bounding_box()["width"]
+        assert width > 300
+        lab.click(f"#{name}", position={"x": width / 2 + 3, "y": 14})
+        assert lab.input_value(f"#{name}") == lab.input_value(f"#{name}-typed") == "0"
+        lab.keyboard.press("ArrowRight")
+        assert lab.input_value(f"#{name}-typed") == "0.01"
+
+
+def test_a_setting_can_be_typed(lab):
+    lab.fill("#b2-typed", "2")
+    assert readings(lab)[0] == "2.200"
+    lab.fill("#b2-typed", "70")
+    lab.keyboard.press("Enter")
+    assert lab.input_value("#b2-typed") == "3" and readings(lab)[0] == "3.300"
 
 
 def test_a_figure_is_embedded_with_nothing_to_fetch(visit, tmp_path):

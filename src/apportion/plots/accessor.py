@@ -7,7 +7,19 @@ from typing import Concatenate, ParamSpec
 from matplotlib.axes import Axes
 
 from apportion.core.explanation import Explanation
-from apportion.plots import bars, convergence, deletion, interactions, media, prompts, rows
+from apportion.plots import (
+    bars,
+    convergence,
+    decision,
+    deletion,
+    dependence,
+    force,
+    heatmap,
+    interactions,
+    media,
+    prompts,
+    swarms,
+)
 
 P = ParamSpec("P")
 
@@ -23,16 +35,34 @@ def _method(
 
 
 class Plots:
-    """Each plot draws on `ax`, or on a new figure, and returns the axes."""
+    """The figures of a result, which `result.plot` returns.
+
+    Each draws on `ax`, or on a new figure, and returns the matplotlib axes.
+
+    Parameters
+    ----------
+    result : Explanation
+        What the figures show.
+
+    Examples
+    --------
+    >>> import apportion as ap
+    >>> result = ap.solve(lambda coalitions: coalitions.sum(1), ["a", "b"])
+    >>> [label.get_text() for label in result.plot.bar().get_yticklabels()]
+    ['a', 'b']
+    """
 
     def __init__(self, result: Explanation) -> None:
         self._result = result
 
     bar = _method(bars.bar)
     waterfall = _method(bars.waterfall)
-    beeswarm = _method(rows.beeswarm)
-    dependence = _method(rows.dependence)
-    heatmap = _method(rows.heatmap)
+    force = _method(force.force)
+    decision = _method(decision.decision)
+    beeswarm = _method(swarms.beeswarm)
+    violin = _method(swarms.violin)
+    dependence = _method(dependence.dependence)
+    heatmap = _method(heatmap.heatmap)
     interactions = _method(interactions.interactions)
     convergence = _method(convergence.convergence)
     deletion = _method(deletion.deletion)

@@ -9,7 +9,7 @@ from apportion.prompts.terminal import RAISES as LIGHT_RAISES
 # From the palette of Okabe and Ito.
 RAISES, LOWERS = "#d55e00", "#0072b2"
 SERIES = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#000000", "#999999")
-INK, GREY, RULE = "#222222", "#767676", "#dddddd"
+INK, GREY, PALE, RULE = "#222222", "#767676", "#aaaaaa", "#dddddd"
 
 
 def tint(share: float) -> str:

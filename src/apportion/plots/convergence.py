@@ -6,14 +6,14 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from apportion.core.explanation import Explanation
-from apportion.errors import InputError
+from apportion.errors import InputError, argument
 from apportion.estimands import BY_NAME
 from apportion.estimators.base import Solution
 from apportion.game import Floats, Label
 from apportion.plots import canvas
 from apportion.plots.colours import SERIES
 from apportion.plots.replay import replay
-from apportion.plots.view import REACH, View, largest, left_out
+from apportion.plots.view import REACH, Players, Row, View, left_out
 
 Stage = tuple[int, Floats, Floats]  # evaluations, then each term's value and standard error
 
@@ -22,20 +22,53 @@ def convergence(
     result: Explanation,
     others: Sequence[Explanation] = (),
     *,
-    row: int | None = None,
+    row: Row | None = None,
     output: Label | None = None,
     top: int = 5,
+    players: Players | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """The largest values against the number of evaluations, with their error bands.
 
     The earlier points are fits to the first of the result's own evaluations, with no call to the
-    model, or else `others`: results of the same question at other budgets.
+    model.
+
+    Parameters
+    ----------
+    others : list of Explanation, optional
+        Results of the same question at other budgets, to draw in place of those fits.
+    row : int or label, optional
+        One row: an integer is a position, and anything else a label of the index. For an integer
+        label, plot `result.loc[label]`. Needed where there are several.
+    output : label, optional
+        One of `result.outputs`. Needed where there are several.
+    top : int, default 5
+        How many terms to draw, the largest first. At most 8.
+    players : label or list of labels, optional
+        The players to show, in this order, in place of the `top` largest.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The plot, with the result's question as its caption.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import apportion as ap
+    >>> weights = np.linspace(-1, 1.5, 12)
+    >>> result = ap.solve(lambda c: np.tanh(c @ weights), 12, budget=200, estimator="permutation")
+    >>> ax = result.plot.convergence(top=3)
     """
     view = View.of_one_row(result, output, row)
-    order = largest(view.heights, top)
+    order = view.order(top, players)
     if len(order) > len(SERIES):
-        raise InputError(f"A plot tells at most {len(SERIES)} lines apart. Lower top={top}.")
+        raise InputError(
+            f"A plot tells at most {len(SERIES)} lines apart, not {len(order)}. "
+            f"Lower {argument('top')}, or name fewer {argument('players')}."
+        )
     given = [_stage_of(run, view, row) for run in (*others, result)] if others else []
     stages = sorted(given or _replayed(view), key=lambda stage: stage[0])
     counts, values, stderr = (np.array(part) for part in zip(*stages, strict=True))
@@ -54,7 +87,7 @@ def convergence(
     return canvas.caption(ax, [view.caption()], notes)
 
 
-def _stage_of(result: Explanation, like: View, row: int | None) -> Stage:
+def _stage_of(result: Explanation, like: View, row: Row | None) -> Stage:
     ours, theirs = like.result.manifest, result.manifest
     asked = [(m.question, m.estimand, m.estimand_parameters) for m in (ours, theirs)]
     if asked[0] != asked[1] or not theirs.evaluations:

@@ -11,7 +11,7 @@ from apportion.exact.evidence import ParsedEvidence
 from apportion.game import Floats, Ints, Label
 from apportion.plots import canvas
 from apportion.plots.colours import GREY, RAISES
-from apportion.plots.view import REACH, View
+from apportion.plots.view import REACH, Row, View
 from apportion.prompts.faithfulness import Faithfulness
 
 RANDOM_ORDERS = 8
@@ -22,14 +22,37 @@ def deletion(
     result: Explanation,
     curves: Faithfulness | None = None,
     *,
-    row: int | None = None,
+    row: Row | None = None,
     output: Label | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """The payoff as players are removed, the highest value first, against random orders.
 
-    An exact result determines these payoffs. For a sampled explanation of a prompt, pass
-    `result.faithfulness(model)`.
+    Parameters
+    ----------
+    curves : Faithfulness, optional
+        `result.faithfulness(model)`, which a sampled explanation of a prompt needs. An exact result
+        determines the curves itself.
+    row : int or label, optional
+        One row: an integer is a position, and anything else a label of the index. For an integer
+        label, plot `result.loc[label]`. Needed where there are several.
+    output : label, optional
+        One of `result.outputs`. Needed where there are several.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The plot, with the result's question as its caption.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import apportion as ap
+    >>> X = np.random.default_rng(0).normal(size=(40, 3))
+    >>> result = ap.explain(lambda x: x[:, 0] * x[:, 1] + x[:, 2], X, background=X[:5])
+    >>> ax = result.plot.deletion(row=0)
     """
     view, n = View.of_one_row(result, output, row), len(result.players)
     if curves is not None:

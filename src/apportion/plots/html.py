@@ -1,9 +1,12 @@
 """Results as HTML, for notebooks and for pages that stand alone. Templates escape all text."""
 
 import base64
+import hashlib
 import io
 from collections.abc import Mapping
 from functools import cache
+from importlib.resources import files
+from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,16 +14,28 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from apportion.core.explanation import Explanation
-from apportion.formatting import format_number
-from apportion.plots import colours
+from apportion.errors import InputError, argument
+from apportion.formatting import format_number, leading_outputs, scale_of
+from apportion.plots import colours, lookup
 from apportion.plots.direction import direction
-from apportion.plots.passages import as_prompt, by_token, passages
-from apportion.plots.view import REACH, View, all_terms, joined, largest, left_out, spread_over
+from apportion.plots.entries import shortened
+from apportion.plots.lookup import LONGEST_TEXT, MOST_LINES, MOST_OUTPUTS
+from apportion.plots.passages import as_prompt, passages
+from apportion.plots.view import (
+    GAP,
+    REACH,
+    View,
+    all_terms,
+    largest,
+    left_out,
+    other_players,
+    spread_over,
+)
+from apportion.tables.result import TableExplanation
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-MOST_LINES, MOST_OUTPUTS = 15, 4
 MOST_MAP_CELLS = 10_000
 
 
@@ -43,37 +58,78 @@ def image_source(ax: "Axes") -> str:
 def bar_table(views: Mapping[str, View]) -> dict[str, Any]:
     """The argument of the `bars` macro in parts.html: a column of small bars for each view."""
     members = list(views.values())
-    terms = all_terms(members)
+    first, terms = members[0], all_terms(members)
     heights = np.array([spread_over(terms, view, view.heights) for view in members])
     errors = np.array([spread_over(terms, view, view.errors) for view in members])
-    limits = np.nanmax(np.abs(heights), axis=1, keepdims=True)
-    if len({view.unit for view in members}) == 1:
-        limits[:] = limits.max()
-    shares = heights / np.where(limits, limits, 1)
-    order = largest(np.nanmax(np.abs(shares), axis=0), MOST_LINES)
-    lines = [
-        (joined(terms[t]), list(zip(heights[:, t], errors[:, t], shares[:, t], strict=True)))
-        for t in order
+    scales = {v.unit: max(w.scale for w in members if w.unit == v.unit) or 1.0 for v in members}
+    limits = np.array([[scales[view.unit]] for view in members])
+    order = largest(np.nanmax(np.abs(heights) / limits, axis=0), MOST_LINES)
+    names = [first.name_and_entry(terms[term]) for term in order]
+    hidden = np.setdiff1d([k for k, term in enumerate(terms) if len(term) == 1], order)
+    shown, errors = heights[:, order], errors[:, order]
+    notes = left_out(len(order), len(terms))
+    if first.is_one_row and len(hidden):
+        names.append((other_players(len(hidden)), None))
+        shown = np.column_stack([shown, np.nansum(heights[:, hidden], axis=1)])
+        errors = np.column_stack([errors, np.zeros(len(members))])
+        notes *= len(order) + len(hidden) < len(terms)
+    shares = shown / np.fmax(limits, np.abs(shown[:, -1:]))
+    cells = np.stack([shown, errors, shares], axis=-1).swapaxes(0, 1)
+    names = [
+        (shortened(name, LONGEST_TEXT), entry and shortened(entry, LONGEST_TEXT))
+        for name, entry in names
     ]
-    sampled = any(view.result.has_error_bars for view in members)
-    notes = left_out(len(order), len(terms)) + [f"± gives {REACH} standard errors."] * sampled
-    return {"views": views, "lines": lines, "notes": notes}
+    notes += [f"± gives {REACH} standard errors."] * any(v.result.has_error_bars for v in members)
+    lines = list(zip(names, cells, strict=True))
+    return {
+        "views": views,
+        "lines": lines,
+        "notes": notes,
+        "scales": scales,
+        "row": first.label,
+        "gap": GAP,
+    }
 
 
-def result_html(result: Explanation, *, page: bool = False) -> str:
-    """The question and the largest values; for a prompt, also its text and its token map."""
-    views = [View.of(result, output) for output in result.outputs[:MOST_OUTPUTS] or (None,)]
-    context: dict[str, Any] = {"result": result, "passages": None, "map": None, "figures": []}
+def result_html(result: Explanation, *, page: bool = False, rows: int | None = None) -> str:
+    """The question and the largest values; then a table's rows, or a prompt's text and map."""
+    if rows is not None and not (isinstance(rows, Integral) and rows >= 0):
+        raise InputError(f"{argument('rows')} takes a number of rows, 0 or more, not {rows!r}.")
+    outputs = _output_order(result)
+    views = [View.of(result, result.outputs[k]) for k in outputs[:MOST_OUTPUTS]] or [
+        View.of(result)
+    ]
+    context: dict[str, Any] = {"passages": None, "map": None, "figures": [], "lookup": None}
     if result.manifest.kind == "prompt":
-        context |= {"passages": passages(views[0]), "map": _token_map(result)}
+        context |= {"passages": passages(views[0]), "map": _token_map(result, outputs)}
         context["figures"] = _media_figures(views[0])
+    elif isinstance(result, TableExplanation) and views[0].rows > 1 and rows != 0:
+        context |= _lookup(result, rows, page)
     named = {"" if view.output is None else f"output: {view.output}": view for view in views}
     return render(
         "result_page.html" if page else "result.html",
+        result=result,
+        view=views[0],
         table=bar_table(named),
-        hidden_outputs=max(0, len(result.outputs) - MOST_OUTPUTS),
+        hidden_outputs=max(0, len(outputs) - MOST_OUTPUTS),
         **context,
     )
+
+
+def _output_order(result: Explanation) -> list[int]:
+    """A response's tokens keep their order. Other outputs go by their mean prediction."""
+    count = len(result.outputs)
+    if not count or result.manifest.scale_parameters.get("per_token"):
+        return list(range(count))
+    return leading_outputs(np.reshape(result.prediction, (-1, count)).mean(0), count).tolist()
+
+
+def _lookup(table: TableExplanation, rows: int | None, page: bool) -> dict[str, Any]:
+    most_rows, most_bytes = lookup.ON_PAGE if page or rows else lookup.IN_NOTEBOOK
+    data, count = lookup.lookup_data(table, rows or most_rows, most_bytes)
+    script = (files(__package__) / "templates" / "lookup.js").read_text(encoding="utf-8")
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    return {"lookup": {"json": data, "count": count}, "script": script, "script_hash": digest}
 
 
 def _media_figures(view: View) -> list[str]:
@@ -84,19 +140,25 @@ def _media_figures(view: View) -> list[str]:
     return [image_source(ax) for ax in figures(view.result, view.output)]
 
 
-def _token_map(result: Explanation) -> dict[str, Any] | None:
-    """Only of a result that has an output per token: showing a result must not fit it again."""
-    if not 1 < len(result.outputs) <= MOST_MAP_CELLS // len(result.players):
+def _token_map(result: Explanation, outputs: list[int]) -> dict[str, Any] | None:
+    """Only of a result that has several outputs: showing a result must not fit it again."""
+    if not 1 < len(outputs) <= MOST_MAP_CELLS // (n := len(result.players)):
         return None
-    tokens, n = by_token(result), len(result.players)
-    values, stderr = tokens.values[:n], tokens.stderr[:n]
-    cells = np.stack([values, REACH * stderr, values / (np.abs(values).max() or 1.0)], axis=-1)
-    return {"tokens": tokens.outputs, "lines": list(zip(tokens.players, cells, strict=True))}
+    values, stderr = result.values[:n, outputs], result.stderr[:n, outputs]
+    scale = scale_of(values, result.prediction) or 1.0
+    cells = np.stack([values, REACH * stderr, values / scale], axis=-1)
+    return {
+        "tokens": [result.outputs[k] for k in outputs],
+        "lines": list(zip(result.players, cells, strict=True)),
+        "predictions": result.prediction[outputs],
+        "scale": scale,
+    }
 
 
 def _isolated(name: object) -> Markup:
     """A user's text, which keeps its own writing direction and leaves its neighbours' alone."""
-    return Markup('<bdi dir="{}">{}</bdi>').format(direction(str(name)), str(name))
+    breakable = Markup("_<wbr>").join(str(name).split("_"))
+    return Markup('<bdi dir="{}">{}</bdi>').format(direction(str(name)), breakable)
 
 
 @cache

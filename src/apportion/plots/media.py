@@ -11,7 +11,8 @@ from matplotlib.patches import Patch
 from scipy.ndimage import distance_transform_edt
 
 from apportion.core.explanation import Explanation
-from apportion.errors import InputError
+from apportion.errors import InputError, argument
+from apportion.formatting import format_number
 from apportion.game import Label
 from apportion.plots import canvas
 from apportion.plots.colours import INK, tint
@@ -24,7 +25,7 @@ MOST_PIXELS_A_SIDE = 1200
 MOST_COLUMNS = 1500
 
 
-class Shown(NamedTuple):
+class MediumView(NamedTuple):
     """One medium of a result."""
 
     view: View
@@ -36,7 +37,7 @@ class Shown(NamedTuple):
     @classmethod
     def of(
         cls, result: Explanation, kind: str, number: int | None, output: Label | None
-    ) -> "Shown":
+    ) -> "MediumView":
         prompt, view = as_prompt(result), View.of(result, output)
         media = prompt.conversation.media
         choices = [n for n in prompt.layouts if media[n].kind == kind]
@@ -45,7 +46,9 @@ class Shown(NamedTuple):
         if number is None and len(choices) == 1:
             number = choices[0]
         if number not in choices:
-            raise InputError(f"Pass medium=, one of {choices}: those with {kind} players.")
+            raise InputError(
+                f"Pass {argument('medium')}, one of {choices}: those with {kind} players."
+            )
         name = prompt.conversation.name_of(number)
         limit = np.abs(view.singles).max() or 1.0
         return cls(view, media[number], prompt.layouts[number], name, limit)
@@ -55,10 +58,9 @@ class Shown(NamedTuple):
 
     def number(self, player: int, joint: str) -> str:
         value, error = self.view.values[0, player], REACH * self.view.stderr[0, player]
-        places = int(np.clip(2 - np.floor(np.log10(self.limit)), 0, 8))
-        return f"{value:+z.{places}f}" + f"{joint}±{error:.{places}f}" * (
-            not self.view.result.exact
-        )
+        text = format_number(value, 3, scale=self.limit, signed=True, fixed=True)
+        margin = format_number(error, 3, scale=self.limit, fixed=True)
+        return text if self.view.result.exact else f"{text}{joint}±{margin}"
 
     def caption(self, ax: Axes, labelled: int, players: int) -> Axes:
         result = as_prompt(self.view.result)
@@ -77,11 +79,37 @@ def overlay(
     output: Label | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """An image in grey, with each region tinted by its value and the `top` values written in.
+    """An image in grey, with each region tinted by its value.
 
-    `medium` counts the prompt's images and sounds from 0, and is needed among several images.
+    Parameters
+    ----------
+    medium : int, optional
+        Which of the prompt's images and sounds, counted from 0. Needed among several of its kind.
+    top : int, default 16
+        How many of the largest values to write in.
+    output : label, optional
+        One of `result.outputs`. Needed where there are several.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The plot, with the result's question as its caption.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import apportion as ap
+    >>> from apportion.prompts import Baseline, Grid
+    >>> image = {"type": "image", "image": np.full((40, 40, 3), 200, np.uint8)}
+    >>> def corner(chats):
+    ...     return [chat[0]["content"][0]["image"][0, 0, 0] for chat in chats]
+    >>> chat = [{"role": "user", "content": [image]}]
+    >>> result = ap.explain_prompt(corner, chat, players=Grid(2, 2), absence=Baseline((0, 0, 0)))
+    >>> ax = result.plot.overlay()
     """
-    shown = Shown.of(result, "image", medium, output)
+    shown = MediumView.of(result, "image", medium, output)
     height, width = shown.layout.shape
     step = -(-max(height, width) // MOST_PIXELS_A_SIDE)
     layout, pixels = shown.layout[::step, ::step], shown.medium.read()[::step, ::step]
@@ -123,11 +151,37 @@ def waveform(
     output: Label | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """A sound, with each word or window tinted by its value and the `top` ones named below it.
+    """A sound, with each word or window tinted by its value.
 
-    `medium` counts the prompt's images and sounds from 0, and is needed among several sounds.
+    Parameters
+    ----------
+    medium : int, optional
+        Which of the prompt's images and sounds, counted from 0. Needed among several of its kind.
+    top : int, default 24
+        How many of the largest players to name under it.
+    output : label, optional
+        One of `result.outputs`. Needed where there are several.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The plot, with the result's question as its caption.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import apportion as ap
+    >>> from apportion.prompts import Stretches
+    >>> sound = {"type": "audio", "audio": np.sin(np.arange(16000) / 9), "sampling_rate": 8000}
+    >>> def loudness(chats):
+    ...     return [chat[0]["content"][0]["audio"].std() for chat in chats]
+    >>> words = Stretches({"one": (0, 1), "two": (1, 2)})
+    >>> result = ap.explain_prompt(loudness, [{"role": "user", "content": [sound]}], players=words)
+    >>> ax = result.plot.waveform()
     """
-    shown = Shown.of(result, "audio", medium, output)
+    shown = MediumView.of(result, "audio", medium, output)
     samples, rate, runs = shown.medium.read(), shown.medium.rate, bounds(shown.layout)
     labelled = shown.labelled(list(runs), top)
     ax = canvas.prepared(ax, 2.4)
@@ -141,7 +195,7 @@ def waveform(
     peak = float(np.abs(samples).max()) or 1.0
     labels = [str(label).removeprefix(f"{shown.name}: ") for label in result.players]
     names = {player: canvas.short(labels[player], 16) for player in labelled}
-    points = canvas.room(ax) / len(samples)  # the width of one sample
+    points = canvas.available_width(ax) / len(samples)  # the width of one sample
     upright = all(
         points * (runs[player][0].stop - runs[player][0].start) > 4.8 * max(6, len(name))
         for player, name in names.items()
@@ -163,7 +217,7 @@ def waveform(
     # The share of the height that the labels take.
     below = 0.25 if upright else min(0.75, 0.02 * longest + 0.05)
     ax.set(xlim=(0, len(samples) / rate), ylim=((1.1 - 2.2 / (1 - below)) * peak, 1.1 * peak))
-    ax.set_yticks([-peak, 0, peak], [f"{level:.2g}" for level in (-peak, 0, peak)])
+    ax.set_yticks([-peak, 0, peak], [format_number(level, 2) for level in (-peak, 0, peak)])
     ax.spines["left"].set_bounds(-peak, peak)
     canvas.name_axes(ax, f"{shown.name} (seconds)")
     key = [Patch(color=tint(1)), Patch(color=tint(-1))]

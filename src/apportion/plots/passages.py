@@ -1,5 +1,6 @@
 """A conversation cut into pieces of text, each with its player's value, for figures and HTML."""
 
+from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from apportion.core.explanation import Explanation
 from apportion.errors import InputError
 from apportion.plots.colours import tint
+from apportion.plots.direction import direction
 from apportion.plots.view import View
 from apportion.prompts.conversation import Patch
 from apportion.prompts.pieces import cut_at_players
@@ -15,16 +17,40 @@ if TYPE_CHECKING:
     from apportion.prompts.result import PromptExplanation
 
 
-class Piece(NamedTuple):
+class TextRun(NamedTuple):
     text: str
     colour: str | None = None  # None for text that is no player
     value: float = 0.0
     stderr: float = 0.0
 
 
+class Paragraph(NamedTuple):
+    direction: str
+    runs: list[TextRun]
+
+
 class Passage(NamedTuple):
     speaker: str
-    pieces: list[Piece]
+    runs: list[TextRun]
+
+    def paragraphs(self) -> list[Paragraph]:
+        """The text, cut at the line breaks where its writing direction changes."""
+        text = "".join(run.text for run in self.runs)
+        way, start, cuts = direction(text), 0, []
+        for line in text.split("\n"):
+            way = direction(line, way)
+            if not cuts or way != cuts[-1][1]:
+                cuts.append((start, way))
+            start += len(line) + 1
+        paragraphs, offsets = [], np.cumsum([0, *(len(run.text) for run in self.runs)])
+        for (start, way), (stop, _) in pairwise([*cuts, (len(text), "")]):
+            first, last = offsets.searchsorted(start, "right") - 1, offsets.searchsorted(stop)
+            runs = [
+                run._replace(text=run.text[max(0, start - offset) : stop - offset])
+                for run, offset in zip(self.runs[first:last], offsets[first:last], strict=True)
+            ]
+            paragraphs.append(Paragraph(way, runs))
+        return paragraphs
 
 
 def as_prompt(result: Explanation) -> "PromptExplanation":
@@ -43,15 +69,17 @@ def passages(view: View) -> list[Passage]:
     found, stderr = [], view.stderr[0]
     for number, cut in enumerate(cut_at_players(conversation, result.spans)):
         pieces = _media(view, number, limit) + [
-            Piece(text) if k is None else Piece(text, tint(values[k] / limit), values[k], stderr[k])
+            TextRun(text)
+            if k is None
+            else TextRun(text, tint(values[k] / limit), values[k], stderr[k])
             for text, k in cut
         ]
         speaker = "prompt" if conversation.is_string else conversation.messages[number]["role"]
         found.append(Passage(speaker, [piece for piece in pieces if piece.text]))
-    return found + [Passage("response", [Piece(result.response)])] * bool(result.response)
+    return found + [Passage("response", [TextRun(result.response)])] * bool(result.response)
 
 
-def _media(view: View, message: int, limit: float) -> list[Piece]:
+def _media(view: View, message: int, limit: float) -> list[TextRun]:
     """A mark for each image or sound of a message, with the sum of its players' values."""
     result, marks = as_prompt(view.result), []
     for number, attachment in enumerate(result.conversation.attachments):
@@ -61,7 +89,7 @@ def _media(view: View, message: int, limit: float) -> list[Piece]:
             # The sum of the errors bounds the error of the sum.
             value, stderr = view.singles[0, own].sum(), view.stderr[0, : len(own)][own].sum()
             colour = tint(np.clip(value / limit, -1, 1)) if any(own) else None
-            marks += [Piece(name, colour, value, stderr), Piece(" ")]
+            marks += [TextRun(name, colour, value, stderr), TextRun(" ")]
     return marks
 
 

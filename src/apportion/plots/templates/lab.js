@@ -2,6 +2,7 @@
 
 const GAMES = ["interventional", "conditional"];
 const form = document.getElementById("settings");
+const sliders = [...form.querySelectorAll("[type=range]")];
 
 // The expected output for each coalition. Given one input x, the other has the mean r * x in the
 // conditional game and 0 in the interventional one. Absent together, E[x1 * x2] = r in both.
@@ -39,7 +40,7 @@ function frame(svg, numbers) {
   const y = (value) => 120 - (95 * value) / limit;
   svg.replaceChildren();
   for (const tick of [-limit, -limit / 2, 0, limit / 2, limit]) {
-    add(svg, "line", { x1: 45, x2: 450, y1: y(tick), y2: y(tick), stroke: tick ? "#e3e3e3" : "#777" });
+    add(svg, "line", { x1: 45, x2: 450, y1: y(tick), y2: y(tick), stroke: tick ? "#8884" : "#888" });
     add(svg, "text", { x: 38, y: y(tick) + 4, "text-anchor": "end" }, tick);
   }
   return y;
@@ -50,7 +51,7 @@ function drawBars(setting) {
   const values = GAMES.map((game) => credits(game, setting));
   const y = frame(svg, values.flat());
   GAMES.forEach((game, side) => {
-    add(svg, "text", { x: 50 + 105 * side, y: 12, class: game }, `■ ${game}`);
+    add(svg, "text", { x: 50 + 140 * side, y: 12, class: game }, `■ ${game}`);
     values[side].forEach((value, input) => {
       const x = 85 + 200 * input + 65 * side;
       const height = Math.max(1, Math.abs(y(value) - y(0)));
@@ -61,7 +62,7 @@ function drawBars(setting) {
     });
   });
   ["x₁", "x₂"].forEach((name, input) => {
-    add(svg, "text", { x: 147 + 200 * input, y: 240, "text-anchor": "middle" }, name);
+    add(svg, "text", { x: 147 + 200 * input, y: 246, "text-anchor": "middle" }, name);
   });
 }
 
@@ -72,16 +73,16 @@ function drawCurves(setting) {
   const y = frame(svg, GAMES.flatMap((game) => [credit(game, -1), credit(game, 1)]));
   const x = (r) => 247 + 195 * r;
   for (const r of [-1, -0.5, 0, 0.5, 1]) {
-    add(svg, "text", { x: x(r), y: 231, "text-anchor": "middle" }, r);
+    add(svg, "text", { x: x(r), y: 234, "text-anchor": "middle" }, r);
   }
-  add(svg, "text", { x: x(0), y: 247, "text-anchor": "middle" }, "correlation r");
+  add(svg, "text", { x: x(0), y: 254, "text-anchor": "middle" }, "correlation r");
   GAMES.forEach((game, side) => {
     const ends = { x1: x(-1), y1: y(credit(game, -1)), x2: x(1), y2: y(credit(game, 1)) };
     const stroke = { stroke: "currentColor", "stroke-width": 2.5, "stroke-dasharray": side ? "7 4" : "none" };
     add(svg, "line", { ...ends, ...stroke, class: game, id: `${game}-line` });
     const now = { cx: x(setting.r), cy: y(credit(game, setting.r)), r: 5 };
     add(svg, "circle", { ...now, fill: "currentColor", class: game });
-    add(svg, "text", { x: 50 + 115 * side, y: 12, class: game }, `${side ? "╍" : "━"} ${game}`);
+    add(svg, "text", { x: 50 + 150 * side, y: 12, class: game }, `${side ? "╍" : "━"} ${game}`);
   });
 }
 
@@ -95,9 +96,7 @@ function verdict(setting) {
 }
 
 function update() {
-  const sliders = [...form.querySelectorAll("input")];
   const setting = Object.fromEntries(sliders.map((slider) => [slider.id, slider.valueAsNumber]));
-  for (const slider of sliders) write(`${slider.id}-shown`, shown(slider.valueAsNumber, 2));
   for (const game of GAMES) {
     write(`${game}-x2`, shown(credits(game, setting)[1]));
     for (const [coalition, payoff] of Object.entries(payoffs(game, setting))) {
@@ -110,6 +109,23 @@ function update() {
   drawCurves(setting);
 }
 
+for (const slider of sliders) {
+  const box = document.getElementById(`${slider.id}-typed`);
+  let byPointer = false;
+  slider.addEventListener("pointerdown", () => (byPointer = true));
+  slider.addEventListener("keydown", () => (byPointer = false));
+  slider.oninput = () => {
+    // A slider has more steps than pixels, so a pointer near the middle means 0.
+    if (byPointer && Math.abs(slider.valueAsNumber) < 0.03 * slider.max) slider.value = 0;
+    box.value = slider.value;
+  };
+  box.oninput = () => {
+    if (box.value !== "") slider.value = box.value;
+  };
+  // The slider keeps to its range and its steps, and the box then shows what it took.
+  box.onchange = () => (box.value = slider.value);
+}
+form.addEventListener("submit", (event) => event.preventDefault());
 form.addEventListener("input", update);
 // The sliders take their first values only after this event.
 form.addEventListener("reset", () => setTimeout(update));

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine, LayoutEngine, TightLayoutEngine
 
 
-class Sheet(Figure):
+class FittedFigure(Figure):
     def draw(self, renderer: RendererBase) -> None:
         # While it crops to bbox_inches, savefig holds the axes in place with locators.
         is_placed = any(ax.get_axes_locator() for ax in self.axes)
