@@ -17,7 +17,6 @@ from apportion.cli.explain import explain
 from apportion.cli.lab import lab
 from apportion.cli.options import as_option
 from apportion.cli.prompt import prompt
-from apportion.cli.wording import in_options
 from apportion.errors import ApportionError, InputError
 
 # Typer 0.27.0 exports no base class of its usage errors.
@@ -80,4 +79,4 @@ def main() -> None:
 def _say(message: str) -> None:
     from apportion.core.printing import printable
 
-    print(f"apportion: {printable(in_options(' '.join(message.splitlines())))}", file=sys.stderr)
+    print(f"apportion: {printable(' '.join(message.splitlines()))}", file=sys.stderr)

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Exit
 
 from apportion.cli.options import Json, in_panel
-from apportion.cli.wording import in_options
 from apportion.errors import InputError
 from apportion.files import atomically, write_text
 
@@ -111,7 +110,7 @@ def as_json(result: "Explanation") -> str:
 
 
 def _show(result: "Explanation", rows: int | None) -> None:
-    from apportion.core.printing import as_text, printable
+    from apportion.core.printing import as_text
 
     if result.manifest.kind == "prompt":
         from rich.console import Console
@@ -120,10 +119,7 @@ def _show(result: "Explanation", rows: int | None) -> None:
         from apportion.prompts.terminal import coloured
 
         Console().print(coloured(as_prompt(result)), "", sep="\n", soft_wrap=True)
-    text = str(result) if rows is None else as_text(result, rows)
-    for note in map(printable, result.manifest.notes):
-        text = text.replace(note, in_options(note))
-    print(text)
+    print(result if rows is None else as_text(result, rows))
 
 
 def _draw(result: "Explanation", rows: int | None, path: Path) -> None:

@@ -162,6 +162,10 @@ class TextColumn(FileColumn):
             for mark in self.marks:
                 values[mark], wrong = parse_numbers(part, mark)
                 see(self.misfits, mark, wrong)
+                # Finding that cells are no numbers is slow, and one such as 1.5 shows it at once.
+                if self.marks == [".", ","] and re.search(r"\.(?!\d{3}\b)\d", cells[0].as_py()):
+                    see(self.misfits, ",", np.ones(1, dtype=bool))
+                    break
         self.fractional |= {mark for mark in self.marks if values[mark].dtype.kind == "f"}
         if len(self.marks) == 2:
             see(self.first, "unclear", (values["."] < values[","]) | (values["."] > values[","]))
