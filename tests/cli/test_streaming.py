@@ -134,6 +134,13 @@ def test_outcomes_follow_their_rows(command):
     assert_same("v.csv", whole(command, line))
 
 
+def test_labels_of_text_follow_their_rows(command):
+    labels = [f"id{i}" for i in range(300)]
+    ROWS.assign(id=labels).to_csv("rows.csv", index=False)
+    assert command(f"{EXPLAIN} --index id").code == 0
+    assert list(pd.read_csv("v.csv").row[::3]) == labels
+
+
 def test_a_late_bad_cell_is_named_before_any_work(command):
     ROWS.assign(b=[*ROWS.b[:-1], "oops"]).to_csv("rows.csv", index=False)
     done = command(EXPLAIN)

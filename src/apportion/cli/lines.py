@@ -45,7 +45,9 @@ class RowValues(NamedTuple):
         )
         stderr = None if result.exact else result.as_cube(result.stderr)
         fit_stderr = None if result.refits is None else result.as_cube(result.fit_stderr)
-        return cls(getattr(result, "index", np.zeros(1)), values, stderr, base, full, fit_stderr)
+        labels = np.asarray(getattr(result, "index", [0]))
+        labels = np.array(list(map(str, labels))) if labels.dtype.hasobject else labels
+        return cls(labels, values, stderr, base, full, fit_stderr)
 
 
 def label_type(labels: np.ndarray, path: Path) -> np.dtype:

@@ -40,7 +40,6 @@ class CatBoostAdapter(Adapter):
         )
         loss = _loss_of(subject)
         self.labelled = hasattr(subject, "predict_proba")
-        self.is_estimator = self.labelled
         self.raw_width = np.size(subject.get_scale_and_bias()[1])
         self.raw_name = _RAW_NAMES.get(loss, "margin" if self.labelled else "prediction")
         if loss not in ("MultiLogloss", "MultiCrossEntropy") and self.gives("probability"):
