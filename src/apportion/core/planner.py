@@ -24,12 +24,12 @@ from apportion.estimators.enumeration import (
 from apportion.estimators.estimator import Estimator
 from apportion.estimators.journal import Journal
 from apportion.estimators.per_draw import PerDraw
-from apportion.estimators.progress import progress
 from apportion.estimators.replicates.choice import least_budget
 from apportion.estimators.resuming import check_same_game
 from apportion.estimators.samplers import SAMPLERS, as_sampler, default_sampler
 from apportion.estimators.store import Solver, Store
 from apportion.game import DrawKind, Game, Label
+from apportion.parallel.progress import progress
 
 # Most coalitions that are sampled for one game, or for one row.
 MOST_SAMPLED = 10_000_000

@@ -145,6 +145,7 @@ class Estimator(ABC):
             parts.append(
                 bound._run_row(store, row_payoffs(store, row, 1 / stopping.most), stopping)
             )
+            store.advance(max(0, 1 - parts[-1].evaluations / stopping.most))  # it stopped early
         return joined(parts)
 
     def _run_row(

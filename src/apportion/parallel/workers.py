@@ -27,6 +27,7 @@ from apportion.parallel.broadcast import (
     find,
     in_use,
 )
+from apportion.parallel.progress import showing
 from apportion.parallel.threads import capped, run_capped, thread_cap
 
 S = TypeVar("S")
@@ -66,7 +67,7 @@ class _RemoteCall:
     def _timed(self, worker: Hashable) -> _TaskResult:
         # Unpickling loads the model's library, which the cap must then find.
         shared, began = find(*self._broadcast), time.perf_counter()
-        with capped(self._threads):
+        with capped(self._threads), showing(False):
             result = self._function(shared, self._item)
         return _TaskResult(worker, result, None, time.perf_counter() - began)
 

@@ -85,7 +85,11 @@ class MaskerExplainer(BaseExplainer):
             "it sizes the calls of a function, and this model is none",
         )
         most_rows = None if batch_size == "auto" else batch_size * self._masking.table.shape[0]
-        return {"budget": as_budget(max_evals), "most_rows": most_rows}
+        return {
+            "budget": as_budget(max_evals),
+            "most_rows": most_rows,
+            "progress": False if silent else None,
+        }
 
 
 class PermutationExplainer(MaskerExplainer):

@@ -21,10 +21,11 @@ from apportion.models.base import Unreadable
 from apportion.models.offsets import OffsetOption
 from apportion.models.plain import UnparsedAdapter
 from apportion.models.refits import FittedState
+from apportion.parallel.progress import ProgressOption, check_progress, showing
 from apportion.parallel.threads import Lock, run_capped
 from apportion.tables.absence import Absence, Rule, as_absence
 from apportion.tables.layout import Groups
-from apportion.tables.partitions import explain_partitions
+from apportion.tables.partitions import Partitions, explain_partitions, is_lazy
 from apportion.tables.prepared import Outdated, Prepared
 from apportion.tables.result import TableExplanation
 from apportion.tables.scales import ScaleOption
@@ -47,7 +48,7 @@ class Explainer:
     ----------
     model, background, absence, scale, target, offset, groups
         They set the game, as in `explain`.
-    estimand, estimator, budget, tolerance, seed, archive, executor, threads
+    estimand, estimator, budget, tolerance, seed, archive, executor, threads, progress
         They set what is computed and how, as in `explain`.
 
     Examples
@@ -81,7 +82,10 @@ class Explainer:
         archive: Location | None = None,
         executor: Executor | None = None,
         threads: int | None = None,
+        progress: ProgressOption = "auto",
     ) -> None:
+        check_progress(progress)
+        self._progress = progress
         method = Method(
             as_estimand(estimand), estimator, budget, tolerance, seed, archive, executor, threads
         )
@@ -139,26 +143,32 @@ class Explainer:
                 else f"{y_name} is used only by the loss scales. Pass {argument('scale', 'loss')}, "
                 "or leave it out."
             )
-        if hasattr(rows, "map_partitions"):
+        if is_lazy(rows):
             raise InputError("These rows are lazy. Call Explainer(...).map_partitions(rows).")
         if self._process != os.getpid() and self._setting.method.executor is not None:
             self.__setstate__(self.__getstate__())  # the executor's threads died in the fork
         y = by_index(y, rows, "y")
-        return run_capped(self._setting.method.threads, self._when_prepared, task, rows, y)
+        with showing(self._progress):
+            return run_capped(self._setting.method.threads, self._when_prepared, task, rows, y)
 
-    def map_partitions(self, frame: Any, *, y: Hashable | None = None) -> Any:
-        """Explain a Dask DataFrame lazily. Each worker gets the explainer once, and prepares once.
+    def map_partitions(
+        self, frame: Any, *, y: Hashable | None = None, index: Hashable | None = None
+    ) -> Any:
+        """Explain a Dask or Spark DataFrame lazily. Each worker prepares the explainer once.
 
         Parameters
         ----------
-        frame : dask.dataframe.DataFrame
+        frame : dask.dataframe.DataFrame or pyspark.sql.DataFrame
             The rows.
         y : column name, optional
             Its column of true outcomes, for the loss scale.
+        index : column name, optional
+            Its column that labels the rows, which is then no player. By default the labels are
+            Dask's index, or Spark's `monotonically_increasing_id`.
 
         Returns
         -------
-        dask.dataframe.DataFrame
+        DataFrame of the same library
             Each partition's `to_frame(complete=True)`, with a `converged` column.
 
         Examples
@@ -174,10 +184,11 @@ class Explainer:
         method = self._setting.method
         if method.archive is not None or method.executor is not None:
             raise InputError(
-                "Dask runs the partitions, and an archive holds one table, so map_partitions takes "
-                "neither executor nor archive. Make the Explainer without them."
+                "Dask or Spark runs the partitions, and an archive holds one table, so "
+                "map_partitions takes neither executor nor archive. Make the Explainer without "
+                "them."
             )
-        return explain_partitions(self, frame, y)
+        return explain_partitions(Partitions(self, y, index), frame)
 
     def _when_prepared(self, task: Callable[..., T], rows: Any, y: Any) -> T:
         table = Table.read(rows, "rows")
@@ -216,10 +227,11 @@ class Explainer:
 
     def __getstate__(self) -> dict[str, Any]:
         method = replace(self._setting.method, executor=None)
-        return {"_setting": replace(self._setting, method=method)}
+        return {"_setting": replace(self._setting, method=method), "_progress": self._progress}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._start(state["_setting"])
+        self._progress = state["_progress"]
         self._state = None  # the model may have been fitted again since it was adapted
 
     def _start(self, setting: Setting) -> None:
@@ -247,6 +259,7 @@ def explain(
     archive: Location | None = None,
     executor: Executor | None = None,
     threads: int | None = None,
+    progress: ProgressOption = "auto",
 ) -> TableExplanation:
     """Attribute a model's output on each row to the row's columns.
 
@@ -298,6 +311,9 @@ def explain(
         Processes or a cluster that the work is sent to.
     threads : int, optional
         The most threads that the call and the model's libraries use. By default, all cores.
+    progress : "auto" or bool, default "auto"
+        Whether stderr shows a bar with the time left. With "auto", a terminal or a notebook shows
+        it after two seconds.
 
     Returns
     -------
@@ -341,5 +357,6 @@ def explain(
         archive=archive,
         executor=executor,
         threads=threads,
+        progress=progress,
     )
     return explainer(rows, y=y)

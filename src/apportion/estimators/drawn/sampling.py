@@ -21,6 +21,7 @@ from apportion.estimators.replicates.base import Design
 from apportion.estimators.replicates.walks import LEAST_EFFECTIVE, Reweighted
 from apportion.estimators.schema import DamageError
 from apportion.estimators.store import Store
+from apportion.estimators.variance import ratio
 
 # More replicates than this would be spent on bookkeeping.
 MOST_REPLICATES = 1 << 14
@@ -47,15 +48,21 @@ class SharedDraws:
         rows, spent = every_row, max(base_draws - game.draws, 0)
         affordable = ((stopping.budget - 2) * game.draws - spent) // shape.cost if shape.cost else 2
         next_test = min(max(1 - (-LEAST_FREEDOM // game.n), LEAST_REPLICATES), WANTED_REPLICATES)
+        done = np.zeros(game.rows)
         for number in range(last := min(affordable, MOST_REPLICATES)):
             moments.add(Replicate(shape, design, game.n, seed, number), rows, store)
             if not stopping.tolerance:
                 store.advance(len(rows) / last)
             elif number + 1 in (next_test, last):
-                met = stopping.met(*moments.estimates(rows), moments.spread[rows])
+                values, stderr = moments.estimates(rows)
+                met = stopping.met(values, stderr, moments.spread[rows])
+                # Variance falls as the work grows, which tells about how much of it is done.
+                allowed = stopping.tolerance**2 * np.square(values).sum((1, 2))
+                shares = ratio(allowed, np.square(stderr).sum((1, 2))).clip((number + 1) / last, 1)
+                store.advance((np.maximum(shares, met) - done[rows]).sum())
+                done[rows] = shares
                 # Testing at every step would favour the moments at which the error looks small.
                 rows, next_test = rows[~met], next_test + next_test // 4
-                store.advance(met.sum())
                 if not len(rows):
                     break
         converged = not (stopping.tolerance and len(rows) and shape.cost)

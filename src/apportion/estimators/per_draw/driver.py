@@ -1,7 +1,7 @@
 """Sampling shard by shard until each row is precise enough, and reading a finished run again."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -85,13 +85,14 @@ def _sample_rows(
     most_pairs = max(1, min(_SHARD_PAYOFFS // stopping.budget, BATCH_CELLS // 4 // terms))
     for shard in _shards(store.game, block, most_pairs):
         totals = totals or Totals(block, terms, shard.empty.shape[1])
-        sample = Sample(shard, estimand, design, run["seed"], PairPayoffs(store, shard))
-        _fill(sample, totals, stopping)
+        payoffs = PairPayoffs(store, shard, budget=stopping.budget)
+        sample = Sample(shard, estimand, design, run["seed"], payoffs)
+        _fill(sample, totals, stopping, payoffs.reached)
         totals.add(sample)
         arrays = shard._asdict() | {"live": as_octets(pack(shard.live), n)}
         arrays |= {"replicates": sample.tally.count, "enumerated": sample.enumerated}
         store.journal.add(Entry(LISTED_DRAWS, int(shard.row[0]), arrays, [run]))
-        store.advance(shard.weight.sum())
+        payoffs.reached(1)
     assert totals, "a block has at least one row"
     met = stopping.met(totals.values, np.sqrt(totals.variances), totals.spread) | totals.exact
     return totals.solution(converged=not stopping.tolerance or bool(met.all()))
@@ -114,7 +115,9 @@ def _shards(game: Game, block: range, most_pairs: int) -> Iterator[Shard]:
             yield shard
 
 
-def _fill(sample: Sample, totals: Totals, stopping: Stopping) -> None:
+def _fill(
+    sample: Sample, totals: Totals, stopping: Stopping, reached: Callable[[float], None]
+) -> None:
     """Grow the sample until each of its rows is precise enough, exact or out of budget."""
     tally = sample.tally
     prices = Prices.of(sample.sizes, sample.design.cost(sample.sizes), stopping.budget)
@@ -130,6 +133,8 @@ def _fill(sample: Sample, totals: Totals, stopping: Stopping) -> None:
         if len(rows := rows[~schedule.spent[rows]]):
             aims = _aims(sample, totals, stopping)[rows]
             rows, aims = rows[aims < 1], aims[aims < 1]
+            # Variance falls as the work grows, so a row's aim is about the share that it has done.
+            reached(1 - (1 - aims * (aims > _STEPS[-1])).sum() / len(sample.rows.ids))
 
 
 def _aims(sample: Sample, totals: Totals, stopping: Stopping) -> Floats:

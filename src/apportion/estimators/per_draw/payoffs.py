@@ -1,5 +1,7 @@
 """The payoffs that a shard's sample asks for: how many are distinct, and their range."""
 
+from math import inf
+
 import numpy as np
 
 from apportion.estimators.per_draw.shard import Shard
@@ -7,11 +9,19 @@ from apportion.estimators.replicates.bits import Words, pack
 from apportion.estimators.store import Cache, Store
 from apportion.game import Batch, Draws, Flags, Floats, Ints
 from apportion.parallel.compiled import kernel
+from apportion.parallel.progress import scaled
 
 
 class PairPayoffs:
-    def __init__(self, store: Store, shard: Shard, key: Draws | None = None) -> None:
+    def __init__(
+        self, store: Store, shard: Shard, key: Draws | None = None, budget: float = inf
+    ) -> None:
         self._shard, self._cache = shard, Cache(store, shard.row, shard.draw, key)
+        self._advance, self._budget, self._done = (
+            scaled(store.advance, shard.weight.sum()),
+            budget,
+            0.0,
+        )
         count, self.outputs = shard.empty.shape
         self.used = np.zeros(count, dtype=np.intp)  # distinct payoffs asked for, by pair
         self._bounds = np.tile([np.inf, -np.inf], (count, self.outputs, 1))
@@ -34,7 +44,17 @@ class PairPayoffs:
         positions = cache.keep(Batch(row, draw, coalitions, shard.live.shape[1]), known)
         if more := len(cache.values) - len(self._asked):
             self._asked = np.append(self._asked, np.zeros(more, dtype=bool))
-        return _gather(pairs, starts, positions, cache.values, self._asked, self.used, self._bounds)
+        found = _gather(
+            pairs, starts, positions, cache.values, self._asked, self.used, self._bounds
+        )
+        self.reached(self.used.mean() / self._budget)
+        return found
+
+    def reached(self, share: float) -> None:
+        """Report that at least this share of the shard's work is done."""
+        if (more := min(share, 1) - self._done) > 0:
+            self._advance(more)
+            self._done += more
 
 
 @kernel

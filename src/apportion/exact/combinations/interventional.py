@@ -18,6 +18,7 @@ from apportion.exact.combinations.well_formed import MOST_LEVELS
 from apportion.exact.references import References
 from apportion.exact.trees.tasks import Task, batches, sum_in_threads
 from apportion.game import Floats, Ints, coalitions_at
+from apportion.parallel.progress import progress, scaled
 
 # The leaves and columns of the rows in one pass, and those of its references.
 _CHUNK_BYTES = 1 << 27
@@ -51,16 +52,24 @@ class InterventionalGame:
         values = np.zeros((len(rows), estimand.term_count(self.n), outputs))
         step = self._most_rows(32 * len(terms) * outputs)  # each thread has its own values
         kernel = explain_by_coalition if references.matches is None else explain_by_match
-        for chunk, theirs, weights in self._passes(len(rows), references, step):
-            ours = self._encoded(rows[chunk])
-            tasks: list[Task] = [
-                partial(kernel, self._game, *plan, ours, theirs, weights) for plan in plans
-            ]
-            count = ours.leaves.shape[1]
-            work = int((1 << self.sizes).sum()) * (count + theirs.leaves.shape[1])
-            most_work = work * min(count, theirs.leaves.shape[1])
-            total = sum_in_threads(tasks, (len(terms), outputs, count), work, most_work)
-            values[chunk, terms] += total.transpose(2, 0, 1)
+        with progress(len(rows), "rows") as bar:
+            for chunk, theirs, weights in self._passes(len(rows), references, step):
+                ours = self._encoded(rows[chunk])
+                tasks: list[Task] = [
+                    partial(kernel, self._game, *plan, ours, theirs, weights) for plan in plans
+                ]
+                count = ours.leaves.shape[1]
+                work = int((1 << self.sizes).sum()) * (count + theirs.leaves.shape[1])
+                most_work = work * min(count, theirs.leaves.shape[1])
+                # A row's weights add up to 1 over all the passes.
+                worth = (
+                    weights[-1].sum() if references.matches else len(rows[chunk]) * weights.sum()
+                )
+                advance = scaled(bar.update, worth)
+                total = sum_in_threads(
+                    tasks, (len(terms), outputs, count), work, most_work, advance
+                )
+                values[chunk, terms] += total.transpose(2, 0, 1)
         return values
 
     def _most_rows(self, extra_bytes: int = 0) -> int:

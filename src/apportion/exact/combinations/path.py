@@ -12,6 +12,7 @@ from apportion.estimands import Diagonal, Estimand
 from apportion.exact.combinations.symmetric import SymmetricModel, as_nodes
 from apportion.exact.trees.ensemble import Ensemble
 from apportion.game import BATCH_CELLS, Floats, Ints
+from apportion.parallel.progress import progress, scaled
 
 _NOTE = (
     "As in CatBoost's ShapValues, each combination of categories is a player of its own in the "
@@ -42,12 +43,16 @@ class PathGame:
         count = self.n if shares is None else len(shares)
         values = np.zeros((len(rows), estimand.term_count(self.n), len(ensembles)))
         step = max(1, BATCH_CELLS // max(count, self.model.width + len(used)))
-        for start in range(0, len(rows), step):
-            features = self.model.features(rows[start : start + step])[used].T
-            for output, ensemble in enumerate(ensembles):
-                own = np.zeros((len(features), estimand.term_count(count)))
-                ensemble.explain(features, None, estimand, own, count)
-                values[start : start + step, :, output] = own if shares is None else own @ shares
+        with progress(len(rows), "rows") as bar:
+            advance = scaled(bar.update, 1 / len(ensembles))
+            for start in range(0, len(rows), step):
+                features = self.model.features(rows[start : start + step])[used].T
+                for output, ensemble in enumerate(ensembles):
+                    own = np.zeros((len(features), estimand.term_count(count)))
+                    ensemble.explain(features, None, estimand, own, count, advance)
+                    values[start : start + step, :, output] = (
+                        own if shares is None else own @ shares
+                    )
         return values
 
     @cached_property

@@ -17,6 +17,7 @@ from apportion.exact.trees.summaries import PIECE_PATTERNS, LeafRange, Summaries
 from apportion.exact.trees.tasks import Task, batches, chunks, for_each_chunk, sum_in_threads
 from apportion.exact.trees.well_formed import confirm_sound
 from apportion.game import Flags, Floats, Ints
+from apportion.parallel.progress import Advance, scaled
 
 # Pairs of a row and a reference that are listed at once.
 _MOST_MATCHES = 1 << 18
@@ -62,11 +63,18 @@ class Ensemble:
         return totals
 
     def explain(
-        self, rows: Floats, references: References | None, estimand: Diagonal, out: Floats, n: int
+        self,
+        rows: Floats,
+        references: References | None,
+        estimand: Diagonal,
+        out: Floats,
+        n: int,
+        advance: Advance,
     ) -> None:
         """Write the values to `out` (rows, terms of all `n` players).
 
         Without references it plays the path game. Those of all calls must hold the same rows.
+        `advance` is told how many rows' worth of work has been done.
         """
         terms = estimand.terms_among(self.players, n)
         coded = self._coded_for(len(rows), references, estimand)
@@ -88,7 +96,9 @@ class Ensemble:
             most_work = work * blocks * (self.paths.levels if estimand.order == 2 else 1)
             if references and (references.matches or not self._summaries.kept):
                 work *= blocks
-            values = sum_in_threads(tasks, (len(terms), columns.shape[1]), work, most_work)
+            values = sum_in_threads(
+                tasks, (len(terms), columns.shape[1]), work, most_work, scaled(advance, len(chunk))
+            )
             write_by_row(values, terms, out[span])
             if tiles and self._summaries.keeps_all:
                 tiles.release()

@@ -14,6 +14,7 @@ from apportion.exact.trees.forest import Forest
 from apportion.exact.trees.soundness import require
 from apportion.exact.trees.well_formed import has_chances
 from apportion.game import Floats, Ints
+from apportion.parallel.progress import progress, scaled
 
 
 class TreeModel(ParsedModel):
@@ -75,8 +76,10 @@ class TreeModel(ParsedModel):
     def explain(self, rows: Floats, references: References | None, estimand: Estimand) -> Floats:
         assert isinstance(estimand, Diagonal)
         values = np.zeros((len(rows), estimand.term_count(self._n), len(self._ensembles)))
-        for output, ensemble in enumerate(self._ensembles):
-            ensemble.explain(rows, references, estimand, values[..., output], self._n)
+        with progress(len(rows), "rows") as bar:
+            advance = scaled(bar.update, 1 / len(self._ensembles))
+            for output, ensemble in enumerate(self._ensembles):
+                ensemble.explain(rows, references, estimand, values[..., output], self._n, advance)
         return values
 
     def path_means(self) -> Floats:

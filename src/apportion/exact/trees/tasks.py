@@ -5,6 +5,7 @@ from math import ceil
 
 from apportion.exact.trees.forest import BLOCK, zeros
 from apportion.game import Floats, Ints
+from apportion.parallel.progress import Advance
 from apportion.parallel.threads import in_threads, thread_count
 
 # Work, in node visits by a block of rows, that does not repay starting a thread.
@@ -40,16 +41,24 @@ def batches(trees: Ints, least: int = 1) -> list[Ints]:
     return [trees[first::count].copy() for first in range(count)]
 
 
-def sum_in_threads(tasks: list[Task], shape: tuple[int, ...], work: int, most_work: int) -> Floats:
+def sum_in_threads(
+    tasks: list[Task],
+    shape: tuple[int, ...],
+    work: int,
+    most_work: int,
+    advance: Advance = lambda share: None,
+) -> Floats:
     """Each thread adds its tasks to an array of its own.
 
     The likely `work` sets the number of threads, and `most_work` whether they must be cancellable.
+    `advance` is told the share of the whole that each finished task makes up.
     """
 
     def run(share: list[Task]) -> Floats:
         out = zeros(shape)
         for task in share:
             task(out)
+            advance(1 / len(tasks))
         return out
 
     count = max(1, min(thread_count(), len(tasks), work // _THREAD_WORK))

@@ -7,6 +7,7 @@ from apportion.data.table import Table
 from apportion.estimands import Estimand
 from apportion.estimators.base import Solution, joined
 from apportion.estimators.store import in_order
+from apportion.parallel.progress import progress
 from apportion.parallel.workers import Workers
 from apportion.tables.parsed.route import Checked, ExactRoute
 
@@ -21,7 +22,12 @@ class Blocks:
         self._workers = Workers(executor, (route, estimand))
 
     def solve(self, rows: Table) -> tuple[Checked, Solution]:
-        parts = in_order(self._workers.over(_solve, len(rows), rows.part, LEAST_ROWS))
+        done = []
+        with progress(len(rows), "rows") as bar:
+            for span, part in self._workers.over(_solve, len(rows), rows.part, LEAST_ROWS):
+                done.append((span, part))
+                bar.update(span.stop - span.start)
+        parts = in_order(done)
         solution = joined([solution for _, solution in parts])
         return Checked(stacked([features for features, _ in parts]), solution.prediction), solution
 

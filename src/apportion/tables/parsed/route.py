@@ -30,6 +30,7 @@ from apportion.exact.query import Query
 from apportion.exact.references import References
 from apportion.game import Floats
 from apportion.models.base import Adapter, Parsed, Unreadable, parsing
+from apportion.parallel.progress import tracked
 from apportion.tables.layout import Layout, feature_owners
 from apportion.tables.parsed.mixtures import Encoded, mixtures, toss
 from apportion.tables.scales import Outputs
@@ -184,7 +185,7 @@ class ExactRoute:
 
     def _own_output(self, inputs: Table) -> Floats:
         parts = []
-        for span in row_batches(len(inputs), _batch_width(inputs)):
+        for span in tracked(list(row_batches(len(inputs), _batch_width(inputs))), "checks"):
             own = self.model.call("raw", inputs.part(span))
             if own.shape[1] != len(self.parsed.intercept):
                 raise Unreadable(
