@@ -1,6 +1,7 @@
 """Models as users hold them: every payoff is that of a plain call of the user's own object."""
 
 import copy
+from functools import cache
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import torch
 import transformers
 
 import apportion as ap
+from apportion.prompts.local import views
 
 PIECES = ["Red fox. ", "Owl. ", "A blue jay. "]
 TEXT = "".join(PIECES) + "Who?"
@@ -264,3 +266,23 @@ def test_two_messages_to_a_cross_encoder_are_a_pair():
     mask = torch.tensor([[1, 1, 1, 1, 0, 1, 1]])
     expected = score("Peru capital", "Lima Peru", attention_mask=mask)
     assert hidden.base_value == pytest.approx(float(expected), abs=1e-3)
+
+
+@pytest.mark.parametrize("fault", [None, "missing", "wrong"])
+@pytest.mark.parametrize("name", ["_linear_pointwise", "_convolution_pointwise"])
+def test_private_operations_are_probed_before_use(tiny, monkeypatch, name, fault):
+    if not torch.backends.mkldnn.is_available():
+        pytest.skip("torch was built without oneDNN")
+    real = getattr(torch.ops.mkldnn, name)
+    stand_ins = {None: real, "missing": None, "wrong": lambda *given: -real(*given)}
+    monkeypatch.setattr(torch.ops.mkldnn, name, stand_ins[fault])
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
+    monkeypatch.setattr(views, "_onednn_works", cache(views._onednn_works.__wrapped__))
+    local = tiny()
+    assert (type(views.fast_view(local.model).lm_head) is torch.nn.Linear) == bool(fault)
+    assert UNBATCHED not in str(assert_scores_are_own(local.model, local.tokenizer))
+
+
+@pytest.mark.parametrize(("name", "public"), [("LocalModel", "packs"), ("ServedModel", "spent")])
+def test_help_shows_no_internals(name, public):
+    assert [member for member in dir(getattr(ap, name)) if member[:2] != "__"] == [public]

@@ -9,7 +9,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 
 import apportion as ap
 from apportion.prompts import Entailment, LogProb
-from apportion.prompts.steadiness import CHECKS
+from apportion.prompts.determinism import CHECKS
 
 WORDS = ["cats", "purr", "dogs", "bark"]
 TEXT = " ".join(WORDS)

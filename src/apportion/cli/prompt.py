@@ -16,7 +16,7 @@ from apportion.cli.writing import OutputArguments
 from apportion.errors import InputError
 
 if TYPE_CHECKING:
-    from apportion.prompts.backend import Backend
+    from apportion.prompts.models import Model
 
 
 @with_groups
@@ -176,7 +176,7 @@ def _with_attachments(text: Any, paths: list[Path]) -> list[dict[str, Any]]:
     return [{"role": "user", "content": [*map(bare_part, paths), *words]}]
 
 
-def _local(name: str, tools: dict[str, Any], loading: dict[str, Any]) -> "Backend":
+def _local(name: str, tools: dict[str, Any], loading: dict[str, Any]) -> "Model":
     from apportion.prompts.extras import require
 
     if not sys.stderr.isatty():

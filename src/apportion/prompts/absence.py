@@ -12,7 +12,7 @@ from apportion.prompts.players import SPANS
 
 
 @dataclass(frozen=True)
-class Absence(ABC):
+class PromptAbsence(ABC):
     @property
     @abstractmethod
     def name(self) -> str: ...
@@ -25,7 +25,7 @@ class Absence(ABC):
         return asdict(self)
 
 
-class Delete(Absence):
+class Delete(PromptAbsence):
     """A chosen span loses exactly its characters. A unit also takes one of the gaps beside it."""
 
     name = "delete"
@@ -38,8 +38,25 @@ class Delete(Absence):
 
 
 @dataclass(frozen=True)
-class Placeholder(Absence):
-    """Each absent player becomes one fixed text."""
+class Placeholder(PromptAbsence):
+    """An `absence` in which each absent player becomes one fixed text.
+
+    Parameters
+    ----------
+    text : str, default "[...]"
+        The replacement, which cannot be empty.
+
+    Examples
+    --------
+    >>> import apportion as ap
+    >>> from apportion.prompts import Placeholder
+    >>> def echo(prompts):
+    ...     return prompts
+    >>> rule = Placeholder("?")
+    >>> result = ap.explain_prompt(echo, "Ann has two cats", players=["two cats"], absence=rule)
+    >>> sorted({record["text"] for record in result.records})
+    ['Ann has ?', 'Ann has two cats']
+    """
 
     name = "placeholder"
     text: str = "[...]"
@@ -67,7 +84,24 @@ class MaskToken(Placeholder):
 
 @dataclass(frozen=True)
 class Filler(Placeholder):
-    """Each word of an absent player becomes a neutral one, so the prompt keeps about its length."""
+    """An `absence` that replaces each word, so that the prompt keeps about its length.
+
+    Parameters
+    ----------
+    text : str, default "_"
+        The neutral word, which cannot be empty.
+
+    Examples
+    --------
+    >>> import apportion as ap
+    >>> from apportion.prompts import Filler
+    >>> def echo(prompts):
+    ...     return prompts
+    >>> rule = Filler()
+    >>> result = ap.explain_prompt(echo, "Ann has two cats", players=["two cats"], absence=rule)
+    >>> sorted({record["text"] for record in result.records})
+    ['Ann has _ _', 'Ann has two cats']
+    """
 
     name = "filler"
     text: str = "_"
@@ -77,7 +111,7 @@ class Filler(Placeholder):
         return "\n".join(" ".join(self.text for _ in line.split()) for line in lines) or self.text
 
 
-class AttentionMask(Absence):
+class AttentionMask(PromptAbsence):
     """No token attends to an absent player's tokens. The others keep their positions."""
 
     name = "attention"
@@ -86,15 +120,15 @@ class AttentionMask(Absence):
         return Variant(conversation, tuple(absent))
 
 
-def as_absence(absence: str | Absence, backend: Backend, **parameters: Any) -> Absence:
-    rules: dict[str, Callable[..., Absence]] = {
+def as_absence(absence: str | PromptAbsence, backend: Backend, **parameters: Any) -> PromptAbsence:
+    rules: dict[str, Callable[..., PromptAbsence]] = {
         "delete": Delete,
         "placeholder": Placeholder,
         "mask": lambda text=None: MaskToken(text or backend.mask_token()),
         "filler": Filler,
         "attention": AttentionMask,
     }
-    if not isinstance(absence, Absence):
+    if not isinstance(absence, PromptAbsence):
         absence = choose("absence", absence, rules)(**parameters)
     if isinstance(absence, AttentionMask) and "attention" not in backend.abilities:
         raise InputError(

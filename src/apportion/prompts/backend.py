@@ -25,7 +25,7 @@ Observer: TypeAlias = Callable[[Sequence[Variant]], Observations]
 
 
 @runtime_checkable
-class RunsAhead(Protocol):
+class Prefetcher(Protocol):
     """An observer that works on more variants while its caller handles the last ones."""
 
     def stop(self) -> Iterator[tuple[int, Record]]:
@@ -75,7 +75,6 @@ class Identity(NamedTuple):
     details: dict[str, Any]
     revision: str | None = None
     notes: tuple[str, ...] = ()
-    weights: str | None = None  # a checksum of them all
 
 
 class Backend(ABC):
@@ -90,7 +89,7 @@ class Backend(ABC):
     """
 
     # Whether one prompt may get other answers, beyond rounding. A run tests what is "unknown".
-    steadiness: ClassVar[Literal["steady", "unknown", "noisy"]] = "steady"
+    determinism: ClassVar[Literal["deterministic", "unknown", "noisy"]] = "deterministic"
     abilities: frozenset[str]
     default_value = "logprob"
 
@@ -105,7 +104,7 @@ class Backend(ABC):
     def observer(self, request: Request, task: Task) -> Observer:
         """Serves one game, and may keep what it computed from one batch to the next."""
 
-    def obstacle(self, request: Request) -> str | None:
+    def why_unsupported(self, request: Request) -> str | None:
         """None if the model can serve `request`; else the reason, where there is one to give."""
         return None if request.ability in self.abilities else ""
 
@@ -118,18 +117,18 @@ class Backend(ABC):
         return 0
 
     def announce(self, request: Request, task: Task, evaluations: int) -> None:
-        """Hears the most evaluations that a run will ask for, before the first of them."""
+        """Is told the most evaluations that a run will ask for, before the first of them."""
         return
 
-    def turn(self) -> AbstractContextManager[None]:
+    def exclusive(self) -> AbstractContextManager[None]:
         """Held for a whole call, by a model that serves one thread at a time."""
         return nullcontext()
 
-    def metered(self) -> AbstractContextManager[Counter[str]]:
+    def counting_usage(self) -> AbstractContextManager[Counter[str]]:
         """Counts the calls and tokens that the code inside uses, and no other thread's."""
         return nullcontext(Counter())
 
-    def remarks(self, records: Sequence[Record], spent: Counter[str]) -> tuple[str, ...]:
+    def run_notes(self, records: Sequence[Record], spent: Counter[str]) -> tuple[str, ...]:
         """Notes on a finished game, given its records and what all of its runs have used."""
         return ()
 

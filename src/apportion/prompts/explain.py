@@ -12,12 +12,12 @@ from apportion.parallel.threads import run_capped
 from apportion.prompts.backend import Backend
 from apportion.prompts.conversation import Conversation, Prompt
 from apportion.prompts.function import FunctionModel
-from apportion.prompts.game import DEFAULT_NEW_TOKENS, Rules
+from apportion.prompts.game import DEFAULT_NEW_TOKENS, PromptSetting
 from apportion.prompts.mixed import AbsenceChoice, find_absence
 from apportion.prompts.models import Model, as_backend
 from apportion.prompts.players import PlayerChoice, find_players
 from apportion.prompts.result import PromptExplanation
-from apportion.prompts.run import plan_prompt, play
+from apportion.prompts.run import plan_prompt, run_game
 from apportion.prompts.values import Value, ValueChoice, as_value, check_supported
 
 
@@ -42,25 +42,81 @@ def explain_prompt(
 ) -> PromptExplanation:
     """Divide a model's response among the parts of its prompt.
 
-    model: a Hugging Face name or folder, a `LocalModel`, or a function of a list of prompts.
-    prompt: a string, or OpenAI-style messages of text, images and audio; or just an image, a sound
-        as (samples, rate), or the Path of either.
-    response: the text or class label to explain; by default the model's own, greedy one.
-    players: "tokens", "words", "sentences", "paragraphs", "messages", or a list or dict of spans,
-        each (message index, start, end) or a piece of the prompt. For images "grid",
-        "superpixels" or "images", and for audio "windows", "spoken-words" or "sounds". Combine them
-        as "words+grid" or {"text": "words", "image": Grid(3)}; other modalities stay present.
-        By default the text's sentences, each image's grid and each sound's windows.
-    roles: only messages of these roles hold players.
-    absence: "delete" (the default), "placeholder", "mask", "filler" or "attention"; for images
-        "blur" (default), "mean" or a `Baseline`; for audio "silence" (default), "noise" or "cut".
-        They combine as players do.
-    value: what a coalition is paid. By default "logprob"; for a function, its "output" if that is
-        numbers and "tfidf" if it is text.
-    max_new_tokens: the longest answer that the model may write; by default 64.
+    Parameters
+    ----------
+    model : str, path, LocalModel, ServedModel or callable
+        A Hugging Face name or folder, a wrapped model, or a function (plain or async) that maps a
+        list of prompts to a number, a row of numbers or a text for each.
+    prompt : str, list of messages, image, sound or pathlib.Path
+        A text, or OpenAI-style messages of text, images and audio. Or just a PIL image, an array
+        of pixels, a sound as (samples, rate), or the Path of an image or a sound. Two messages to
+        a classifier without a chat template are a text pair.
+    response : str, optional
+        The text or class label to explain. By default the model's own, greedy one.
+    players : str, list, dict or callable, optional
+        For text: "tokens", "words", "sentences", "paragraphs" or "messages"; a list or dict of
+        spans, each (message index, start, end) or a piece of the prompt; or a function that gives
+        the (start, end) pairs of a text. For images: "grid", "superpixels" or "images". For audio:
+        "windows", "spoken-words" or "sounds". Objects from `apportion.prompts` set their options.
+        Combine them as "words+grid" or {"text": "words", "image": Grid(3)}; other modalities stay
+        present. By default the text's sentences, each image's grid and each sound's windows.
+    roles : str or iterable of str, optional
+        Only messages of these roles hold players: "system", "developer", "user", "assistant" or
+        "tool". By default, all.
+    absence : str, object, list or dict, optional
+        What replaces an absent player. For text: "delete" (the default), "placeholder", "mask",
+        "filler" or "attention". For images: "blur" (default), "mean" or a `Baseline`. For audio:
+        "silence" (default), "noise" or "cut". They combine as players do.
+    value : str, object or callable, optional
+        The number that is explained. Of the fixed response: "logprob", "divergence" or a
+        `Contrast`. Of a classifier: also "probability", "log-odds", "logit" or "output". Of the
+        text generated for each coalition: "tfidf", "embedding", "bertscore", "entailment",
+        "confidence", or a function of (text, response). By default "logprob"; for a function,
+        "output" if it returns numbers and "tfidf" if it returns text.
+    max_new_tokens : int, optional
+        The longest answer that the model may write. By default 64.
+    estimand : str or Estimand, default "shapley"
+        "shapley", "banzhaf", "leave-one-out", "shapley-interactions", "banzhaf-interactions",
+        or an object such as `Owen`.
+    estimator : str or Estimator, default "auto"
+        "auto", "enumeration", or any estimator that `solve` takes.
+    budget : int, "all" or Share, optional
+        The most coalitions to evaluate. With neither this nor `tolerance`, up to 8 players are
+        enumerated. More are sampled, with 256 coalitions or 4 per player, whichever is more.
+    tolerance : float, optional
+        Sampling stops once norm(stderr) is at most this share of norm(values).
+    seed : int, default 0
+        From 0 to 2**63 - 1. Equal seeds give equal samples.
+    archive : path, optional
+        A file that keeps every evaluation. The same call resumes from it, and `load` opens it.
+    executor : concurrent.futures.Executor, optional
+        Threads, processes or a cluster that a plain function's batches are sent to.
+    threads : int, optional
+        The most threads that the call and the model's libraries use. By default, all cores.
 
-    With neither `budget` nor `tolerance`, up to 8 players are enumerated. More are sampled, with
-    256 coalitions or 4 per player, whichever is more.
+    Returns
+    -------
+    PromptExplanation
+        `values` and `stderr` are (players,), and `base_value` and `prediction` are numbers.
+        Several outputs add a last axis.
+
+    Raises
+    ------
+    InputError
+        If an argument is malformed, or the model cannot read the whole prompt.
+    ModelError
+        If the model fails, or a server shortens the prompt.
+    BudgetError
+        If the request cannot finish within the budget or the limits.
+
+    Examples
+    --------
+    >>> import apportion as ap
+    >>> def alarm(prompts):
+    ...     return [("refund" in p) + 2 * ("now" in p) for p in prompts]
+    >>> result = ap.explain_prompt(alarm, "refund it now", players="words")
+    >>> result.players, result.values.round(2), result.exact
+    (('refund', 'it', 'now'), array([1., 0., 2.]), True)
     """
     method = Method(
         as_estimand(estimand), estimator, budget, tolerance, seed, archive, executor, threads
@@ -70,7 +126,7 @@ def explain_prompt(
         raise InputError(f"response must be a text or a class label, or None, not {response!r}.")
     chosen = None if value is None else as_value(value)
     backend = as_backend(model, conversation, executor)
-    with backend.turn():
+    with backend.exclusive():
         found = find_players(conversation, players, roles, backend)
         plan_prompt(found.labels, method)  # refuses what cannot finish, before a function is tried
         chosen = chosen or as_value(backend.default_value)
@@ -79,8 +135,8 @@ def explain_prompt(
             raise InputError(f"The value {chosen.name!r} reads no response. Drop one of the two.")
         limit = _new_token_limit(max_new_tokens, backend, chosen, response)
         hiding = find_absence(absence, conversation, found, backend)
-        rules = Rules(backend, conversation, found, hiding, chosen, limit)
-        return run_capped(threads, play, PromptExplanation, rules, method, response)
+        setting = PromptSetting(backend, conversation, found, hiding, chosen, limit)
+        return run_capped(threads, run_game, PromptExplanation, setting, method, response)
 
 
 def _new_token_limit(

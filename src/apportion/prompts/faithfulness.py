@@ -48,12 +48,12 @@ class Faithfulness:
 def measure(
     values: Floats,
     ends: tuple[Floats, Floats],
-    pay: Callable[[Flags], Floats],
+    evaluate: Callable[[Flags], Floats],
     steps: int,
     orders: int,
     seed: int,
 ) -> Faithfulness:
-    """The curves of `values` (n,). `pay` maps distinct coalitions (k, n) to payoffs (k,).
+    """The curves of `values` (n,). `evaluate` gives the payoffs of distinct coalitions (k, n).
 
     `ends` are the base value and the prediction, which for a noisy model are means of several.
     """
@@ -66,7 +66,7 @@ def measure(
     moved = np.array(ranks)[:, None, :] < counts[:, None]  # (1 + orders, points, n)
     coalitions = np.stack([~moved, moved]).reshape(-1, n)
     distinct, which = np.unique(coalitions, axis=0, return_inverse=True)
-    payoffs = pay(distinct)
+    payoffs = evaluate(distinct)
     payoffs[0], payoffs[-1] = ends
     deletion, insertion = payoffs[which].reshape(2, 1 + orders, len(counts))
     return Faithfulness(_curve(counts, deletion, -1), _curve(counts, insertion, 1))

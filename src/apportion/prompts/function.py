@@ -32,7 +32,7 @@ BATCH = 32
 class FunctionModel(Backend):
     """Its reply to the full prompt shows which kind of function it is, and serves the game too."""
 
-    steadiness = "unknown"
+    determinism = "unknown"
 
     def __init__(
         self,

@@ -11,8 +11,8 @@ from apportion.core.manifest import fingerprint
 from apportion.estimators.entries import stored_evaluations
 from apportion.estimators.journal import Entry, Journal
 from apportion.game import Batch, Flags, Floats, Game, Outcome, as_payoffs
-from apportion.prompts.absence import Absence
-from apportion.prompts.backend import COARSE_ROUNDING, Answer, Backend, Record, RunsAhead, Task
+from apportion.prompts.absence import PromptAbsence
+from apportion.prompts.backend import COARSE_ROUNDING, Answer, Backend, Prefetcher, Record, Task
 from apportion.prompts.conversation import Conversation, Variant
 from apportion.prompts.players import Players
 from apportion.prompts.values import Value
@@ -26,13 +26,13 @@ DEFAULT_NEW_TOKENS = 64
 
 
 @dataclass(frozen=True)
-class Rules:
+class PromptSetting:
     """Everything that defines the game, but for the model's own answer."""
 
     backend: Backend
     conversation: Conversation
     players: Players
-    absence: Absence
+    absence: PromptAbsence
     value: Value
     max_new_tokens: int
 
@@ -40,29 +40,29 @@ class Rules:
 class PromptGame(Game):
     probes = 2  # each is a call that may cost money
 
-    def __init__(self, rules: Rules, answer: Answer, journal: Journal) -> None:
-        spans = rules.players.spans
+    def __init__(self, setting: PromptSetting, answer: Answer, journal: Journal) -> None:
+        spans = setting.players.spans
         self.n = len(spans)
-        self._rules, self._journal = rules, journal
-        self._task = Task(rules.conversation, answer, rules.max_new_tokens)
-        self._observer = rules.backend.observer(rules.value.request, self._task)
+        self._setting, self._journal = setting, journal
+        self.task = Task(setting.conversation, answer, setting.max_new_tokens)
+        self._observer = setting.backend.observer(setting.value.request, self.task)
         self._reading_order = np.array(sorted(range(self.n), key=spans.__getitem__))
         self._stored = stored_evaluations(journal, self.n)
-        self.rounding, steadiness = rules.backend.rounding(), rules.backend.steadiness
+        self.rounding, determinism = setting.backend.rounding(), setting.backend.determinism
         was_repeated = len(self._stored.coalitions) > len(self._stored)
-        self.may_be_noisy = steadiness == "noisy" or (steadiness == "unknown" and was_repeated)
+        self.may_be_noisy = determinism == "noisy" or (determinism == "unknown" and was_repeated)
         # By the fingerprint of a variant: coalitions that read the same are observed once.
         self._records: dict[str, Record] = {
             key: record for entry in journal.at(UNSCORED) for key, record in entry.header.items()
         }
         self._asked: list[str] = []  # the keys of the observer's latest batch
-        self._unfiled: dict[str, Record] = {}  # observed, but not yet in the journal
+        self._unstored: dict[str, Record] = {}  # observed, but not yet in the journal
 
     def evaluate(self, batch: Batch) -> Iterator[Outcome]:
         coalitions, draws = batch.coalitions, batch.draw
         # Coalitions that begin alike go together, for backends that share a prefix's work.
         order = np.lexsort(coalitions[:, self._reading_order[::-1]].T)
-        step = max(1, CHUNK_CHARACTERS // (len(self._rules.conversation.as_json) + 256))
+        step = max(1, CHUNK_CHARACTERS // (len(self._setting.conversation.as_json) + 256))
         for start in range(0, len(order), step):
             places: dict[str, list[int]] = {}
             variants: dict[str, Variant] = {}
@@ -80,25 +80,25 @@ class PromptGame(Game):
                 positions = np.concatenate([places[key] for key in keys])
                 repeats = np.repeat(np.arange(len(keys)), [len(places[key]) for key in keys])
                 records = [self._records[key] for key in keys]
-                payoffs = payoffs_of(self._rules.value, records, self._task)
+                payoffs = payoffs_of(self._setting.value, records, self.task)
                 yield Outcome(positions, payoffs[repeats], [records[i] for i in repeats])
                 for key in keys:
-                    self._unfiled.pop(key, None)
+                    self._unstored.pop(key, None)
 
-    def salvage(self) -> None:
-        """Journal what was paid for and not stored when a judge, a server or Ctrl-C ended a run."""
+    def store_unscored(self) -> None:
+        """Store the records that had no payoff yet when a judge, a server or Ctrl-C ended a run."""
         try:
-            if isinstance(self._observer, RunsAhead):
+            if isinstance(self._observer, Prefetcher):
                 for place, record in self._observer.stop():
-                    self._unfiled[self._asked[place]] = record
+                    self._unstored[self._asked[place]] = record
         finally:
-            if self._unfiled:
-                self._journal.add(Entry(UNSCORED, 0, {}, [self._unfiled]))
+            if self._unstored:
+                self._journal.add(Entry(UNSCORED, 0, {}, [self._unstored]))
 
     def _variant(self, coalition: Flags) -> Variant:
-        rules, order = self._rules, self._reading_order
-        absent = [rules.players.spans[player] for player in order[~coalition[order]]]
-        return rules.absence.apply(rules.conversation, absent, rules.players.unit)
+        setting, order = self._setting, self._reading_order
+        absent = [setting.players.spans[player] for player in order[~coalition[order]]]
+        return setting.absence.apply(setting.conversation, absent, setting.players.unit)
 
     def _observe(self, variants: dict[str, Variant]) -> Iterator[list[str]]:
         """The keys of the variants, in groups, as their records come in."""
@@ -107,12 +107,12 @@ class PromptGame(Game):
             yield known
         for group in self._observer([variants[key] for key in new]) if new else ():
             observed = {new[place]: record for place, record in group}
-            self._unfiled |= observed
+            self._unstored |= observed
             self._records |= observed
             yield list(observed)
 
     def _recall_text(self, key: str, coalition: Flags) -> None:
-        """Reuse an archive's generation if the model is too coarse to write it again."""
+        """Reuse an archive's generation if half precision might not write it again."""
         if self.rounding > COARSE_ROUNDING and len(self._stored):
             [found] = self._stored.find(coalition[None])
             if found >= 0 and "text" in self._stored.records[found]:

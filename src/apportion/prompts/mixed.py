@@ -1,4 +1,4 @@
-"""Absence in a game whose players are of several modalities: one rule for each."""
+"""The absence rule of a game whose players are of several modalities: one rule for each."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -6,14 +6,16 @@ from typing import Any, TypeAlias
 
 from apportion.core.manifest import Manifest
 from apportion.errors import InputError
-from apportion.prompts.absence import Absence, Delete, as_absence
+from apportion.prompts.absence import Delete, PromptAbsence, as_absence
 from apportion.prompts.backend import Backend
 from apportion.prompts.conversation import Conversation, Patch, Place, Span, Variant
-from apportion.prompts.media.fills import Blur, Cover, Cut, Fill, MeanColour, Noise, Silence
+from apportion.prompts.media.fills import Blur, Cut, Fill, MeanColour, Noise, Occlusion, Silence
 from apportion.prompts.modalities import MODALITIES, by_modality
 from apportion.prompts.players import Players
 
-AbsenceChoice: TypeAlias = str | Absence | Fill | list[Any] | Mapping[str, str | Absence | Fill]
+AbsenceChoice: TypeAlias = (
+    str | PromptAbsence | Fill | list[Any] | Mapping[str, str | PromptAbsence | Fill]
+)
 
 _RULES: dict[str, Fill | None] = {
     **dict.fromkeys(("delete", "placeholder", "mask", "filler", "attention")),
@@ -24,9 +26,9 @@ _JOINT = " + "
 
 
 @dataclass(frozen=True, eq=False)
-class Mixed(Absence):
-    text: Absence
-    covers: Mapping[int, Cover]  # by the number of a medium
+class MixedAbsence(PromptAbsence):
+    text: PromptAbsence
+    occlusions: Mapping[int, Occlusion]  # by the number of a medium
     names: Sequence[str]  # of the rules in use, the text's first
     settings: Mapping[str, Any]  # no two modalities' rules have a parameter of the same name
 
@@ -41,15 +43,15 @@ class Mixed(Absence):
         spans = [place for place in absent if isinstance(place, Span)]
         edited, hidden = self.text.apply(conversation, spans, unit)
         media = conversation.media
-        for number, cover in self.covers.items():
+        for number, occlusion in self.occlusions.items():
             if pieces := [p.piece for p in absent if isinstance(p, Patch) and p.medium == number]:
-                media[number] = cover.without(media[number], pieces)
+                media[number] = occlusion.without(media[number], pieces)
         return Variant(edited.with_media(media), hidden)
 
 
 def find_absence(
     choice: AbsenceChoice | None, conversation: Conversation, players: Players, backend: Backend
-) -> Absence:
+) -> PromptAbsence:
     media = {number: conversation.media[number] for number in players.layouts}
     playing = {medium.kind for medium in media.values()}
     playing |= {"text"} if isinstance(players.spans[0], Span) else set()
@@ -66,22 +68,22 @@ def find_absence(
     rules["text"] = as_absence(rules["text"], backend)
     if not media:
         return rules["text"]
-    covers = {
-        number: Cover.of(players.layouts[number], rules[medium.kind].make(medium.read()))
+    occlusions = {
+        number: Occlusion.of(players.layouts[number], rules[medium.kind].make(medium.read()))
         for number, medium in media.items()
     }
     used = [rules[kind] for kind in MODALITIES if kind in playing]
     settings = {name: setting for rule in used for name, setting in rule.parameters().items()}
-    return Mixed(rules["text"], covers, [rule.name for rule in used], settings)
+    return MixedAbsence(rules["text"], occlusions, [rule.name for rule in used], settings)
 
 
 def stored_absence(
-    manifest: Manifest, players: Players, covers: Mapping[int, Cover], backend: Backend
-) -> Absence:
+    manifest: Manifest, players: Players, occlusions: Mapping[int, Occlusion], backend: Backend
+) -> PromptAbsence:
     """The rule that a result was played under."""
     names, settings = str(manifest.absence).split(_JOINT), manifest.absence_parameters
-    text: Absence = Delete()
+    text: PromptAbsence = Delete()
     if isinstance(players.spans[0], Span):
         own = {"text": settings["text"]} if "text" in settings else {}
         text = as_absence(names[0], backend, **own)
-    return Mixed(text, covers, names, settings) if covers else text
+    return MixedAbsence(text, occlusions, names, settings) if occlusions else text

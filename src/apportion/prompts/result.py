@@ -26,7 +26,7 @@ from apportion.prompts.faithfulness import Faithfulness, measure
 from apportion.prompts.game import (
     DEFAULT_NEW_TOKENS,
     PromptGame,
-    Rules,
+    PromptSetting,
     answer_entry,
     describe_value,
     output_labels,
@@ -34,10 +34,10 @@ from apportion.prompts.game import (
     stored_answer,
 )
 from apportion.prompts.media import report, subject
-from apportion.prompts.mixed import Mixed, stored_absence
+from apportion.prompts.mixed import MixedAbsence, stored_absence
 from apportion.prompts.models import Model, as_backend
 from apportion.prompts.players import Players, Splitter, split_into_players
-from apportion.prompts.run import play
+from apportion.prompts.run import run_game
 from apportion.prompts.stored import check_stored_prompt
 from apportion.prompts.values import BY_NAME, Value, ValueChoice, as_value, check_supported
 
@@ -46,47 +46,145 @@ if TYPE_CHECKING:
 
 
 class PromptExplanation(Explanation):
-    """Each player is a span of text or a patch of a medium. `manifest.scale` names the value."""
+    """The result of `explain_prompt`: an `Explanation` whose players are parts of a prompt.
+
+    It keeps what the model gave for each coalition, so most follow-up questions need no model.
+
+    Attributes
+    ----------
+    players : tuple of str
+        The text of each player, numbered if it repeats, or the name of a region or stretch.
+    values, stderr : numpy.ndarray
+        (players,), or (players, outputs). `manifest.scale` names their unit.
+    base_value, prediction : float or numpy.ndarray
+        The payoff with every player absent, and that of the full prompt.
+    response : str
+        The text or class label that is explained.
+    spans : tuple
+        The place of each player.
+    records : list of dict
+        Every evaluation.
+
+    Examples
+    --------
+    >>> import apportion as ap
+    >>> def alarm(prompts):
+    ...     return [("refund" in p) + 2 * ("now" in p) for p in prompts]
+    >>> result = ap.explain_prompt(alarm, "refund it now", players="words")
+    >>> result.values.round(2), float(result.prediction)
+    (array([1., 0., 2.]), 3.0)
+    """
 
     @cached_property
     def conversation(self) -> Conversation:
+        """The prompt: its `messages`, their `texts`, and its images and sounds as `media`.
+
+        Examples
+        --------
+        >>> import apportion as ap
+        >>> ap.explain_prompt(list, "Hi. Bye.").conversation.texts
+        ('Hi. Bye.',)
+        """
         return subject.conversation_of(self.manifest.details["prompt"], self.subject)
 
     @cached_property
     def spans(self) -> tuple[Place, ...]:
-        """The (message, start, end) of each player. A medium's also says which piece it is."""
+        """The (message, start, end) of each player, in characters.
+
+        A piece of an image or a sound has no length, and also gives its `medium` and `piece`.
+
+        Examples
+        --------
+        >>> import apportion as ap
+        >>> ap.explain_prompt(list, "Hi. Bye.").spans[1]
+        Span(message=0, start=4, end=8)
+        """
         places = self.manifest.details["spans"]
         return tuple(Span(*place) if len(place) == 3 else Patch(*place) for place in places)
 
     @property
     def modalities(self) -> tuple[str, ...]:
-        """Whether each player is "text", "image" or "audio"."""
+        """Whether each player is "text", "image" or "audio".
+
+        Examples
+        --------
+        >>> import apportion as ap
+        >>> ap.explain_prompt(list, "Hi. Bye.").modalities
+        ('text', 'text')
+        """
         media = self.conversation.media
         return tuple(media[s.medium].kind if isinstance(s, Patch) else "text" for s in self.spans)
 
     @cached_property
     def layouts(self) -> dict[int, np.ndarray]:
-        """By the number of a medium: the position of the player of each pixel or sample, or -1."""
+        """By the number of a medium: the position of the player of each pixel or sample.
+
+        An array is (height, width) or (samples,), with -1 for what is always present.
+
+        Examples
+        --------
+        >>> import apportion as ap
+        >>> from apportion.prompts import Grid
+        >>> import numpy as np
+        >>> def brightness(images):
+        ...     return [image.mean() for image in images]
+        >>> result = ap.explain_prompt(brightness, np.ones((1, 4, 3)), players=Grid(1, 2))
+        >>> result.layouts[0].tolist()
+        [[0, 0, 1, 1]]
+        """
         starts = {s.medium: i - s.piece for i, s in enumerate(self.spans) if isinstance(s, Patch)}
         return {
-            number: np.where(cover.layout < 0, -1, cover.layout + np.int32(starts[number]))
-            for number, cover in subject.covers_of(self.subject).items()
+            number: np.where(occlusion.layout < 0, -1, occlusion.layout + np.int32(starts[number]))
+            for number, occlusion in subject.occlusions_of(self.subject).items()
         }
 
     def shares(self) -> "pd.DataFrame":
-        """For each modality and output: its players' summed "value", and their "share" of the sum
-        of all absolute values. "stderr_bound" holds for that value however the errors correlate.
+        """How the values divide among text, images and audio.
+
+        Returns
+        -------
+        pandas.DataFrame
+            For each modality and output: the number of "players", their summed "value", a
+            "stderr_bound" for that sum, and their "share" of all absolute values.
+
+        Examples
+        --------
+        >>> import apportion as ap
+        >>> def alarm(prompts):
+        ...     return [("refund" in p) + 2 * ("now" in p) for p in prompts]
+        >>> result = ap.explain_prompt(alarm, "refund it now", players="words")
+        >>> result.shares()["value"].round(2).to_dict()
+        {'text': 3.0}
         """
         return report.shares(self)
 
     @property
     def response(self) -> str:
-        """The text or the class that is explained."""
+        """The text or class label that is explained; empty for a function of numbers.
+
+        Examples
+        --------
+        >>> import apportion as ap
+        >>> ap.explain_prompt(lambda prompts: [p.upper() for p in prompts], "Hi.").response
+        'HI.'
+        """
         return self._answer.text
 
     @property
     def records(self) -> list[dict[str, Any]]:
-        """Each evaluated "coalition" with its "payoff", and the model's scores or "text" for it."""
+        """A dict for each evaluation, with its "coalition" and its "payoff".
+
+        The other keys hold what the model gave, such as "logprobs", "text" or "output".
+
+        Examples
+        --------
+        >>> import apportion as ap
+        >>> def alarm(prompts):
+        ...     return [("refund" in p) + 2 * ("now" in p) for p in prompts]
+        >>> result = ap.explain_prompt(alarm, "refund it now", players="words")
+        >>> result.records[0]
+        {'coalition': [False, False, False], 'payoff': 0.0, 'output': [0.0]}
+        """
         seen = stored_evaluations(self._journal(), len(self.players))
         rows = zip(seen.coalitions.tolist(), seen.payoffs.tolist(), seen.records, strict=True)
         return [
@@ -101,16 +199,72 @@ class PromptExplanation(Explanation):
         estimator: str | Estimator | None = None,
         value: ValueChoice | None = None,
     ) -> Self:
-        """Another estimand, estimator or value function, with no call to the model."""
+        """Another estimand, estimator or value function, with no call to the model.
+
+        Parameters
+        ----------
+        estimand : str or Estimand, optional
+            As in `explain_prompt`. By default this result's.
+        estimator : str or Estimator, optional
+            As in `explain_prompt`. By default the one that suits the stored coalitions.
+        value : str, object or callable, optional
+            Any value that the `records` determine: another one over generated text, a `LogProb`
+            with other options, or another score of a classifier.
+
+        Returns
+        -------
+        PromptExplanation
+            A new result from the same evaluations.
+
+        Examples
+        --------
+        >>> import apportion as ap
+        >>> result = ap.explain_prompt(list, "Hi. Bye.")  # a model that repeats its prompt
+        >>> result.reanalyze(value=lambda text, response: len(text)).values
+        array([3.5, 4.5])
+        """
         source = self if value is None else self._rescored(as_value(value))
         return Explanation.reanalyze(source, estimand=estimand, estimator=estimator)
 
     def for_span(self, span: str | tuple[int, int]) -> Self:
-        """The explanation of a piece of the response, given as text or as (start, end)."""
+        """The explanation of a piece of the response, under "logprob" or "divergence".
+
+        Parameters
+        ----------
+        span : str or (int, int)
+            A text that occurs once in the response, or its (start, end) in characters.
+
+        Returns
+        -------
+        PromptExplanation
+            Of the tokens that overlap the piece. The model is not called.
+
+        Examples
+        --------
+        >>> import apportion as ap
+        >>> model = ap.LocalModel("distilbert/distilgpt2")
+        >>> result = ap.explain_prompt(model, "Rome is in", response=" central Italy")
+        >>> bool(result.for_span("Italy").prediction > result.prediction)
+        True
+        """
         return self._for_tokens(span=span)
 
     def by_token(self) -> Self:
-        """The explanation with one output for each token of the response."""
+        """The explanation of each token of the response, under "logprob" or "divergence".
+
+        Returns
+        -------
+        PromptExplanation
+            Its `values` are (players, tokens). The model is not called.
+
+        Examples
+        --------
+        >>> import apportion as ap
+        >>> model = ap.LocalModel("distilbert/distilgpt2")
+        >>> result = ap.explain_prompt(model, "Rome is in", response=" central Italy")
+        >>> result.by_token().outputs
+        (' central', ' Italy')
+        """
         return self._for_tokens(per_token=True, mean=False)
 
     def refine(
@@ -129,10 +283,37 @@ class PromptExplanation(Explanation):
         executor: Executor | None = None,
         threads: int | None = None,
     ) -> Self:
-        """Split the `top` text players by absolute value, and explain the same response again.
+        """Split the most important text players, and explain the same response again.
 
-        This is another game, in which all else is always present. `value` defaults to this
-        result's, and is needed where that is your own function.
+        This is another game, in which all other text is always present.
+
+        Parameters
+        ----------
+        model : str, path, LocalModel, ServedModel or callable
+            The model that this result explains.
+        top : int, default 3
+            How many players to split, by absolute value; at least 1.
+        players : str or callable, default "sentences"
+            The finer unit: "tokens", "words", "sentences", "paragraphs", or a function that gives
+            the (start, end) pairs of a text.
+        value : str, object or callable, optional
+            As in `explain_prompt`. By default this result's; needed if that is your own function.
+        estimand, estimator, budget, tolerance, seed, archive, executor, threads
+            As in `explain_prompt`, with the same defaults.
+
+        Returns
+        -------
+        PromptExplanation
+            Of the finer players. Its values need not add up to the coarse ones.
+
+        Examples
+        --------
+        >>> import apportion as ap
+        >>> def alarm(prompts):
+        ...     return [("refund" in p) + 2 * ("now" in p) for p in prompts]
+        >>> coarse = ap.explain_prompt(alarm, "Hello there. I want it now.")
+        >>> coarse.refine(alarm, top=1, players="words").players
+        ('I', 'want', 'it', 'now.')
         """
         method = Method(
             as_estimand(estimand), estimator, budget, tolerance, seed, archive, executor, threads
@@ -142,21 +323,21 @@ class PromptExplanation(Explanation):
         texts = [span for span in self.spans if isinstance(span, Span)]
         if not texts:
             raise InputError("Only text is refined. For a finer game, pass Masks or Stretches.")
-        rules = self._rules(model, value, executor)
-        if isinstance(rules.absence, Mixed):
-            rules = replace(rules, absence=rules.absence.text)
+        setting = self._setting(model, value, executor)
+        if isinstance(setting.absence, MixedAbsence):
+            setting = replace(setting, absence=setting.absence.text)
         sizes = np.abs(self.as_cube(self.values)[0, : len(texts)]).sum(1)
         regions = sorted(texts[i] for i in np.argsort(-sizes, kind="stable")[:top])
-        finer = split_into_players(self.conversation, players, regions, rules.backend)
+        finer = split_into_players(self.conversation, players, regions, setting.backend)
         note = (
             f"Refined: the {finer.unit} of the top {len(regions)} of {len(texts)} "
-            f"{rules.players.unit}, with all other text always present. These are values of that "
+            f"{setting.players.unit}, with all other text always present. These are values of that "
             "smaller game, and need not add up to the coarse values."
         )
-        response, rules = self.response or None, replace(rules, players=finer)
-        with rules.backend.turn():
+        response, setting = self.response or None, replace(setting, players=finer)
+        with setting.backend.exclusive():
             return run_capped(
-                threads, play, type(self), rules, method, response, self._answer, (note,)
+                threads, run_game, type(self), setting, method, response, self._answer, (note,)
             )
 
     def faithfulness(
@@ -168,10 +349,37 @@ class PromptExplanation(Explanation):
         orders: int = 8,
         seed: int = 0,
     ) -> Faithfulness:
-        """Deletion and insertion curves of this ranking, against `orders` random ones.
+        """Deletion and insertion curves of this ranking, against those of random ones.
 
-        That takes at most 2 * steps * (orders + 1) coalitions, and no model where the result holds
-        them all. `value` repeats the result's own function, if it has one.
+        They take at most 2 * steps * (orders + 1) coalitions.
+
+        Parameters
+        ----------
+        model : str, path, LocalModel, ServedModel or callable, optional
+            The model that this result explains. Not needed if every coalition was evaluated.
+        value : callable, optional
+            This result's value function again, if that is your own.
+        steps : int, default 10
+            The steps of each curve; at least 2.
+        orders : int, default 8
+            The number of random rankings; at least 2.
+        seed : int, default 0
+            Of the random rankings.
+
+        Returns
+        -------
+        Faithfulness
+            Its `deletion` and `insertion` each have the payoffs `ranked` (points,) and `random`
+            (orders, points), and their mean gap `gain` with a `stderr`. Higher gains are better.
+
+        Examples
+        --------
+        >>> import apportion as ap
+        >>> def alarm(prompts):
+        ...     return [("refund" in p) + 2 * ("now" in p) for p in prompts]
+        >>> result = ap.explain_prompt(alarm, "refund it now", players="words")
+        >>> result.faithfulness().deletion.ranked
+        array([3., 1., 0., 0.])
         """
         if self.values.shape != (len(self.players),):
             raise InputError(
@@ -181,12 +389,12 @@ class PromptExplanation(Explanation):
         if value is not None and model is None:
             raise InputError("value is used only with a model. Pass the model too, or drop value.")
 
-        def pay(coalitions: Flags) -> Floats:
+        def evaluate(coalitions: Flags) -> Floats:
             journal = self._journal()
             if model is not None:
-                rules = self._rules(model, value)
-                with rules.backend.turn():
-                    store = Store(PromptGame(rules, self._answer, journal), journal)
+                setting = self._setting(model, value)
+                with setting.backend.exclusive():
+                    store = Store(PromptGame(setting, self._answer, journal), journal)
                     check_same_game(store)
                     return row_payoffs(store, 0)(coalitions)[:, 0]
             seen = stored_evaluations(journal, len(self.players))
@@ -194,10 +402,33 @@ class PromptExplanation(Explanation):
                 raise BudgetError("The curves need coalitions not yet evaluated. Pass the model.")
             return seen.payoffs[found, 0]
 
-        return measure(self.values, (self.base_value, self.prediction), pay, steps, orders, seed)
+        return measure(
+            self.values, (self.base_value, self.prediction), evaluate, steps, orders, seed
+        )
 
     def to_frame(self, *, complete: bool = False) -> "pd.DataFrame":
-        """One line per term and output, with the place and the role of its first player."""
+        """The values as a table, with the place of each player.
+
+        Parameters
+        ----------
+        complete : bool, default False
+            Also give each line's base value and prediction.
+
+        Returns
+        -------
+        pandas.DataFrame
+            One line per term and output, with the "message", "start", "end" and "role" of its
+            first player. Media add "modality", "medium", and a box in pixels or times in seconds.
+
+        Examples
+        --------
+        >>> import apportion as ap
+        >>> def alarm(prompts):
+        ...     return [("refund" in p) + 2 * ("now" in p) for p in prompts]
+        >>> result = ap.explain_prompt(alarm, "refund it now", players="words")
+        >>> result.to_frame()["start"].tolist()
+        [0, 7, 10]
+        """
         frame, messages = super().to_frame(complete=complete), self.conversation.messages
         places = dict(zip(self.players, self.spans, strict=True))
         frame[list(Span._fields)] = np.array([places[player][:3] for player in frame["player"]])
@@ -236,7 +467,9 @@ class PromptExplanation(Explanation):
         journal = Journal([answer_entry(answer), as_entry(seen.coalitions, payoffs, seen.records)])
         outputs = {"outputs": output_labels(value, answer, payoffs.shape[1])}
         manifest = Manifest.model_validate(dict(self.manifest) | describe_value(value) | outputs)
-        return replace(self, manifest=manifest, evidence=StoredEvaluations(journal))
+        evidence = StoredEvaluations(journal)
+        # `reanalyze` takes the number of outputs from the prediction.
+        return replace(self, manifest=manifest, evidence=evidence, prediction=payoffs[0])
 
     def _for_tokens(self, **options: Any) -> Self:
         name = self.manifest.scale
@@ -247,10 +480,10 @@ class PromptExplanation(Explanation):
             )
         return self.reanalyze(value=as_value(name, **self.manifest.scale_parameters | options))
 
-    def _rules(
+    def _setting(
         self, model: Model, value: ValueChoice | None, executor: Executor | None = None
-    ) -> Rules:
-        """The rules of this result's game, once `model` is known to be the same."""
+    ) -> PromptSetting:
+        """The setting of this result's game, once `model` is known to be the same."""
         manifest, details = self.manifest, self.manifest.details
         if value is None and manifest.scale not in BY_NAME:
             raise InputError("This result was scored by your own function: pass it as value=.")
@@ -258,7 +491,7 @@ class PromptExplanation(Explanation):
             value = as_value(str(manifest.scale), **manifest.scale_parameters)
         backend, value = as_backend(model, self.conversation, executor), as_value(value)
         identity = backend.identity(self.conversation, value.request)
-        same_weights = details.get("weights", identity.weights) == identity.weights
+        same_weights = details.get("weights") == identity.details.get("weights")
         if identity.fingerprint != manifest.model_fingerprint or not same_weights:
             raise InputError(
                 f"This result explains {manifest.model!r}, and {identity.name!r} differs from that "
@@ -266,6 +499,6 @@ class PromptExplanation(Explanation):
             )
         check_supported(value, backend)
         players = Players(details["unit"], self.spans, tuple(map(str, self.players)))
-        absence = stored_absence(manifest, players, subject.covers_of(self.subject), backend)
+        absence = stored_absence(manifest, players, subject.occlusions_of(self.subject), backend)
         limit = details["max_new_tokens"] or DEFAULT_NEW_TOKENS
-        return Rules(backend, self.conversation, players, absence, value, limit)
+        return PromptSetting(backend, self.conversation, players, absence, value, limit)

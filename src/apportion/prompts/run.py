@@ -1,4 +1,4 @@
-"""Playing a prompt game: its question, its archive and its result."""
+"""Running a prompt game: its question, its archive and its result."""
 
 from collections import Counter
 from contextlib import ExitStack
@@ -16,11 +16,12 @@ from apportion.estimators.base import Solution
 from apportion.estimators.entries import stored_evaluations
 from apportion.estimators.journal import Entry, Journal
 from apportion.game import Label
-from apportion.prompts.backend import REPEATS, Answer, Identity, Task
+from apportion.prompts.backend import REPEATS, Answer, Identity
+from apportion.prompts.determinism import UNCHECKED, affordable_checks, shows_noise
 from apportion.prompts.game import (
     USAGE,
     PromptGame,
-    Rules,
+    PromptSetting,
     answer_entry,
     describe_value,
     output_labels,
@@ -28,7 +29,6 @@ from apportion.prompts.game import (
     stored_usage,
 )
 from apportion.prompts.media.subject import subject_of
-from apportion.prompts.steadiness import UNCHECKED, affordable_checks, shows_noise
 from apportion.prompts.stored import check_stored_run
 
 Result = TypeVar("Result", bound=Explanation)
@@ -40,45 +40,45 @@ def plan_prompt(labels: tuple[Label, ...], method: Method, repeats: int = 0) -> 
     )
 
 
-def play(
+def run_game(
     kind: type[Result],
-    rules: Rules,
+    setting: PromptSetting,
     method: Method,
     response: str | None,
     answer: Answer | None = None,
     notes: tuple[str, ...] = (),
 ) -> Result:
     """Explain `answer`; by default the archive's, or else the backend's for `response`."""
-    backend, conversation, labels = rules.backend, rules.conversation, rules.players.labels
+    backend, conversation, labels = setting.backend, setting.conversation, setting.players.labels
     plan = plan_prompt(labels, method, backend.repeats())
-    identity = backend.identity(conversation, rules.value.request)
-    question = _question(rules, identity, response)
+    identity = backend.identity(conversation, setting.value.request)
+    question = _question(setting, identity, response)
     revision = {"model_revision": identity.revision} if identity.revision else {}
-    unread = tuple(labels[i] for i in backend.unread(conversation, rules.players.spans))
+    unread = tuple(labels[i] for i in backend.unread(conversation, setting.players.spans))
 
-    def settled(known: Answer | None) -> Answer:
-        found = known or backend.answer(conversation, response, rules.max_new_tokens)
-        if rules.value.request.ability == "score":
+    def prepared(known: Answer | None) -> Answer:
+        found = known or backend.answer(conversation, response, setting.max_new_tokens)
+        if setting.value.request.ability == "score":
             found = backend.scorable(found)
-        rules.value.outputs(found)  # refuses a span that the answer lacks
+        setting.value.outputs(found)  # refuses a span that the answer lacks
         return found
 
     with ExitStack() as stack:
-        spent = stack.enter_context(backend.metered())
+        spent = stack.enter_context(backend.counting_usage())
         # A call that is refused must not leave an archive which its corrected form cannot use.
         if method.archive is None or not Path(method.archive).expanduser().exists():
-            answer = settled(answer)
+            answer = prepared(answer)
         run = stack.enter_context(recording(method.archive, question))
         check_stored_run(run.journal)
         stored = stored_answer(run.journal)
-        answer = settled(stored or answer)
+        answer = prepared(stored or answer)
         if stored is None:
             run.journal.add(answer_entry(answer))
-        solution, fields = _solve(plan, method, rules, answer, run.journal, spent)
+        solution, fields = _solve(plan, method, setting, answer, run.journal, spent)
         records = stored_evaluations(run.journal, len(labels)).records
-        notes += backend.remarks(records, stored_usage(run.journal))
+        notes += backend.run_notes(records, stored_usage(run.journal))
         if answer.cut:
-            notes += (f"The response was cut at max_new_tokens={rules.max_new_tokens}.",)
+            notes += (f"The response was cut at max_new_tokens={setting.max_new_tokens}.",)
         if answer.date:
             notes += (f"The chat template was told that it is {answer.date}.",)
         result = kind.of(
@@ -86,8 +86,8 @@ def play(
             question,
             method.estimand,
             plan.evidence(run.journal),
-            subject=subject_of(conversation, rules.absence),
-            outputs=output_labels(rules.value, answer, solution.prediction.shape[1]),
+            subject=subject_of(conversation, setting.absence),
+            outputs=output_labels(setting.value, answer, solution.prediction.shape[1]),
             unread=unread,
             versions=library_versions() | revision,
             game_notes=identity.notes + notes,
@@ -100,43 +100,42 @@ def play(
 def _solve(
     plan: EvaluationPlan,
     method: Method,
-    rules: Rules,
+    setting: PromptSetting,
     answer: Answer,
     journal: Journal,
     spent: Counter[str],
 ) -> tuple[Solution, dict[str, Any]]:
     """The solution and its manifest's fields. However it ends, the journal keeps what was paid."""
-    backend, game = rules.backend, PromptGame(rules, answer, journal)
+    backend, game = setting.backend, PromptGame(setting, answer, journal)
     paid = len(stored_evaluations(journal, game.n).coalitions)
-    task = Task(rules.conversation, answer, rules.max_new_tokens)
     # A resumed run evaluates two stored coalitions, even if it needs nothing else.
-    backend.announce(rules.value.request, task, max(plan.stopping.most - paid, 2))
+    backend.announce(setting.value.request, game.task, max(plan.stopping.most - paid, 2))
     writable = True
     try:
-        if backend.steadiness != "unknown":
+        if backend.determinism != "unknown":
             return plan.run(game, journal), plan.manifest_fields()
         limit = None if method.budget == "all" else method.coalition_limit(game.n)
         checks = affordable_checks(plan, game.n, limit)
         if checks and not paid and shows_noise(game, checks, journal):
-            game = PromptGame(rules, answer, journal)
+            game = PromptGame(setting, answer, journal)
         if game.may_be_noisy:
-            plan = plan_prompt(rules.players.labels, method, REPEATS)
+            plan = plan_prompt(setting.players.labels, method, REPEATS)
             return plan.run(game, journal), plan.manifest_fields()
-        return _less_checks(plan, checks, limit, game, journal), plan.manifest_fields()
+        return _run_deterministic(plan, checks, limit, game, journal), plan.manifest_fields()
     except ArchiveError:
         writable = False
         raise
     finally:
         if writable:
-            game.salvage()
+            game.store_unscored()
             if spent:
                 journal.add(Entry(USAGE, 0, {}, [dict(+spent)]))
 
 
-def _less_checks(
+def _run_deterministic(
     plan: EvaluationPlan, checks: int, limit: int | None, game: PromptGame, journal: Journal
 ) -> Solution:
-    """Run a steady function's plan on the budget that its checks have left."""
+    """Run a deterministic function's plan on the budget that its checks have left."""
     if limit is not None:
         budget = min(plan.stopping.budget, limit - checks)
         plan = replace(plan, stopping=replace(plan.stopping, budget=budget))
@@ -145,22 +144,22 @@ def _less_checks(
     return replace(solution, notes=solution.notes + (UNCHECKED,) * unproven)
 
 
-def _question(rules: Rules, identity: Identity, response: str | None) -> Question:
+def _question(setting: PromptSetting, identity: Identity, response: str | None) -> Question:
     details: dict[str, Any] = {
-        "prompt": rules.conversation.as_prompt(),
+        "prompt": setting.conversation.as_prompt(),
         "response": response,
-        "unit": rules.players.unit,
-        "spans": rules.players.spans,
-        "max_new_tokens": rules.max_new_tokens,
-    } | ({"weights": identity.weights} if identity.weights else {})
+        "unit": setting.players.unit,
+        "spans": setting.players.spans,
+        "max_new_tokens": setting.max_new_tokens,
+    }
     return Question(
         kind="prompt",
-        players=rules.players.labels,
-        absence=rules.absence.name,
-        absence_parameters=rules.absence.parameters(),
-        **describe_value(rules.value),
+        players=setting.players.labels,
+        absence=setting.absence.name,
+        absence_parameters=setting.absence.parameters(),
+        **describe_value(setting.value),
         model=identity.name,
         model_fingerprint=identity.fingerprint,
-        input_fingerprint=fingerprint(rules.conversation.as_json),
+        input_fingerprint=fingerprint(setting.conversation.as_json),
         details=details | identity.details,
     )

@@ -27,9 +27,23 @@ def paragraphs(text: str) -> Bounds:
 
 @dataclass(frozen=True)
 class Sentences:
-    """Sentences, by the abbreviations of a language such as "en" or "de".
+    """Sentences as `players`.
 
     A line break also ends a sentence, unless the next line goes on in lower case.
+
+    Parameters
+    ----------
+    language : str, default "en"
+        The code of the language whose abbreviations are known, such as "de".
+
+    Examples
+    --------
+    >>> import apportion as ap
+    >>> from apportion.prompts import Sentences
+    >>> def echo(prompts):
+    ...     return prompts
+    >>> ap.explain_prompt(echo, "Das ist z.B. gut. Ja.", players=Sentences("de")).players
+    ('Das ist z.B. gut.', 'Ja.')
     """
 
     language: str = "en"

@@ -13,7 +13,7 @@ from apportion.prompts.local.views import private_view
 
 
 @torch.no_grad()
-def token_starts(model: Any, heard: Any, opening: list[int], ids: list[int], frames: int) -> Ints:
+def token_starts(model: Any, encoded: Any, start: list[int], ids: list[int], frames: int) -> Ints:
     """The encoder frame at which each token begins, and last the one at which speech ends."""
     view, config = private_view(model), deepcopy(model.config)
     config._attn_implementation = "eager"  # the only one that gives its weights
@@ -21,8 +21,8 @@ def token_starts(model: Any, heard: Any, opening: list[int], ids: list[int], fra
         if hasattr(module, "config"):
             module.config = config
     layers = view(
-        **heard,
-        decoder_input_ids=torch.tensor([opening + ids], device=device_of(model)),
+        **encoded,
+        decoder_input_ids=torch.tensor([start + ids], device=device_of(model)),
         output_attentions=True,
         use_cache=False,
     ).cross_attentions
@@ -33,7 +33,7 @@ def token_starts(model: Any, heard: Any, opening: list[int], ids: list[int], fra
     scores = (weights - weights.mean(1, keepdims=True)) / (weights.std(1, keepdims=True) + 1e-12)
     scores = median_filter(scores, (1, 1, config.median_filter_width)).mean(0)
     # A position attends to the token that it predicts.
-    return monotone_starts(scores[len(opening) - 1 :])
+    return monotone_starts(scores[len(start) - 1 :])
 
 
 def monotone_starts(scores: Floats) -> Ints:

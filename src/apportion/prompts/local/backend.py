@@ -89,12 +89,12 @@ class LocalBackend(Backend):
         if settings:
             details["processing"] = json.loads(json.dumps(settings, sort_keys=True, default=str))
             parts.append(json.dumps(details["processing"]))
-        if (
-            checksum := checkpoints.weights_checksum(self.model)
-        ) != self._checksum and self._checksum:
+        checksum = checkpoints.weights_checksum(self.model)
+        if self._checksum not in ("", checksum):
             self._forget()
-        self._checksum, name = checksum, self.model.name_or_path or type(self.model).__name__
-        return Identity(name, fingerprint(*parts), details, self.revision, notes, checksum)
+        self._checksum = details["weights"] = checksum
+        name = self.model.name_or_path or type(self.model).__name__
+        return Identity(name, fingerprint(*parts), details, self.revision, notes)
 
     def answer(self, conversation: Conversation, response: str | None, limit: int) -> Answer:
         return self._answer(conversation, response, limit)._replace(date=self._template.date)
@@ -112,7 +112,7 @@ class LocalBackend(Backend):
 
         return observe
 
-    def remarks(self, records: Sequence[Record], spent: Counter[str]) -> tuple[str, ...]:
+    def run_notes(self, records: Sequence[Record], spent: Counter[str]) -> tuple[str, ...]:
         return (UNBATCHED,) * self._unbatched
 
     def _model(self, fast: bool) -> Any:
@@ -155,7 +155,7 @@ class LocalBackend(Backend):
         return found.shape == expected.shape and bool(np.linalg.norm(found - expected) <= allowed)
 
     @contextmanager
-    def turn(self) -> Iterator[None]:
+    def exclusive(self) -> Iterator[None]:
         """One run at a time, since a run sizes its batches to all free memory."""
         if self in (held := _in_use.get()):  # a judge that asks the same model
             yield

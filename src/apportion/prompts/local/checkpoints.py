@@ -17,45 +17,25 @@ _TEXT_CLASSES = (
     transformers.AutoModelForSeq2SeqLM,
     transformers.AutoModelForCausalLM,
 )
+# torch asserts when it was built without the device, and looks a dtype up as an attribute.
+_LOADING_ERRORS = OSError, ValueError, RuntimeError, AssertionError, AttributeError, ImportError
 
 
 def load(name: str, revision: str | None, device: str | None, dtype: str | None) -> tuple[Any, Any]:
     """A model and its tokenizer or processor: on CUDA if there is one, and in float32 on a CPU."""
+    source: dict[str, Any] = {"revision": revision, "trust_remote_code": False}
     try:
         place = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
-        config = transformers.AutoConfig.from_pretrained(
-            name, revision=revision, trust_remote_code=False
-        )
-        model = _auto_class(config).from_pretrained(
-            name,
-            revision=revision,
-            dtype=dtype or ("float32" if place.type == "cpu" else "auto"),
-            trust_remote_code=False,
-        )
-        if _auto_class(config) in _TEXT_CLASSES:
-            return model.to(place), load_tokenizer(name, revision)
-        return model.to(place), transformers.AutoProcessor.from_pretrained(
-            name, revision=revision, trust_remote_code=False
-        )
-    # torch asserts when it was built without the device, and looks a dtype up as an attribute.
-    except (
-        OSError,
-        ValueError,
-        RuntimeError,
-        AssertionError,
-        AttributeError,
-        ImportError,
-    ) as error:
+        config = transformers.AutoConfig.from_pretrained(name, **source)
+        kind, dtype = _auto_class(config), dtype or ("float32" if place.type == "cpu" else "auto")
+        model = kind.from_pretrained(name, dtype=dtype, **source).to(place)
+        reader = transformers.AutoTokenizer if kind in _TEXT_CLASSES else transformers.AutoProcessor
+        return model, reader.from_pretrained(name, **source)
+    except _LOADING_ERRORS as error:
         raise ModelError(
             f"Could not load {name!r}. Check the Hugging Face name or folder, the device and the "
             f"dtype: {error}"
         ) from error
-
-
-def load_tokenizer(name: str, revision: str | None) -> Any:
-    return transformers.AutoTokenizer.from_pretrained(
-        name, revision=revision, trust_remote_code=False
-    )
 
 
 def commit_of(name: str, revision: str | None, loaded_here: bool) -> str | None:

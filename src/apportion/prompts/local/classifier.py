@@ -6,18 +6,16 @@ from typing import Any, TypeAlias
 import torch
 from PIL import Image
 
-from apportion.errors import InputError, ModelError, choose
+from apportion.errors import choose
 from apportion.prompts.backend import Answer, Observations, Observer, Request, Task
 from apportion.prompts.conversation import Conversation, Variant
 from apportion.prompts.local import network
 from apportion.prompts.local.backend import LocalBackend
 from apportion.prompts.local.batching import BatchSizer
-from apportion.prompts.local.checkpoints import load
 from apportion.prompts.local.encoding import Encoder
 from apportion.prompts.local.padded import as_inputs
 from apportion.prompts.local.scoring import divergence
 from apportion.prompts.local.template import ChatTemplate
-from apportion.prompts.local.views import fast_view
 from apportion.prompts.media.medium import Medium
 
 # A batch of images. On a CPU, more only spill out of the cache.
@@ -68,6 +66,10 @@ class ClassifierBackend(LocalBackend):
                 yield list(zip(batch, map(record, logits), strict=True))
 
         return observe
+
+    def probability(self, conversation: Conversation, index: int) -> float:
+        [(_, logits)] = self._route(conversation, fast=False)([Variant(conversation)])
+        return float(logits[0].softmax(-1)[index])
 
     def _index(self, label: str) -> int:
         return choose("class", label, {name: index for index, name in enumerate(self._labels)})
@@ -151,27 +153,3 @@ class ImageClassifier(ClassifierBackend):
     def _inputs(self, images: list[Medium]) -> Any:
         pictures = [Image.fromarray(image.read()) for image in images]
         return self._processor(images=pictures, return_tensors="pt", **self._options)
-
-
-def entailment(name: str) -> Callable[[str, str], float]:
-    """The probability, by a natural-language-inference model, that a premise entails a claim."""
-    model, tokenizer = load(name, None, None, None)
-    found = [i for i, label in model.config.id2label.items() if label.lower() == "entailment"]
-    if not network.has_head(model, "ForSequenceClassification") or not found:
-        raise ModelError(f'{name!r} has no class "entailment". Name a model trained on NLI.')
-    view = fast_view(model)
-    window = network.context_window(model, tokenizer, is_causal=False)
-
-    @torch.no_grad()
-    def entails(premise: str, claim: str) -> float:
-        inputs = tokenizer([premise], [claim], return_tensors="pt", verbose=False).to(
-            network.device_of(model)
-        )
-        if (length := inputs["input_ids"].shape[1]) > window:
-            raise InputError(
-                f"Two answers have {length} tokens together, and {name} reads at most {window}. "
-                "Lower max_new_tokens, or name another model."
-            )
-        return float(view(**inputs).logits[0].float().softmax(-1)[found[0]])
-
-    return entails

@@ -15,8 +15,8 @@ from apportion.prompts.local.encoding import Encoder, Tokens
 from apportion.prompts.local.network import (
     cache_argument,
     device_of,
+    fixed_rope_length,
     logits_at,
-    steady_length,
     takes_positions,
 )
 from apportion.prompts.local.packed import shared_length
@@ -70,12 +70,12 @@ class Generation:
         def work(batch: list[int]) -> list[Generated]:
             return self._generate([prompts[i] for i in batch])
 
-        return self._sizer.batches(lengths, work, steady_length(self._model) * paddable)
+        return self._sizer.batches(lengths, work, fixed_rope_length(self._model) * paddable)
 
     def _generate(self, prompts: list[Tokens]) -> list[Generated]:
         route, device, best = self._route, device_of(self._model), []
 
-        def note_best(ids: Any, logits: Any) -> Any:
+        def record_choice(ids: Any, logits: Any) -> Any:
             table = logits.log_softmax(-1)
             for suppress in route.suppressors:
                 logits = suppress(ids, logits)
@@ -90,7 +90,7 @@ class Generation:
         elif len(prompts) > 1 or not prompts[0].visible.all():
             inputs = self._causal_inputs(prompts)
         generate = route.generate or self._model.generate
-        written = generate(**inputs, **self._options, logits_processor=[note_best])
+        written = generate(**inputs, **self._options, logits_processor=[record_choice])
         read = inputs["decoder_input_ids" if route.decoder_start else "input_ids"].shape[1]
         answers = []
         rows = zip(written[:, read:].tolist(), torch.cat(best, 1).tolist(), strict=True)

@@ -13,7 +13,7 @@ from apportion.prompts.local import network
 from apportion.prompts.local.backend import LocalBackend
 from apportion.prompts.local.encoding import Encoder
 from apportion.prompts.local.generation import Generation
-from apportion.prompts.local.packed import packs_faithfully
+from apportion.prompts.local.packed import packing_matches
 from apportion.prompts.local.route import Route
 from apportion.prompts.local.scoring import Scoring
 from apportion.prompts.reasoning import check_response
@@ -28,7 +28,11 @@ class LanguageBackend(LocalBackend):
         self.abilities = frozenset({"score", "generate", "confidence", *["attention"] * masks})
 
     def packs(self, length: int) -> bool:
-        return self._is_causal and length <= network.packable_length(self.model) and self._faithful
+        return (
+            self._is_causal
+            and length <= network.packable_length(self.model)
+            and self._packing_matches
+        )
 
     def _answer(self, conversation: Conversation, response: str | None, limit: int) -> Answer:
         if response is not None:
@@ -66,11 +70,11 @@ class LanguageBackend(LocalBackend):
         return replace(route, packs=self.packs) if fast else route
 
     def _forget(self) -> None:
-        vars(self).pop("_faithful", None)
+        vars(self).pop("_packing_matches", None)
 
     def _check_fits(self, conversation: Conversation, answer_length: int) -> None:
         self.encoder.encode([Variant(conversation)], answer_length * self._is_causal)
 
     @cached_property
-    def _faithful(self) -> bool:
-        return packs_faithfully(self.model)
+    def _packing_matches(self) -> bool:
+        return packing_matches(self.model)

@@ -20,17 +20,54 @@ TEXT_HEAD, IMAGE_HEAD = "ForSequenceClassification", "ForImageClassification"
 
 
 class LocalModel:
-    """A language or vision-language model, Whisper, or a classifier of text or images.
+    """A transformers model that runs in this process, for `explain_prompt`.
 
-    model: a transformers model, which is used where and as it is, or a name or folder to load.
-    tokenizer: needed beside a model object; for images or speech, the model's processor.
-    revision: the hub revision to load, or the one that a model object came from.
-    device, dtype: for loading. By default CUDA with the stored precision, else CPU and float32.
-    chat_template: True for the tokenizer's own, False for none, or a Jinja template.
-    template_options: more arguments of the template, such as `tools`.
-    context_window: the most tokens allowed; by default what the model states.
-    image_options: other settings for the image processor, such as `do_image_splitting`.
-    language: the code of the language that Whisper hears; by default detected in the whole sound.
+    It may be a causal or sequence-to-sequence language model, a vision-language model, Whisper, or
+    a classifier of text or images. The model is never changed. Faster routes are used only where
+    they reproduce a plain call of it.
+
+    Parameters
+    ----------
+    model : transformers model, str or path
+        A model with its head, used where and as it is: also with PEFT adapters, a device map,
+        quantization or `torch.compile`. Or a Hugging Face name or folder to load.
+    tokenizer : tokenizer or processor, optional
+        Needed beside a model object: a fast tokenizer or, for images and speech, the processor.
+    revision : str, optional
+        The hub revision to load, or the one that a model object came from.
+    device : str, optional
+        For loading by name, such as "cpu" or "cuda:1". By default CUDA if there is one.
+    dtype : str, optional
+        For loading by name, such as "bfloat16". By default float32 on a CPU, else as stored.
+    chat_template : bool or str, default True
+        True for the tokenizer's own, False for none, or a Jinja template.
+    template_options : dict, optional
+        More arguments of the template, such as `tools`.
+    reasoning : {"closed", "open"}, default "closed"
+        For a thinking model. "closed" ends its reasoning, empty, before any answer is scored or
+        generated. With "open", the response begins where the reasoning does, and includes it.
+    context_window : int, optional
+        The most tokens allowed. By default what the model states.
+    image_options : dict, optional
+        Other settings of the image processor, such as `do_image_splitting`.
+    language : str, optional
+        The code of the language that Whisper hears, such as "de". By default the one that the
+        model stores, or else the one detected in the whole sound.
+
+    Attributes
+    ----------
+    model : transformers model
+        The model, as it was given or loaded.
+    tokenizer : tokenizer or image processor
+        Its tokenizer.
+
+    Examples
+    --------
+    >>> import apportion as ap
+    >>> model = ap.LocalModel("distilbert/distilgpt2")
+    >>> result = ap.explain_prompt(model, "Rome is in", response=" Italy", players="words")
+    >>> result.players, result.exact
+    (('Rome', 'is', 'in'), True)
     """
 
     def __init__(
@@ -81,12 +118,29 @@ class LocalModel:
             raise InputError(f"{min(given)} does not apply to a {type(model).__name__}. Drop it.")
 
     def packs(self, length: int = 1) -> bool:
-        """Whether texts of this many tokens share their beginnings, or go in plain batches."""
+        """Whether prompts that begin alike share that work, which is several times faster.
+
+        Parameters
+        ----------
+        length : int, default 1
+            The tokens of a prompt and its response. Beyond a sliding window, nothing is shared.
+
+        Returns
+        -------
+        bool
+            False if such prompts go in plain batches.
+
+        Examples
+        --------
+        >>> import apportion as ap
+        >>> ap.LocalModel("distilbert/distilgpt2").packs(500)
+        True
+        """
         return self._backend.packs(length)
 
 
 def _backend_of(model: Any, processor: Any, options: dict[str, Any]) -> LocalBackend:
-    """It takes the options that it uses out of `options`."""
+    """The backend for this kind of model. The options that it uses are removed from `options`."""
     if network.has_head(model, IMAGE_HEAD):
         images = getattr(processor, "image_processor", processor)
         return ImageClassifier(model, images, _image_options(images, options))

@@ -77,7 +77,7 @@ def context_window(model: Any, tokenizer: Any, is_causal: bool) -> int:
     return min(positions if positions > 0 else UNLIMITED, int(tokenizer.model_max_length)) - virtual
 
 
-def steady_length(model: Any) -> int:
+def fixed_rope_length(model: Any) -> int:
     """Beyond this, rotary frequencies follow the longest sequence in the batch."""
     config = model.config.get_text_config()
     rope = getattr(config, "rope_parameters", None) or {}
@@ -96,7 +96,9 @@ def packable_length(model: Any) -> int:
     if hasattr(config, "attention_layers") or adapter_setting(model, "alora_invocation_tokens"):
         return 0
     names = ("sliding_window", "attention_chunk_size", "attention_window_size", "index_topk")
-    return min(steady_length(model), *(getattr(config, name, None) or UNLIMITED for name in names))
+    return min(
+        fixed_rope_length(model), *(getattr(config, name, None) or UNLIMITED for name in names)
+    )
 
 
 def rounding(model: Any) -> float:

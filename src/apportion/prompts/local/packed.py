@@ -24,7 +24,7 @@ from apportion.prompts.local.padded import Job, PaddedScorer, Reader, distributi
 from apportion.prompts.local.views import private_view
 
 
-class Nodes(NamedTuple):
+class PrefixNodes(NamedTuple):
     keys: Ints  # position << 32 | token
     depths: Ints  # the number of ancestors: the position, less the masked tokens before it
     jobs: Ints
@@ -46,7 +46,7 @@ class PackedScorer:
         last_steps = np.array([len(job.response) - 1 for job in jobs])
         start = 0
         while start < len(nodes.keys):
-            pack = Nodes(*(column[start : start + self.sizer.tokens] for column in nodes))
+            pack = PrefixNodes(*(column[start : start + self.sizer.tokens] for column in nodes))
             size = len(pack.keys)
             if self.sizer.attempt(partial(self._forward, pack, read), size, size > 1):
                 self._keep_path(pack)
@@ -54,7 +54,7 @@ class PackedScorer:
                 if finished := pack.jobs[pack.steps == last_steps[pack.jobs]].tolist():
                     yield finished
 
-    def _forward(self, pack: Nodes, read: Reader) -> bool:
+    def _forward(self, pack: PrefixNodes, read: Reader) -> bool:
         model, wanted = self._model, np.flatnonzero(pack.steps >= 0)
         keys, depths = torch.from_numpy(np.stack([pack.keys, pack.depths])).to(device_of(model))
         # Some models cannot compute zero rows.
@@ -76,7 +76,7 @@ class PackedScorer:
         return True
 
     @torch.no_grad()
-    def _keep_path(self, pack: Nodes) -> None:
+    def _keep_path(self, pack: PrefixNodes) -> None:
         """Leave only the last node and its ancestors in the cache."""
         least_later = np.minimum.accumulate(pack.depths[::-1])[::-1]
         on_path = np.flatnonzero(pack.depths < np.append(least_later[1:], np.inf))
@@ -88,7 +88,7 @@ class PackedScorer:
                 layer.move(slots, shared)
 
 
-def tree_nodes(jobs: Sequence[Job], path: Ints) -> Nodes:
+def tree_nodes(jobs: Sequence[Job], path: Ints) -> PrefixNodes:
     """The nodes that the jobs need beyond `path`, depth first."""
     sequences = []
     for ids, visible, *_ in map(Job.sequence, jobs):
@@ -104,7 +104,7 @@ def tree_nodes(jobs: Sequence[Job], path: Ints) -> Nodes:
         depths = np.arange(shared_length(keys[:first_read], path), len(keys))
         parts.append((keys[depths], depths, np.full(len(depths), job), depths - first_read))
         path = keys
-    return Nodes(*map(np.concatenate, zip(*parts, strict=True)))
+    return PrefixNodes(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def shared_length(first: Ints, second: Ints) -> int:
@@ -123,7 +123,7 @@ def tree_mask(depths: Any, cached: int, dtype: Any) -> Any:
     return mask.masked_fill_((own < slots) | (own >= ends), torch.finfo(dtype).min)
 
 
-def packs_faithfully(model: Any) -> bool:
+def packing_matches(model: Any) -> bool:
     """Whether packs reproduce plain passes, on sequences that branch within and between packs."""
     ids = np.linspace(0, model.config.get_text_config().vocab_size, 12, False, dtype=np.intp)[1:]
     middles = ids[2:4], ids[4:7], ids[7:8]

@@ -9,7 +9,7 @@ import torch
 from apportion.game import Ints
 from apportion.prompts.local.batching import BatchSizer
 from apportion.prompts.local.encoding import Tokens
-from apportion.prompts.local.network import device_of, logits_at, steady_length, takes_positions
+from apportion.prompts.local.network import device_of, fixed_rope_length, logits_at, takes_positions
 
 
 class Job(NamedTuple):
@@ -50,7 +50,7 @@ class PaddedScorer:
 
         lengths = [job.length for job in jobs]
         return (
-            batch for batch, _ in self._sizer.batches(lengths, work, steady_length(self._model))
+            batch for batch, _ in self._sizer.batches(lengths, work, fixed_rope_length(self._model))
         )
 
     def _causal_logits(self, jobs: Sequence[Job], rows: Ints, steps: Ints) -> Any:

@@ -30,7 +30,7 @@ FIRST_ID = 1 << 24
 KEPT_BYTES = 1 << 29
 
 
-class Encoded(NamedTuple):
+class EncodedImage(NamedTuple):
     ids: Ints  # what stands in for the image's mark: its vectors' ids, and tokens around them
     first: int  # the id of the first vector
     vectors: Any
@@ -39,7 +39,7 @@ class Encoded(NamedTuple):
 class ImageSplicer:
     def __init__(self, encoder: "VisionEncoder") -> None:
         self._encoder, self._next_id = encoder, FIRST_ID
-        self.images: OrderedDict[str, Encoded] = OrderedDict()
+        self.images: OrderedDict[str, EncodedImage] = OrderedDict()
 
     def attach(self, view: Any) -> Callable[[Sequence[Variant], int], list[Tokens]]:
         """Let a private view read the ids of image vectors. Gives the function that makes them."""
@@ -66,7 +66,7 @@ class ImageSplicer:
         return spliced
 
     @torch.no_grad()
-    def _encoded(self, model: Any, image: Medium) -> Encoded:
+    def _encoded(self, model: Any, image: Medium) -> EncodedImage:
         if image.key not in self.images:
             inputs = self._encoder.process(self._encoder.processor.image_token, [image], False)
             ids = inputs["input_ids"][0].numpy().copy()
@@ -75,7 +75,7 @@ class ImageSplicer:
             features = model.get_image_features(**pixels, return_dict=True).pooler_output
             vectors = torch.cat([rows.flatten(0, -2) for rows in features])
             ids[ids == model.config.image_token_id] = self._next_id + np.arange(len(vectors))
-            self.images[image.key] = Encoded(ids, self._next_id, vectors)
+            self.images[image.key] = EncodedImage(ids, self._next_id, vectors)
             self._next_id += len(vectors)
         self.images.move_to_end(image.key)
         return self.images[image.key]
@@ -84,7 +84,7 @@ class ImageSplicer:
 class _Embeddings(torch.nn.Module):
     """The model's own embeddings, and beyond them the vectors of encoded images."""
 
-    def __init__(self, words: Any, images: Reversible[Encoded]) -> None:
+    def __init__(self, words: Any, images: Reversible[EncodedImage]) -> None:
         super().__init__()
         self.words, self.images = words, images
 

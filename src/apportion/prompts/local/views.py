@@ -1,7 +1,7 @@
 """Private copies of the user's model, which share its tensors and leave it unchanged."""
 
 from collections import OrderedDict
-from functools import partial
+from functools import cache, partial
 from inspect import isfunction
 from types import MethodType
 from typing import Any
@@ -102,5 +102,25 @@ def _suits_onednn(weight: Any) -> bool:
         and weight.dtype == torch.float32
         and torch.backends.cpu.get_cpu_capability() == "AVX512"
         and torch.backends.mkldnn.enabled
-        and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+        and _onednn_works()
     )
+
+
+@cache
+def _onednn_works() -> bool:
+    """Whether this torch has its private operations, and they give what the public ones do."""
+    images = (
+        torch.linspace(-1, 1, 96).view(2, 3, 4, 4).contiguous(memory_format=torch.channels_last)
+    )
+    linear = torch.nn.utils.skip_init(_OneDnnLinear, 4, 2)
+    convolution = torch.nn.utils.skip_init(_PackedConv2d, 3, 2, 3, stride=2, padding=1)
+    with torch.no_grad():
+        for tensor in (*linear.parameters(), *convolution.parameters()):
+            tensor.copy_(torch.linspace(-1, 2, tensor.numel()).view_as(tensor))
+        try:
+            return all(
+                torch.allclose(layer(images), super(type(layer), layer).forward(images), atol=1e-5)
+                for layer in (linear, convolution)
+            )
+        except (AttributeError, RuntimeError, TypeError):
+            return False

@@ -1,6 +1,6 @@
 """Whisper: the response is the transcript of one sound.
 
-The language is settled once, from the whole sound. Were it detected for each coalition, the payoff
+The language is prepared once, from the whole sound. Were it detected for each coalition, the payoff
 would jump wherever the guess changed.
 """
 
@@ -91,13 +91,13 @@ class WhisperBackend(LanguageBackend):
 
         @lru_cache(2)
         @torch.no_grad()
-        def heard(sound: Medium) -> Any:
+        def encoded(sound: Medium) -> Any:
             return model.get_encoder()(self._features(sound)["input_features"]).last_hidden_state
 
         def encode(variants: Sequence[Variant], extra: int) -> list[Tokens]:
             [medium] = variants[0].conversation.media
             if fast:
-                inputs = {"encoder_outputs": BaseModelOutput(heard(medium))}
+                inputs = {"encoder_outputs": BaseModelOutput(encoded(medium))}
             else:
                 inputs = {"input_features": self._features(medium)["input_features"]}
             return [Tokens.of([])._replace(media=inputs)]

@@ -16,11 +16,11 @@ from apportion.prompts.media.medium import Medium
 from apportion.prompts.media.reading import read_image
 from apportion.prompts.media.units import check_positive
 
-# What is left of a sound that is cut away entirely, in seconds of silence: servers refuse nothing.
-REMNANT = 0.1
+# The silence that stands for a sound that is cut away entirely, as servers refuse an empty one.
+EMPTY_SOUND_SECONDS = 0.1
 
 
-class Cover(NamedTuple):
+class Occlusion(NamedTuple):
     """How the players of one medium are hidden."""
 
     layout: np.ndarray
@@ -28,7 +28,7 @@ class Cover(NamedTuple):
     key: str
 
     @classmethod
-    def of(cls, layout: np.ndarray, fill: np.ndarray | None) -> "Cover":
+    def of(cls, layout: np.ndarray, fill: np.ndarray | None) -> "Occlusion":
         return cls(layout, fill, fingerprint(layout, "cut" if fill is None else fill))
 
     def without(self, medium: Medium, absent: Sequence[int]) -> Medium:
@@ -39,7 +39,11 @@ class Cover(NamedTuple):
         data, hidden = medium.read(), np.isin(self.layout, absent)
         if self.fill is not None:
             return np.where(hidden[..., None] if data.ndim == 3 else hidden, self.fill, data)
-        return np.zeros(round(REMNANT * medium.rate), data.dtype) if hidden.all() else data[~hidden]
+        return (
+            np.zeros(round(EMPTY_SOUND_SECONDS * medium.rate), data.dtype)
+            if hidden.all()
+            else data[~hidden]
+        )
 
 
 @dataclass(frozen=True)
@@ -49,7 +53,7 @@ class Fill(ABC):
 
     @abstractmethod
     def make(self, data: np.ndarray) -> np.ndarray | None:
-        """The `fill` of a cover, made once from the whole medium."""
+        """The `fill` of an occlusion, made once from the whole medium."""
 
     def parameters(self) -> dict[str, Any]:
         return asdict(self)
@@ -57,7 +61,26 @@ class Fill(ABC):
 
 @dataclass(frozen=True)
 class Blur(Fill):
-    """A Gaussian blur of the whole image. `sigma` is a share of its longer side."""
+    """An `absence` that takes an absent region from a Gaussian blur of the whole image.
+
+    Parameters
+    ----------
+    sigma : float, default 0.1
+        The blur's width as a share of the image's longer side: above 0, and at most 1.
+
+    Examples
+    --------
+    >>> import apportion as ap
+    >>> from apportion.prompts import Blur, Grid
+    >>> import numpy as np
+    >>> image = np.zeros((4, 4, 3), np.uint8)
+    >>> image[:2, :2] = 200  # the top left is bright
+    >>> def brightness(images):
+    ...     return [image.mean() for image in images]
+    >>> result = ap.explain_prompt(brightness, image, players=Grid(2), absence=Blur(0.5))
+    >>> result.players[result.values.argmax()]
+    'row 1, column 1'
+    """
 
     kind, name = "image", "blur"
     sigma: float = 0.1
@@ -83,7 +106,27 @@ class MeanColour(Fill):
 
 @dataclass(frozen=True, eq=False)
 class Baseline(Fill):
-    """The same pixels of another image of that size, or one (red, green, blue) from 0 to 255."""
+    """An `absence` that takes an absent region from another image, or fills it with a colour.
+
+    Parameters
+    ----------
+    image : PIL image, numpy.ndarray, path or (int, int, int)
+        An image of the same size, or one (red, green, blue) from 0 to 255.
+
+    Examples
+    --------
+    >>> import apportion as ap
+    >>> from apportion.prompts import Baseline, Grid
+    >>> import numpy as np
+    >>> image = np.zeros((4, 4, 3), np.uint8)
+    >>> image[:2, :2] = 200  # the top left is bright
+    >>> def brightness(images):
+    ...     return [image.mean() for image in images]
+    >>> black = Baseline((0, 0, 0))
+    >>> result = ap.explain_prompt(brightness, image, players=Grid(2), absence=black)
+    >>> float(result.values[0].round(1)), float(result.base_value)
+    (50.0, 0.0)
+    """
 
     kind, name = "image", "baseline"
     image: Any
@@ -116,7 +159,27 @@ class Silence(Fill):
 
 @dataclass(frozen=True)
 class Noise(Fill):
-    """White noise at `level` times the sound's RMS. Every coalition hears the same noise."""
+    """An `absence` that fills an absent stretch with white noise, the same in every coalition.
+
+    Parameters
+    ----------
+    level : float, default 0.3
+        The noise's RMS as a multiple of the sound's, above 0.
+    seed : int, default 0
+        From 0 up.
+
+    Examples
+    --------
+    >>> import apportion as ap
+    >>> from apportion.prompts import Noise, Windows
+    >>> import numpy as np
+    >>> sound = np.repeat([0.0, 0.5], 8000), 8000  # silent for one second of two
+    >>> def loudness(sounds):
+    ...     return [np.abs(samples).max() for samples, rate in sounds]
+    >>> result = ap.explain_prompt(loudness, sound, players=Windows(1), absence=Noise(0.1))
+    >>> result.players[result.values.argmax()]
+    '1.00-2.00 s'
+    """
 
     kind, name = "audio", "noise"
     level: float = 0.3

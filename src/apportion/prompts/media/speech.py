@@ -16,7 +16,7 @@ from apportion.errors import InputError, ModelError, argument
 from apportion.prompts.backend import Backend
 from apportion.prompts.extras import require
 from apportion.prompts.media.medium import Medium
-from apportion.prompts.media.units import Division, Unit, cut_at
+from apportion.prompts.media.units import Segmentation, Unit, cut_at
 
 DEFAULT_ALIGNER = "openai/whisper-base"
 # In seconds: the most that is aligned at once, how far a cut may move, and what loudness spans.
@@ -25,15 +25,27 @@ PASSAGE, REACH, SMOOTHING = 30, 0.12, 0.02
 
 @dataclass(frozen=True)
 class SpokenWords(Unit):
-    """The words that a Whisper model hears: a name, a folder or a `LocalModel`.
+    """The words that Whisper hears in a sound, as `players`.
 
-    By default it is the explained model if that is one, and else openai/whisper-base.
+    Parameters
+    ----------
+    model : str, path or LocalModel, optional
+        A Whisper model with alignment heads. By default the explained model if that is one, and
+        else openai/whisper-base.
+
+    Examples
+    --------
+    >>> import apportion as ap
+    >>> from apportion.prompts import SpokenWords
+    >>> from pathlib import Path
+    >>> words = SpokenWords("openai/whisper-tiny")
+    >>> ap.explain_prompt(words.model, Path("order.wav"), players=words)  # doctest: +SKIP
     """
 
     kind, name = "audio", "spoken-words"
     model: Any = None
 
-    def divide(self, medium: Medium, backend: Backend) -> Division:
+    def divide(self, medium: Medium, backend: Backend) -> Segmentation:
         aligner, samples, rate = self._aligner(backend), medium.read(), medium.rate
         power = uniform_filter1d(np.square(samples, dtype=float), round(SMOOTHING * rate))
         passages = [0]
@@ -56,7 +68,7 @@ class SpokenWords(Unit):
             low, high = edges[-1] + 1, len(samples) - len(words) + place + 1
             first, last = np.clip([end - reach, end + reach], low, high).tolist()
             edges.append(_quietest(power, first, last + 1))
-        return Division(cut_at([*edges, len(samples)], medium).layout, words)
+        return Segmentation(cut_at([*edges, len(samples)], medium).layout, words)
 
     def _aligner(self, backend: Backend) -> Any:
         """A backend that finds the ends of words."""

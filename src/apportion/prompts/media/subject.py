@@ -1,24 +1,24 @@
-"""A prompt's media, and their covers, as the entry that a result keeps beside its manifest."""
+"""A prompt's media, and their occlusions, as the entry that a result keeps beside its manifest."""
 
 from typing import Any
 
 from apportion.estimators.journal import Entry
-from apportion.prompts.absence import Absence
+from apportion.prompts.absence import PromptAbsence
 from apportion.prompts.conversation import Conversation
-from apportion.prompts.media.fills import Cover
+from apportion.prompts.media.fills import Occlusion
 from apportion.prompts.media.medium import MediaPart, Medium
-from apportion.prompts.mixed import Mixed
+from apportion.prompts.mixed import MixedAbsence
 
 
-def subject_of(conversation: Conversation, absence: Absence) -> Entry | None:
+def subject_of(conversation: Conversation, absence: PromptAbsence) -> Entry | None:
     if not conversation.media:
         return None
-    covers = absence.covers if isinstance(absence, Mixed) else {}
+    occlusions = absence.occlusions if isinstance(absence, MixedAbsence) else {}
     arrays = {f"medium {n}": medium.read() for n, medium in enumerate(conversation.media)}
-    for number, cover in covers.items():
-        arrays[f"layout {number}"] = cover.layout
-        if cover.fill is not None:
-            arrays[f"fill {number}"] = cover.fill
+    for number, occlusion in occlusions.items():
+        arrays[f"layout {number}"] = occlusion.layout
+        if occlusion.fill is not None:
+            arrays[f"fill {number}"] = occlusion.fill
     media = [{"rate": medium.rate, "form": medium.form} for medium in conversation.media]
     return Entry("subject", 0, arrays, [{"media": media, "is_bare": conversation.is_bare}])
 
@@ -45,11 +45,11 @@ def conversation_of(prompt: Any, entry: Entry | None) -> Conversation:
     return Conversation(messages, is_bare=entry.header["is_bare"])
 
 
-def covers_of(entry: Entry | None) -> dict[int, Cover]:
+def occlusions_of(entry: Entry | None) -> dict[int, Occlusion]:
     if entry is None:
         return {}
     return {
-        number: Cover.of(entry.arrays[f"layout {number}"], entry.arrays.get(f"fill {number}"))
+        number: Occlusion.of(entry.arrays[f"layout {number}"], entry.arrays.get(f"fill {number}"))
         for number in range(len(entry.header["media"]))
         if f"layout {number}" in entry.arrays
     }

@@ -25,7 +25,7 @@ MOST_PIECES = 4096
 SUPERPIXEL_SIDE = 512
 
 
-class Division(NamedTuple):
+class Segmentation(NamedTuple):
     layout: np.ndarray  # int16, (height, width) or (samples,)
     names: list[str]
 
@@ -35,14 +35,14 @@ class Unit(ABC):
     name: ClassVar[str]
 
     @abstractmethod
-    def divide(self, medium: Medium, backend: Backend) -> Division: ...
+    def divide(self, medium: Medium, backend: Backend) -> Segmentation: ...
 
 
 class WholeImage(Unit):
     kind, name = "image", "images"
 
-    def divide(self, medium: Medium, backend: Backend) -> Division:
-        return Division(np.zeros(medium.read().shape[:2], np.int16), [f"whole {self.kind}"])
+    def divide(self, medium: Medium, backend: Backend) -> Segmentation:
+        return Segmentation(np.zeros(medium.read().shape[:2], np.int16), [f"whole {self.kind}"])
 
 
 class WholeSound(WholeImage):
@@ -51,31 +51,69 @@ class WholeSound(WholeImage):
 
 @dataclass(frozen=True)
 class Grid(Unit):
-    """Equal cells, numbered from the top left. `columns` defaults to `rows`."""
+    """Equal cells of an image as `players`, numbered from the top left.
+
+    Parameters
+    ----------
+    rows : int, default 4
+        From 1 to the image's height.
+    columns : int, optional
+        From 1 to its width, with at most 4,096 cells in all. By default as many as rows.
+
+    Examples
+    --------
+    >>> import apportion as ap
+    >>> from apportion.prompts import Grid
+    >>> import numpy as np
+    >>> image = np.zeros((4, 4, 3), np.uint8)
+    >>> image[:2, :2] = 200  # the top left is bright
+    >>> def brightness(images):
+    ...     return [image.mean() for image in images]
+    >>> ap.explain_prompt(brightness, image, players=Grid(2), absence="mean").values.round(1)
+    array([ 37.5, -12.5, -12.5, -12.5])
+    """
 
     kind, name = "image", "grid"
     rows: int = 4
     columns: int | None = None
 
-    def divide(self, medium: Medium, backend: Backend) -> Division:
+    def divide(self, medium: Medium, backend: Backend) -> Segmentation:
         height, width, _ = medium.read().shape
         rows, columns = self.rows, self.rows if self.columns is None else self.columns
         _check_count("rows", rows, min(height, MOST_PIECES))
         _check_count("columns", columns, min(width, MOST_PIECES // rows))
         layout = _equal_runs(height, rows)[:, None] * columns + _equal_runs(width, columns)
         names = [f"row {row + 1}, column {column + 1}" for row, column in np.ndindex(rows, columns)]
-        return Division(layout, names)
+        return Segmentation(layout, names)
 
 
 @dataclass(frozen=True)
 class Superpixels(Unit):
-    """About `count` connected regions of like colour, by SLIC. More compact ones are squarer."""
+    """Connected regions of like colour as `players`, found by SLIC.
+
+    Parameters
+    ----------
+    count : int, default 24
+        About how many regions, from 1 to 4,096.
+    compactness : float, default 10
+        Above 0. Higher values give squarer regions.
+
+    Examples
+    --------
+    >>> import apportion as ap
+    >>> from apportion.prompts import Superpixels
+    >>> import numpy as np
+    >>> def brightness(images):
+    ...     return [image.mean() for image in images]
+    >>> ap.explain_prompt(brightness, np.ones((32, 32, 3)), players=Superpixels(4)).players
+    ('region 1', 'region 2', 'region 3', 'region 4')
+    """
 
     kind, name = "image", "superpixels"
     count: int = 24
     compactness: float = 10.0
 
-    def divide(self, medium: Medium, backend: Backend) -> Division:
+    def divide(self, medium: Medium, backend: Backend) -> Segmentation:
         _check_count("count", self.count, MOST_PIECES)
         check_positive("compactness", self.compactness)
         small = Image.fromarray(medium.read())
@@ -85,21 +123,38 @@ class Superpixels(Unit):
         labels = slic(np.array(small), self.count, self.compactness, sigma=1, start_label=0)
         layout = Image.fromarray(labels.astype(np.int32)).resize(size, Image.Resampling.NEAREST)
         names = [f"region {number + 1}" for number in range(labels.max() + 1)]
-        return Division(np.array(layout, np.int16), names)
+        return Segmentation(np.array(layout, np.int16), names)
 
 
 @dataclass(frozen=True, eq=False)
 class Masks(Unit):
-    """Your own regions of the upright image. Pixels outside them are always present.
+    """Your own regions of the upright image as `players`. Other pixels are always present.
 
-    `masks` is a list, or a dict by name, of boolean arrays (height, width) that do not overlap; or
-    one integer array, in which each number from 0 up is a region.
+    Parameters
+    ----------
+    masks : list, dict or numpy.ndarray
+        A list, or a dict by name, of boolean arrays (height, width) that do not overlap. Or one
+        integer array, in which each number from 0 up is a region.
+
+    Examples
+    --------
+    >>> import apportion as ap
+    >>> from apportion.prompts import Masks
+    >>> import numpy as np
+    >>> image = np.zeros((4, 4, 3), np.uint8)
+    >>> image[:2, :2] = 200  # the top left is bright
+    >>> def brightness(images):
+    ...     return [image.mean() for image in images]
+    >>> lamp = Masks({"lamp": image[..., 0] > 0})
+    >>> result = ap.explain_prompt(brightness, image, players=lamp, absence="mean")
+    >>> result.players, result.values
+    (('lamp',), array([37.5]))
     """
 
     kind, name = "image", "masks"
     masks: Mapping[str, Any] | Sequence[Any] | np.ndarray
 
-    def divide(self, medium: Medium, backend: Backend) -> Division:
+    def divide(self, medium: Medium, backend: Backend) -> Segmentation:
         shape, masks = medium.read().shape[:2], self.masks
         if isinstance(masks, np.ndarray) and masks.ndim == 2:
             if masks.dtype.kind not in "iu":
@@ -112,16 +167,35 @@ class Masks(Unit):
 
 @dataclass(frozen=True)
 class Windows(Unit):
-    """Windows of `seconds` each, the last one shorter; or `count` equal ones.
+    """Consecutive windows of a sound as `players`.
 
     By default they are equal, and half a second or less, unless that makes more than 32.
+
+    Parameters
+    ----------
+    seconds : float, optional
+        The length of each window but the last, above 0.
+    count : int, optional
+        In place of `seconds`, the number of equal windows, from 1 to 4,096.
+
+    Examples
+    --------
+    >>> import apportion as ap
+    >>> from apportion.prompts import Windows
+    >>> import numpy as np
+    >>> sound = np.repeat([0.0, 0.5], 8000), 8000  # silent for one second of two
+    >>> def loudness(sounds):
+    ...     return [np.abs(samples).max() for samples, rate in sounds]
+    >>> result = ap.explain_prompt(loudness, sound, players=Windows(1))
+    >>> result.players, result.values
+    (('0.00-1.00 s', '1.00-2.00 s'), array([0. , 0.5]))
     """
 
     kind, name = "audio", "windows"
     seconds: float | None = None
     count: int | None = None
 
-    def divide(self, medium: Medium, backend: Backend) -> Division:
+    def divide(self, medium: Medium, backend: Backend) -> Segmentation:
         length = len(medium.read())
         if self.seconds is None:
             count = min(32, ceil(2 * length / medium.rate)) if self.count is None else self.count
@@ -137,12 +211,30 @@ class Windows(Unit):
 
 @dataclass(frozen=True, eq=False)
 class Stretches(Unit):
-    """Your own (start, end) in seconds, in a list or a dict by name. The rest is always present."""
+    """Your own stretches of a sound as `players`. The rest is always present.
+
+    Parameters
+    ----------
+    times : list or dict of (float, float)
+        Each (start, end) in seconds, in a list or a dict by name. They may not overlap.
+
+    Examples
+    --------
+    >>> import apportion as ap
+    >>> from apportion.prompts import Stretches
+    >>> import numpy as np
+    >>> sound = np.repeat([0.0, 0.5], 8000), 8000  # silent for one second of two
+    >>> def loudness(sounds):
+    ...     return [np.abs(samples).max() for samples, rate in sounds]
+    >>> result = ap.explain_prompt(loudness, sound, players=Stretches({"hum": (1, 2)}))
+    >>> result.players, result.values
+    (('hum',), array([0.5]))
+    """
 
     kind, name = "audio", "stretches"
     times: Mapping[str, tuple[float, float]] | Sequence[tuple[float, float]]
 
-    def divide(self, medium: Medium, backend: Backend) -> Division:
+    def divide(self, medium: Medium, backend: Backend) -> Segmentation:
         length, times = len(medium.read()), self.times
 
         def named_mask(name: str | None, pair: Any) -> tuple[str, np.ndarray]:
@@ -161,11 +253,11 @@ class Stretches(Unit):
         return _laid_out((named_mask(name, pair) for name, pair in named), (length,))
 
 
-def cut_at(edges: list[int], medium: Medium) -> Division:
+def cut_at(edges: list[int], medium: Medium) -> Segmentation:
     """The stretches between samples that rise from 0 to the sound's length."""
     layout = np.repeat(np.arange(len(edges) - 1, dtype=np.int16), np.diff(edges))
     names = [_time_name(start / medium.rate, end / medium.rate) for start, end in pairwise(edges)]
-    return Division(layout, names)
+    return Segmentation(layout, names)
 
 
 def check_positive(name: str, number: Any) -> None:
@@ -186,7 +278,7 @@ def _time_name(start: float, end: float) -> str:
     return f"{start:.2f}-{end:.2f} s"
 
 
-def _numbered_regions(regions: np.ndarray, shape: tuple[int, ...]) -> Division:
+def _numbered_regions(regions: np.ndarray, shape: tuple[int, ...]) -> Segmentation:
     if regions.shape != shape:
         raise InputError(
             f"The region numbers have the shape {regions.shape}. Give one for each pixel of the "
@@ -195,10 +287,10 @@ def _numbered_regions(regions: np.ndarray, shape: tuple[int, ...]) -> Division:
     numbers = np.unique(regions[regions >= 0])
     _check_count("The number of players", len(numbers), MOST_PIECES)
     layout = np.where(regions < 0, -1, numbers.searchsorted(regions)).astype(np.int16)
-    return Division(layout, [f"region {number}" for number in numbers])
+    return Segmentation(layout, [f"region {number}" for number in numbers])
 
 
-def _laid_out(masks: Iterable[tuple[str, Any]], shape: tuple[int, ...]) -> Division:
+def _laid_out(masks: Iterable[tuple[str, Any]], shape: tuple[int, ...]) -> Segmentation:
     layout, names = np.full(shape, -1, np.int16), list[str]()
     for name, given in masks:
         mask = np.asarray(given)
@@ -217,4 +309,4 @@ def _laid_out(masks: Iterable[tuple[str, Any]], shape: tuple[int, ...]) -> Divis
         _check_count("The number of players", len(names), MOST_PIECES)
     if not names:
         raise InputError("There are no masks or stretches. Give at least one.")
-    return Division(layout, names)
+    return Segmentation(layout, names)

@@ -22,10 +22,10 @@ from apportion.prompts.backend import (
 from apportion.prompts.conversation import Conversation
 from apportion.prompts.reasoning import check_response, reasoning_notes
 from apportion.prompts.served.chat import PROBE_PROMPT, Chat
-from apportion.prompts.served.endpoint import Declined, metered
+from apportion.prompts.served.endpoint import RejectedRequestError, counting_usage
 from apportion.prompts.served.llamacpp import LlamaCpp
-from apportion.prompts.served.pool import Pool
-from apportion.prompts.served.scorer import Scorer
+from apportion.prompts.served.pool import RequestPool
+from apportion.prompts.served.scorer import ServerScorer
 from apportion.prompts.served.truncation import check_reads_all
 from apportion.prompts.served.vllm import Vllm
 
@@ -34,9 +34,9 @@ ROUNDING = 0.02
 
 
 class ServedBackend(Backend):
-    # Those that a server may have. `obstacle` asks this one, and only about what is needed.
+    # Those that a server may have. `why_unsupported` asks this one, and only about what is needed.
     abilities = frozenset({"generate", "confidence", "score"})
-    steadiness = "noisy"
+    determinism = "noisy"
 
     def __init__(
         self, chat: Chat, closes: bool, concurrency: int, repeats: int, quiet: bool
@@ -44,20 +44,20 @@ class ServedBackend(Backend):
         self.chat, self._closes = chat, closes
         self._concurrency, self._repeats, self._quiet = concurrency, repeats, quiet
 
-    def obstacle(self, request: Request) -> str | None:
+    def why_unsupported(self, request: Request) -> str | None:
         if request.divergence:
             return "a server does not return whole distributions"
         if request.ability == "score" and isinstance(self._probed, str):
             return self._probed
         if request.ability == "confidence" and not self._gives_logprobs:
             return "the server returns no log-probabilities"
-        return super().obstacle(request)
+        return super().why_unsupported(request)
 
     def identity(self, conversation: Conversation, request: Request) -> Identity:
         # Without the url, so that an archive resumes on a server that has moved.
         settings = fingerprint(self.chat.name, json.dumps(self.chat.options, sort_keys=True))
         details, notes = {}, [f"Served at {self.chat.endpoint.url}."]
-        if request.ability == "score" and isinstance(scorer := self._probed, Scorer):
+        if request.ability == "score" and isinstance(scorer := self._probed, ServerScorer):
             details = {"reasoning_closed_by": scorer.closing} if scorer.closing else {}
             notes += reasoning_notes(scorer.reasoning_end, self._closes)
         return Identity(self.chat.name, settings, details, notes=tuple(notes))
@@ -91,14 +91,14 @@ class ServedBackend(Backend):
         if request.ability != "score":
             scored = request.ability == "confidence"
             write = partial(self.chat.write, limit=task.max_new_tokens, logprobs=scored)
-            return Pool(write, self._concurrency, check, task.conversation)
+            return RequestPool(write, self._concurrency, check, task.conversation)
         responses = self._responses(request, task)
         self._scorer.check_same_prompt(task.conversation)
 
         def score(conversation: Conversation) -> Record:
             return request.record(self._scorer.score(conversation, responses))
 
-        return Pool(score, self._concurrency, check, task.conversation)
+        return RequestPool(score, self._concurrency, check, task.conversation)
 
     def announce(self, request: Request, task: Task, evaluations: int) -> None:
         each = 1
@@ -118,10 +118,10 @@ class ServedBackend(Backend):
     def rounding(self) -> float:
         return ROUNDING
 
-    def metered(self) -> AbstractContextManager[Counter[str]]:
-        return metered()
+    def counting_usage(self) -> AbstractContextManager[Counter[str]]:
+        return counting_usage()
 
-    def remarks(self, records: Sequence[Record], spent: Counter[str]) -> tuple[str, ...]:
+    def run_notes(self, records: Sequence[Record], spent: Counter[str]) -> tuple[str, ...]:
         tokens = (
             f"{spent['prompt_tokens']:,} prompt tokens ({spent['cached_tokens']:,} cached) and "
             f"{spent['completion_tokens']:,} completion tokens"
@@ -131,8 +131,8 @@ class ServedBackend(Backend):
         flags = Counter(record.get("flag") for record in records)
         if unusual := [f"{flags[flag]:,} {flag}" for flag in ("refused", "empty") if flags[flag]]:
             notes.append(
-                f"Of {len(records):,} replies, {' and '.join(unusual)}. Each was paid as the text "
-                'that it is, and has a "flag" in result.records.'
+                f"Of {len(records):,} replies, {' and '.join(unusual)}. Each was scored as the "
+                'text that it is, and has a "flag" in result.records.'
             )
             warnings.warn(notes[-1], stacklevel=4)
         return tuple(notes)
@@ -148,22 +148,22 @@ class ServedBackend(Backend):
         return [task.answer, self._scorer.encode(request.foil)] if request.foil else [task.answer]
 
     @property
-    def _scorer(self) -> Scorer:
-        assert isinstance(self._probed, Scorer), "`obstacle` has refused this value"
+    def _scorer(self) -> ServerScorer:
+        assert isinstance(self._probed, ServerScorer), "`why_unsupported` has refused this value"
         return self._probed
 
     @cached_property
-    def _probed(self) -> Scorer | str:
+    def _probed(self) -> ServerScorer | str:
         """The scorer whose replies pass a check, or why there is none."""
         for kind in () if self.chat.endpoint.is_openai else (LlamaCpp, Vllm):
             scorer = kind(self.chat, self._closes)
             try:
                 scorer.encode("a")
-            except Declined:
+            except RejectedRequestError:
                 continue
             try:
                 scorer.verify()
-            except Declined as error:
+            except RejectedRequestError as error:
                 return f"the server tokenizes like {kind.server}, but does not score ({error})"
             return scorer
         return "the server cannot score a given response, as vLLM and llama.cpp can"
@@ -173,7 +173,7 @@ class ServedBackend(Backend):
         probe = partial(self.chat.write, Conversation.of(PROBE_PROMPT), 16)
         try:
             probe(logprobs=True)
-        except Declined:
+        except RejectedRequestError:
             probe(logprobs=False)  # raises where the fault is a wrong name, url or option
             return False
         return True

@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field, FiniteFloat
 
 from apportion.prompts.backend import Record
 from apportion.prompts.conversation import Conversation
-from apportion.prompts.served.endpoint import Declined, Endpoint, Reply
+from apportion.prompts.served.endpoint import Endpoint, RejectedRequestError, Reply
 
 # vLLM and OpenAI write -9999, and llama.cpp the lowest float, where they have no number.
 LEAST_LOGPROB = -9000.0
@@ -37,14 +37,14 @@ class _Message(BaseModel):
     tool_calls: list[_ToolCall] | None = None
 
 
-class _Choice(BaseModel):
+class _ChatChoice(BaseModel):
     message: _Message
     finish_reason: str | None = None
     logprobs: _Logprobs | None = None
 
 
-class _Completion(Reply):
-    choices: list[_Choice] = Field(min_length=1)
+class _ChatReply(Reply):
+    choices: list[_ChatChoice] = Field(min_length=1)
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class Chat:
             record["flag"] = "cut"
         if logprobs:
             if not (choice.logprobs and choice.logprobs.content):
-                raise Declined(
+                raise RejectedRequestError(
                     f"{self.endpoint.url} gave no log-probabilities for its answer {text!r:.80}, "
                     'so it has no confidence. Use a value over the text, such as "tfidf".'
                 )
@@ -81,7 +81,7 @@ class Chat:
         """The prompt's tokens as the server counts them, or 0 if it does not say."""
         try:
             return self._complete(conversation, 1, {}).tokens_used()["prompt_tokens"]
-        except Declined:
+        except RejectedRequestError:
             return 0
 
     def counts_truly(self) -> bool:
@@ -90,9 +90,7 @@ class Chat:
         counts = [bare.count(Conversation.of(PROBE_PROMPT * times)) for times in (2, 2, 1)]
         return counts[0] == counts[1] > counts[2]
 
-    def _complete(
-        self, conversation: Conversation, limit: int, more: dict[str, Any]
-    ) -> _Completion:
+    def _complete(self, conversation: Conversation, limit: int, more: dict[str, Any]) -> _ChatReply:
         body = self.options | {"model": self.name, "messages": conversation.as_openai()}
         body |= {self.limit_field: limit} | more
-        return self.endpoint.post(f"{self.endpoint.url}/chat/completions", body, _Completion)
+        return self.endpoint.post(f"{self.endpoint.url}/chat/completions", body, _ChatReply)

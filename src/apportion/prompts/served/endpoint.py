@@ -19,7 +19,7 @@ OPENAI_HOST = "api.openai.com"
 RESUME = f"With {argument('archive')}, the same call resumes where this one stopped."
 
 
-class Declined(ModelError):
+class RejectedRequestError(ModelError):
     """The server is up, but does not take this request or does not answer it as expected."""
 
 
@@ -54,7 +54,7 @@ _run_spent: ContextVar[Counter[str]] = ContextVar("run_spent")
 
 
 @contextmanager
-def metered() -> Iterator[Counter[str]]:
+def counting_usage() -> Iterator[Counter[str]]:
     """The calls and tokens of this context, and of the threads that are given copies of it."""
     spent: Counter[str] = Counter()
     token = _run_spent.set(spent)
@@ -118,7 +118,7 @@ class Endpoint:
             failure = self._explained(url, error)
         except ValidationError as error:
             flaw = error.errors()[0]
-            failure = Declined(
+            failure = RejectedRequestError(
                 f"The reply from {url} is not what was asked for "
                 f"({'.'.join(map(str, flaw['loc'])) or 'body'}: {flaw['msg']}): "
                 f"{self._quoted(text)} Check that url is the server's OpenAI-compatible base."
@@ -142,7 +142,7 @@ class Endpoint:
         status = error.status_code
         if status in (401, 403):
             # The server's own words are left out: OpenAI's repeat both ends of the key.
-            return (ModelError if status == 401 else Declined)(
+            return (ModelError if status == 401 else RejectedRequestError)(
                 f"{url} denied access (HTTP {status}). Pass its key as api_key, or to the command "
                 f"with --api-key-env. OPENAI_API_KEY and OPENAI_CUSTOM_HEADERS are sent only to "
                 f"{OPENAI_HOST}; give another server its headers as headers=."
@@ -150,7 +150,9 @@ class Endpoint:
         said = f"{url} answered HTTP {status}: {self._quoted(error.response.text)}"
         if status in (408, 409, 429) or (status >= 500 and status != 501):
             return ModelError(f"{said} Wait, raise retries, or lower concurrency. {RESUME}")
-        return Declined(f"{said} Check the model's name, the url, the options and the prompt.")
+        return RejectedRequestError(
+            f"{said} Check the model's name, the url, the options and the prompt."
+        )
 
     def _quoted(self, text: str) -> str:
         for secret in self._secrets:

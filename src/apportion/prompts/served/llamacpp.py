@@ -16,8 +16,8 @@ from apportion.prompts.backend import Answer
 from apportion.prompts.conversation import Conversation
 from apportion.prompts.reasoning import closed
 from apportion.prompts.served.chat import LEAST_LOGPROB
-from apportion.prompts.served.endpoint import Declined, Reply
-from apportion.prompts.served.scorer import Scorer
+from apportion.prompts.served.endpoint import RejectedRequestError, Reply
+from apportion.prompts.served.scorer import ServerScorer
 
 BIAS = 1000.0
 # How many of the likeliest tokens are listed, in turn, for one that cannot be forced.
@@ -29,7 +29,7 @@ class _Piece(BaseModel):
     piece: str | list[int]  # the bytes, where they are not whole characters
 
 
-class _Tokens(Reply):
+class _TokenPieces(Reply):
     tokens: list[_Piece] = Field(min_length=1)
 
 
@@ -50,7 +50,7 @@ class _Timings(BaseModel):
     cache_n: int = 0
 
 
-class _Completion(Reply):
+class _StepReply(Reply):
     completion_probabilities: list[_Step] = Field(min_length=1)
     tokens_evaluated: int = 0
     truncated: bool = False
@@ -61,12 +61,12 @@ class _Completion(Reply):
         return used | {"completion_tokens": 1}
 
 
-class LlamaCpp(Scorer):
+class LlamaCpp(ServerScorer):
     server = "llama.cpp"
 
     def encode(self, text: str) -> Answer:
         body = {"content": text, "add_special": False, "with_pieces": True}
-        tokens = self._post("/tokenize", body, _Tokens).tokens
+        tokens = self._post("/tokenize", body, _TokenPieces).tokens
         sizes = [len(t.piece.encode() if isinstance(t.piece, str) else t.piece) for t in tokens]
         owners = np.repeat(np.arange(len(text)), [len(character.encode()) for character in text])
         # Counted from the end, since SentencePiece puts a space before the text.
@@ -99,7 +99,7 @@ class LlamaCpp(Scorer):
 
     def _count(self, body: dict[str, Any]) -> int:
         text = {"content": self._render(body), "add_special": True, "with_pieces": True}
-        return len(self._post("/tokenize", text, _Tokens).tokens)
+        return len(self._post("/tokenize", text, _TokenPieces).tokens)
 
     def _score_token(self, prompt: str, response: Answer, place: int) -> float:
         token = response.tokens[place]
@@ -124,9 +124,11 @@ class LlamaCpp(Scorer):
             "temperature": 0,
             "cache_prompt": True,
         }
-        reply = self._post("/completion", body, _Completion)
+        reply = self._post("/completion", body, _StepReply)
         if reply.truncated:
-            raise Declined("The prompt overflows the server's context. Raise its --ctx-size.")
+            raise RejectedRequestError(
+                "The prompt overflows the server's context. Raise its --ctx-size."
+            )
         return reply.completion_probabilities[0]
 
 
@@ -141,7 +143,7 @@ def _checked(candidates: Sequence[_Candidate], token: int) -> float:
     for candidate in candidates:
         if candidate.id == token and LEAST_LOGPROB < candidate.logprob <= 0:
             return candidate.logprob
-    raise Declined(
+    raise RejectedRequestError(
         f"The server gave no log-probability for the token {token} when it was forced. Start it "
         'without a grammar, or use a value over generated text, such as "tfidf".'
     )

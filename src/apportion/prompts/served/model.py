@@ -20,21 +20,54 @@ RESERVED = {"model", "messages", "max_tokens", "max_completion_tokens", "logprob
 
 
 class ServedModel:
-    """A chat model on OpenAI, vLLM, llama.cpp, Ollama, LM Studio or a server like them.
+    """A chat model behind an OpenAI-compatible server, for `explain_prompt`.
 
-    name: the model's name on the server.
-    url: the server's base, such as "http://localhost:8000/v1". By default OPENAI_BASE_URL, or
-        else OpenAI.
-    api_key: the server's key. By default OPENAI_API_KEY, on OpenAI's own host only.
-    headers: more headers of each request, such as those of a gateway.
-    options: more fields of each chat request, such as `tools`. `temperature` is 0 unless it is set
-        here, and None leaves a field out.
-    concurrency: the most requests at a time.
-    timeout, retries: the seconds to wait for a reply, and how often a failed call is tried again.
-    repeats: how many evaluations are repeated to notice and measure noise.
-    limit_field: the field that carries `max_new_tokens`. By default "max_completion_tokens" on
-        OpenAI and "max_tokens" elsewhere.
-    quiet: do not state the planned calls on standard error.
+    Any server, such as OpenAI, Ollama or LM Studio, gives values over generated text. vLLM and
+    llama.cpp also score a given response. Nothing is sent until the model is explained.
+
+    Parameters
+    ----------
+    name : str
+        The model's name on the server.
+    url : str, optional
+        The server's base, such as "http://localhost:8000/v1". By default OPENAI_BASE_URL, or else
+        OpenAI.
+    api_key : str, optional
+        The server's key. By default OPENAI_API_KEY, on OpenAI's own host only.
+    headers : dict, optional
+        More headers of each request, such as those of a gateway.
+    options : dict, optional
+        More fields of each request, such as `tools`. `temperature` is 0 unless it is set here, and
+        None leaves a field out.
+    concurrency : int, default 8
+        The most requests at a time.
+    timeout : float, default 120
+        The seconds to wait for a reply.
+    retries : int, default 5
+        How often a failed call is tried again.
+    repeats : int, default 16
+        How many evaluations are repeated to measure noise; at least 2.
+    limit_field : str, optional
+        The field that carries `max_new_tokens`. By default "max_completion_tokens" on OpenAI and
+        "max_tokens" elsewhere.
+    reasoning : {"closed", "open"}, default "closed"
+        Where a thinking model's response is scored: after its reasoning has been ended, empty, or
+        where the reasoning begins. The server's own generation is not affected.
+    quiet : bool, default False
+        Do not state the planned calls on standard error.
+
+    Attributes
+    ----------
+    name, url : str
+        The model's name, and the server's base.
+
+    Examples
+    --------
+    >>> import apportion as ap
+    >>> model = ap.ServedModel("llama3.2", url="http://localhost:11434")
+    >>> model.url
+    'http://localhost:11434/v1'
+    >>> ap.explain_prompt(model, "Ann has a cat. Who has one?", value="tfidf")  # doctest: +SKIP
     """
 
     def __init__(
@@ -72,7 +105,19 @@ class ServedModel:
         return f"ServedModel({self.name!r}, url={self.url!r})"
 
     def spent(self) -> Counter[str]:
-        """The "calls", "prompt_tokens", "cached_tokens" and "completion_tokens" used so far."""
+        """What this model has used so far, in all runs and threads.
+
+        Returns
+        -------
+        collections.Counter
+            The "calls", "prompt_tokens", "cached_tokens" and "completion_tokens".
+
+        Examples
+        --------
+        >>> import apportion as ap
+        >>> ap.ServedModel("llama3.2", url="http://localhost:11434").spent()["calls"]
+        0
+        """
         return self._backend.chat.endpoint.spent()
 
 

@@ -9,7 +9,7 @@ from apportion.prompts.backend import Observations, Record
 from apportion.prompts.conversation import Conversation, Variant
 
 
-class Pool:
+class RequestPool:
     """`check` is called on each prompt that is longer than all before it, from `checked` on."""
 
     def __init__(

@@ -11,12 +11,12 @@ from apportion.prompts.conversation import Conversation
 from apportion.prompts.messages import Message
 from apportion.prompts.reasoning import closing_text
 from apportion.prompts.served.chat import PROBE_PROMPT, Chat
-from apportion.prompts.served.endpoint import Declined, Shape
+from apportion.prompts.served.endpoint import RejectedRequestError, Shape
 
 UNLIKELY_RESPONSE = "Quartz"
 
 
-class Scorer(ABC):
+class ServerScorer(ABC):
     server: ClassVar[str]
 
     def __init__(self, chat: Chat, closes: bool) -> None:
@@ -29,7 +29,7 @@ class Scorer(ABC):
         def render(messages: list[Message], **options: Any) -> str:
             try:
                 return self._render(self._body(messages, **options))
-            except Declined:
+            except RejectedRequestError:
                 return ""
 
         return closing_text(render)
@@ -75,10 +75,12 @@ class Scorer(ABC):
             )
 
     def verify(self) -> None:
-        """Raises `Declined` unless the server scores a response that it would not have chosen."""
+        """Raise unless the server scores a response that it would not have chosen."""
         [scores] = self.score(Conversation.of(PROBE_PROMPT), [self.encode(UNLIKELY_RESPONSE)])
         if sum(scores) > -1e-3:
-            raise Declined("It calls an unlikely response certain, so it scores after sampling.")
+            raise RejectedRequestError(
+                "It calls an unlikely response certain, so it scores after sampling."
+            )
 
     def _post(self, route: str, body: dict[str, Any], shape: type[Shape]) -> Shape:
         endpoint = self.chat.endpoint

@@ -9,14 +9,14 @@ from apportion.prompts.backend import Answer
 from apportion.prompts.conversation import Conversation
 from apportion.prompts.segments import token_bounds
 from apportion.prompts.served.chat import Chat, Scored
-from apportion.prompts.served.endpoint import Declined, Reply
-from apportion.prompts.served.scorer import Scorer
+from apportion.prompts.served.endpoint import RejectedRequestError, Reply
+from apportion.prompts.served.scorer import ServerScorer
 
 # With no alternatives asked for, each position holds just the token that stands there.
 SCORING = {"prompt_logprobs": 0, "max_tokens": 1, "temperature": 0}
 
 
-class _Tokens(Reply):
+class _TokenIds(Reply):
     tokens: list[int] = Field(min_length=1)
 
 
@@ -31,22 +31,22 @@ class _Positions(BaseModel):
         pairs = zip(tokens, self.prompt_logprobs[-len(tokens) :], strict=False)
         scores = [at[token].logprob for token, at in pairs if at and token in at]
         if len(scores) < len(tokens):
-            raise Declined(
+            raise RejectedRequestError(
                 "The tokens that the server scored do not end in those of the response. Remove "
                 'white space around the response, or use a value over generated text, like "tfidf".'
             )
         return scores
 
 
-class _Completion(Reply):
+class _ScoredCompletion(Reply):
     choices: list[_Positions] = Field(min_length=1)
 
 
-class _ChatCompletion(Reply, _Positions):
+class _ScoredChat(Reply, _Positions):
     pass
 
 
-class Vllm(Scorer):
+class Vllm(ServerScorer):
     server = "vLLM"
 
     def __init__(self, chat: Chat, closes: bool) -> None:
@@ -74,7 +74,7 @@ class Vllm(Scorer):
         return len(self._prompt(body))
 
     def _prompt(self, body: dict[str, Any]) -> list[int]:
-        return self._post("/tokenize", body, _Tokens).tokens
+        return self._post("/tokenize", body, _TokenIds).tokens
 
     def _tokens(self, text: str) -> list[int]:
         return self._prompt({"prompt": text, "add_special_tokens": False})
@@ -94,11 +94,11 @@ class Vllm(Scorer):
 
     def _after_tokens(self, prompt: list[int], tokens: Sequence[int]) -> list[float]:
         body = SCORING | {"prompt": [*prompt, *tokens]}
-        return self._post("/v1/completions", body, _Completion).choices[0].of_last(tokens)
+        return self._post("/v1/completions", body, _ScoredCompletion).choices[0].of_last(tokens)
 
     def _as_last_message(self, conversation: Conversation, response: Answer) -> list[float]:
         """Only the chat route takes images and sounds."""
         body: dict[str, Any] = self._body(conversation.as_openai()) | SCORING
         body["messages"].append({"role": "assistant", "content": response.text})
         body |= {"add_generation_prompt": False, "continue_final_message": True}
-        return self._post("/v1/chat/completions", body, _ChatCompletion).of_last(response.tokens)
+        return self._post("/v1/chat/completions", body, _ScoredChat).of_last(response.tokens)

@@ -1,4 +1,4 @@
-"""Value functions: what a coalition is paid, given what the model made of its prompt."""
+"""Value functions: the payoff of a coalition, from the record of what the model gave for it."""
 
 from collections.abc import Callable
 from functools import partial
@@ -42,9 +42,9 @@ def as_value(value: ValueChoice, **parameters: Any) -> Value:
 
 
 def check_supported(value: Value, backend: Backend) -> None:
-    if (reason := backend.obstacle(value.request)) is not None:
+    if (reason := backend.why_unsupported(value.request)) is not None:
         values = (make("foil") if make is Contrast else make() for make in BY_NAME.values())
-        working = [other.name for other in values if backend.obstacle(other.request) is None]
+        working = [other.name for other in values if backend.why_unsupported(other.request) is None]
         raise InputError(
             f"This model cannot give the value {value.name!r}{reason and ': ' + reason}. "
             f"Choose from {listing(working, 20)}."

@@ -13,6 +13,7 @@ import numpy as np
 from apportion.errors import InputError, ModelError
 from apportion.prompts import segments
 from apportion.prompts.backend import Record, Request, Task
+from apportion.prompts.conversation import Conversation
 from apportion.prompts.extras import require
 from apportion.prompts.values.base import Value
 
@@ -29,7 +30,7 @@ class Confidence(Value):
         return [float(np.mean(record["text_logprobs"])) for record in records]
 
 
-class Comparison(Value):
+class TextComparison(Value):
     request = Request("generate")
     fields = ("text",)
 
@@ -41,7 +42,7 @@ class Comparison(Value):
         return [self.compare(record["text"], task) for record in records]
 
 
-class TfIdf(Comparison):
+class TfIdf(TextComparison):
     """The cosine of TF-IDF vectors.
 
     The documents behind the IDF are the sentences of the prompt and of the response. Fitting it to
@@ -63,8 +64,24 @@ class TfIdf(Comparison):
 
 
 @dataclass(frozen=True)
-class Embedding(Comparison):
-    """The cosine of the two texts' embeddings, by a sentence-transformers name or folder."""
+class Embedding(TextComparison):
+    """The `value` that is the cosine of the generated text's and the response's embeddings.
+
+    Parameters
+    ----------
+    model : str, default "sentence-transformers/all-MiniLM-L6-v2"
+        The name or folder of a sentence-transformers model.
+
+    Examples
+    --------
+    >>> import apportion as ap
+    >>> from apportion.prompts import Embedding
+    >>> def echo(prompts):
+    ...     return prompts
+    >>> result = ap.explain_prompt(echo, "Dogs bark.", value=Embedding())
+    >>> round(float(result.prediction), 3)  # the response, compared with itself
+    1.0
+    """
 
     name = "embedding"
     model: str = "sentence-transformers/all-MiniLM-L6-v2"
@@ -97,7 +114,25 @@ class Embedding(Comparison):
 
 
 class BertScore(Embedding):
-    """The F1 of matching each token's embedding with the nearest one in the other text."""
+    """The `value` that is the BERTScore of the generated text against the response.
+
+    It is the F1 of matching each token's embedding with the nearest one in the other text.
+
+    Parameters
+    ----------
+    model : str, default "sentence-transformers/all-MiniLM-L6-v2"
+        The name or folder of a sentence-transformers model.
+
+    Examples
+    --------
+    >>> import apportion as ap
+    >>> from apportion.prompts import BertScore
+    >>> def echo(prompts):
+    ...     return prompts
+    >>> result = ap.explain_prompt(echo, "Dogs bark.", value=BertScore())
+    >>> round(float(result.prediction), 3)  # the response, compared with itself
+    1.0
+    """
 
     name = "bertscore"
 
@@ -115,8 +150,25 @@ class BertScore(Embedding):
 
 
 @dataclass(frozen=True)
-class Entailment(Comparison):
-    """The probability that the text entails the response; if `mutual`, times the converse."""
+class Entailment(TextComparison):
+    """The `value` that is the probability that the generated text entails the response.
+
+    Parameters
+    ----------
+    model : str, default "facebook/bart-large-mnli"
+        The name or folder of a classifier that has the class "entailment".
+    mutual : bool, default False
+        Multiply by the probability that the response entails the text.
+
+    Examples
+    --------
+    >>> import apportion as ap
+    >>> from apportion.prompts import Entailment
+    >>> def echo(prompts):
+    ...     return prompts
+    >>> value = Entailment(mutual=True)  # its model is loaded at first use
+    >>> ap.explain_prompt(echo, "Dogs bark. Cats purr.", value=value)  # doctest: +SKIP
+    """
 
     name = "entailment"
     model: str = "facebook/bart-large-mnli"
@@ -128,12 +180,25 @@ class Entailment(Comparison):
 
     @cached_property
     def _entails(self) -> Callable[[str, str], float]:
-        local = require("apportion.prompts.local.classifier")
-        return lru_cache(4096)(local.entailment(self.model))
+        judge = require("apportion.prompts.local").LocalModel(self.model, chat_template=False)
+        labels = judge.model.config.id2label
+        found = [index for index, label in labels.items() if label.lower() == "entailment"]
+        if not found or "classify" not in judge._backend.abilities:
+            raise ModelError(f'{self.model!r} has no class "entailment". Name a model of NLI.')
+
+        @lru_cache(4096)
+        def entails(premise: str, claim: str) -> float:
+            pair = Conversation.of([("user", premise), ("user", claim)])
+            try:
+                return judge._backend.probability(pair, found[0])
+            except InputError as error:
+                raise InputError(f"{self.model} cannot compare two answers. {error}") from error
+
+        return entails
 
 
 @dataclass(frozen=True)
-class Judge(Comparison):
+class Judge(TextComparison):
     """A user's `function(text, response)`, which returns a number. Equal texts are judged once."""
 
     name = "judge"

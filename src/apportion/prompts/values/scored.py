@@ -56,7 +56,26 @@ class TokenWise(Value):
 
 
 class LogProb(TokenWise):
-    """The log-probability of the response, in nats."""
+    """The `value` that is the log-probability of the response, in nats.
+
+    Parameters
+    ----------
+    span : str or (int, int), optional
+        Only the tokens that overlap this piece of the response, or these characters of it.
+    mean : bool, default False
+        Divide by the number of tokens.
+    per_token : bool, default False
+        Make each token an output. Not with `mean`.
+
+    Examples
+    --------
+    >>> import apportion as ap
+    >>> from apportion.prompts import LogProb
+    >>> model = ap.LocalModel("distilbert/distilgpt2")
+    >>> value = LogProb(per_token=True)
+    >>> ap.explain_prompt(model, "Rome is in", response=" central Italy", value=value).outputs
+    (' central', ' Italy')
+    """
 
     name = "logprob"
     request = Request("score")
@@ -65,7 +84,30 @@ class LogProb(TokenWise):
 
 @dataclass(frozen=True)
 class Divergence(TokenWise):
-    """Minus the divergence, "kl" or "js", of next-token distributions from the full prompt's."""
+    """The `value` that is minus the divergence from the full prompt's next-token distributions.
+
+    It is summed along the response, in nats, and needs a local model.
+
+    Parameters
+    ----------
+    kind : {"kl", "js"}, default "kl"
+        Kullback-Leibler or Jensen-Shannon.
+    span : str or (int, int), optional
+        Only the tokens that overlap this piece of the response, or these characters of it.
+    mean : bool, default False
+        Divide by the number of tokens.
+    per_token : bool, default False
+        Make each token an output. Not with `mean`.
+
+    Examples
+    --------
+    >>> import apportion as ap
+    >>> from apportion.prompts import Divergence
+    >>> model = ap.LocalModel("distilbert/distilgpt2")
+    >>> result = ap.explain_prompt(model, "Rome is in", response=" Italy", value=Divergence("js"))
+    >>> bool(result.base_value < -0.1 < result.prediction)
+    True
+    """
 
     name = "divergence"
     kind: str = "kl"
@@ -88,7 +130,25 @@ class Divergence(TokenWise):
 
 @dataclass(frozen=True)
 class Contrast(Value):
-    """The log-probability of the response minus that of a foil: why this answer and not that."""
+    """The `value` that asks why this response and not another.
+
+    It is the log-probability of the response minus that of the foil.
+
+    Parameters
+    ----------
+    foil : str
+        The other text or class label, which cannot be empty.
+
+    Examples
+    --------
+    >>> import apportion as ap
+    >>> from apportion.prompts import Contrast
+    >>> model = ap.LocalModel("distilbert/distilgpt2")
+    >>> why = Contrast(" cheese")
+    >>> result = ap.explain_prompt(model, "Rome is in", response=" Italy", value=why)
+    >>> bool(result.prediction > 0)
+    True
+    """
 
     name = "contrast"
     foil: str = ""
@@ -115,7 +175,23 @@ class Contrast(Value):
 
 @dataclass(frozen=True)
 class ClassScore(Value):
-    """A classifier's "probability", "log-odds" or "logit" of the response, or of every class."""
+    """The `value` that is a classifier's score of the response, or of every class.
+
+    Parameters
+    ----------
+    scale : {"probability", "log-odds", "logit"}, default "probability"
+        The log-odds are against all other classes, and the logit is the raw output.
+    every_class : bool, default False
+        Make each class an output.
+
+    Examples
+    --------
+    >>> import apportion as ap
+    >>> from apportion.prompts import ClassScore
+    >>> model = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+    >>> ap.explain_prompt(model, "A dull plot.", value=ClassScore(every_class=True)).outputs
+    ('NEGATIVE', 'POSITIVE')
+    """
 
     request = Request("classify")
     fields = ("log-odds", "output")

@@ -1,6 +1,6 @@
 """Finding out whether a user's function answers one prompt the same way each time.
 
-Taking every function for noisy would cost it the strict test by which an archive knows its game.
+Taking every function for noisy would weaken the check of a resumed run.
 """
 
 import numpy as np
@@ -34,7 +34,9 @@ def shows_noise(game: PromptGame, checks: int, journal: Journal) -> bool:
     rows = sorted(
         (position, payoff, record)
         for positions, payoffs, records in game.evaluate(row_batch(0, coalitions, draws))
-        for position, payoff, record in zip(positions, payoffs, records or (), strict=True)
+        for position, payoff, record in zip(
+            np.arange(len(draws))[positions], payoffs, records or (), strict=True
+        )
     )
     _, paid, records = zip(*rows, strict=True)
     if _agree(records):
