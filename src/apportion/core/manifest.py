@@ -10,7 +10,7 @@ from typing import Annotated, Any, NoReturn
 import numpy as np
 from pydantic import BaseModel, ConfigDict, WrapValidator
 
-from apportion.errors import InputError
+from apportion.errors import InputError, argument
 from apportion.estimands import BY_NAME, Estimand
 from apportion.game import Label
 
@@ -110,7 +110,9 @@ class Manifest(Question):
 
     def rebuild_estimand(self) -> Estimand:
         if self.estimand not in BY_NAME:
-            raise InputError(f"{self.estimand!r} is your own estimand: pass it as estimand=.")
+            raise InputError(
+                f"{self.estimand!r} is your own estimand: pass it as {argument('estimand')}."
+            )
         return BY_NAME[self.estimand](**self.estimand_parameters)
 
     def statement(self, *after_route: str) -> str:
