@@ -32,7 +32,11 @@ class Line(NamedTuple):
     @classmethod
     def of(cls, entry: Entry) -> Self:
         buffer = io.BytesIO()
-        np.savez(buffer, allow_pickle=False, **entry.arrays)
+        # As `np.savez` does, which cannot be told to refuse pickles before NumPy 2.2.
+        with ZipFile(buffer, "w") as members:
+            for name, array in entry.arrays.items():
+                with members.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    npy.write_array(member, np.asanyarray(array), allow_pickle=False)
         line = cls(entry.topic, int(entry.row), json.dumps(entry.records), buffer.getvalue(), "")
         return line._replace(sha256=line.checksum())
 
