@@ -101,7 +101,7 @@ def test_the_game_is_judged_against_the_purpose(purpose, absence, verdict):
 def test_log_odds_do_not_communicate():
     model = LogisticRegression().fit(TABLE, SCORE > 0)
     found = audited(model, purpose="communicative")
-    assert "few readers can picture the log-odds" in found.purpose.finding
+    assert "Few readers can picture the log-odds" in found.purpose.finding
     assert found.scale.comparison.names == ("log-odds", "probability", "rank")
 
 
@@ -123,6 +123,7 @@ def test_what_cannot_be_answered_says_why():
     assert (path.scale.verdict, path.stability.verdict) == ("unanswered", "unanswered")
     assert "takes no background" in path.stability.finding
     assert "uses every column" in path.proxies.finding
+    assert len(path.stability.tables["rows"]) == 6
     lone = audited(background=TABLE[:1], protected="a", sampler="auto")
     assert lone.background_stderr is None
     assert "takes 8 rows, and it has 1" in lone.stability.finding
@@ -150,7 +151,7 @@ def test_a_models_failure_on_drawn_rows_is_not_hidden():
         ({"backgrounds": [TABLE]}, "dict that names"),
         ({"backgrounds": {"background": TABLE}}, "Rename"),
         ({"backgrounds": {"few": TABLE[["a"]]}}, "lacks the columns"),
-        ({"model": TREE, "absence": "path", "backgrounds": {"x": TABLE}}, "takes no background"),
+        ({"model": TREE, "absence": "path", "backgrounds": {"x": TABLE}}, "has no background"),
         ({"model": CLASSES}, "Pass a target"),
         ({"order": [["a"]]}, "leaves out"),
         ({"absence": ap.Conditional("copula")}, "in place of sampler"),
@@ -158,7 +159,13 @@ def test_a_models_failure_on_drawn_rows_is_not_hidden():
         ({"scales": ["loss"]}, "audit it"),
         ({"estimand": "shapley-interactions"}, "semivalue"),
         ({"y": SCORE[:6]}, "go together"),
+        ({"scale": "loss-of-mean", "y": SCORE[:6]}, 'Audit scale="loss" instead'),
         ({"max_rows": 0}, "positive integer"),
+        ({"direction": "upward"}, "Choose from 'up', 'down'"),
+        ({"cutoff": 0.5}, 'pass direction="up" if high scores are'),
+        ({"cutoff": "0.5", "direction": "up"}, "must be a number"),
+        ({"cutoff": 1, "direction": "up", "scale": "loss", "y": SCORE[:6]}, "not to its loss"),
+        ({"model": CLASSES, "target": "low", "cutoff": 620, "direction": "up"}, "between 0 and 1"),
     ],
 )
 def test_mistakes_are_named(options, words):

@@ -32,6 +32,14 @@ def test_agreement_counts_the_rows_whose_reasons_change():
     assert both.to_frame().groupby("result").value.sum().to_dict() == {"zero": 18, "four": 10}
 
 
+def test_a_direction_ranks_only_what_pushes_that_way():
+    # The values are (3, 2, 1) and (9, 2, 1), and against b = 9 the second of each is -7.
+    both = compare({"zero": explained(), "nine": explained(background=ZERO.assign(b=9.0))})
+    assert both.changed("nine", top=1).tolist() == [True, False]
+    assert both.changed("nine", top=1, direction="up").tolist() == [False, False]
+    assert both.agreement(top=1, direction="down").changed.item() == 1
+
+
 def test_results_are_named_by_what_differs_and_aligned_by_player():
     turned = explained(ROWS[["b", "<c>", "a"]], estimand="banzhaf")
     both = compare(explained(), turned)

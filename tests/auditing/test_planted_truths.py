@@ -3,11 +3,14 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 from sklearn.linear_model import LinearRegression
 
 import apportion as ap
 from apportion.auditing import noise
 from apportion.auditing.association import associations
+from apportion.auditing.credit import shuffle_test
+from apportion.auditing.gaps import approval_table, gap_table
 from apportion.auditing.study import GameOptions, Limits, Study
 from apportion.core.method import Method
 from apportion.tables.absence import as_absence
@@ -32,6 +35,10 @@ def bent(rows):
     return rows.hours + np.tanh(rows.age) * rows.debt + 0.5 * rows.hours * rows.age * rows.debt
 
 
+def bent_array(x):
+    return x[:, 0] + np.tanh(x[:, 1]) * x[:, 2] + 0.5 * x.prod(1)
+
+
 @pytest.fixture(scope="module")
 def linear():
     table = people(50, np.random.default_rng(0))[READ]
@@ -42,7 +49,10 @@ def measured(model, rows, background, absence="interventional"):
     game = GameOptions(as_absence(absence), "raw", None, ap.Shapley())
     background = background if isinstance(background, ap.Background) else ap.Background(background)
     method = Method(game.estimand, "auto", None, 0.1, 0, None)
-    settings = {"target": None, "y": None, "top": 1, "method": method}
+    settings = dict.fromkeys(["target", "y", "offset", "direction", "cutoff"]) | {
+        "top": 1,
+        "method": method,
+    }
     study = Study(model, rows, background, game, Limits(500, 500, None, 500), **settings)
     return study.reference, noise.measure(study, background, study.reference)
 
@@ -56,7 +66,80 @@ def test_a_proxy_is_found_and_a_coin_is_not(linear, seed):
     credit = found.proxies.tables["credit"].set_index("column")
     assert credit.proxy.to_dict() == {"sex": True, "coin": False}
     assert found.proxies.tables["channels"].through[0] == "hours"
-    assert found.proxies.verdict == "caution"
+    assert ((credit.credit > credit.control) == credit.proxy).all()
+    assert credit.control.min() > 0.05
+    assert found.proxies.finding.startswith('"hours" acts as a proxy for "sex".')
+    assert (found.proxies.verdict, found.proxies.severity) == ("caution", "low")
+
+
+def test_shuffles_hold_the_level_for_many_columns_rare_bands_and_a_skewed_score():
+    rng, chances = np.random.default_rng(0), []
+    for seed in range(200):
+        codes = np.unique(rng.geometric(0.4, 120), return_inverse=True)[1]
+        codes = np.array([rng.permutation(codes) for _ in range(12)])
+        found = shuffle_test(codes, rng.lognormal(0, 2, (120, 1)), seed)
+        assert ((found.credit > found.control) == (found.p_value <= 0.01)).all()
+        chances.append(found.p_value.min())
+    assert (np.array(chances) <= 0.01).sum() <= 5
+    assert stats.kstest(chances, "uniform").pvalue > 0.01
+
+
+def test_a_credit_is_the_spread_of_the_bands_means():
+    codes, score = np.repeat([[0, 1]], 50, axis=1), np.repeat([[1.0], [5.0]], 50, axis=0)
+    found = shuffle_test(codes, score, 0)
+    assert (found.credit.item(), found.p_value.item()) == pytest.approx((2, 0.001))
+    assert found.share.item() == pytest.approx(0.99, abs=0.005)
+    assert shuffle_test(codes, 0 * score + 0.1, 0).p_value.item() == 1
+
+
+def test_a_tie_that_the_weights_undo_is_no_proxy(linear):
+    rng = np.random.default_rng(0)
+    table = people(6000, rng).assign(hours=rng.normal(size=6000))
+    # Men who work long hours are five times as likely to be drawn, and weigh a fifth.
+    chance = np.where((table.sex == "m") & (table.hours > 0), 1, 0.2)
+    drawn = rng.random(6000) < chance
+    options = {"scales": [], "sampler": "forest", "sampled_rows": 1, "tolerance": 1}
+    for weights, is_proxy in ((1 / chance[drawn], False), (None, True)):
+        background = ap.Background(table[drawn], weights)
+        found = ap.audit(linear, table[:2], background=background, **options)
+        assert found.proxies.tables["credit"].proxy.tolist() == [is_proxy, False]
+
+
+SIZES = [600, 200, 80, *[30, 12, 8, 5, 5] * 6]
+GROUPS = {"g": dict(enumerate(np.split(np.arange(sum(SIZES)), np.cumsum(SIZES)[:-1])))}
+
+
+@pytest.mark.parametrize("shape", ["normal", "skewed", "rare", "unequal"])
+def test_among_many_equal_groups_a_gap_is_seldom_named(shape):
+    rng, count = np.random.default_rng(1), sum(SIZES)
+    draw = {
+        "normal": lambda: rng.normal(size=count),
+        "skewed": lambda: rng.lognormal(0, 1.5, count),
+        "rare": lambda: 1.0 * (rng.random(count) < 0.05),
+        "unequal": lambda: rng.normal(0, np.repeat(rng.lognormal(size=len(SIZES)), SIZES)),
+    }[shape]
+    assert sum(gap_table(GROUPS, draw()).beyond_noise.any() for _ in range(150)) <= 4
+
+
+def test_among_many_groups_only_the_planted_ones_are_named():
+    rng, count = np.random.default_rng(2), sum(SIZES)
+    alarms = [
+        approval_table(GROUPS, rng.random(count) < 0.6).beyond_noise.any() for _ in range(100)
+    ]
+    assert sum(alarms) <= 2
+    scores = rng.normal(size=count) - np.repeat([0, 0.7, 1.2] + [0] * 30, SIZES)
+    for table in (gap_table(GROUPS, scores), approval_table(GROUPS, scores > -0.3)):
+        assert table.group[table.beyond_noise].tolist() == [1, 2]
+
+
+def test_approval_rates_are_set_against_the_most_favoured_group():
+    groups = dict(zip("abc", np.split(np.arange(1400), [800, 1100]), strict=True))
+    approved = np.concatenate([np.arange(n) < k for n, k in ((800, 400), (300, 180), (300, 126))])
+    table = approval_table({"g": groups}, approved)
+    assert table.against.tolist() == ["b"] * 3
+    assert table.ratio.tolist() == pytest.approx([5 / 6, 1, 0.7])
+    fisher = stats.fisher_exact([[126, 174], [180, 120]]).pvalue
+    assert table.p_value[2] == pytest.approx(3 * fisher)
 
 
 def test_a_linear_models_gap_splits_into_weights_times_differences(linear):
@@ -77,27 +160,24 @@ def test_the_backgrounds_stderr_is_the_spread_over_fresh_backgrounds(absence, we
     rng = np.random.default_rng(1)
     rows = people(6, rng)[READ].to_numpy()
 
-    def model(x):
-        return x[:, 0] + np.tanh(x[:, 1]) * x[:, 2] + 0.5 * x.prod(1)
-
     def fresh():
         weights = rng.exponential(size=120) if weighted else None
         return ap.Background(people(120, rng)[READ].to_numpy(), weights)
 
     values = [
-        ap.explain(model, rows, background=fresh(), absence=absence).values for _ in range(200)
+        ap.explain(bent_array, rows, background=fresh(), absence=absence).values for _ in range(200)
     ]
-    stated = np.array([measured(model, rows, fresh(), absence)[1].stderr for _ in range(20)])
+    stated = np.array([measured(bent_array, rows, fresh(), absence)[1].stderr for _ in range(20)])
     ratios = np.sqrt((stated**2).mean((0, 1)) / np.var(values, axis=0).mean(0))
     assert ratios == pytest.approx(1, abs=0.2)
 
 
 def test_samples_of_one_population_are_seldom_called_different_and_another_is():
     rng = np.random.default_rng(2)
-    rows = people(10, rng)[READ]
+    rows = people(10, rng)[READ].to_numpy()
 
     def sample(count, older=0.0):
-        return measured(bent, rows, people(count, rng, older)[READ])[1]
+        return measured(bent_array, rows, people(count, rng, older)[READ].to_numpy())[1]
 
     firsts, seconds = [sample(100) for _ in range(60)], [sample(40) for _ in range(60)]
     chances = np.array([noise.difference(a, b)[1] for a, b in zip(firsts, seconds, strict=True)])
@@ -110,12 +190,14 @@ def test_samples_of_one_population_are_seldom_called_different_and_another_is():
 def test_rows_with_close_or_tiny_reasons_are_unsettled(linear):
     background = people(200, np.random.default_rng(3))[READ]
     steps = np.array([[4, 0, 0], [2, 4.02, 0], [0.001, 0, 0]])
-    result, spread = measured(
-        linear, background.mean().to_numpy() + pd.DataFrame(steps, columns=READ), background
-    )
-    reasons, signs = noise.settled(result, spread, top=1)
-    assert reasons.tolist() == [True, False, False]
-    assert signs.tolist() == [True, True, False]
+    rows = background.mean().to_numpy() + pd.DataFrame(steps, columns=READ)
+    found = ap.audit(linear, rows, background=background, top=1, scales=[], sampler="gaussian")
+    table = found.stability.tables["rows"]
+    assert table.reasons_settled.tolist() == [True, False, False]
+    assert table.signs_settled.tolist() == [True, True, False]
+    assert table.in_doubt.tolist() == [None, "age", "hours"]
+    assert table.rival[:2].tolist() == [None, "hours"]
+    assert found.stability.findings[0].title == "Some reasons are too close to call"
 
 
 def test_association_is_the_correlation_of_normal_columns_and_sees_any_other_tie():
@@ -158,3 +240,15 @@ def test_copies_cluster_and_together_become_a_reason():
     assert line["grouped"] == pytest.approx(2 - table.a.mean() - table.twin.mean())
     held = ap.audit(model, row, groups={"pair": ["a", "twin"]}, **options).grouping
     assert (held.verdict, held.comparison.names) == ("holds", ("your groups", "separate"))
+
+
+def test_places_that_other_clusters_free_make_no_finding():
+    rng = np.random.default_rng(6)
+    a, b = rng.normal(size=(2, 300))
+    table = pd.DataFrame({"a1": a, "a2": a, "b1": b, "b2": b}) + 0.1 * rng.normal(size=(300, 4))
+    model = LinearRegression().fit(table, table @ [3, 3, 1, 0.08])
+    # The a's fill both places. Merged they free one, which the b's take with no more strength.
+    row = pd.DataFrame(np.ones((1, 4)), columns=table.columns)
+    found = ap.audit(model, row, background=table, top=2, scales=[], sampler="gaussian").grouping
+    assert found.tables["groups"].reason_only_together.tolist() == [0, 0]
+    assert found.verdict == "holds"

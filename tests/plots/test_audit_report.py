@@ -1,5 +1,7 @@
 """The audit's report, in a browser."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -18,7 +20,12 @@ def found():
     names = [MARKUP, LONG, *(f"column {k}" for k in range(16))]
     table = pd.DataFrame(rng.normal(size=(200, 18)), columns=names)
     table[LONG] += 3 * table[MARKUP]
-    model = LinearRegression().fit(table, table @ np.linspace(1, 0.1, 18))
+    table.index = [MARKUP, *(f"A-{k}" for k in range(1, 200))]
+    table["column 14"], table["column 15"] = (
+        2e5 + table["column 14"],
+        table["column 15"] - table["column 15"].mean(),
+    )
+    model = LinearRegression().fit(table, (table - table.mean()) @ np.linspace(1, 0.1, 18))
     table["group"] = np.where(table[LONG] > 0, MARKUP, LONG)
     return ap.audit(
         model,
@@ -26,6 +33,8 @@ def found():
         background=table,
         backgrounds={MARKUP: table[table[LONG] > 0], LONG: table[::2]},
         protected="group",
+        direction="up",
+        cutoff=0,
         sampler="copula",
         sampled_rows=6,
     )
@@ -41,23 +50,54 @@ def report(found, tmp_path_factory):
 def test_the_findings_come_first_and_names_stay_text(visit, found, report):
     page = visit(report)
     assert page.locator("section").first.get_attribute("id") == "findings"
-    answers = found.answers.values()
-    assert page.locator("#findings li p").all_text_contents() == [a.finding for a in answers]
-    assert page.locator("#findings .verdict").all_text_contents() == [a.verdict for a in answers]
-    assert found.sampling[0] in page.text_content("#sampling")
+    titles = page.locator("#findings li b").all_text_contents()
+    assert titles == [finding.title for finding in found.findings]
+    grades = page.locator("#findings .grade").all_text_contents()
+    assert grades == [finding.severity for finding in found.findings]
+    answers = page.locator(".answer").all_text_contents()
+    assert answers == [answer.finding for answer in found.answers.values()]
+    assert found.sampling[0] in page.text_content(".sampling")
     assert MARKUP in found.grouping.finding
-    assert page.locator("script").count() == 0
-    widths = page.eval_on_selector_all("img", "images => images.map(image => image.naturalWidth)")
-    assert widths == [1200] * 6
+    assert (page.locator("script").count(), page.locator("img").count()) == (2, 0)
 
 
-def test_the_tables_hold_the_audits_numbers(visit, found, report):
+def test_the_tables_hold_the_audits_numbers_plainly(visit, found, report):
     page = visit(report)
     cells = page.locator("#proxies-gaps td").all_text_contents()
-    assert float(cells[5]) == pytest.approx(found.proxies.tables["gaps"].gap[0], rel=0.01)
+    assert float(cells[4]) == pytest.approx(found.proxies.tables["gaps"].gap[0], rel=0.01)
+    rows = found.stability.tables["rows"]
     lines = page.locator("#stability-rows tbody tr, #stability-rows + details tbody tr")
-    assert lines.count() == 200
-    assert "no" in lines.first.locator("td").all_text_contents()
+    assert lines.count() == (rows.in_doubt.notna() & rows.refused).sum()
+    every = " ".join(page.locator("section:not(#record)").all_text_contents())
+    assert "200,000" in every and not re.search(r"\de[-+]\d", every)
+
+
+def test_any_row_can_be_looked_up(visit, found, report):
+    page, rows = visit(report), found.stability.tables["rows"]
+    for line in (rows.iloc[0], rows[rows.rival.notna()].iloc[-1]):
+        page.fill("#label", line.row)
+        assert page.locator("#found li bdi").all_text_contents() == list(line.reasons)
+        assert f"Row {line.row}: " in page.text_content("#found")
+        assert ("refused" in page.text_content("#found")) == line.refused
+    assert f"{line.in_doubt} could give way to {line.rival}." in page.text_content("#found")
+    page.fill("#label", "a-1")
+    assert page.locator("#found ol").count() == 1
+    page.fill("#label", "99")
+    assert page.locator("#found b bdi").all_text_contents() == ["A-99", "A-199"]
+    page.fill("#label", "nobody")
+    assert "No row" in page.text_content("#found")
+
+
+def test_a_phone_in_dark_mode_can_read_it(visit, report):
+    page = visit(report)
+    page.emulate_media(color_scheme="dark")
+    page.set_viewport_size({"width": 390, "height": 800})
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+    assert page.evaluate("getComputedStyle(document.body).backgroundColor") != "rgb(255, 255, 255)"
+    widths = "cells => cells.map(cell => cell.getBoundingClientRect().width)"
+    names = page.locator(".exhibit td, .charts tbody th").filter(has_text=LONG)
+    assert min(names.evaluate_all(widths)) > 100
+    assert max(page.locator(".charts table").evaluate_all(widths)) < 390
 
 
 def test_nothing_runs_off_a_printed_page(visit, report):

@@ -17,6 +17,7 @@ from apportion.game import Floats, Ints
 from apportion.parallel.compiled import kernel
 
 MOST_BANDS = 16
+MISSING = "(missing)"
 
 
 class Bands(NamedTuple):
@@ -32,7 +33,13 @@ class Associations(NamedTuple):
 def entry_name(column: Column, value: float) -> str:
     if column.levels is not None:
         return str(column.levels[int(value)])
-    return str(bool(value)) if column.is_category else f"{value:.6g}"
+    return str(bool(value)) if column.is_category else _plain(value)
+
+
+def _plain(value: float) -> str:
+    """A number as it would stand in the table: with no exponent, and a code or a year unchanged."""
+    digits = 0 if abs(value) >= 1e5 else 6
+    return np.format_float_positional(value, digits, fractional=not digits, trim="-")
 
 
 def bands_of(column: Column, values: Floats, most: int) -> Bands:
@@ -55,10 +62,10 @@ def bands_of(column: Column, values: Floats, most: int) -> Bands:
         )
         codes, lasts = places[codes], np.append(firsts[1:], len(distinct)) - 1
         ends = zip(distinct[firsts], distinct[lasts], strict=True)
-        labels = [" to ".join(dict.fromkeys(f"{end:.6g}" for end in pair)) for pair in ends]
+        labels = [" to ".join(dict.fromkeys(map(_plain, pair))) for pair in ends]
     bands = np.full(len(values), len(labels))
     bands[known] = codes
-    return Bands(bands, labels + ["(missing)"] * (not known.all()))
+    return Bands(bands, labels + [MISSING] * (not known.all()))
 
 
 def associations(population: Background) -> Associations:

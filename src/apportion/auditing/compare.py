@@ -10,8 +10,10 @@ from apportion.core.explanation import Explanation
 from apportion.core.manifest import Manifest
 from apportion.core.printing import MOST_LINES, aligned, printable, term_name
 from apportion.errors import InputError, choose
+from apportion.formatting import format_number
 from apportion.game import Flags, Floats, Label
 from apportion.plots.view import REACH, View, all_terms, check_top, largest, spread_over
+from apportion.tables.reasons import SIGNS, Direction, strength_of
 from apportion.tables.result import TableExplanation
 
 if TYPE_CHECKING:
@@ -22,10 +24,32 @@ Results = Explanation | Sequence[Explanation] | Mapping[str, Explanation]
 
 
 def compare(results: Results, *more: Explanation, output: Label | None = None) -> "Comparison":
-    """Set explanations of the same input side by side. The first is the reference.
+    """Set explanations of the same input side by side.
 
-    Pass them one by one, as a list, or as a dict that names them. They may differ in anything but
-    the input: game, scale, background, groups, estimand or model. Of several outputs, name one.
+    They may differ in anything but the input: game, scale, background, groups, estimand or model.
+
+    Parameters
+    ----------
+    results : Explanation, list of them, or dict of str to Explanation
+        The first is the reference. Without a dict, each is named by what sets it apart.
+    *more : Explanation
+        Further ones, if they are passed one by one.
+    output : label, optional
+        The output to compare, where the results have several.
+
+    Returns
+    -------
+    Comparison
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import apportion as ap
+    >>> row, zeros = np.array([[1.0, 2.0, 3.0]]), np.zeros((1, 3))
+    >>> result = ap.explain(lambda t: t.prod(axis=1), row, background=zeros)
+    >>> ap.compare(result, result.reanalyze(estimand="banzhaf")).values[:, 0]
+    array([[2. , 2. , 2. ],
+           [1.5, 1.5, 1.5]])
     """
     if isinstance(results, Mapping) and not more:
         given, names = list(results.values()), [str(name) for name in results]
@@ -48,7 +72,36 @@ def compare(results: Results, *more: Explanation, output: Label | None = None) -
 
 
 class Comparison:
-    """`values` and `stderr` are (results, rows, terms), with NaN where a result lacks a term."""
+    """Explanations of one input side by side, as `ap.compare` gives them.
+
+    A row's reasons are its largest values among the players that two results share. Ties are kept,
+    and a zero is no reason.
+
+    Parameters
+    ----------
+    results : dict of str to Explanation
+        The first is the reference.
+    output : label, optional
+        The output to compare, where the results have several.
+
+    Attributes
+    ----------
+    names : tuple of str
+        The keys of `results`.
+    terms : tuple of tuples
+        Every term that any result has: a player, or several that interact.
+    values, stderr : ndarray of shape (results, rows, terms)
+        NaN where a result lacks a term. `stderr` is each result's `total_stderr`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import apportion as ap
+    >>> rows, low, high = np.array([[3.0, 2.0], [9.0, 2.0]]), np.zeros((1, 2)), np.array([[4.0, 0]])
+    >>> low, high = (ap.explain(lambda t: t.sum(axis=1), rows, background=b) for b in (low, high))
+    >>> ap.compare({"low": low, "high": high}).changed("high", top=1)
+    array([ True, False])
+    """
 
     def __init__(self, results: Mapping[str, Explanation], output: Label | None = None) -> None:
         self.results, self.output = dict(results), output
@@ -60,41 +113,89 @@ class Comparison:
 
     @property
     def names(self) -> tuple[str, ...]:
+        """The results' names, the reference's first."""
         return tuple(self.results)
 
     def views(self, row: int | None = None) -> dict[str, View]:
+        """What the plots draw of each result: all its rows, or the one at position `row`."""
         return {name: View.of(result, self.output, row) for name, result in self.results.items()}
 
-    def changed(self, name: str, top: int = 3) -> Flags:
-        """For each row, whether its `top` reasons in `name` are others than in the reference."""
+    def changed(self, name: str, top: int = 3, direction: Direction | None = None) -> Flags:
+        """Whether each row has other reasons in one result than in the reference.
+
+        Parameters
+        ----------
+        name : str
+            One of `names`.
+        top : int, default 3
+            The number of reasons.
+        direction : {"up", "down"}, optional
+            Take only the values that push that way. By default they are ranked by size.
+
+        Returns
+        -------
+        ndarray of bool, shape (rows,)
+        """
+        ours, theirs = (top_reasons(x, top, direction) for x in self._shared(name, self.values))
+        return (ours != theirs).sum(1) > 0
+
+    def flipped(self, name: str, top: int = 3, direction: Direction | None = None) -> Flags:
+        """Whether, in each row, one of the reference's reasons has the other sign in one result.
+
+        Parameters
+        ----------
+        name, top, direction
+            As in `changed`.
+
+        Returns
+        -------
+        ndarray of bool, shape (rows,)
+        """
         ours, theirs = self._shared(name, self.values)
-        return (top_reasons(ours, top) != top_reasons(theirs, top)).sum(1) > 0
+        return (top_reasons(ours, top, direction) & (_signs(ours) * _signs(theirs) < 0)).sum(1) > 0
 
-    def flipped(self, name: str, top: int = 3) -> Flags:
-        """For each row, whether one of the reference's `top` reasons has the opposite sign."""
-        ours, theirs = self._shared(name, self.values)
-        return (top_reasons(ours, top) & (_signs(ours) * _signs(theirs) < 0)).sum(1) > 0
+    def agreement(self, top: int = 3, direction: Direction | None = None) -> "pd.DataFrame":
+        """How far each result is from the reference, over the players that the two share.
 
-    def agreement(self, top: int = 3) -> "pd.DataFrame":
-        """A line for each result but the reference, over the players that the two share.
+        Parameters
+        ----------
+        top, direction
+            As in `changed`.
 
-        `changed` and `flipped` are shares of the rows. `distance` is the norm of the difference
-        over the reference's norm, and `beyond_noise` the share of values that differ by more than
-        their error bars; both are NaN where the scales differ.
+        Returns
+        -------
+        DataFrame
+            A line for each `result`. `changed` and `flipped` are shares of the rows. `distance` is
+            the norm of the difference over the reference's norm, and `beyond_noise` the share of
+            the values that differ by more than their error bars; both are NaN across scales.
         """
         import pandas as pd
 
-        return pd.DataFrame([self._agreement(name, top) for name in self.names[1:]])
+        return pd.DataFrame([self._agreement(name, top, direction) for name in self.names[1:]])
 
-    def findings(self, top: int = 3) -> list[str]:
-        """The agreement, in a sentence for each result but the reference."""
+    def findings(self, top: int = 3, direction: Direction | None = None) -> list[str]:
+        """The agreement in words.
+
+        Parameters
+        ----------
+        top, direction
+            As in `changed`.
+
+        Returns
+        -------
+        list of str
+            A sentence for each result but the reference.
+        """
         sentences, rows = [], self.values.shape[1]
         for name in self.names[1:]:
             start, count = f"From {self.names[0]} to {name},", int(self._shared_players(name).sum())
             if not count:
                 sentences.append(f"{start} no player stays the same.")
                 continue
-            changed, flipped = self.changed(name, top).sum(), self.flipped(name, top).sum()
+            changed, flipped = (
+                self.changed(name, top, direction).sum(),
+                self.flipped(name, top, direction).sum(),
+            )
             reasons = f"the top {min(top, count)} reasons" if min(top, count) > 1 else "the reasons"
             if count < len(self.results[self.names[0]].players):
                 reasons += " among the shared players"
@@ -119,12 +220,27 @@ class Comparison:
         return frame.reset_index(drop=True)
 
     def plot(self, *, row: int | None = None, top: int = 12, ax: "Axes | None" = None) -> "Axes":
-        """A bar of each result for the largest terms: of one row, or their mean size over many."""
+        """Draw a bar of each result for the largest terms.
+
+        Parameters
+        ----------
+        row : int, optional
+            The position of one row. By default the bars are mean sizes over the rows.
+        top : int, default 12
+            The number of terms.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+        """
         from apportion.plots.bars import side_by_side
 
         return side_by_side(self.views(row), top=top, ax=ax)
 
     def to_html(self) -> str:
+        """What a notebook shows: the questions, the largest values and the agreement."""
         from apportion.plots.html import bar_table, render
 
         return render("comparison.html", table=bar_table(self.views()), findings=self.findings())
@@ -137,14 +253,15 @@ class Comparison:
         order = largest(np.nanmax(np.abs(heights), axis=0), MOST_LINES)
         cells = [[views[self.names[0]].measure, *(term_name((name,)) for name in views)]]
         for term in order:
-            numbers = ["" if np.isnan(x) else f"{x:z.4g}" for x in heights[:, term].round(12)]
+            pairs = zip(heights[:, term], np.nanmax(np.abs(heights), axis=1), strict=True)
+            numbers = ["" if np.isnan(x) else format_number(x, scale=scale) for x, scale in pairs]
             cells.append([term_name(self.terms[term]), *numbers])
         hidden = len(self.terms) - len(order)
         lines = [f"{name}: {view.caption()}" for name, view in views.items()] + aligned(cells)
         lines += [f"... and {hidden:,} smaller terms"] * bool(hidden) + self.findings()
         return "\n".join(map(printable, lines))
 
-    def _agreement(self, name: str, top: int) -> dict[str, object]:
+    def _agreement(self, name: str, top: int, direction: Direction | None) -> dict[str, object]:
         ours, theirs = self._shared(name, self.values)
         distance = beyond = np.nan
         if self.results[name].manifest.scale == self.results[self.names[0]].manifest.scale:
@@ -154,8 +271,8 @@ class Comparison:
             beyond = (difference > noise + 1e-6 * np.abs(ours).max()).mean()
         return {
             "result": name,
-            "changed": self.changed(name, top).mean(),
-            "flipped": self.flipped(name, top).mean(),
+            "changed": self.changed(name, top, direction).mean(),
+            "flipped": self.flipped(name, top, direction).mean(),
             "distance": distance,
             "beyond_noise": beyond,
         }
@@ -175,15 +292,17 @@ class Comparison:
         return numbers[0][:, shared], numbers[self.names.index(name)][:, shared]
 
 
-def top_reasons(values: Floats, top: int = 3) -> Flags:
-    """Whether each of (rows, players) is among its row's `top` by absolute value.
+def top_reasons(values: Floats, top: int = 3, direction: Direction | None = None) -> Flags:
+    """Whether each of (rows, players) is among its row's `top`, in one direction or by size.
 
-    Players that tie with the last of them are included, and a value of zero is no reason.
+    Players that tie with the last of them are included, so that rounding changes no row's reasons.
     """
     check_top(top)
-    sizes = np.abs(values)
-    last = np.sort(sizes, axis=1)[:, [-min(top, sizes.shape[1])]]
-    return (sizes >= last * (1 - 1e-9)) & (_signs(values) != 0)
+    if direction is not None:
+        choose("direction", direction, SIGNS)
+    strength = strength_of(values, direction)
+    last = np.sort(strength, axis=1)[:, [-min(top, strength.shape[1])]]
+    return (strength >= last * (1 - 1e-9)) & (strength_of(_signs(values), direction) > 0)
 
 
 def _signs(values: Floats) -> Floats:

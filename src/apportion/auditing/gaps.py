@@ -1,106 +1,129 @@
-"""The gap in mean score between a protected column's groups, split by player.
+"""How a protected column's groups differ: in mean score, split by player, and in approval rate.
 
 Interventional Shapley values add up to each row's score less one base value, so the differences
 between two groups' mean values add up to the gap between them.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping
+from math import comb
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 
-from apportion.auditing.answer import in_words, quoted
-from apportion.auditing.association import bands_of
+from apportion.auditing.answer import LEVEL
+from apportion.auditing.association import MISSING, bands_of
 from apportion.auditing.study import Study
-from apportion.game import Floats, Ints
+from apportion.game import Floats, Ints, Label
 from apportion.tables.result import TableExplanation
 
-MOST_GROUPS, NUMBER_BANDS, FEWEST_ROWS = 8, 4, 5
-LEVEL = 0.01
+MOST_GROUPS, FEWEST_ROWS = 50, 5
+# A column of more distinct numbers than this is cut into quartiles.
+MOST_NUMBERS, NUMBER_BANDS = 8, 4
+
+# For each protected column, the rows of each group. The first group is the one to compare with.
+Cohorts: TypeAlias = Mapping[Label, Mapping[str, Ints]]
 
 
-def split_gaps(study: Study, protected: Sequence[int]) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """A line for each group but a column's largest, and a line for each player's part in it."""
-    gaps, parts, question = [], [], ""
-    scores = study.scores(study.rows) if protected else np.empty(0)
-    for column in protected:
-        groups = _groups(study, column)
-        if len(groups) < 2:
-            continue
-        results = {
-            label: _explained(study, rows, scores, len(groups)) for label, rows in groups.items()
-        }
-        (base, base_rows), *others = groups.items()
-        values = {label: result.values for label, result in results.items()}
-        question = results[base].statement()
-        for label, rows in others:
-            names = {"column": study.layout.columns[column], "group": label, "against": base}
-            gap, stderr = _difference(scores[rows], scores[base_rows])
-            split, errors = _difference(values[label], values[base])
-            reach = stats.t.isf(LEVEL / 2 / len(others) / len(protected), len(rows) - 1)
-            gaps.append(
-                names
-                | {"rows": len(rows), "explained": len(values[label])}
-                | {"gap": gap, "stderr": stderr, "unsplit": np.round(gap - split.sum(), 12)}
-                | {"beyond_noise": bool(abs(gap) > reach * stderr)}
-            )
-            parts += [
-                names | {"player": study.layout.players[k], "part": split[k], "stderr": errors[k]}
-                for k in np.argsort(-np.abs(split), kind="stable")
-            ]
-    table = pd.DataFrame(gaps)
-    table.attrs["question"] = question
-    return table, pd.DataFrame(parts)
-
-
-def describe_gaps(
-    study: Study, protected: Sequence[int], gaps: pd.DataFrame, parts: pd.DataFrame
-) -> list[str]:
-    """A sentence for each protected column, on its widest gap."""
-    sentences = []
-    for name in (study.layout.columns[column] for column in protected):
-        if gaps.empty or (own := gaps[gaps.column == name]).empty:
-            sentences.append(
-                f"No gap can be measured for {quoted(name)}: that takes two groups of "
-                f"{FEWEST_ROWS} rows."
-            )
-        elif (own := own[own.beyond_noise]).empty:
-            sentences.append(f"No gap beyond chance was found for {quoted(name)}.")
-        else:
-            line = own.loc[own.gap.abs().idxmax()]
-            split = parts[(parts.column == name) & (parts.group == line.group)]
-            main = split[split.part / line.gap > 0.1][:3]
-            sources = [
-                f"{quoted(p)} ({x:+.3g})" for p, x in zip(main.player, main.part, strict=True)
-            ]
-            sentences.append(
-                f"The mean {study.score_name} where {quoted(name)} is {quoted(line.group)} "
-                f"is {abs(line.gap):.3g} {'higher' if line.gap > 0 else 'lower'} than "
-                f"where it is {quoted(line.against)}"
-                + (f", led by {in_words(sources, spell=str)}." if sources else ".")
-            )
-    return sentences
-
-
-def _groups(study: Study, position: int) -> dict[str, Ints]:
-    """The rows of each group that has enough, largest first."""
+def groups_of(study: Study, position: int) -> dict[str, Ints]:
+    """The rows of each group that has enough: the largest first, and missing values last."""
     column, values = study.rows.columns[position], study.rows.matrix[:, position]
-    has_levels = column.is_category or len(np.unique(values)) <= MOST_GROUPS
+    has_levels = column.is_category or len(np.unique(values)) <= MOST_NUMBERS
     codes, labels = bands_of(column, values, MOST_GROUPS if has_levels else NUMBER_BANDS)
     counts = np.bincount(codes)
-    order = np.argsort(-counts, kind="stable")
+    order = np.lexsort([-counts, np.equal(labels, MISSING)])
     return {labels[k]: np.flatnonzero(codes == k) for k in order if counts[k] >= FEWEST_ROWS}
 
 
-def _explained(study: Study, rows: Ints, scores: Floats, groups: int) -> TableExplanation:
+def gap_table(cohorts: Cohorts, scores: Floats) -> pd.DataFrame:
+    """A line for each group but a column's first. `p_value` allows for all the lines."""
+    lines = []
+    for column, groups in cohorts.items():
+        (base, base_rows), *others = groups.items()
+        for label, rows in others:
+            gap, stderr = _difference(scores[rows], scores[base_rows])
+            # A few rows of a skewed score often lie close together, and then Welch's error is too
+            # small. Student's, which pools the two variances, is not.
+            both = scores[rows], scores[base_rows]
+            pooled = sum(part.var() * len(part) for part in both) / (sum(map(len, both)) - 2)
+            stderr = max(stderr, np.sqrt(pooled * (1 / len(rows) + 1 / len(base_rows))))
+            ratio = abs(gap) / (stderr + 1e-9 * np.abs(scores).max() + 1e-300)
+            lines.append(
+                {"column": column, "group": label, "against": base, "rows": len(rows)}
+                | {"gap": gap, "stderr": stderr, "effect_size": gap / (scores.std() or 1)}
+                | {"p_value": 2 * stats.t.sf(ratio, min(len(rows), len(base_rows)) - 1)}
+            )
+    return _tested(pd.DataFrame(lines), len(lines))
+
+
+def approval_table(cohorts: Cohorts, approved: np.ndarray) -> pd.DataFrame:
+    """A line for each group, set against the one whose rate is surest to be high.
+
+    The data pick that group, so the p values of Fisher's test allow for every pair of groups.
+    """
+    frames = []
+    for column, groups in cohorts.items():
+        sizes = np.array([len(rows) for rows in groups.values()])
+        counts = np.array([approved[rows].sum() for rows in groups.values()])
+        best = stats.beta.ppf(LEVEL, counts + 0.5, sizes - counts + 0.5).argmax()
+        draw = stats.hypergeom(sizes + sizes[best], counts + counts[best], sizes)
+        rates = counts / sizes
+        frame = {
+            "column": [column] * len(groups),
+            "group": list(groups),
+            "against": list(groups)[best],
+        }
+        frame |= {"rows": sizes, "approved": counts, "rate": rates}
+        frame["ratio"] = rates / rates[best] if rates[best] else np.nan
+        frame["p_value"] = 2 * np.minimum(draw.cdf(counts), draw.sf(counts - 1))
+        frames.append(pd.DataFrame(frame))
+    pairs = sum(comb(len(groups), 2) for groups in cohorts.values())
+    return _tested(pd.concat(frames, ignore_index=True), pairs)
+
+
+def split_gaps(study: Study, cohorts: Cohorts) -> tuple[pd.DataFrame, list[int], TableExplanation]:
+    """Each player's part in each gap; the rows explained for each; and the result behind them."""
+    samples = {
+        column: {
+            label: _sample(study, rows, len(groups), k == 0)
+            for k, (label, rows) in enumerate(groups.items())
+        }
+        for column, groups in cohorts.items()
+    }
+    positions = np.unique(np.concatenate([r for own in samples.values() for r in own.values()]))
+    values, result = study.score_values(positions)
+    parts, explained = [], []
+    for column, groups in samples.items():
+        (base, base_values), *others = (
+            (label, values[positions.searchsorted(rows)]) for label, rows in groups.items()
+        )
+        for label, own in others:
+            split, errors = _difference(own, base_values)
+            explained.append(len(own))
+            parts += [
+                {"column": column, "group": label, "against": base}
+                | {"player": study.layout.players[k], "part": split[k], "stderr": errors[k]}
+                for k in np.argsort(-np.abs(split), kind="stable")
+            ]
+    return pd.DataFrame(parts), explained, result
+
+
+def _sample(study: Study, rows: Ints, groups: int, is_base: bool) -> Ints:
     """A group's own sample, so that a small group is measured as well as a large."""
-    game = study.score_game
-    most = study.limits.max_rows if study.is_closed(game) else 2 * study.sampled_rows // groups
+    most = study.most_rows
+    if not study.is_closed(study.score_game):
+        most = study.sampled_rows // (1 if is_base else groups - 1)
     count = min(max(most, FEWEST_ROWS), len(rows))
     # Evenly spaced by score, so that the sample's gap is close to the whole group's.
     ranks = (np.arange(count) + np.random.default_rng([study.seed, 5]).random()) * len(rows) / count
-    return study.explain(game, np.sort(rows[scores[rows].argsort()][ranks.astype(np.intp)]))
+    return rows[study.row_scores[rows].argsort()][ranks.astype(np.intp)]
+
+
+def _tested(table: pd.DataFrame, tests: int) -> pd.DataFrame:
+    """With Bonferroni's allowance for the number of tests."""
+    p_value = (table.p_value * tests).clip(upper=1)
+    return table.assign(p_value=p_value, beyond_noise=p_value <= LEVEL)
 
 
 def _difference(first: Floats, second: Floats) -> tuple[Floats, Floats]:

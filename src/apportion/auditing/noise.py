@@ -10,20 +10,22 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import stats
 
-from apportion.auditing.compare import top_reasons
 from apportion.auditing.populations import part_of, shuffled_rows
 from apportion.auditing.study import Study
 from apportion.data.background import Background
-from apportion.game import Flags, Floats
+from apportion.game import Floats
+from apportion.tables.reasons import SETTLED
 from apportion.tables.result import TableExplanation
 
 FOLDS, HALVES, FEWEST_ROWS = 16, 8, 8
+# Two backgrounds are told apart on so many rows, which bounds the memory that the folds take.
+TESTED_ROWS = 500
 
 
 @dataclass(frozen=True, eq=False)
-class Noise:
-    centre: Floats  # (rows, players) the estimate whose error `deviations` describes
-    deviations: Floats  # (replicates, rows, players), scaled so that squares sum to the variance
+class BackgroundNoise:
+    centre: Floats  # (tested rows, players) the estimate whose error `deviations` describes
+    deviations: Floats  # (replicates, tested rows, players); their squares sum to the variance
     stderr: Floats  # (rows, players), less what sampled coalitions added to the deviations
     freedom: float
 
@@ -35,34 +37,53 @@ def obstacle(study: Study, background: Background) -> str | None:
     return f"that takes {least:,} rows, and it has {count:,}" if count < least else None
 
 
-def measure(study: Study, background: Background, result: TableExplanation) -> Noise:
+def measure(study: Study, background: Background, result: TableExplanation) -> BackgroundNoise:
     """The noise of `result`, the audited game against `background`."""
+    tested = slice(None, None, -(-len(result.values) // TESTED_ROWS))
     if background.is_distribution:
         # A known population is no sample, so all that is left is the error of the draws.
-        return Noise(result.values, result.stderr[None], np.zeros_like(result.values), np.inf)
+        values, errors = result.values[tested], result.stderr[None, tested]
+        return BackgroundNoise(values, errors, np.zeros_like(result.values), np.inf)
     order, game = shuffled_rows(background, study.seed), study.game
     is_mean = game.absence.averages_background and game.scale != "rank"
     if is_mean:
         parts = np.array_split(order, min(FOLDS, len(order)))
+        shares = np.array([background.weights[rows].sum() for rows in parts])
+        freedom = len(parts) - 1
+        scales = shares * np.sqrt(len(parts) / freedom)
     else:
         rng = np.random.default_rng([study.seed, 2])
         parts = [rng.permutation(order)[: len(order) // 2] for _ in range(HALVES)]
-    plays = [study.explain(game, study.audited, part_of(background, rows)) for rows in parts]
-    values, errors = np.array([p.values for p in plays]), np.array([p.stderr for p in plays])
-    if is_mean:
-        shares = np.array([background.weights[rows].sum() for rows in parts])[:, None, None]
-        centre, freedom = (shares * values).sum(0), len(parts) - 1
-        deviations = shares * (values - centre) * np.sqrt(len(parts) / freedom)
-        sampled = ((shares * errors) ** 2).sum(0)
-    else:
-        centre, freedom = result.values, HALVES
-        deviations = (values - centre) / np.sqrt(HALVES)
-        sampled = (errors**2).mean(0) + result.stderr**2
-    stderr = np.sqrt(((deviations**2).sum(0) - sampled).clip(0))
-    return Noise(centre, deviations, stderr, freedom)
+        # Halves scatter about the whole's own result, whose error is then in every one of them.
+        shares, freedom, scales = np.zeros(HALVES), HALVES, np.full(HALVES, HALVES**-0.5)
+    offset, first, second, sampled = np.zeros((4, *result.values.shape))
+    kept = []
+    for rows, share, scale in zip(parts, shares, scales, strict=True):
+        play = study.explain(game, study.audited, part_of(background, rows))
+        step = play.values - result.values
+        offset += share * step
+        first += scale**2 * step
+        second += (scale * step) ** 2
+        sampled += (
+            (share * play.stderr) ** 2
+            if is_mean
+            else scale**2 * (play.stderr**2 + result.stderr**2)
+        )
+        kept.append(step[tested].copy())
+    variance = second - 2 * offset * first + offset**2 * (scales @ scales)
+    deviations = scales[:, None, None] * (np.array(kept) - offset[tested])
+    stderr = np.sqrt((variance - sampled).clip(0))
+    return BackgroundNoise((result.values + offset)[tested], deviations, stderr, freedom)
 
 
-def difference(first: Noise, second: Noise) -> tuple[float, float]:
+def with_background(result: TableExplanation, noise: BackgroundNoise) -> Floats:
+    """The result's errors with the background's, widened as Student's t asks for so few folds."""
+    widened = noise.stderr * stats.t.ppf(0.975, noise.freedom) / SETTLED
+    # A conditional model's error comes from the background's sample too, so it counts once.
+    return np.hypot(result.stderr, np.maximum(result.fit_stderr, widened))
+
+
+def difference(first: BackgroundNoise, second: BackgroundNoise) -> tuple[float, float]:
     """The size of the difference over that of its noise, and the chance of one so large.
 
     Other players' noise can drown a shift in one, so half of the chance goes to testing each alone.
@@ -73,7 +94,7 @@ def difference(first: Noise, second: Noise) -> tuple[float, float]:
     return ratio, min(1.0, 2 * together, 2 * players * alone)
 
 
-def _test(first: Noise, second: Noise, players: slice) -> tuple[float, float]:
+def _test(first: BackgroundNoise, second: BackgroundNoise, players: slice) -> tuple[float, float]:
     """The squared difference is a weighted sum of chi-squares: an F, by Satterthwaite's rule."""
     gap = float(((first.centre - second.centre)[:, players] ** 2).sum())
     parts = [n.deviations[..., players].reshape(len(n.deviations), -1) for n in (first, second)]
@@ -87,22 +108,3 @@ def _test(first: Noise, second: Noise, players: slice) -> tuple[float, float]:
     ratio = gap / variances.sum()
     chance = stats.f.sf(ratio, dimensions, dimensions / max(unsteadiness, 1e-6))
     return float(np.sqrt(ratio)), float(chance)
-
-
-def settled(result: TableExplanation, noise: Noise, top: int) -> tuple[Flags, Flags]:
-    """For each row, whether its top reasons clear all other players, and whether they clear zero.
-
-    Each margin must exceed its 95% error, from the background's sample and sampled coalitions.
-    """
-    reach, reasons = stats.t.ppf(0.975, noise.freedom), top_reasons(result.values, top)
-    sizes = np.abs(result.values)
-    moves = noise.deviations * np.where(result.values < 0, -1, 1)
-    in_top = np.ones(len(sizes), dtype=bool)
-    for row, chosen in enumerate(reasons):
-        margins = sizes[row, chosen, None] - sizes[row, ~chosen]
-        own = moves[:, row].T
-        spreads = ((own[chosen, None] - own[~chosen]) ** 2).sum(2)
-        sampled = result.stderr[row, chosen, None] ** 2 + result.stderr[row, ~chosen] ** 2
-        in_top[row] = (margins > reach * np.sqrt(np.maximum(spreads, sampled))).all()
-    signed = sizes > reach * np.hypot(noise.stderr, result.stderr)
-    return in_top, (signed | ~reasons).all(1)

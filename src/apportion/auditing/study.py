@@ -24,6 +24,7 @@ from apportion.tables.absence import Interventional, Rule
 from apportion.tables.conditional.rules import Causal, Conditional
 from apportion.tables.explainer import Explainer
 from apportion.tables.layout import Groups, background_columns, lay_out
+from apportion.tables.reasons import Direction
 from apportion.tables.result import TableExplanation
 from apportion.tables.scales import Decision, ScaleOption, as_scale
 from apportion.tables.scorer import Scorer
@@ -90,8 +91,8 @@ class Study:
         offset: OffsetOption | None,
         top: int,
         method: Method,
-        direction: str | None = None,
-        cutoff: float | None = None,
+        direction: Direction | None,
+        cutoff: float | None,
     ) -> None:
         assert method.tolerance is not None
         seed = method.seed
@@ -124,6 +125,7 @@ class Study:
         self.refused, self.cutoff_score = self._refusals(game.scale)
         # Reasons are sent for refusals, so with a cutoff only those rows' reasons count.
         self.notified = self.refused if self.refused.any() else ~self.refused
+        self.row_kind = "refused row" if self.refused.any() else "row"
 
         width = len(self.layout.columns)
         self.most_rows = limits.max_rows or min(MOST_ROWS, MOST_CELLS // width)

@@ -6,24 +6,27 @@ import numpy as np
 import pandas as pd
 from scipy.cluster.hierarchy import fcluster, linkage
 
-from apportion.auditing.answer import Answer, caution_if, in_words, share_of_rows
+from apportion.auditing.answer import LEVEL, MATERIAL, AuditAnswer, Finding
 from apportion.auditing.association import Associations
 from apportion.auditing.compare import Comparison, top_reasons
 from apportion.auditing.study import Study
+from apportion.auditing.wording import in_words, share_of_rows
 from apportion.game import Flags, Ints, Label
+from apportion.plots.view import REACH
+from apportion.tables.reasons import strength_of
 from apportion.tables.result import TableExplanation
 
-QUESTION = "Are dependent columns grouped?"
+QUESTION = "Do related columns hide a reason by sharing it?"
 # Columns cluster where their mean association is this strong, and too strong for chance.
-STRONG, LEVEL = 0.6, 0.01
+STRONG = 0.6
 FEWEST_ROWS, SHOWN_PAIRS = 30, 10
 
 
-def answer(study: Study, links: Associations, used: Flags) -> Answer:
+def answer(study: Study, links: Associations, used: Flags) -> AuditAnswer:
     layout, count = study.layout, np.count_nonzero(study.population.weights)
     if count < FEWEST_ROWS:
         finding = f"Dependence takes {FEWEST_ROWS} background rows to measure, not {count}."
-        return Answer(QUESTION, "unanswered", finding)
+        return AuditAnswer(QUESTION, finding, answered=False)
     columns = np.flatnonzero(used)
     clusters = _clusters(links, columns)
     tables = {"pairs": _strongest_pairs(links, columns, layout.columns)}
@@ -36,13 +39,11 @@ def answer(study: Study, links: Associations, used: Flags) -> Answer:
     if not found:
         finding = f"No columns that the model uses have an association of {STRONG} or more."
     elif not split:
-        finding = (
-            f"Your groups hold each cluster of dependent columns: {in_words(found, spell=str)}."
-        )
+        finding = f"Your groups hold each cluster of related columns: {in_words(found, spell=str)}."
     else:
-        finding = f"Dependent columns are credited separately: {in_words(split, 3, str)}."
+        finding = f"Related columns are explained one by one: {in_words(split, 3, str)}."
     if not (found or layout.groups):
-        return Answer(QUESTION, "holds", finding, tables=tables)
+        return AuditAnswer(QUESTION, finding, tables=tables)
 
     results = {"your groups" if layout.groups else "separate": study.reference}
     background = study.affordable(study.game, study.background)
@@ -51,17 +52,27 @@ def answer(study: Study, links: Associations, used: Flags) -> Answer:
             game = replace(study.game, groups=groups)
             results[name] = study.explain(game, study.audited, background)
     grouped = results.get("grouped", study.reference)
-    tables["groups"], hidden = _against_members(grouped, results["separate"], study.top)
+    tables["groups"], hidden = _against_members(study, grouped, results["separate"])
+    findings = []
     if split:
-        finding += (
-            f" In {share_of_rows(int(hidden.sum()), len(hidden))}, a cluster is a top reason "
-            "although none of its columns is."
+        text = (
+            f"In {share_of_rows(int(hidden.sum()), len(hidden), study.row_kind)}, a cluster "
+            "outweighs one of the reasons although none of its columns is a reason."
         )
+        finding += f" {text}"
+        if hidden.mean() > MATERIAL:
+            lines = tables["groups"].sort_values("reason_only_together", ascending=False)
+            evidence = (text, f"Most often it is {in_words(lines['columns'].iloc[0])}.")
+            title = "Related columns hide a reason by sharing it"
+            step = "Explain these columns as one group, under a name that a reader understands."
+            findings.append(Finding("grouping", "medium", title, evidence, step))
     notes = (
-        "A group is one player in a game of its own, so its value need not be its columns' sum.",
-        "Separating dependent columns makes the model score combinations that may never occur.",
+        "A group is explained as one column, so its contribution need not be its columns' sum.",
+        "Separating related columns makes the model score combinations that may never occur.",
     )
-    return Answer(QUESTION, caution_if(split), finding, notes, tables, Comparison(results))
+    return AuditAnswer(
+        QUESTION, finding, tuple(findings), notes, tables, Comparison(results)
+    ).resting_on(results.values())
 
 
 def _clusters(links: Associations, columns: Ints) -> list[Ints]:
@@ -89,15 +100,25 @@ def _strongest_pairs(links: Associations, columns: Ints, names: tuple[Label, ...
 
 
 def _against_members(
-    grouped: TableExplanation, separate: TableExplanation, top: int
+    study: Study, grouped: TableExplanation, separate: TableExplanation
 ) -> tuple[pd.DataFrame, Flags]:
-    """A line for each group, and the rows in which some group is a reason but no member is."""
-    ours, theirs = top_reasons(grouped.values, top), top_reasons(separate.values, top)
-    lines, hidden = [], np.zeros(len(ours), dtype=bool)
+    """A line for each group, and the rows in which some group would be a reason but no member is.
+
+    A group must beat the weakest of the separate reasons. Its rank among the groups would not do,
+    since merging other columns frees places.
+    """
+    counted = study.notified[study.audited]
+    ours, theirs = (strength_of(r.values, study.direction) for r in (grouped, separate))
+    reasons, rows = top_reasons(separate.values, study.top, study.direction), np.arange(len(ours))
+    weakest = np.where(reasons, theirs, np.inf).argmin(1)
+    lead = ours - theirs[rows, weakest, None].clip(0)
+    noise = REACH * np.hypot(grouped.total_stderr, separate.total_stderr[rows, weakest, None])
+    beats = lead > noise + 1e-9 * np.abs(ours).max()
+    lines, hidden = [], np.zeros(counted.sum(), dtype=bool)
     for name, columns in grouped.manifest.details["groups"].items():
         group = list(map(str, grouped.players)).index(name)
         members = [separate.players.index(column) for column in columns]
-        only_together = ours[:, group] & ~theirs[:, members].any(1)
+        only_together = (beats[:, group] & ~reasons[:, members].any(1))[counted]
         hidden |= only_together
         lines.append(
             {

@@ -5,22 +5,24 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from apportion.auditing.answer import Answer, caution_if, in_words
+from apportion.auditing.answer import AuditAnswer, Finding
 from apportion.auditing.association import bands_of, entry_name
 from apportion.auditing.populations import effective_size
 from apportion.auditing.study import Study
+from apportion.auditing.wording import in_words
 from apportion.data.background import Background
 from apportion.data.columns import Column
+from apportion.formatting import format_number
 from apportion.game import Floats
 
-QUESTION = "Which population is the baseline?"
+QUESTION = "Which population is each row compared with?"
 OWN, ROWS = "background", "rows passed"
 FEW_ROWS = 100
 # A column has shifted if this share of its rows would have to change band, beyond chance.
 SHIFT, BANDS = 0.2, 8
 
 
-def answer(study: Study, backgrounds: Mapping[str, Background]) -> Answer:
+def answer(study: Study, backgrounds: Mapping[str, Background]) -> AuditAnswer:
     given = {OWN: study.background, **backgrounds}
     aligned = {name: study.aligned(background) for name, background in given.items()}
     aligned[ROWS] = Background(study.rows)
@@ -35,31 +37,38 @@ def answer(study: Study, backgrounds: Mapping[str, Background]) -> Answer:
     by_column = pd.concat([columns[["column"]], pd.DataFrame(shifts)], axis=1)
     tables = {"populations": populations, "columns": columns, "shifts": by_column}
     if not study.game.takes_background:
-        finding = (
-            f"The {study.game.absence.name} game has no background, so its baseline is no "
-            "population that can be shown. The background passed serves only the other games."
+        text = (
+            f"The {study.game.absence.name} method has no background, so rows are compared with no "
+            "population that can be shown. The background passed serves only the other methods."
         )
-        return Answer(QUESTION, "caution", finding, tables=tables)
+        step = "To say whom a row is compared with, explain against a background."
+        finding = Finding("population", "low", "No population is on record", (text,), step)
+        return AuditAnswer(QUESTION, text, (finding,), tables=tables)
 
-    size, means = effective_size(own.weights), populations.mean_output
+    size, means = effective_size(own.weights), populations.mean_output.to_numpy()
     described = f"a known {own!r}" if own.is_distribution else repr(own)
     if np.ptp(own.weights):
         described += f" (worth {size:,.0f} of equal weight)"
+    ours, theirs = (format_number(x, scale=np.abs(study.row_scores).max()) for x in means[[0, -1]])
     sentences = [
-        f"The baseline is {described}, with a mean {study.score_name} of {means.iloc[0]:z.4g}, "
-        f"against {means.iloc[-1]:z.4g} for the rows passed."
+        f"The background is {described}, with a mean {study.score_name} of {ours}, against "
+        f"{theirs} for the rows passed."
     ]
     if (used := len(study.affordable(study.game, study.background).table)) < len(own.table):
-        sentences.append(f"The audited game uses a random {used:,} of its rows.")
-    if is_small := round(size) < FEW_ROWS:
+        sentences.append(f"The audited explanation uses a random {used:,} of its rows.")
+    findings = []
+    if round(size) < FEW_ROWS:
         sentences.append(f"Under {FEW_ROWS} rows describe a population only roughly.")
+        evidence = (f"It is {described}.", sentences[-1])
+        step = "Explain against more rows of the same population: a thousand or more, if you can."
+        findings.append(Finding("population", "medium", "The background is small", evidence, step))
     chance = np.sqrt(BANDS * (1 / size + 1 / len(study.rows))) / 2
     if shifted := columns.column[shifts[ROWS] > SHIFT + chance].tolist():
-        sentences.append(
-            f"The rows differ from it in {in_words(shifted)}: check that it is the comparison "
-            "that you mean."
-        )
-    return Answer(QUESTION, caution_if(is_small or shifted), " ".join(sentences), tables=tables)
+        sentences.append(f"The rows differ markedly from the background in {in_words(shifted)}.")
+        title = "The rows come from another population than the background"
+        step = "Confirm that this is the comparison that you mean, or renew the background."
+        findings.append(Finding("population", "medium", title, (sentences[-1],), step))
+    return AuditAnswer(QUESTION, " ".join(sentences), tuple(findings), tables=tables)
 
 
 def _line(study: Study, name: str, population: Background) -> dict[str, object]:

@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from apportion.auditing.answer import MATERIAL, Answer, caution_if
+from apportion.auditing.answer import MATERIAL, AuditAnswer, Finding
 from apportion.auditing.study import Study
+from apportion.auditing.wording import percent
 
-QUESTION = "What is the explanation for, and does the game suit that?"
+QUESTION = "What is the explanation for, and does the method suit that?"
 
 
 class Purpose(NamedTuple):
@@ -42,31 +43,35 @@ PURPOSES = {
 _PLAIN_SCALES = ("prediction", "probability", "rank", "decision")
 
 
-def answer(study: Study, stated: str | None, settled: float | None) -> Answer:
+def answer(study: Study, stated: str | None, settled: float | None) -> AuditAnswer:
     """`settled` is the share of rows whose reasons are, where that could be measured."""
     lines = [(name, purpose.asks, purpose.games) for name, purpose in PURPOSES.items()]
     tables = {"purposes": pd.DataFrame(lines, columns=["purpose", "asks", "suited_games"])}
     game, scale = study.game.absence.name, study.reference.manifest.scale
     if stated is None:
         suited = [name for name, purpose in PURPOSES.items() if game in purpose.games]
-        finding = "No purpose was stated, and only you can state it."
+        text = "No purpose was stated, and only you can state it."
         if suited:
-            finding += f" The {game} game suits one that is {' or '.join(suited)}."
-        return Answer(QUESTION, "unanswered", finding, tables=tables)
+            text += f" The {game} method suits one that is {' or '.join(suited)}."
+        return AuditAnswer(QUESTION, text, tables=tables, answered=False)
     purpose = PURPOSES[stated]
     opening = f"The purpose is {stated}: to learn {purpose.asks}."
     if study.game.absence.is_custom:
-        finding = f"{opening} The audit cannot tell what your own rule, {game}, stands for."
-        return Answer(QUESTION, "unanswered", finding, tables=tables)
+        text = f"{opening} The audit cannot tell what your own rule, {game}, stands for."
+        return AuditAnswer(QUESTION, text, tables=tables, answered=False)
     if game not in purpose.games:
-        finding = (
-            f"{opening} The {game} game does not answer that. Use the {purpose.games[0]} game."
-        )
-        return Answer(QUESTION, "caution", finding, tables=tables)
-    doubts = []
+        text = f"{opening} The {game} method does not answer that."
+        step = f"Explain with the {purpose.games[0]} method, and audit that."
+        finding = Finding("purpose", "high", "The method does not suit the purpose", (text,), step)
+        return AuditAnswer(QUESTION, text, (finding,), tables=tables)
+    doubts, steps = [], []
     if stated == "communicative" and scale not in _PLAIN_SCALES:
-        doubts.append(f"But few readers can picture the {scale} scale: use a probability or rank.")
+        doubts.append(f"Few readers can picture the {scale} scale.")
+        steps.append("Name the reasons without their sizes, or explain a probability or a rank.")
     if stated == "communicative" and settled is not None and settled < 1 - MATERIAL:
-        doubts.append(f"Only {settled:.0%} of the rows have reasons settled enough to tell anyone.")
-    finding = " ".join([opening, f"The {game} game suits that.", *doubts])
-    return Answer(QUESTION, caution_if(doubts), finding, (purpose.limit,), tables)
+        doubts.append(f"Only {percent(settled)} of the {study.row_kind}s have settled reasons.")
+        steps.append("Look up whether a row's reasons are settled before you give them.")
+    title = "The explanation needs care before it is shown to people"
+    findings = (Finding("purpose", "low", title, tuple(doubts), " ".join(steps)),) * bool(doubts)
+    text = " ".join([opening, f"The {game} method suits that.", *doubts])
+    return AuditAnswer(QUESTION, text, findings, (purpose.limit,), tables)
