@@ -1,5 +1,6 @@
 """Archives resume, extend and reopen, and no mishap loses what they hold."""
 
+import io
 import shutil
 import signal
 import sqlite3
@@ -12,6 +13,7 @@ import numpy as np
 import pytest
 from archived_runs import RUNS, STORED, Counted, X, Y, assert_same, curved
 from brute_force import banzhaf_weight, coalitions, rough_game, semivalue
+from properties import damage
 from sklearn.ensemble import GradientBoostingClassifier
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.pipeline import make_pipeline
@@ -323,3 +325,80 @@ def test_another_programs_database_is_not_taken_over_for_having_no_tables(statem
     with pytest.raises(ap.ArchiveError, match="not an apportion archive"):
         ap.solve(rough_game, 7, archive=path)
     assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    "method",
+    [
+        {},
+        {"tolerance": 0.05},
+        {"estimator": "regression", "budget": 60},
+        {"absence": ap.Conditional("gaussian"), "tolerance": 0.2},
+    ],
+    ids=["enumeration", "per-draw", "sampler", "conditional"],
+)
+def test_a_model_that_changed_on_two_background_rows_is_refused(method, path):
+    def explain(jump):
+        def model(table):
+            # The two changes cancel in the mean, and show on no mixture of rows.
+            changed = [(table == X.iloc[row]).all(axis=1) for row in (117, 163)]
+            return curved(table) + jump * changed[0] - jump * changed[1]
+
+        return ap.explain(model, X[:2], background=X[100:], archive=path, **method)
+
+    explain(0)
+    before = path.read_bytes()
+    with pytest.raises(ap.ArchiveError, match="another game"):
+        explain(1)
+    assert path.read_bytes() == before
+
+
+def test_a_file_whose_uri_would_name_a_server(path, monkeypatch):
+    result = ap.solve(rough_game, 7, archive=path)
+    # What Windows gives for a file on a share. SQLite refuses any server in a URI.
+    monkeypatch.setattr(type(path), "as_uri", lambda self: f"file://share{self}")
+    assert_same(ap.load(path), result)
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_reading_format_1_leaves_it_unchanged_and_a_copy_is_reanalysed_alike(name, path, tmp_path):
+    shutil.copy(STORED / f"{name.replace(' ', '-')}.sqlite", path)
+    before, loaded = path.read_bytes(), ap.load(path)
+    np.testing.assert_allclose(loaded.reanalyze().values, loaded.values, atol=1e-9)
+    assert path.read_bytes() == before
+    for file in (tmp_path / "copy", path):
+        loaded.save(file)
+        assert_same(
+            ap.load(file).reanalyze(estimand="banzhaf"), loaded.reanalyze(estimand="banzhaf")
+        )
+
+
+def test_a_games_calls_in_format_1_are_reused(path):
+    shutil.copy(STORED / "enumerated-game.sqlite", path)
+    game = Counted(rough_game)
+    result = ap.solve(game, 7, estimand="banzhaf", archive=path)
+    np.testing.assert_allclose(
+        result.values, semivalue(rough_game(coalitions(7)), banzhaf_weight())
+    )
+    assert game.rows == 4
+    assert_same(ap.load(path).reanalyze(), result)
+
+
+def test_a_prompts_calls_in_format_1_are_reused(path):
+    shutil.copy(STORED / "prompt.sqlite", path)
+    stored = ap.load(path)
+    result = RUNS["prompt"](archive=path)
+    assert len(result.records) == len(stored.records) == 16
+    with closing(sqlite3.connect(path)) as database:
+        assert not database.execute("SELECT * FROM entries WHERE topic = 'payoffs'").fetchall()
+
+
+def test_the_later_of_two_runs_over_random_draws_in_format_1_is_read(path):
+    shutil.copy(STORED / "conditional.sqlite", path)
+    expected, lines = ap.load(path).reanalyze(), damage.read_lines(path)
+    place = [line[0] for line in lines].index("drawn-run")
+    topic, row, text, blob, _ = lines[place]
+    shorter = dict(np.load(io.BytesIO(blob))) | {"replicates": np.full(2, 4)}
+    lines.insert(place, damage.signed(topic, row, text, damage.npz(shorter)))
+    damage.write_lines(path, lines)
+    assert_same(ap.load(path).reanalyze(), expected)
