@@ -51,23 +51,76 @@ class ApportionError(Exception):
 
 
 class InputError(ApportionError, ValueError):
-    """An argument is malformed, or the arguments make no sense together."""
+    """An argument is malformed, or the arguments make no sense together. It is a `ValueError`.
+
+    Examples
+    --------
+    >>> import apportion as ap
+    >>> try:
+    ...     ap.Share(2)
+    ... except ap.InputError as error:
+    ...     print(str(error)[:37])
+    A Share must be above 0 and at most 1
+    """
 
 
 class ModelError(ApportionError):
-    """A model or game cannot be called, or returned something unusable."""
+    """A model or game cannot be called, or returned something unusable.
+
+    Examples
+    --------
+    >>> import apportion as ap
+    >>> try:
+    ...     ap.solve(lambda S: 1.0, 3)
+    ... except ap.ModelError as error:
+    ...     print(str(error)[:26])
+    The game returned shape ()
+    """
 
 
 class BudgetError(ApportionError):
-    """The request cannot be answered from the evaluations allowed or at hand."""
+    """A request is past a limit, or the evaluations allowed or at hand do not determine it.
+
+    Examples
+    --------
+    >>> import apportion as ap
+    >>> try:
+    ...     ap.solve(lambda S: S.sum(axis=1), 20, budget=10)
+    ... except ap.BudgetError as error:
+    ...     print(str(error)[:42])
+    A budget of 10 is too small for 20 players
+    """
 
 
 class ArchiveError(ApportionError):
-    """An archive cannot be read, written or resumed."""
+    """An archive cannot be read, written or resumed. What it holds is kept.
+
+    Examples
+    --------
+    >>> import apportion as ap
+    >>> try:
+    ...     ap.load("absent.sqlite")
+    ... except ap.ArchiveError as error:
+    ...     print(str(error)[:32])
+    There is no file 'absent.sqlite'
+    """
 
 
 class WorkerError(ApportionError):
-    """An executor lost a task, or could not take one."""
+    """An executor lost a task, or could not take one. A run with an archive can resume.
+
+    Examples
+    --------
+    >>> import apportion as ap
+    >>> from concurrent.futures import ThreadPoolExecutor
+    >>> closed = ThreadPoolExecutor()
+    >>> closed.shutdown()
+    >>> try:
+    ...     ap.solve(lambda S: S.sum(axis=1), 3, executor=closed)
+    ... except ap.WorkerError as error:
+    ...     print(str(error)[:36])
+    The executor could not finish a task
+    """
 
 
 def choose(option: str, name: object, choices: Mapping[str, T]) -> T:

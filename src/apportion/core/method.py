@@ -21,7 +21,19 @@ MOST_VALUES = 1 << 30
 
 @dataclass(frozen=True)
 class Share:
-    """A budget given as a share of all 2^n coalitions."""
+    """A budget given as a share of all 2^n coalitions.
+
+    Parameters
+    ----------
+    fraction : float above 0 and at most 1
+        The share. The budget is rounded down.
+
+    Examples
+    --------
+    >>> import apportion as ap
+    >>> ap.solve(lambda S: S.sum(axis=1), 10, budget=ap.Share(0.25)).manifest.budget
+    256
+    """
 
     fraction: float
 

@@ -37,9 +37,51 @@ def solve(
 ) -> Explanation:
     """Divide the payoff of a cooperative game among its players.
 
-    `game` maps a boolean array (k, n) of coalitions to payoffs (k,) or (k, outputs). `players` is
-    their count or their names. With neither `budget` nor `tolerance`, up to 12 players are
-    enumerated, and larger games are sampled.
+    Parameters
+    ----------
+    game : callable
+        Maps a boolean array (k, n) of coalitions, which is true where a player is present, to
+        finite payoffs (k,) or (k, outputs). It must give a coalition the same payoff each time.
+    players : int, or iterable of distinct names
+        Their count, from 1 to 1,000,000, or their names.
+    estimand : str or Estimand, default "shapley"
+        The quantity: "shapley", "banzhaf", "leave-one-out", "shapley-interactions",
+        "banzhaf-interactions", or an object such as `Owen(groups)`.
+    estimator : str or Estimator, default "auto"
+        The route, which changes only the cost and the precision: "auto", "enumeration",
+        "surrogate", "permutation", "regression", "complementary", "stratified", "direct" (for
+        leave-one-out), or your own `Estimator`.
+    budget : positive int, "all" or Share, optional
+        The most coalitions to evaluate. By default 4,096, or 8 per player if that is more, so up to
+        12 players are enumerated. With a `tolerance`, the default is 16 times that.
+    tolerance : positive float, optional
+        Stop once norm(stderr) <= tolerance * norm(values).
+    seed : int from 0 to 2^63 - 1, default 0
+        The same seed and payoffs give the same numbers.
+    archive : str or path, optional
+        A file that keeps every evaluation. The same call resumes from it, and `load` opens it.
+    executor : concurrent.futures.Executor, optional
+        Threads, processes or a Dask cluster, among which each batch is divided.
+    threads : positive int, optional
+        The most threads that the call uses; by default all cores.
+
+    Returns
+    -------
+    Explanation
+        Its `values` and `stderr` have the shape (terms,), or (terms, outputs).
+
+    Raises
+    ------
+    InputError, ModelError, BudgetError, ArchiveError, WorkerError
+        See each of these.
+
+    Examples
+    --------
+    >>> import apportion as ap
+    >>> majority = lambda S: S.sum(axis=1) >= 2
+    >>> result = ap.solve(majority, ["Ann", "Bo", "Cy"])
+    >>> result.values.round(3).tolist(), result.exact
+    ([0.333, 0.333, 0.333], True)
     """
     if not callable(game):
         raise InputError(f"game must be a function of a batch of coalitions, not {game!r}.")

@@ -13,12 +13,35 @@ from apportion.game import BATCH_CELLS, Flags, Floats, Ints, Label, coalitions_a
 
 
 class Estimand(ABC):
-    """A linear summary of a game. Subclass it, set `name`, and define `coefficients`."""
+    """The base class of your own estimand: any weighted sums of a game's payoffs.
+
+    Set `name`, and define `coefficients`. Enumeration needs no more, and the surrogate estimator
+    also needs `of_products`. For a mean of marginal contributions, subclass `Semivalue` instead.
+
+    Attributes
+    ----------
+    name : str
+        The label of results. It must differ from those of the built-in estimands.
+    efficient : bool, default False
+        Whether the players' values add up to `prediction - base_value`.
+    order : int, default 1
+        The most players in a term. With 2, every pair follows the single players.
+
+    Examples
+    --------
+    >>> import apportion as ap
+    >>> class Alone(ap.Estimand):
+    ...     name = "alone"
+    ...
+    ...     def coefficients(self, coalitions):
+    ...         size = coalitions.sum(axis=1, keepdims=True)
+    ...         return 1.0 * (coalitions & (size == 1)) - (size == 0)
+    >>> ap.solve(lambda S: (S @ [1, 2, 3]) ** 2, 3, estimand=Alone()).values
+    array([1., 4., 9.])
+    """
 
     name: ClassVar[str]
-    # Whether the players' values add up to v(all) - v(empty).
     efficient: ClassVar[bool] = False
-    # The most players in a term: 1, or 2 where every pair follows the single players.
     order: ClassVar[int] = 1
 
     @abstractmethod

@@ -17,7 +17,23 @@ Blocks = tuple[tuple[Label, ...], ...]
 
 @dataclass(frozen=True, init=False)
 class Owen(RandomOrder):
-    """The members of a group arrive together. A player in no group is a group of one."""
+    """Owen values: the payoff is divided among groups, and then within each.
+
+    They are Shapley values over the orders in which the members of a group arrive together, and add
+    up to `prediction - base_value`.
+
+    Parameters
+    ----------
+    groups : list of lists of players, or a dict of such lists
+        Players by name or position, each at most once. One in no group is a group of its own.
+
+    Examples
+    --------
+    >>> import apportion as ap
+    >>> majority = lambda S: S.sum(axis=1) >= 2
+    >>> ap.solve(majority, 3, estimand=ap.Owen([[0, 1]])).values.round(3).tolist()
+    [0.5, 0.5, 0.0]
+    """
 
     name = "owen"
     groups: Blocks
@@ -57,7 +73,23 @@ class Owen(RandomOrder):
 
 @dataclass(frozen=True, init=False)
 class AsymmetricShapley(RandomOrder):
-    """Groups arrive in the given order, causes first, and their members in any order."""
+    """Shapley values in which causes are credited before their effects.
+
+    Groups arrive in the given order, and their members in any order. The values add up to
+    `prediction - base_value`.
+
+    Parameters
+    ----------
+    order : list of players or of lists of players
+        By name or position, causes first. It must place every player once.
+
+    Examples
+    --------
+    >>> import apportion as ap
+    >>> majority = lambda S: S.sum(axis=1) >= 2
+    >>> ap.solve(majority, 3, estimand=ap.AsymmetricShapley([0, [1, 2]])).values.round(3).tolist()
+    [0.0, 0.5, 0.5]
+    """
 
     name = "asymmetric-shapley"
     groups: Blocks

@@ -76,12 +76,40 @@ class Diagonal(Estimand):
 
 
 class Semivalue(Diagonal):
-    """Subclass it, set `name`, and define `rule`: every route then takes the new estimand."""
+    """The base class of your own semivalue, which every exact route and most samplers then take.
+
+    Let each other player be present with chance t. A semivalue is a player's mean marginal
+    contribution under some distribution of t. Set `name`, and define `rule(n)`, which gives that
+    distribution as two arrays: chances, and weights that add up to 1. The rule must be exact for
+    polynomials of degree below n.
+
+    Examples
+    --------
+    >>> import apportion as ap
+    >>> class FewOrMany(ap.Semivalue):
+    ...     name = "few-or-many"
+    ...
+    ...     def rule(self, n):
+    ...         return [0.1, 0.9], [0.5, 0.5]
+    >>> majority = lambda S: S.sum(axis=1) >= 2
+    >>> ap.solve(majority, 3, estimand=FewOrMany()).values.round(3).tolist()
+    [0.18, 0.18, 0.18]
+    """
 
 
 @dataclass(frozen=True)
 class Shapley(Semivalue, RandomOrder):
-    """Every coalition size counts equally. The values add up to v(all) - v(empty)."""
+    """Shapley values: what a player adds on average, as all join in a random order.
+
+    They add up to `prediction - base_value`. This is the default estimand, named "shapley".
+
+    Examples
+    --------
+    >>> import apportion as ap
+    >>> majority = lambda S: S.sum(axis=1) >= 2
+    >>> ap.solve(majority, 3, estimand=ap.Shapley()).values.round(3).tolist()
+    [0.333, 0.333, 0.333]
+    """
 
     name = "shapley"
 
@@ -94,7 +122,22 @@ class Shapley(Semivalue, RandomOrder):
 
 @dataclass(frozen=True)
 class Banzhaf(Semivalue):
-    """Each other player is present with chance `p`. The values need not add up."""
+    """Banzhaf values: what a player adds when each other one is present with chance `p`.
+
+    They need not add up, and are never rescaled. The name "banzhaf" stands for `Banzhaf(0.5)`.
+
+    Parameters
+    ----------
+    p : float from 0 to 1, default 0.5
+        The chance that each other player is present.
+
+    Examples
+    --------
+    >>> import apportion as ap
+    >>> majority = lambda S: S.sum(axis=1) >= 2
+    >>> ap.solve(majority, 3, estimand=ap.Banzhaf(0.1)).values.round(3).tolist()
+    [0.18, 0.18, 0.18]
+    """
 
     name = "banzhaf"
     p: float = 0.5
@@ -108,7 +151,24 @@ class Banzhaf(Semivalue):
 
 @dataclass(frozen=True)
 class BetaShapley(Semivalue):
-    """Kwon and Zou's family: a large `alpha` favours small coalitions, and (1, 1) is Shapley."""
+    """Kwon and Zou's Beta Shapley values, which favour small or large coalitions.
+
+    They need not add up, except for (1, 1), which gives Shapley values.
+
+    Parameters
+    ----------
+    alpha : positive float
+        A larger one favours what a player adds to few others.
+    beta : positive float
+        A larger one favours what a player adds to many.
+
+    Examples
+    --------
+    >>> import apportion as ap
+    >>> majority = lambda S: S.sum(axis=1) >= 2
+    >>> ap.solve(majority, 3, estimand=ap.BetaShapley(4, 1)).values.round(3).tolist()
+    [0.267, 0.267, 0.267]
+    """
 
     name = "beta-shapley"
     alpha: float
@@ -126,7 +186,17 @@ class BetaShapley(Semivalue):
 
 @dataclass(frozen=True)
 class LeaveOneOut(Semivalue):
-    """What the full coalition loses without the player."""
+    """What the full coalition loses without the player. It is named "leave-one-out".
+
+    It takes only n + 2 evaluations, and gives nothing to players who can stand in for each other.
+
+    Examples
+    --------
+    >>> import apportion as ap
+    >>> majority = lambda S: S.sum(axis=1) >= 2
+    >>> ap.solve(majority, 3, estimand=ap.LeaveOneOut()).values.round(3).tolist()
+    [0.0, 0.0, 0.0]
+    """
 
     name = "leave-one-out"
 
@@ -136,7 +206,19 @@ class LeaveOneOut(Semivalue):
 
 @dataclass(frozen=True)
 class ShapleyInteractions(Diagonal):
-    """Each player's Shapley value, then each pair's Shapley interaction index."""
+    """Each player's Shapley value, then each pair's Shapley interaction index.
+
+    A pair's index is the mean of v(S + i + j) - v(S + i) - v(S + j) + v(S), which is twice the
+    off-diagonal entry of shap's matrix. It is named "shapley-interactions".
+
+    Examples
+    --------
+    >>> import apportion as ap
+    >>> both = lambda S: S[:, 0] & S[:, 1]
+    >>> result = ap.solve(both, ["a", "b"], estimand=ap.ShapleyInteractions())
+    >>> dict(zip(result.terms, result.values.round(3).tolist()))
+    {('a',): 0.5, ('b',): 0.5, ('a', 'b'): 1.0}
+    """
 
     name = "shapley-interactions"
     order = 2
@@ -148,7 +230,23 @@ class ShapleyInteractions(Diagonal):
 
 @dataclass(frozen=True)
 class BanzhafInteractions(Diagonal):
-    """Each player's Banzhaf value, then each pair's Banzhaf interaction index."""
+    """Each player's Banzhaf value, then each pair's Banzhaf interaction index.
+
+    The name "banzhaf-interactions" stands for `BanzhafInteractions(0.5)`.
+
+    Parameters
+    ----------
+    p : float from 0 to 1, default 0.5
+        The chance that each other player is present.
+
+    Examples
+    --------
+    >>> import apportion as ap
+    >>> both = lambda S: S[:, 0] & S[:, 1]
+    >>> result = ap.solve(both, ["a", "b"], estimand=ap.BanzhafInteractions(0.2))
+    >>> dict(zip(result.terms, result.values.round(3).tolist()))
+    {('a',): 0.2, ('b',): 0.2, ('a', 'b'): 1.0}
+    """
 
     name = "banzhaf-interactions"
     order = 2

@@ -51,6 +51,8 @@ class Solution:
 
 def joined(parts: list[Solution], rows: list[Ints] | None = None) -> Solution:
     """One solution from parts that hold consecutive rows, or else these `rows`."""
+    if len(parts) == 1 and rows is None:
+        return parts[0]
     order: Any = slice(None) if rows is None else np.concatenate(rows).argsort()
     sampled = [part for part in parts if part.stderr is not None]
     errors = [np.zeros_like(p.values) if p.stderr is None else p.stderr for p in parts if sampled]

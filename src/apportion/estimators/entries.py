@@ -107,13 +107,14 @@ def payoffs_entry(
     batch: Batch, payoffs: Floats, records: Sequence[Any] | None = None, topic: str = PAYOFFS
 ) -> Entry:
     row, draw = batch.row, batch.draw
-    first = np.append(0, 1 + np.flatnonzero((row[1:] != row[:-1]) | (draw[1:] != draw[:-1])))
+    changes = (row[1:] != row[:-1]) | (draw[1:] != draw[:-1])
+    bounds = np.concatenate([[True], changes, [True]]).nonzero()[0]
     with np.errstate(over="ignore"):
         single = payoffs.astype(np.float32)
     arrays: dict[str, np.ndarray] = {
-        "row": row[first],
-        "draw": draw[first],
-        "count": np.diff(first, append=len(row)),
+        "row": row[bounds[:-1]],
+        "draw": draw[bounds[:-1]],
+        "count": bounds[1:] - bounds[:-1],
         "coalitions": as_octets(batch.words, batch.n).copy(),
         "payoffs": single if np.array_equal(single, payoffs) else payoffs.copy(),
     }

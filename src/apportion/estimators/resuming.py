@@ -147,7 +147,8 @@ def _another_game(stored: Floats, fresh: Floats) -> ArchiveError:
 
 def _spread(items: Any, count: int) -> list[Any]:
     """Up to `count` of a sequence, evenly spaced from its first to its last."""
-    return [items[at] for at in np.linspace(0, len(items) - 1, min(count, len(items)), dtype=int)]
+    count = min(count, len(items))
+    return [items[step * (len(items) - 1) // max(count - 1, 1)] for step in range(count)]
 
 
 def _columns(lines: list[tuple[Flags, Floats, Any]]) -> tuple[Flags, Floats, list[Any]]:
