@@ -58,3 +58,18 @@ def test_a_third_order_of_product_games():
     present, absent = np.random.default_rng(0).normal(size=(2, 3, 6))
     tables = np.where(bf.coalitions(6)[:, None], present, absent).prod(2)
     np.testing.assert_allclose(Triples().of_products(present, absent), Triples().of_table(tables).T)
+
+
+def cubic(coalitions):
+    return 2.0 * coalitions[:, :3].all(1) + coalitions[:, 3] * coalitions[:, 4]
+
+
+@pytest.mark.parametrize("estimator", ["permutation", "surrogate", "per-draw"])
+def test_a_third_order_is_sampled(estimator):
+    options = {"estimand": Triples(), "estimator": estimator, "budget": 400}
+    row, background = np.r_[np.ones(9), 0], np.zeros((2, 10))
+    result = ap.explain(lambda table: cubic(table > 0), row, background=background, **options)
+    truth = ap.solve(cubic, 10, estimand=Triples()).values
+    assert not result.exact and truth[55] == pytest.approx(2)
+    assert (np.abs(result.values[0] - truth) <= 4 * result.stderr[0] + 1e-9).all()
+    np.testing.assert_allclose(result.values[0, 55:], truth[55:], atol=0.3)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain, combinations
 from math import comb
 from typing import Self, TypeVar
@@ -52,6 +53,25 @@ class TermIndex:
             return players
         own = TermIndex(players.shape[-1], self.order).members()
         return np.concatenate([self.positions(players[..., terms]) for terms in own], axis=-1)
+
+    def count_among(self, players: Ints) -> Ints:
+        """How many terms so many players have."""
+        return sum(_comb(players, size) for size in range(1, self.order + 1))  # type: ignore[return-value]
+
+    @cached_property
+    def subterms(self) -> tuple[Ints, Ints]:
+        """Each term's size, and where (terms, 2^order) each subset of it stands.
+
+        Bit i of a subset's number stands for the term's player i. The empty one is at -1.
+        """
+        sizes, subterms = np.empty(len(self), np.intp), np.full((len(self), 1 << self.order), -1)
+        for members in self.members():
+            terms, size = self.positions(members), members.shape[1]
+            sizes[terms] = size
+            for subset in range(1, 1 << size):
+                chosen = [member for member in range(size) if subset >> member & 1]
+                subterms[terms, subset] = self.positions(members[:, chosen])
+        return sizes, subterms
 
     def within(self, coalitions: Flags) -> Flags:
         """(k, terms) whether each coalition holds all the players of each term."""

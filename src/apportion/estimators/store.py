@@ -201,16 +201,15 @@ def _all_outcomes(game: Game, batch: Batch) -> list[Outcome]:
 def _means(game: Game, batch: Batch) -> Iterator[Outcome]:
     """The payoffs of one row, each the mean over all of its draws."""
     pairs, sizes = game.pairs(batch.row[:1]), np.bitwise_count(batch.words).sum(1, dtype=np.intp)
-    for size, payoffs in zip((0, game.n), game.ends(pairs), strict=True):
-        if len(positions := np.flatnonzero(sizes == size)):
-            yield Outcome(positions, np.tile(pairs.weight @ payoffs, (len(positions), 1)))
-    draws, between = len(pairs.draw), np.flatnonzero(sizes % game.n)
-    step = max(1, batch_length(game.n) // draws)
+    is_end, draws = sizes % game.n == 0, len(pairs.draw)
+    if is_end.any():
+        ends = pairs.weight @ np.array(game.ends(pairs))
+        yield Outcome(np.flatnonzero(is_end), ends[sizes[is_end] // game.n])
+    between, step = np.flatnonzero(~is_end), max(1, batch_length(game.n) // draws)
     for start in range(0, len(between), step):
         positions = between[start : start + step]
-        each = batch.take(np.tile(positions, draws))._replace(
-            draw=pairs.draw.repeat(len(positions))
-        )
+        each = batch.take(np.tile(positions, draws))
+        each = each._replace(draw=pairs.draw.repeat(len(positions)))
         payoffs = in_batch_order(game.evaluate(each)).reshape(draws, len(positions), -1)
         yield Outcome(positions, np.tensordot(pairs.weight, payoffs, 1))
 

@@ -10,16 +10,15 @@ from apportion.estimators.replicates.bits import (
     copy_flipped,
     flip,
     holds,
-    list_live,
     subkeys,
     uniform,
 )
 from apportion.game import Flags, Floats, Ints
-from apportion.parallel.compiled import kernel
+from apportion.parallel.compiled import inner, kernel
 
 
 class Neighbourhoods(Design):
-    """A centre, then the centre with each live player flipped, then with each two flipped.
+    """A centre, then the centre with the players of each live term flipped.
 
     The centre holds each player with a chance drawn from the estimand's rule. An antithetic one
     adds the opposite centre. The empty and the full coalition come last.
@@ -35,23 +34,22 @@ class Neighbourhoods(Design):
         self._chances, self._quantiles = np.sort(chances), weights[chances.argsort()].cumsum()[:-1]
         self.exact = len(chances) == 1 and chances[0] in (0, 1)
         self._halves = 2 if antithetic and not self.exact else 1
-        self._order, self._efficient = estimand.order, estimand.efficient
-        self._terms = estimand.term_count(n)
+        self._terms, self._efficient = estimand.term_index(n), estimand.efficient
 
     def cost(self, live: Ints) -> Ints:
-        return self._halves * (1 + live + (self._order - 1) * live * (live - 1) // 2)
+        return self._halves * (1 + self._terms.count_among(live))
 
     def lay_out(self, replicates: Replicates) -> ReplicateLayout:
         live, keys = replicates.live, subkeys(replicates.pair_keys, replicates.number)
         starts = starts_of(self.cost(live.sum(1)) + 2)
-        shape = self._halves, self._order
+        shape = self._halves, *self._terms.subterms
         words = _neighbourhoods(live, keys, starts, self._chances, self._quantiles, *shape)
         return ReplicateLayout(words, starts, live)
 
     def read(self, layout: ReplicateLayout, payoffs: Floats) -> Floats:
         words, starts, live = layout
-        values = np.zeros((len(live), 2, self._terms, payoffs.shape[1]))
-        _differences(words, starts, live, payoffs, self._halves, self._order, values)
+        values = np.zeros((len(live), 2, len(self._terms), payoffs.shape[1]))
+        _differences(words, starts, live, payoffs, self._halves, *self._terms.subterms, values)
         values[:, 1] = values[:, self._halves - 1]
         if self._efficient:
             # The gap has mean zero, so sharing it out adds no bias.
@@ -69,28 +67,42 @@ def _neighbourhoods(
     chances: Floats,
     quantiles: Floats,
     halves: int,
-    order: int,
+    sizes: Ints,
+    subterms: Ints,
 ) -> Words:
     n = live.shape[1]
     words = np.zeros((starts[-1], (n + 63) // 64), dtype=np.uint64)
-    players = np.empty(n, dtype=np.intp)
+    lines = np.empty(len(sizes) + 1, dtype=np.intp)
     for at in range(len(live)):
-        k, centre = list_live(live, at, players), starts[at]
+        centre = starts[at]
         for half in range(halves):
             chance = chances[(quantiles < abs(half - uniform(keys[at], n))).sum()]
-            for player in players[:k]:
-                if abs(half - uniform(keys[at], player)) < chance:
+            for player in range(n):
+                if live[at, player] and abs(half - uniform(keys[at], player)) < chance:
                     flip(words, centre, player)
-            line = centre + 1 + k
-            for i in range(k):
-                copy_flipped(words, centre, centre + 1 + i, players[i])
-                for j in range(i + 1, k if order == 2 else 0):
-                    copy_flipped(words, centre + 1 + i, line, players[j])
-                    line += 1
-            centre = line
-        for player in players[:k]:
-            flip(words, centre + 1, player)
+            end = _number_lines(live[at], centre, sizes, subterms, lines)
+            for term in range(len(sizes)):
+                if lines[term] >= 0:
+                    last = 1 << (sizes[term] - 1)
+                    source = lines[subterms[term, last - 1]]
+                    copy_flipped(words, source, lines[term], subterms[term, last])
+            centre = end
+        for player in range(n):
+            if live[at, player]:
+                flip(words, centre + 1, player)
     return words
+
+
+@inner
+def _number_lines(live: Flags, centre: int, sizes: Ints, subterms: Ints, lines: Ints) -> int:
+    """Set each term's line, or -1 if it is not live; the centre's comes last. Gives the next."""
+    lines[-1], line = centre, centre + 1
+    for term in range(len(sizes)):
+        last = 1 << (sizes[term] - 1)
+        is_live = live[subterms[term, last]] and lines[subterms[term, last - 1]] >= 0
+        lines[term] = line if is_live else -1
+        line += is_live
+    return line
 
 
 @kernel
@@ -100,28 +112,22 @@ def _differences(
     live: Flags,
     payoffs: Floats,
     halves: int,
-    order: int,
+    sizes: Ints,
+    subterms: Ints,
     values: Floats,
 ) -> None:
-    n = live.shape[1]
-    players = np.empty(n, dtype=np.intp)
+    lines = np.empty(len(sizes) + 1, dtype=np.intp)
     for at in range(len(live)):
-        k, centre = list_live(live, at, players), starts[at]
+        centre = starts[at]
         for half in range(halves):
-            line = centre + 1 + k
-            for i in range(k):
-                a = players[i]
-                sign = -1.0 if holds(words, centre, a) else 1.0
-                for output in range(payoffs.shape[1]):
-                    gain = payoffs[centre + 1 + i, output] - payoffs[centre, output]
-                    values[at, half, a, output] = sign * gain
-                for j in range(i + 1, k if order == 2 else 0):
-                    b = players[j]
-                    term = n + a * (2 * n - a - 1) // 2 + b - a - 1
-                    other_sign = -1.0 if holds(words, centre, b) else 1.0
+            end = _number_lines(live[at], centre, sizes, subterms, lines)
+            for term in range(len(sizes)):
+                for subset in range(1, 1 << sizes[term] if lines[term] >= 0 else 0):
+                    # A payoff counts negatively if an odd number of the term's players are absent.
+                    line, sign = lines[subterms[term, subset]], -1.0
+                    for member in range(sizes[term]):
+                        sign = sign if holds(words, line, subterms[term, 1 << member]) else -sign
                     for output in range(payoffs.shape[1]):
-                        gain = sign * (payoffs[line, output] - payoffs[centre + 1 + j, output])
-                        change = gain - values[at, half, a, output]
-                        values[at, half, term, output] = other_sign * change
-                    line += 1
-            centre = line
+                        loss = payoffs[centre, output] - payoffs[line, output]
+                        values[at, half, term, output] += sign * loss
+            centre = end

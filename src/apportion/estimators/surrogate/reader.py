@@ -34,7 +34,8 @@ class Reader:
     def __init__(self, estimand: Estimand, n: int) -> None:
         self.estimand, self.n, self.terms = estimand, n, estimand.term_count(n)
         self.parities: tuple[int, ...] = (ODD, EVEN)  # the parts that the values depend on
-        self.diagonal = estimand if isinstance(estimand, Diagonal) else None
+        # The matrix products below go up to pairs. Higher orders take the general way.
+        self.diagonal = estimand if isinstance(estimand, Diagonal) and estimand.order <= 2 else None
         self.weighs_ends = True  # whether coalitions of one player, or all but one, count much
         if self.diagonal is None:
             return
