@@ -1,11 +1,10 @@
-"""Stored evaluations are cut and joined by rows, and shared between routes."""
+"""Stored evaluations are cut by rows, and shared between routes."""
 
 import numpy as np
 import pytest
 from archived_runs import STORED, Counted, X, curved
 
 import apportion as ap
-from apportion.core.evidence import StoredEvaluations
 
 ROUTES = {
     "tables": {},
@@ -21,19 +20,15 @@ def refitted(evidence, result, estimand):
 
 
 @pytest.mark.parametrize("kind", ROUTES)
-def test_rows_of_two_runs_are_joined_in_any_order(kind, tmp_path):
+def test_rows_are_taken_in_any_order(kind, tmp_path):
     options = ROUTES[kind] | {"background": X[20:60], "archive": tmp_path / "run"}
     ap.explain(curved, X[:5], **options | {"estimand": "banzhaf"})  # an earlier run in the file
-    first = ap.explain(curved, X[:5], **options)
-    seed = 0 if kind == "plain" else 7
-    second = ap.explain(curved, X[5:8], **ROUTES[kind], background=X[70:100], seed=seed)
-    parts = [(first.evidence, np.array([3, 0, 3, 4])), (second.evidence, np.array([2, 1]))]
-    joined = StoredEvaluations.join(parts)
-    assert joined.kind == kind
-    expected = np.vstack([first.reanalyze().values[[3, 0, 3, 4]], second.values[[2, 1]]])
-    np.testing.assert_allclose(refitted(joined, first, ap.Shapley()), expected, atol=1e-12)
-    again = joined.take(np.array([5, 1]))
-    np.testing.assert_allclose(refitted(again, first, ap.Shapley()), expected[[5, 1]], atol=1e-12)
+    result = ap.explain(curved, X[:5], **options).reanalyze()
+    taken, expected = result.evidence.take(np.array([3, 0, 3, 4])), result.values[[3, 0, 3, 4]]
+    assert taken.kind == kind
+    np.testing.assert_allclose(refitted(taken, result, ap.Shapley()), expected, atol=1e-12)
+    again = taken.take(np.array([2, 1]))
+    np.testing.assert_allclose(refitted(again, result, ap.Shapley()), expected[[2, 1]], atol=1e-12)
 
 
 @pytest.mark.parametrize(

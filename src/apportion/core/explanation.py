@@ -27,7 +27,47 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Explanation:
-    """Immutable. Tables add a first axis of rows, and several outputs add a last axis."""
+    """Values, with the question that they answer and the evidence behind them. It is immutable.
+
+    `solve`, `explain`, `explain_prompt` and `load` make one. A table's result has a first axis of
+    rows, and a model of several outputs adds a last axis. Below, these are in brackets.
+
+    Attributes
+    ----------
+    values : ndarray of shape ([rows,] terms[, outputs])
+        The value of each term.
+    stderr : ndarray of that shape
+        The standard error that comes from sampling; 0 where the values are exact.
+    fit_stderr : ndarray of that shape
+        The error that comes from fitting a conditional model; 0 where none was fitted.
+    total_stderr : ndarray of that shape
+        Both errors combined.
+    base_value, prediction : float, or ndarray of shape ([rows][, outputs])
+        The payoff with no player present, and with all.
+    players : tuple of str or int
+        Their names.
+    terms : tuple of tuples of players
+        Each player alone, and then each pair if the estimand has interactions.
+    outputs : tuple of str or int
+        The names of the outputs; empty for a single one without a name.
+    unread : tuple of players
+        Those that the model does not take.
+    exact : bool
+        Whether the values have no sampling error.
+    converged : bool
+        False where the budget ended before the tolerance was reached.
+    manifest : Manifest
+        The game, the estimand and how the values were found.
+    plot : Plots
+        The figures, such as `plot.bar()`.
+
+    Examples
+    --------
+    >>> import apportion as ap
+    >>> result = ap.solve(lambda S: S.sum(axis=1) >= 2, ["Ann", "Bo", "Cy"])
+    >>> result.values.round(3).tolist(), float(result.prediction), result.terms[0]
+    ([0.333, 0.333, 0.333], 1.0, ('Ann',))
+    """
 
     values: Floats
     stderr: Floats
@@ -37,9 +77,8 @@ class Explanation:
     converged: bool
     manifest: Manifest
     evidence: Evidence = field(kw_only=True)
-    # The error that comes from fitting a conditional model; zero where none was fitted.
     fit_stderr: Floats = field(kw_only=True)
-    # How the payoffs change when that model is refitted. It gives `fit_stderr` for any estimand.
+    # How the payoffs change under refits of a conditional model: the source of `fit_stderr`.
     refits: Entry | None = field(default=None, kw_only=True)
     # What was explained, for labels and plots. It is saved with the values.
     subject: Any = field(default=None, kw_only=True)
@@ -92,10 +131,12 @@ class Explanation:
 
     @property
     def players(self) -> tuple[Label, ...]:
+        """The players' names."""
         return self.manifest.players
 
     @property
     def outputs(self) -> tuple[Label, ...]:
+        """The outputs' names; empty for a single one without a name."""
         return self.manifest.outputs
 
     @property
@@ -105,6 +146,7 @@ class Explanation:
 
     @cached_property
     def terms(self) -> tuple[tuple[Label, ...], ...]:
+        """The players of each value: each alone, and then any pairs."""
         return self.term_index.labels(self.players)
 
     @property
@@ -124,7 +166,19 @@ class Explanation:
         return matrix + matrix.swapaxes(-1, -2)
 
     def statement(self) -> str:
-        """The question, the route, the precision and any warnings, on one line."""
+        """The question, the route, the precision and any warnings, on one line.
+
+        Returns
+        -------
+        str
+
+        Examples
+        --------
+        >>> import apportion as ap
+        >>> result = ap.solve(lambda S: S.sum(axis=1) >= 2, ["Ann", "Bo", "Cy"])
+        >>> result.statement()
+        'Shapley values | route: enumeration | exact'
+        """
         return self.manifest.statement(precision(self))
 
     @property
@@ -137,7 +191,33 @@ class Explanation:
     def reanalyze(
         self, *, estimand: str | Estimand | None = None, estimator: str | Estimator | None = None
     ) -> Self:
-        """Another estimand or estimator from the same evidence, with no call to the model."""
+        """Another estimand or estimator from the same evidence, with no call to the model.
+
+        Parameters
+        ----------
+        estimand : str or Estimand, optional
+            As in `solve`; by default this result's. Your own must be passed again.
+        estimator : str or Estimator, optional
+            By default this result's, and your own must be passed again. A sample of a game, of a
+            prompt, or of a table by a classic sampler can be fitted by another sampler.
+
+        Returns
+        -------
+        Explanation
+            A new result of this class.
+
+        Raises
+        ------
+        BudgetError
+            If the evidence does not determine it. A full enumeration determines every estimand.
+
+        Examples
+        --------
+        >>> import apportion as ap
+        >>> result = ap.solve(lambda S: S.sum(axis=1) >= 2, ["Ann", "Bo", "Cy"])
+        >>> result.reanalyze(estimand="banzhaf").values
+        array([0.5, 0.5, 0.5])
+        """
         manifest = self.manifest
         wanted = manifest.rebuild_estimand() if estimand is None else as_estimand(estimand)
         if estimator is not None:
@@ -164,16 +244,46 @@ class Explanation:
         """Refuse an archive whose details, subject or records this kind of result cannot have."""
 
     def save(self, path: Location) -> None:
-        """Write an archive that `ap.load` opens: the manifest, the evidence and the values."""
+        """Write an archive that `load` opens: the manifest, the evidence and the values.
+
+        Parameters
+        ----------
+        path : str or path
+            A new file, or an archive of the same game that holds no evaluation which this result
+            lacks. Any other file is refused with an `ArchiveError`, and left unchanged.
+
+        Examples
+        --------
+        >>> import apportion as ap
+        >>> result = ap.solve(lambda S: S.sum(axis=1) >= 2, ["Ann", "Bo", "Cy"])
+        >>> import os, tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     result.save(os.path.join(folder, "run.sqlite"))
+        """
         from apportion.core.archive import save
 
         save(self, path)
 
     def to_frame(self, *, complete: bool = False) -> "pd.DataFrame":
-        """One line per row, term and output. `attrs["question"]` states the question.
+        """A long table, with one line per row, term and output.
 
-        Under a fitted conditional model, `fit_stderr` follows `stderr`. A `complete` frame also
-        gives each line's base value and prediction.
+        Parameters
+        ----------
+        complete : bool, default False
+            Whether each line also has its `base_value` and `prediction`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            `player`, `value` and `stderr`; also `row`, `partner`, `output` and `fit_stderr` where
+            the result has those. `attrs["question"]` states the question.
+
+        Examples
+        --------
+        >>> import apportion as ap
+        >>> result = ap.solve(lambda S: S.sum(axis=1) >= 2, ["Ann", "Bo", "Cy"])
+        >>> list(result.to_frame())
+        ['player', 'value', 'stderr']
         """
         numbers = {"value": self.values, "stderr": self.stderr}
         if self.refits is not None:
@@ -186,7 +296,20 @@ class Explanation:
         return self.labelled(numbers)
 
     def to_html(self) -> str:
-        """What a notebook shows: the question, the largest values and a prompt's tinted text."""
+        """What a notebook shows: the question, the largest values and a prompt's tinted text.
+
+        Returns
+        -------
+        str
+            HTML that needs no other file.
+
+        Examples
+        --------
+        >>> import apportion as ap
+        >>> result = ap.solve(lambda S: S.sum(axis=1) >= 2, ["Ann", "Bo", "Cy"])
+        >>> "Ann" in result.to_html()
+        True
+        """
         from apportion.plots.html import result_html
 
         return result_html(self)
@@ -194,7 +317,24 @@ class Explanation:
     _repr_html_ = to_html
 
     def to_shap(self, *, relabel: bool = False) -> Any:
-        """A `shap.Explanation`. Estimands other than Shapley's need `relabel`, which names them."""
+        """This result for shap's plots. It needs the shap package.
+
+        Parameters
+        ----------
+        relabel : bool, default False
+            Whether to write the estimand into each name. Estimands other than Shapley's need it.
+
+        Returns
+        -------
+        shap.Explanation
+
+        Examples
+        --------
+        >>> import apportion as ap
+        >>> result = ap.solve(lambda S: S.sum(axis=1) >= 2, ["Ann", "Bo", "Cy"])
+        >>> result.to_shap().feature_names  # doctest: +SKIP
+        ['Ann', 'Bo', 'Cy']
+        """
         return to_shap(self, relabel)
 
     def labelled(self, numbers: dict[str, Floats]) -> "pd.DataFrame":

@@ -173,12 +173,12 @@ def latest_run(journal: Journal, topic: str) -> list[Entry]:
     return [entry for entry in entries if runs[entry.row] == entry.header["run"]]
 
 
-def take_rows(entries: Sequence[Entry], rows: Ints, first: int = 0) -> Iterator[Entry]:
-    """What the entries hold about `rows`, which are numbered again from `first`."""
+def take_rows(entries: Sequence[Entry], rows: Ints) -> Iterator[Entry]:
+    """What the entries hold about `rows`, which are numbered again from 0."""
     left = np.arange(len(rows))
     while len(left):  # a row that is taken again gets entries of its own
         old, places = np.unique(rows[left], return_index=True)
-        new, left = first + left[places], np.delete(left, places)
+        new, left = left[places], np.delete(left, places)
         for entry in (entry for entry in entries if "row" in entry.arrays):
             found = np.searchsorted(old, entry.arrays["row"]) % len(old)
             if len(lines := np.flatnonzero(old[found] == entry.arrays["row"])):

@@ -190,7 +190,9 @@ class Prepared:
         if isinstance(absence, CustomRule):
             return CustomGame(rows, layout, scorer, scores, absence.absence, self.background)
         if self.setting.is_drawn:
-            return self._fitted(scorer).game(rows, scorer, scores, route)
+            game = self._fitted(scorer).game(rows, scorer, scores, route)
+            game.background_scores = self._fitted_scores
+            return game
         assert references is not None
         if route is None:
             tables = through_model(rows, layout, scorer, scores, references)

@@ -63,9 +63,7 @@ class Population:
 
         is_known = fitted.keeps_background
         base_values = self._scored.mean_payoffs(scorer.truth, len(rows)) if is_known else None
-        game = DrawnGame(rows, layout, scorer, scores, fitted, pay, base_values, self._unit)
-        game.background_scores = vars(self._scored).get("scores")  # known only if it was fitted
-        return game
+        return DrawnGame(rows, layout, scorer, scores, fitted, pay, base_values, self._unit)
 
     def _regressed(
         self, regression: MaskedRegression, rows: Table, scorer: Scorer
