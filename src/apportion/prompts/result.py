@@ -11,7 +11,7 @@ from apportion.core.evidence import StoredEvaluations
 from apportion.core.explanation import Explanation
 from apportion.core.manifest import Manifest
 from apportion.core.method import Budget, Location, Method, as_estimand
-from apportion.errors import BudgetError, InputError
+from apportion.errors import BudgetError, InputError, argument
 from apportion.estimands import Estimand
 from apportion.estimators.entries import as_entry, stored_evaluations
 from apportion.estimators.estimator import Estimator, row_payoffs
@@ -476,7 +476,7 @@ class PromptExplanation(Explanation):
         if name not in ("logprob", "divergence"):
             raise InputError(
                 f"The value {name!r} is not a sum over the response's tokens. Use "
-                'value="logprob" or "divergence".'
+                f'{argument("value", "logprob")} or "divergence".'
             )
         return self.reanalyze(value=as_value(name, **self.manifest.scale_parameters | options))
 
@@ -486,7 +486,9 @@ class PromptExplanation(Explanation):
         """The setting of this result's game, once `model` is known to be the same."""
         manifest, details = self.manifest, self.manifest.details
         if value is None and manifest.scale not in BY_NAME:
-            raise InputError("This result was scored by your own function: pass it as value=.")
+            raise InputError(
+                f"This result was scored by your own function: pass it as {argument('value')}."
+            )
         if value is None:
             value = as_value(str(manifest.scale), **manifest.scale_parameters)
         backend, value = as_backend(model, self.conversation, executor), as_value(value)
