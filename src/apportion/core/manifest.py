@@ -81,7 +81,44 @@ class Question(BaseModel):
 
 
 class Manifest(Question):
-    """A game, the estimand, and how the values were found."""
+    """The record of a result: its game, its estimand, and how the values were found.
+
+    It is a frozen pydantic model, so `model_dump()` gives it as a dict.
+
+    Attributes
+    ----------
+    kind : {"game", "table", "prompt"}
+        What was explained.
+    players, outputs, unread : tuple of str or int
+        As in `Explanation`.
+    absence, scale : str or None
+        What stands in for an absent player, and what is explained. Each has its `_parameters`.
+    model, background : str or None
+        In words. Each has a `_fingerprint`, as has the input.
+    details : dict
+        Whatever else sets the game, such as a table's groups or a prompt's spans.
+    estimand : str
+        Its name; `estimand_parameters` has the rest.
+    estimator : str
+        The route that ran.
+    evaluations : int
+        The most budget that a row used; 0 for a closed form.
+    budget, tolerance, seed
+        Those that applied, defaults included. The first two may be None.
+    notes, warnings : tuple of str
+        Sentences that are printed below the values, and words that end the first line.
+    joined : str or None
+        For a result of `concat`, how many calls it joins and what differs between them.
+    versions : dict
+        Of Python and of the libraries that were loaded.
+
+    Examples
+    --------
+    >>> import apportion as ap
+    >>> result = ap.solve(lambda S: S.sum(axis=1) >= 2, ["Ann", "Bo", "Cy"])
+    >>> result.manifest.estimand, result.manifest.estimator, result.manifest.evaluations
+    ('shapley', 'enumeration', 8)
+    """
 
     estimand: str
     estimand_parameters: Record = FrozenDict()

@@ -174,11 +174,8 @@ def plan_game(
     """For a size that is a guess, only a request that is too large is refused."""
     n, name, kind = len(players), method.estimator, size.draw_kind
     check_result_size(method.estimand, n)
-    estimand, limit, repeats = (
-        method.estimand.bind(players),
-        method.coalition_limit(n),
-        size.repeats,
-    )
+    estimand, limit = method.estimand.bind(players), method.coalition_limit(n)
+    repeats = size.repeats
     by_row = _takes_one_row_at_a_time(kind, name)
     if limit is not None and method.budget != "all":
         spare = limit - 2**n
@@ -206,15 +203,19 @@ def plan_game(
             f"{route} estimator needs at least {least:,} for {estimand.name}. Raise the budget, or "
             "merge players into groups."
         )
+    # Leaving each player out takes no sampling, so it ends at its least budget.
     is_direct = isinstance(estimand, LeaveOneOut) and route in ("direct", "per-draw")
-    is_exact = kind != "random" and (enumerates or is_direct or stopping.budget >= 2**k)
-    most = least + repeats if is_direct and kind != "random" else stopping.most
-    costs = (
-        size.rows * size.draws * each for each in (least if stopping.tolerance else most, most)
-    )
+    is_direct &= kind != "random"
+    is_complete = enumerates or (stopping.budget >= 2**k and not stopping.tolerance)
+    most = least if is_direct else stopping.most
     return EvaluationPlan(
-        *(route, reason, is_exact and (enumerates or not stopping.tolerance) and not repeats),
-        *(stopping.most, stopping.tolerance, *costs),
+        route,
+        reason,
+        exact=is_direct or (is_complete and kind != "random"),
+        budget=stopping.most,
+        tolerance=stopping.tolerance,
+        min_model_rows=size.rows * size.draws * (least if stopping.tolerance else most),
+        max_model_rows=size.rows * size.draws * most,
         solver=solver,
         estimand=estimand,
         stopping=stopping,
