@@ -97,7 +97,7 @@ class CommandInputs:
         for table in (source.table for source in sources if isinstance(source, Background)):
             # One with no names and as many columns as the rows matches them by position.
             if table.container.named or len(table.names) < len(self.players):
-                held.append(set(table.names))
+                held.append(set(map(str, table.names)))
         if lacking := [name for name in unread if any(name not in names for names in held)]:
             text = f"{listing(lacking)}, which the model does not read and the background lacks"
             warnings.warn(f"Left out {text}.", stacklevel=1)

@@ -9,7 +9,7 @@ from numbers import Integral, Real
 from os import PathLike
 from typing import Literal, TypeAlias
 
-from apportion.errors import BudgetError, InputError, choose
+from apportion.errors import BudgetError, InputError, argument, choose
 from apportion.estimands import BY_NAME, Estimand
 from apportion.estimators.estimator import Estimator
 from apportion.estimators.samplers import SAMPLERS, as_sampler
@@ -62,7 +62,8 @@ class Method:
         budget, tolerance = self.budget, self.tolerance
         if not (isinstance(budget, Share | None) or _is_count(budget, 1) or str(budget) == "all"):
             raise InputError(
-                f'budget must be a positive integer, "all" or ap.Share(fraction), not {budget!r}.'
+                'budget must be a positive integer, "all" or '
+                f"{argument('budget', '25%', python='ap.Share(fraction)')}, not {budget!r}."
             )
         positive = isinstance(tolerance, Real) and isfinite(tolerance) and tolerance > 0
         if not (tolerance is None or positive):

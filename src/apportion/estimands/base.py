@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from apportion.errors import BudgetError
+from apportion.errors import BudgetError, argument
 from apportion.estimands.terms import TermIndex
 from apportion.game import BATCH_CELLS, Flags, Floats, Ints, Label, coalitions_at
 
@@ -84,8 +84,8 @@ class Estimand(ABC):
     def of_products(self, present: Floats, absent: Floats) -> Floats:
         """Values (m, terms) of the m games v(S) = prod(present[j] if j in S else absent[j])."""
         raise BudgetError(
-            f"The estimand {self.name!r} does not define of_products, which sampling needs. "
-            'Define it, or pass budget="all".'
+            f"The estimand {self.name!r} does not define of_products, which sampling needs. Define "
+            f"it, or pass {argument('budget', 'all')}."
         )
 
 

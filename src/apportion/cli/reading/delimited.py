@@ -29,7 +29,7 @@ SEPARATORS = ",;\t|"
 CHUNK, _SAMPLE, LONGEST_ROW = 1 << 22, 1 << 15, 1 << 24  # characters
 _QUOTED = '"[^"]*(?:""[^"]*)*"'
 
-codecs.register_error("apportion", lambda error: (UNREADABLE, error.end))  # type: ignore[attr-defined]
+codecs.register_error("apportion", lambda error: (UNREADABLE, error.end))
 
 
 def read_delimited(path: Path, encoding: str | None, expected: Sequence[str]) -> RawTable:

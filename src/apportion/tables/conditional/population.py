@@ -11,7 +11,7 @@ import numpy as np
 from apportion.data.background import BLOCK_ROWS, Background, Gaussian
 from apportion.data.cells import dense
 from apportion.data.table import Table
-from apportion.errors import ModelError
+from apportion.errors import ModelError, argument
 from apportion.game import Flags, Floats, Ints
 from apportion.tables.absence import Rule
 from apportion.tables.conditional.base import ColumnSampler
@@ -58,7 +58,8 @@ class Population:
                     raise
                 raise ModelError(
                     f"{error} It was given normal draws, which can be negative, fractional or out "
-                    'of range. ap.Conditional("copula") draws only values that a column has.'
+                    f"of range. {argument('sampler', 'copula', python='The copula method')} draws "
+                    "only values that a column has."
                 ) from error
 
         is_known = fitted.keeps_background
