@@ -10,14 +10,14 @@ from apportion.cli import options
 from apportion.cli.config import Config
 from apportion.cli.objects import as_estimand, build
 from apportion.cli.options import with_groups
-from apportion.cli.writing import OutputArguments
+from apportion.cli.writing import TableOutputArguments
 from apportion.errors import InputError
 
 ArchivePath = Annotated[Path, Argument(help="An archive, as --archive or result.save() wrote it.")]
 
 
 @with_groups
-def show(archive: ArchivePath, *, outputs: OutputArguments, config: Config = None) -> None:
+def show(archive: ArchivePath, *, outputs: TableOutputArguments, config: Config = None) -> None:
     """Print or export the result in an archive.
 
     Examples:
@@ -25,6 +25,8 @@ def show(archive: ArchivePath, *, outputs: OutputArguments, config: Config = Non
     apportion show run.apportion
 
     apportion show run.apportion --out values.xlsx --plot values.png
+
+    apportion show run.apportion --reasons notices.csv --top 4 --codes codes.csv
     """
     outputs.check([archive, config])
     outputs.deliver(ap.load(archive))
@@ -41,7 +43,7 @@ def reanalyze(
     ] = None,
     save: Annotated[Path | None, Option(help="Write the new result as an archive.")] = None,
     *,
-    outputs: OutputArguments,
+    outputs: TableOutputArguments,
     config: Config = None,
 ) -> None:
     """Compute another estimand from an archive, with no call to the model.

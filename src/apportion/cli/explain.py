@@ -8,7 +8,7 @@ from apportion.cli import options
 from apportion.cli.cluster import ClusterArguments
 from apportion.cli.config import Config
 from apportion.cli.options import GameArguments, MethodArguments, ReadingArguments, with_groups
-from apportion.cli.writing import STREAMED, OutputArguments, write_result
+from apportion.cli.writing import STREAMED, TableOutputArguments
 
 
 @with_groups
@@ -19,20 +19,22 @@ def explain(
     *,
     game: GameArguments,
     method: MethodArguments,
-    outputs: OutputArguments,
+    outputs: TableOutputArguments,
     reading: ReadingArguments,
     cluster: ClusterArguments,
     config: Config = None,
 ) -> None:
     """Attribute a model's output on each row of a table to the columns.
 
-    With --out .parquet or .csv, and no --archive or --json, any number of rows streams and resumes.
+    Into .parquet or .csv, with no --archive or --json, any number of rows streams and resumes.
 
     Examples:
 
     apportion explain model.json new.csv --background train.csv --out values.csv
 
     apportion explain model.skops new.xlsx --background train.csv --scale probability --json
+
+    apportion explain model.json new.csv --background train.csv --wide v.csv --reasons why.csv
 
     apportion explain scoring:predict new.csv --background train.csv --absence conditional
 
@@ -45,8 +47,11 @@ def explain(
 
     with cluster.executor() as executor:
         inputs = CommandInputs(model, rows, [background] if background else [], game, reading)
-        merged = sum(len(columns) - 1 for columns in (question["groups"] or {}).values())
-        outputs.check_length(inputs.file.rows * (len(inputs.players) - merged))
+        groups = question["groups"] or {}
+        merged = {column for columns in groups.values() for column in columns}
+        players = [*groups, *(name for name in inputs.players if name not in merged)]
+        outputs.check_length(inputs.file.rows * len(players))
+        outputs.check_players(players)
         prepare = partial(
             ap.Explainer,
             inputs.model,
@@ -55,9 +60,9 @@ def explain(
             threads=cluster.threads,
             **question,
         )
-        out = outputs.out
+        kinds = {path.suffix.lower() for path in outputs.files}
         # An archive, and JSON, hold the whole result.
-        if out is None or out.suffix.lower() not in STREAMED or method.archive or outputs.as_json:
+        if not kinds or kinds.difference(STREAMED) or method.archive or outputs.as_json:
             table, y = inputs.whole()
             outputs.deliver(prepare(executor=executor)(table, y=y))
             return
@@ -67,12 +72,13 @@ def explain(
 
         explainer, count = prepare(), inputs.file.rows
         words = [game.absence, game.sampler, game.scale, method.estimand, repr((game, method))]
-        with work_on(out) as store:
+        with work_on(outputs.files[0]) as store:
             stream = StreamedRun(inputs, explainer, words) if count > FEW_ROWS else None
             if stream and count > stream.block_rows:
-                result = stream.write(out, store, executor, cluster.threads)
+                makers = {path: outputs.line_maker(path) for path in outputs.files}
+                result = stream.write(makers, store, executor, cluster.threads)
             else:
                 table, y = inputs.whole()
                 result = (prepare(executor=executor) if executor else explainer)(table, y=y)
-                write_result(result, out, store.folder)
+                outputs.write(result, store.folder)
     outputs.present(result, count if count > len(result.values) else None)

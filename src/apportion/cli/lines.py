@@ -4,7 +4,7 @@ Most columns repeat a few entries, so they are held as Arrow dictionaries and fo
 """
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple, Self, TypeAlias
@@ -15,10 +15,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from apportion.cli.writing import check_sheet
 from apportion.core.explanation import Explanation
 from apportion.core.manifest import Manifest
 from apportion.core.printing import printable
-from apportion.game import Floats
+from apportion.game import Floats, Ints
 
 Lines: TypeAlias = dict[str, pa.Array]
 # Lines are formatted this many at a time.
@@ -49,6 +50,15 @@ class RowValues(NamedTuple):
         labels = np.array(list(map(str, labels))) if labels.dtype.hasobject else labels
         return cls(labels, values, stderr, base, full, fit_stderr)
 
+    @property
+    def total_stderr(self) -> Floats:
+        stderr = np.zeros_like(self.values) if self.stderr is None else self.stderr
+        return stderr if self.fit_stderr is None else np.hypot(stderr, self.fit_stderr)
+
+
+# Makes the lines of some parts of a result, whose labels it gives a dtype.
+LineMaker: TypeAlias = Callable[[Explanation, Iterable[RowValues], np.dtype], Iterator[Lines]]
+
 
 def label_type(labels: np.ndarray, path: Path) -> np.dtype:
     """In text, dates go without the parts that are zero in all of them."""
@@ -66,31 +76,42 @@ def lines_of(result: Explanation, parts: Iterable[RowValues], labels: np.dtype) 
     else:
         layout = result.to_frame()
     width = len(layout)
-    fixed = {name: _as_arrow(column) for name, column in layout.items()}
+    fixed = {name: as_arrow(column) for name, column in layout.items()}
+    for part in pieces_of(parts, PIECE):
+        count, _, outputs = part.values.shape
+        row, place = np.indices((count, width), dtype=np.int32).reshape(2, -1)
+        lines = {"row": label_column(part, labels, row)} if result.manifest.kind == "table" else {}
+        lines |= {name: repeated(entries, place) for name, entries in fixed.items()}
+        lines["value"] = pa.array(part.values.ravel())
+        if part.stderr is None:
+            lines["stderr"] = repeated([0.0], np.zeros_like(row))
+        else:
+            lines["stderr"] = pa.array(part.stderr.ravel())
+        if part.fit_stderr is not None:
+            lines["fit_stderr"] = pa.array(part.fit_stderr.ravel())
+        end = row * outputs + place % outputs
+        lines["base_value"] = repeated(part.base_value.ravel(), end)
+        lines["prediction"] = repeated(part.prediction.ravel(), end)
+        yield lines | question_columns(result, len(row))
+
+
+def pieces_of(parts: Iterable[RowValues], numbers: int) -> Iterator[RowValues]:
+    """Consecutive rows, with about so many values at a time."""
     for part in parts:
-        step, outputs = max(1, PIECE // width), part.values.shape[2]
-        for rows in (slice(start, start + step) for start in range(0, len(part.values), step)):
-            count = len(part.values[rows])
-            row, place = np.indices((count, width), dtype=np.int32).reshape(2, -1)
-            first, end = np.zeros_like(row), row * outputs + place % outputs
-            lines = {}
-            if result.manifest.kind == "table":
-                lines["row"] = _repeated(_as_labels(part.labels[rows].astype(labels)), row)
-            lines |= {name: _repeated(entries, place) for name, entries in fixed.items()}
-            lines["value"] = pa.array(part.values[rows].ravel())
-            if part.stderr is None:
-                lines["stderr"] = _repeated([0.0], first)
-            else:
-                lines["stderr"] = pa.array(part.stderr[rows].ravel())
-            if part.fit_stderr is not None:
-                lines["fit_stderr"] = pa.array(part.fit_stderr[rows].ravel())
-            lines["base_value"] = _repeated(part.base_value[rows].ravel(), end)
-            lines["prediction"] = _repeated(part.prediction[rows].ravel(), end)
-            # A CSV has no other place to say which question its numbers answer.
-            for name in ("estimand", "absence", "scale", "background"):
-                if (setting := getattr(result.manifest, name)) is not None:
-                    lines[name] = _repeated([setting], first)
-            yield lines
+        step = max(1, numbers // part.values[0].size)
+        for start in range(0, len(part.values), step):
+            yield part._make(None if a is None else a[start : start + step] for a in part)
+
+
+def label_column(part: RowValues, labels: np.dtype, row: Ints) -> pa.Array:
+    return repeated(_as_labels(part.labels.astype(labels)), row)
+
+
+def question_columns(result: Explanation, count: int) -> Lines:
+    """A CSV has no other place to say which question its numbers answer."""
+    names, first = ("estimand", "absence", "scale", "background"), np.zeros(count, np.int32)
+    settings = {name: getattr(result.manifest, name) for name in names}
+    return {name: repeated([text], first) for name, text in settings.items() if text is not None}
 
 
 def write_lines(pieces: Iterator[Lines], manifest: Manifest, path: Path) -> None:
@@ -105,7 +126,7 @@ def write_lines(pieces: Iterator[Lines], manifest: Manifest, path: Path) -> None
         _write_text(pieces, names, "\t" if kind == ".tsv" else ",", path)
 
 
-def _as_arrow(column: pd.Series) -> pa.Array:
+def as_arrow(column: pd.Series) -> pa.Array:
     if column.dtype.kind in "biuf":
         return pa.array(column.to_numpy(), from_pandas=True)
     return pa.array(column.astype("string").to_numpy(object, na_value=None), pa.string())
@@ -117,7 +138,7 @@ def _as_labels(labels: np.ndarray) -> pa.Array:
     return pa.array(labels.astype(object) if labels.dtype.kind == "U" else labels)
 
 
-def _repeated(entries: object, places: np.ndarray) -> pa.Array:
+def repeated(entries: object, places: np.ndarray) -> pa.Array:
     return pa.DictionaryArray.from_arrays(places, entries, safe=False)
 
 
@@ -142,7 +163,7 @@ def _write_parquet(
     texts = [field.name for field in schema if pa.types.is_dictionary(field.type)]
     # Without Arrow's own schema, the dictionaries read back as plain text.
     with pq.ParquetWriter(
-        path, schema, use_dictionary=texts, write_statistics=["row"], store_schema=False
+        path, schema, use_dictionary=texts, write_statistics=schema.names[:1], store_schema=False
     ) as writer:
         for lines in pieces:
             writer.write_table(_for_parquet(lines))
@@ -151,8 +172,9 @@ def _write_parquet(
 
 def _write_text(pieces: Iterator[Lines], names: list[str], separator: str, path: Path) -> None:
     with path.open("wb") as file:
-        file.write(f"{separator.join(names)}\n".encode())
-        for lines in pieces:
+        header = _spelled(pa.array(names), "", separator).to_pylist()
+        file.write(f"{separator.join(header)}\n".encode())
+        for lines in filter(_length, pieces):
             # From the right, so that a constant column can join the end of its neighbour.
             parts, end = [], "\n"
             for position, cells in reversed(list(enumerate(lines.values()))):
@@ -166,6 +188,10 @@ def _write_text(pieces: Iterator[Lines], names: list[str], separator: str, path:
                 end = separator
             text = pc.binary_join_element_wise(*parts[::-1], pa.scalar("", pa.large_string()))
             file.write(text.buffers()[2][: pc.sum(pc.binary_length(text)).as_py()])
+
+
+def _length(lines: Lines) -> int:
+    return len(next(iter(lines.values())))
 
 
 def _spelled(cells: pa.Array, end: str, separator: str) -> pa.Array:
@@ -198,8 +224,10 @@ def _write_workbook(pieces: Iterator[Lines], names: list[str], path: Path) -> No
         cell.data_type = "s"  # openpyxl would take a leading "=" for a formula
         return cell
 
-    sheet.append(names)
+    sheet.append(list(map(as_cell, names)))
+    count = 0
     for lines in pieces:
+        check_sheet(count := count + _length(lines), len(names))
         for line in zip(*(cells.to_pylist() for cells in lines.values()), strict=True):
             sheet.append(list(map(as_cell, line)))
     book.save(path)

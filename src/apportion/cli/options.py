@@ -14,6 +14,7 @@ from typer import Argument, Option
 import apportion as ap
 from apportion.cli.objects import as_budget, as_estimand, build
 from apportion.errors import InputError, listing
+from apportion.parallel.progress import showing
 
 
 def in_panel(panel: str, text: str, *names: str, **settings: Any) -> Any:
@@ -42,10 +43,13 @@ EstimatorName = Annotated[str | None, _method("auto, tree, enumeration, surrogat
 Tolerance = Annotated[float | None, _method("Stop sampling at this relative error.")]
 Seed = Annotated[int, _method("Seeds the sampling.")]
 Json = Annotated[bool, in_panel("Output", "Print the result as JSON.", "--json")]
+_Progress = Annotated[
+    bool | None, in_panel("Output", "Show a progress bar. Default: in a terminal, after 2 seconds.")
+]
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """Typer sees each field of a dataclass parameter as an option of the command."""
+    """Typer sees each field of a dataclass parameter as an option, and also --progress."""
     parameters = inspect.signature(command).parameters
     groups = {
         name: inspect.signature(parameter.annotation).parameters
@@ -54,16 +58,22 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     }
 
     @wraps(command)
-    def gathered(**given: Any) -> None:
+    def gathered(progress: bool | None = None, **given: Any) -> None:
         for name, fields in groups.items():
             given[name] = parameters[name].annotation(**{f: given.pop(f) for f in fields})
-        command(**given)
+        with showing("auto" if progress is None else progress):
+            command(**given)
 
     flat = [
         field.replace(kind=field.KEYWORD_ONLY)
         for name, parameter in parameters.items()
         for field in groups.get(name, {name: parameter}).values()
     ]
+    flat.append(
+        inspect.Parameter(
+            "progress", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=_Progress
+        )
+    )
     gathered.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
     gathered.__annotations__ = {field.name: field.annotation for field in flat}
     return gathered

@@ -2,10 +2,11 @@
 
 import json
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Exit
 
@@ -14,21 +15,23 @@ from apportion.errors import InputError
 from apportion.files import atomically, write_text
 
 if TYPE_CHECKING:
+    from apportion.cli.codes import ReasonCodes
+    from apportion.cli.lines import LineMaker
     from apportion.core.explanation import Explanation
 
 STREAMED = (".csv", ".tsv", ".parquet")
-TABLES = (*STREAMED, ".xlsx", ".json", ".html")
+SHEETS = (*STREAMED, ".xlsx")
+TABLES = (*SHEETS, ".json", ".html")
 PICTURES = (".png", ".svg", ".pdf")
 NOT_CONVERGED = 3
-MOST_SHEET_LINES = 1_048_575
+MOST_SHEET_LINES, MOST_SHEET_COLUMNS = 1_048_575, 16_384
+_output = partial(in_panel, "Output")
 
 
 @dataclass(frozen=True)
 class OutputArguments:
-    out: Annotated[Path | None, in_panel("Output", f"Write the values: {', '.join(TABLES)}.")] = (
-        None
-    )
-    plot: Annotated[Path | None, in_panel("Output", "Draw the values: .png, .svg or .pdf.")] = None
+    out: Annotated[Path | None, _output(f"Write the values: {', '.join(TABLES)}.")] = None
+    plot: Annotated[Path | None, _output("Draw the values: .png, .svg or .pdf.")] = None
     as_json: Json = False
 
     def check(self, others: Iterable[str | Path | None]) -> None:
@@ -39,17 +42,18 @@ class OutputArguments:
                 check_destination(path, kinds, files)
 
     def check_length(self, lines: int) -> None:
-        if self.out and self.out.suffix.lower() == ".xlsx" and lines > MOST_SHEET_LINES:
-            raise InputError(
-                f"A sheet holds {MOST_SHEET_LINES:,} lines, and the result has at least "
-                f"{lines:,}. Write .parquet or .csv."
-            )
+        if self.out and self.out.suffix.lower() == ".xlsx":
+            check_sheet(lines)
 
     def deliver(self, result: "Explanation") -> None:
+        self.write(result)
+        self.present(result)
+
+    def write(self, result: "Explanation", scratch: Path | None = None) -> None:
+        """`scratch` is a folder beside --out, for its draft."""
         if self.out is not None:
             self.check_length(result.values.size)
-            write_result(result, self.out)
-        self.present(result)
+            write_result(result, self.out, scratch)
 
     def present(self, result: "Explanation", rows: int | None = None) -> None:
         """Draw and print. With `rows`, the result's few rows stand for that many."""
@@ -61,6 +65,78 @@ class OutputArguments:
             _draw(result, rows, self.plot)
         if not result.converged:
             raise Exit(NOT_CONVERGED)
+
+
+@dataclass(frozen=True)
+class TableOutputArguments(OutputArguments):
+    """With the files that only a table's result has."""
+
+    wide: Annotated[
+        Path | None, _output(f"Write a column for each player: {', '.join(SHEETS)}.")
+    ] = None
+    reasons: Annotated[Path | None, _output("Write each row's top reasons, likewise.")] = None
+    top: Annotated[int | None, _output("Most reasons for a row. Default: 4.", min=1)] = None
+    direction: Annotated[
+        Literal["up", "down"] | None, _output("How a reason moves the score. Default: up.")
+    ] = None
+    codes: Annotated[
+        Path | None, _output("A table of reason codes, with columns player, code and text.")
+    ] = None
+
+    def check(self, others: Iterable[str | Path | None]) -> None:
+        files = [*others, self.codes]
+        super().check(files)
+        files.append(self.out)
+        for path in filter(None, (self.wide, self.reasons)):
+            check_destination(path, SHEETS, files)
+            files.append(path)
+        if (self.top or self.direction or self.codes) and not self.reasons:
+            raise InputError("--top, --direction and --codes are for --reasons FILE. Pass it too.")
+
+    def check_players(self, players: Sequence[str]) -> None:
+        if self._codes:
+            self._codes.of(players)
+
+    @property
+    def files(self) -> list[Path]:
+        return list(filter(None, (self.out, self.wide, self.reasons)))
+
+    def line_maker(self, path: Path) -> "LineMaker":
+        from apportion.cli.layouts import reason_lines, wide_lines
+        from apportion.cli.lines import lines_of
+
+        if path != self.reasons:
+            return wide_lines if path == self.wide else lines_of
+        top, direction = self.top or 4, self.direction or "up"
+        return partial(reason_lines, top=top, direction=direction, codes=self._codes)
+
+    def write(self, result: "Explanation", scratch: Path | None = None) -> None:
+        if (self.wide or self.reasons) and result.manifest.kind != "table":
+            raise InputError(
+                f"--wide and --reasons are for tables, and this is a {result.manifest.kind}. "
+                "Use --out."
+            )
+        super().write(result, scratch)
+        for path in filter(None, (self.wide, self.reasons)):
+            write_result(result, path, make_lines=self.line_maker(path))
+
+    @cached_property
+    def _codes(self) -> "ReasonCodes | None":
+        from apportion.cli.codes import ReasonCodes
+
+        return self.codes and ReasonCodes(self.codes)
+
+
+def check_sheet(lines: int, columns: int = 0) -> None:
+    for count, most, unit in (
+        (lines, MOST_SHEET_LINES, "lines"),
+        (columns, MOST_SHEET_COLUMNS, "columns"),
+    ):
+        if count > most:
+            raise InputError(
+                f"A sheet holds {most:,} {unit}, and the result has at least {count:,}. Write "
+                ".parquet or .csv."
+            )
 
 
 def check_destination(
@@ -77,7 +153,12 @@ def check_destination(
         raise InputError(f"Writing {name} would replace a file that this command uses. Rename it.")
 
 
-def write_result(result: "Explanation", path: Path, scratch: Path | None = None) -> None:
+def write_result(
+    result: "Explanation",
+    path: Path,
+    scratch: Path | None = None,
+    make_lines: "LineMaker | None" = None,
+) -> None:
     if (kind := path.suffix.lower()) == ".json":
         write_text(as_json(result), path)
     elif kind == ".html":
@@ -88,7 +169,7 @@ def write_result(result: "Explanation", path: Path, scratch: Path | None = None)
         from apportion.cli.lines import RowValues, label_type, lines_of, write_lines
 
         numbers = RowValues.of(result)
-        lines = lines_of(result, [numbers], label_type(numbers.labels, path))
+        lines = (make_lines or lines_of)(result, [numbers], label_type(numbers.labels, path))
         with atomically(path, scratch) as draft:
             write_lines(lines, result.manifest, draft)
 

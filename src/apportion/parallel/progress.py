@@ -75,7 +75,7 @@ class _Line:
     def clear(self) -> None:
         if self._width:
             self._write(" " * self._width + "\r")
-            self._width = 0
+            self._width, self.due = 0, 0  # the next stage shows at once
 
     def _write(self, text: str) -> None:
         with suppress(OSError):  # a closed terminal must not end the run

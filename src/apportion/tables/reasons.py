@@ -83,24 +83,41 @@ def reasons_frame(
 ) -> "pd.DataFrame":
     import pandas as pd
 
-    choose("direction", direction, SIGNS)
-    if isinstance(top, bool) or not isinstance(top, int | np.integer) or top < 1:
-        raise InputError(f"{argument('top')} must be a positive integer, not {top!r}.")
-    n, outputs = len(result.players), result.output_positions(output)
+    outputs = result.output_positions(output)
     values, stderr = (
-        result.as_cube(array)[:, :n, outputs].transpose(0, 2, 1).reshape(-1, n)
-        for array in (result.values, result.total_stderr)
+        result.as_cube(array)[..., outputs] for array in (result.values, result.total_stderr)
     )
-    texts = None if codes is None else _texts(codes, result.players)
-    groups = None if texts is None else pd.factorize(texts)[0]
-    ranking = rank_reasons(values, stderr, int(top), direction, groups)
-    line, rank = np.nonzero(ranking.player >= 0)
-    player, names = ranking.player[line, rank], np.array([*result.players, None], dtype=object)
-    row, place = np.divmod(line, len(outputs))
+    row, place, reasons = reason_columns(result.players, values, stderr, top, direction, codes)
     columns: dict[str, Any] = {"row": result.index.to_flat_index()[row]}
     if len(result.outputs) > 1:
         columns["output"] = np.array(result.outputs, dtype=object)[outputs][place]
-    columns |= {"rank": rank + 1, "player": names[player]}
+    frame = pd.DataFrame(columns | reasons, copy=False)
+    frame.attrs["question"] = result.manifest.statement()
+    return frame
+
+
+def reason_columns(
+    players: tuple[Label, ...],
+    values: Floats,
+    stderr: Floats,
+    top: int,
+    direction: Direction,
+    codes: Mapping[Label, Any] | None,
+) -> tuple[Ints, Ints, dict[str, np.ndarray]]:
+    """From arrays (rows, terms, outputs): each reason's row, its output, and what is said of it."""
+    import pandas as pd
+
+    choose("direction", direction, SIGNS)
+    if isinstance(top, bool) or not isinstance(top, int | np.integer) or top < 1:
+        raise InputError(f"{argument('top')} must be a positive integer, not {top!r}.")
+    n, outputs = len(players), values.shape[2]
+    values, stderr = (cube[:, :n].transpose(0, 2, 1).reshape(-1, n) for cube in (values, stderr))
+    texts = None if codes is None else _texts(codes, players)
+    groups = None if texts is None else pd.factorize(texts)[0]
+    ranking = rank_reasons(values, stderr, int(top), direction, groups)
+    line, rank = np.nonzero(ranking.player >= 0)
+    player, names = ranking.player[line, rank], np.array([*players, None], dtype=object)
+    columns = {"rank": rank + 1, "player": names[player]}
     if texts is not None:
         columns["code"] = texts[player]
     columns |= {
@@ -109,9 +126,7 @@ def reasons_frame(
         "settled": ranking.settled[line, rank],
         "rival": names[ranking.rival[line, rank]],
     }
-    frame = pd.DataFrame(columns, copy=False)
-    frame.attrs["question"] = result.manifest.statement()
-    return frame
+    return line // outputs, line % outputs, columns
 
 
 def _texts(codes: Mapping[Label, Any], players: tuple[Label, ...]) -> np.ndarray:

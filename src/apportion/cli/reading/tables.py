@@ -14,12 +14,12 @@ from apportion.cli.options import ReadingArguments
 from apportion.cli.reading.columns import Converter, TextColumn, TypedColumn, as_text
 from apportion.cli.reading.delimited import read_delimited
 from apportion.cli.reading.parquet import read_parquet
-from apportion.cli.reading.raw import RawRows, name_key
+from apportion.cli.reading.raw import RawRows, RawTable, name_key
 from apportion.cli.reading.schema import ModelColumns
 from apportion.cli.reading.workbooks import read_workbook
 from apportion.data.containers import MOST_CELLS
 from apportion.errors import InputError
-from apportion.estimators.progress import progress
+from apportion.parallel.progress import progress
 
 PARQUET, WORKBOOKS = (".parquet", ".pq"), (".xlsx", ".xlsm")
 _TEXT = (".csv", ".tsv", ".tab", ".txt", ".data", "")
@@ -42,9 +42,10 @@ class TableFile:
         self.name, self._typed = repr(str(self.path)), path.suffix.lower() in PARQUET
         categorical, ignored = options.categorical or (), options.ignore or ()
         aside = [*measures, *filter(None, [options.index])]
-        with self._explained():
+        with reading_errors(self.name):
             self._version = self._current_version()
-            self._raw = self._open(options, list(filter(schema.reads, schema.names)) or like)
+            expected = list(filter(schema.reads, schema.names)) or like
+            self._raw = open_table(self.path, options, expected)
             spellings = [*schema.names, *like, *categorical, *ignored, *aside]
             self.names = _respelled(self._raw.columns, spellings)  # of all the file's columns
             self._places = {name: i for i, name in enumerate(self.names) if name not in ignored}
@@ -88,7 +89,7 @@ class TableFile:
         """Each `size` rows, and then those left over."""
         held: list[pd.DataFrame] = []
         count = done = 0
-        with self._explained():
+        with reading_errors(self.name):
             for chunk in self._chunks():
                 held.append(self._frame(chunk, done))
                 count, done = count + len(chunk.lines), done + len(chunk.lines)
@@ -98,15 +99,6 @@ class TableFile:
                     yield from (frame.iloc[start : start + size] for start in range(0, full, size))
         if count:
             yield pd.concat(held)
-
-    def _open(self, options: ReadingArguments, expected: Sequence[str]) -> Any:
-        if self._typed:
-            return read_parquet(self.path)
-        if (kind := self.path.suffix.lower()) in WORKBOOKS:
-            return read_workbook(self.path, options.sheet, expected)
-        if kind in _TEXT:
-            return read_delimited(self.path, options.encoding, expected)
-        raise InputError("it is no known kind of table. Use .csv, .tsv, .parquet or .xlsx.")
 
     def _converters(
         self, options: ReadingArguments, numeric: bool, aside: Sequence[str]
@@ -156,13 +148,25 @@ class TableFile:
         if self._current_version() != self._version:
             raise InputError("it changed while it was read. Run the command again.")
 
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except (OSError, ValueError, LookupError, pa.ArrowException) as error:
-            cause = str(getattr(error, "strerror", None) or error).rstrip(".")
-            raise InputError(f"Could not read {self.name}: {cause}.") from error
+
+def open_table(path: Path, options: ReadingArguments, expected: Sequence[str]) -> RawTable:
+    """The `expected` names show which line is the header."""
+    if (kind := path.suffix.lower()) in PARQUET:
+        return read_parquet(path)
+    if kind in WORKBOOKS:
+        return read_workbook(path, options.sheet, expected)
+    if kind in _TEXT:
+        return read_delimited(path, options.encoding, expected)
+    raise InputError("it is no known kind of table. Use .csv, .tsv, .parquet or .xlsx.")
+
+
+@contextmanager
+def reading_errors(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, LookupError, pa.ArrowException) as error:
+        cause = str(getattr(error, "strerror", None) or error).rstrip(".")
+        raise InputError(f"Could not read {name}: {cause}.") from error
 
 
 def _respelled(columns: Sequence[str], known: Sequence[str]) -> list[str]:

@@ -1,7 +1,8 @@
 """One streamed run: explain the blocks that are not yet stored, then write them all in order."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Generator, Iterable, Iterator
 from concurrent.futures import Executor
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,15 +11,15 @@ import numpy as np
 import pandas as pd
 
 from apportion.cli.inputs import CommandInputs
-from apportion.cli.lines import RowValues, label_type, lines_of, write_lines
+from apportion.cli.lines import LineMaker, RowValues, label_type, write_lines
 from apportion.cli.options import as_option
 from apportion.cli.streaming.keys import block_key, run_key
 from apportion.cli.streaming.store import BlockStore, ExplainedBlock
 from apportion.core.explanation import Explanation
 from apportion.core.manifest import Manifest, fingerprint
 from apportion.errors import ApportionError
-from apportion.estimators.progress import progress
 from apportion.files import atomically
+from apportion.parallel.progress import progress
 from apportion.parallel.threads import run_capped
 from apportion.parallel.workers import Workers
 from apportion.tables.explainer import Explainer
@@ -58,19 +59,29 @@ class StreamedRun:
         self.block_rows = max(1, min(most, max(LEAST_BLOCK, BLOCK_PAYOFFS // cost)))
 
     def write(
-        self, out: Path, store: BlockStore, executor: Executor | None, threads: int | None
+        self,
+        files: dict[Path, LineMaker],
+        store: BlockStore,
+        executor: Executor | None,
+        threads: int | None,
     ) -> Explanation:
         """Returns a result of two equal rows, which hold the means that a summary shows."""
         keys = self._explain(store, executor, threads)
-        summary, labels = self._summary((store[key] for key in keys), out)
-        with atomically(out, store.folder) as draft, self._bar("rows written") as bar:
+        summary, labels = self._summary((store[key] for key in keys), files)
 
-            def parts() -> Iterator[RowValues]:
+        def parts() -> Generator[RowValues, None, None]:
+            with self._bar("rows written") as bar:
                 for key in keys:
                     yield (numbers := store[key].numbers)
                     bar.update(len(numbers.values))
 
-            write_lines(lines_of(summary, parts(), labels), summary.manifest, draft)
+        for position, (path, make_lines) in enumerate(files.items()):
+            # The store is beside the first file. The others may be on other disks.
+            with (
+                atomically(path, None if position else store.folder) as draft,
+                closing(parts()) as own,
+            ):
+                write_lines(make_lines(summary, own, labels[path]), summary.manifest, draft)
         return summary
 
     def _bar(self, unit: str) -> Any:
@@ -96,17 +107,21 @@ class StreamedRun:
                 bar.update(len(block.numbers.values))
         return keys
 
-    def _summary(self, blocks: Iterable[ExplainedBlock], out: Path) -> tuple[Explanation, np.dtype]:
-        """Also the dtype that holds every row's label."""
+    def _summary(
+        self, blocks: Iterable[ExplainedBlock], paths: Collection[Path]
+    ) -> tuple[Explanation, dict[Path, np.dtype]]:
+        """Also, for each file, the dtype that holds every row's label."""
         names = ("values", "stderr", "fit_stderr", "base_value", "prediction")
         totals: dict[str, Any] = dict.fromkeys(names, 0.0)
-        manifest, labels, exact, converged = None, set(), True, True
+        labels: dict[Path, set[np.dtype]] = {path: set() for path in paths}
+        manifest, exact, converged = None, True, True
         for numbers, own, met in blocks:
             sizes = numbers._replace(values=np.abs(numbers.values))._asdict()
             for name in names:
                 totals[name] += 0.0 if sizes[name] is None else sizes[name].sum(0).ravel()
             manifest = own if manifest is None else _merged(manifest, own)
-            labels.add(label_type(numbers.labels, out))
+            for path, dtypes in labels.items():
+                dtypes.add(label_type(numbers.labels, path))
             exact, converged = exact and numbers.stderr is None, converged and met
         assert manifest is not None
         means = {}
@@ -116,7 +131,7 @@ class StreamedRun:
             means[name] = np.stack([mean, mean])
         flags = {"exact": exact, "converged": converged}
         summary = replace(self._first, manifest=manifest, **flags | means)  # type: ignore[arg-type]
-        return summary, np.result_type(*labels)
+        return summary, {path: np.result_type(*dtypes) for path, dtypes in labels.items()}
 
 
 def _explained(explainer: Explainer, task: _BlockTask) -> tuple[str, ExplainedBlock]:
