@@ -22,7 +22,7 @@ from apportion.parallel.threads import Lock
 from apportion.tables.absence import CustomRule, Interventional
 from apportion.tables.games import CustomGame, LossOfMeanGame, ReferenceGame, through_model
 from apportion.tables.layout import background_columns, lay_out, with_model_categories
-from apportion.tables.own_output import OwnCall, agree, check_batches
+from apportion.tables.own_output import OwnCall, check_batches
 from apportion.tables.parsed.blocks import Blocks
 from apportion.tables.parsed.choice import choose_route, fall_back
 from apportion.tables.parsed.links import through_parsed
@@ -190,8 +190,10 @@ class Prepared:
         if isinstance(absence, CustomRule):
             return CustomGame(rows, layout, scorer, scores, absence.absence, self.background)
         if self.setting.is_drawn:
-            game = self._fitted(scorer).game(rows, scorer, scores, route)
-            game.background_scores = self._fitted_scores
+            population = self._fitted(scorer)
+            game = population.game(rows, scorer, scores, route)
+            if self.background and not self.background.is_distribution:
+                game.background_scores = population.scored.scores
             return game
         assert references is not None
         if route is None:
@@ -212,17 +214,14 @@ class Prepared:
         from apportion.tables.conditional.population import Population
 
         assert self.background is not None
-        # A fit and its choice rest on these scores, which a known distribution needs none of.
-        inputs = self.background.table.select(self.layout.taken)
-        scores = scorer.scores(inputs.part(slice(1 if self.background.is_distribution else None)))
         with self._fitting:
             if self._population is None:
                 population = Population(self.setting.absence, self.background, self.layout, scorer)
                 details = self.question.details | population.fit.details
                 changes = {"absence_parameters": population.fit.parameters, "details": details}
                 self.question = Question.model_validate(dict(self.question) | changes)
-                self._population, self._fitted_scores = population, scores
-            if not agree(scores, self._fitted_scores):
+                self._population = population
+            elif self._population.scored.is_outdated():
                 raise Outdated
             return self._population
 

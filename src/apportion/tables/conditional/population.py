@@ -30,8 +30,8 @@ class Population:
     def __init__(self, rule: Rule, background: Background, layout: Layout, scorer: Scorer) -> None:
         self._layout = layout
         self._unit = BLOCK_ROWS if isinstance(background, Gaussian) else len(background.table)
-        self._scored = ScoredBackground(background, layout, scorer)
-        self.fit = ConditionalFit(rule, background, self._scored)
+        self.scored = ScoredBackground(background, layout, scorer)
+        self.fit = ConditionalFit(rule, background, self.scored)
 
     def game(
         self, rows: Table, scorer: Scorer, scores: Floats, route: ExactRoute | None
@@ -40,7 +40,7 @@ class Population:
         layout, fitted = self._layout, self.fit.model
         if isinstance(fitted, MaskedRegression):
             formula = self._regressed(fitted, rows, scorer)
-            empty = self._scored.mean_payoffs(scorer.truth, len(rows))
+            empty = self.scored.mean_payoffs(scorer.truth, len(rows))
             return FormulaGame(rows, layout, scorer, scores, formula, empty)
         score = _scoring(rows, layout, scorer, scores, route)
         if route and route.name == "linear" and fitted.linear and scorer.scale.is_raw:
@@ -63,7 +63,7 @@ class Population:
                 ) from error
 
         is_known = fitted.keeps_background
-        base_values = self._scored.mean_payoffs(scorer.truth, len(rows)) if is_known else None
+        base_values = self.scored.mean_payoffs(scorer.truth, len(rows)) if is_known else None
         return DrawnGame(rows, layout, scorer, scores, fitted, pay, base_values, self._unit)
 
     def _regressed(
@@ -71,7 +71,7 @@ class Population:
     ) -> Callable[[Ints, Flags], Floats]:
         def formula(row: Ints, known: Flags) -> Floats:
             truth = None if scorer.truth is None else scorer.truth[row]
-            return self._scored.payoffs(regression.means(rows.matrix[row], known), truth)
+            return self.scored.payoffs(regression.means(rows.matrix[row], known), truth)
 
         return formula
 
@@ -79,7 +79,7 @@ class Population:
         self, rows: Table, score: Callable[[Floats], Floats], precision: float
     ) -> Floats | None:
         """(columns, outputs), unless a pipeline bends the columns before its linear model."""
-        matrix = np.vstack([self._scored.table.matrix, rows.matrix])
+        matrix = np.vstack([self.scored.table.matrix, rows.matrix])
         if not np.isfinite(matrix).all():
             return None
         centre, reach = matrix.mean(0), np.where(np.ptp(matrix, axis=0), np.ptp(matrix, axis=0), 1)

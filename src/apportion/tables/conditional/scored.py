@@ -10,6 +10,7 @@ from apportion.game import Floats
 from apportion.tables.conditional.approximation import Approximation
 from apportion.tables.conditional.base import Training
 from apportion.tables.layout import Layout
+from apportion.tables.own_output import agree
 from apportion.tables.scorer import Scorer
 
 
@@ -24,6 +25,12 @@ class ScoredBackground:
         rows = np.flatnonzero(background.weights)
         self.table = background.table.holding(background.table.matrix[rows])
         self._weights = background.weights[rows]
+
+    def is_outdated(self) -> bool:
+        """Whether the model has changed since a fit used its scores."""
+        if "scores" not in vars(self):
+            return False
+        return not agree(self._scorer.scores(self.table.select(self.layout.taken)), self.scores)
 
     def outcomes(self, matrix: Floats) -> Floats:
         """The model's outputs on whole rows, on the scale unless that is the loss."""
