@@ -101,6 +101,26 @@ def test_where_it_shows(option, stream, delay, is_shown, monkeypatch):
     assert bool(sys.stderr.getvalue()) == is_shown
 
 
+CALLS = {
+    "coalitions": lambda **option: ap.solve(lambda present: present.sum(1) ** 2, 5, **option),
+    "coalitions ": lambda **option: ap.explain_prompt(
+        lambda prompts: [len(str(prompt)) for prompt in prompts], "One. Two. Three.", **option
+    ),
+    "folds": lambda **option: explain(absence="conditional", rows=ROWS[:1], tolerance=1, **option),
+    "questions": lambda **option: ap.audit(wavy, ROWS[:5, :2], background=ROWS[:, :2], **option),
+}
+
+
+@pytest.mark.parametrize("unit", CALLS)
+def test_every_entry_point_takes_the_option(unit, monkeypatch):
+    monkeypatch.setattr(progress, "DELAY", 0)
+    monkeypatch.setattr(sys, "stderr", Terminal())
+    CALLS[unit](progress=False)
+    assert not sys.stderr.getvalue()
+    CALLS[unit](progress="auto")
+    assert unit in sys.stderr.getvalue()
+
+
 def test_a_failure_clears_the_line(capsys):
     def failing(rows):
         return wavy(rows) if len(rows) < 500 else None

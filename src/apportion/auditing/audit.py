@@ -20,9 +20,10 @@ from apportion.data.background import Background, as_background
 from apportion.errors import InputError, argument, choose
 from apportion.estimands import Estimand, Semivalue
 from apportion.estimands.orders import as_blocks, place_blocks
-from apportion.estimators.progress import progress
 from apportion.game import Label
 from apportion.models.offsets import OffsetOption
+from apportion.parallel.progress import ProgressOption, showing
+from apportion.parallel.progress import progress as progress_bar
 from apportion.parallel.threads import capped
 from apportion.plots.view import check_top
 from apportion.tables.absence import Absence, Rule, as_absence
@@ -64,6 +65,7 @@ def audit(
     seed: int = 0,
     executor: Executor | None = None,
     threads: int | None = None,
+    progress: ProgressOption = "auto",
 ) -> Audit:
     """Review a model and the reasons that it gives, as a model-risk reviewer would.
 
@@ -118,7 +120,7 @@ def audit(
         The background rows of an interventional game that has no closed form.
     tolerance : float, default 0.1
         The relative error of whatever is estimated.
-    seed, executor, threads
+    seed, executor, threads, progress
         As in `explain`.
 
     Returns
@@ -188,7 +190,7 @@ def audit(
     causal, watched = _causal(study, order, sampler), _positions(protected, study)
     other_scales = scale_question.other_scales(study, scales)
 
-    with capped(threads), progress(7, "questions") as bar:
+    with showing(progress), capped(threads), progress_bar(7, "questions") as bar:
 
         def counted(answer: Any) -> Any:
             bar.update()

@@ -17,6 +17,7 @@ from apportion.errors import InputError, listing
 from apportion.estimands import Estimand
 from apportion.estimators.estimator import Estimator
 from apportion.game import Flags, FunctionGame, Label, as_label
+from apportion.parallel.progress import ProgressOption, showing
 from apportion.parallel.threads import run_capped
 
 MOST_PLAYERS = 1_000_000
@@ -34,6 +35,7 @@ def solve(
     archive: Location | None = None,
     executor: Executor | None = None,
     threads: int | None = None,
+    progress: ProgressOption = "auto",
 ) -> Explanation:
     """Divide the payoff of a cooperative game among its players.
 
@@ -64,6 +66,9 @@ def solve(
         Threads, processes or a Dask cluster, among which each batch is divided.
     threads : positive int, optional
         The most threads that the call uses; by default all cores.
+    progress : "auto" or bool, default "auto"
+        Whether stderr shows a bar with the time left. With "auto", a terminal or a notebook shows
+        it after two seconds.
 
     Returns
     -------
@@ -91,7 +96,7 @@ def solve(
     question = Question(players=_as_players(players))
     n = len(question.players)
     plan = plan_game(GameSize.plain(n, default_budget=max(4096, 8 * n)), question.players, method)
-    with recording(archive, question) as run:
+    with showing(progress), recording(archive, question) as run:
         solution = run_capped(threads, plan.run, FunctionGame(game, n), run.journal, executor)
         count = solution.prediction.shape[1]
         outputs = tuple(range(count)) if count > 1 else ()

@@ -8,6 +8,7 @@ from apportion.core.method import Budget, Location, Method, as_estimand
 from apportion.errors import InputError
 from apportion.estimands import Estimand
 from apportion.estimators.estimator import Estimator
+from apportion.parallel.progress import ProgressOption, check_progress, showing
 from apportion.parallel.threads import run_capped
 from apportion.prompts.backend import Backend
 from apportion.prompts.conversation import Conversation, Prompt
@@ -39,6 +40,7 @@ def explain_prompt(
     archive: Location | None = None,
     executor: Executor | None = None,
     threads: int | None = None,
+    progress: ProgressOption = "auto",
 ) -> PromptExplanation:
     """Divide a model's response among the parts of its prompt.
 
@@ -93,6 +95,9 @@ def explain_prompt(
         Threads, processes or a cluster that a plain function's batches are sent to.
     threads : int, optional
         The most threads that the call and the model's libraries use. By default, all cores.
+    progress : "auto" or bool, default "auto"
+        Whether stderr shows a bar with the time left. With "auto", a terminal or a notebook shows
+        it after two seconds.
 
     Returns
     -------
@@ -118,6 +123,7 @@ def explain_prompt(
     >>> result.players, result.values.round(2), result.exact
     (('refund', 'it', 'now'), array([1., 0., 2.]), True)
     """
+    check_progress(progress)
     method = Method(
         as_estimand(estimand), estimator, budget, tolerance, seed, archive, executor, threads
     )
@@ -136,7 +142,8 @@ def explain_prompt(
         limit = _new_token_limit(max_new_tokens, backend, chosen, response)
         hiding = find_absence(absence, conversation, found, backend)
         setting = PromptSetting(backend, conversation, found, hiding, chosen, limit)
-        return run_capped(threads, run_game, PromptExplanation, setting, method, response)
+        with showing(progress):
+            return run_capped(threads, run_game, PromptExplanation, setting, method, response)
 
 
 def _new_token_limit(

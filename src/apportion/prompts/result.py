@@ -19,6 +19,7 @@ from apportion.estimators.journal import Journal
 from apportion.estimators.resuming import check_same_game
 from apportion.estimators.store import Store
 from apportion.game import Flags, Floats
+from apportion.parallel.progress import ProgressOption, showing
 from apportion.parallel.threads import run_capped
 from apportion.prompts.backend import Answer, Task
 from apportion.prompts.conversation import Conversation, Patch, Place, Span
@@ -282,6 +283,7 @@ class PromptExplanation(Explanation):
         archive: Location | None = None,
         executor: Executor | None = None,
         threads: int | None = None,
+        progress: ProgressOption = "auto",
     ) -> Self:
         """Split the most important text players, and explain the same response again.
 
@@ -298,7 +300,7 @@ class PromptExplanation(Explanation):
             the (start, end) pairs of a text.
         value : str, object or callable, optional
             As in `explain_prompt`. By default this result's; needed if that is your own function.
-        estimand, estimator, budget, tolerance, seed, archive, executor, threads
+        estimand, estimator, budget, tolerance, seed, archive, executor, threads, progress
             As in `explain_prompt`, with the same defaults.
 
         Returns
@@ -335,7 +337,7 @@ class PromptExplanation(Explanation):
             "smaller game, and need not add up to the coarse values."
         )
         response, setting = self.response or None, replace(setting, players=finer)
-        with setting.backend.exclusive():
+        with setting.backend.exclusive(), showing(progress):
             return run_capped(
                 threads, run_game, type(self), setting, method, response, self._answer, (note,)
             )

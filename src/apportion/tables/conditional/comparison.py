@@ -13,6 +13,7 @@ from apportion.data.noise import normal_draws
 from apportion.errors import InputError, ModelError
 from apportion.estimators.variance import ratio
 from apportion.game import Draws, Flags, Floats
+from apportion.parallel.progress import tracked
 from apportion.tables.conditional.base import Training
 from apportion.tables.conditional.games import drawn_means
 from apportion.tables.conditional.methods import Fitted, MethodFitter
@@ -57,12 +58,12 @@ def compare(
     rounding = 1e-12 * training.outcomes.var(0).sum()
     errors = {index: np.empty(0) for index in range(len(methods))}
     remaining = list(errors)
-    for start in range(0, folds * size, size):
+    for start in tracked(range(0, folds * size, size), "folds"):
         fold = slice(start, start + size)
         kept = training.take(np.delete(order, fold))
         blocks = [training.take(at) for at in np.array_split(order[fold], min(BLOCKS, size))]
         known = [random_masks(rng, COALITIONS, owner) for _ in blocks]
-        for index in remaining:
+        for index in tracked(remaining, "methods"):
             fitted = fitter.fit(methods[index], kept)
             parts = (
                 _errors(fitted, b, known[k], start + k, outcomes) for k, b in enumerate(blocks)

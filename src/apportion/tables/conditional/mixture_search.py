@@ -13,6 +13,7 @@ import numpy as np
 from scipy.cluster.vq import kmeans2
 
 from apportion.game import Floats, Ints
+from apportion.parallel.progress import tracked
 from apportion.tables.conditional.base import Training
 from apportion.tables.conditional.bins import Bins, dependent_columns
 from apportion.tables.conditional.em import MOST_COMPONENTS, Mixture, MixtureFitter
@@ -62,7 +63,7 @@ class MixtureSearch:
         for form in FORMS if sizes and len(self._encoding.numeric) and not quick else FORMS[:1]:
             single = self.fit(MixtureStart(form))
             found, previous = self.fit(self._by_levels(form, single)), np.inf
-            for size in sizes:
+            for size in tracked(sizes, "mixture sizes"):
                 candidate = self.fit(MixtureStart(form, size))
                 found, gain = min(found, candidate, key=_CRITERION), previous - candidate.criterion
                 if candidate.criterion - PATIENCE * gain >= min(found.criterion, best.criterion):

@@ -13,6 +13,7 @@ from apportion.data.noise import normal_draws
 from apportion.data.table import Table
 from apportion.estimators.journal import Entry
 from apportion.game import Draws, Flags, Floats
+from apportion.parallel.progress import tracked
 from apportion.tables.conditional.base import ColumnSampler, Training
 from apportion.tables.conditional.games import drawn_means
 from apportion.tables.conditional.methods import Fitted
@@ -37,7 +38,8 @@ class Refits:
         targets, count = background.targets, len(background.table)
         taken = min(count // 2, int(np.clip(count // 4, FEWEST_ROWS, MOST_ROWS)))
         seeds = range(REGRESSION_REFITS if isinstance(fitted, MaskedRegression) else REFITS)
-        self._fitted, self._refits = fitted, [refit(targets.sample(taken, seed)) for seed in seeds]
+        self._fitted = fitted
+        self._refits = [refit(targets.sample(taken, seed)) for seed in tracked(seeds, "refits")]
         self._background, self._layout = background, background.layout
         self._coalitions = _coalitions(len(self._layout.players))
         is_drawn = isinstance(fitted, ColumnSampler)
@@ -53,7 +55,7 @@ class Refits:
         own = self._payoffs(self._fitted, rows, known, truth)
         shape = len(rows), len(self._refits), len(undecided), own.shape[2]
         changes = np.zeros(shape, dtype=np.float32)
-        for index, refit in enumerate(self._refits):
+        for index, refit in enumerate(tracked(self._refits, "refits compared")):
             theirs = self._payoffs(refit, rows, known, truth)
             changes[:, index, undecided] = self._scale * (theirs - own)
         return Entry("refits", 0, {"coalitions": self._coalitions, "changes": changes})

@@ -1,1 +1,0 @@
-from apportion.parallel.progress import progress as progress
