@@ -45,6 +45,8 @@ def test_trees_give_exact_pairs_for_few_rows():
     rows = table(0).drop(columns=["kind", "twin"])
     tree = DecisionTreeRegressor(max_depth=2).fit(rows, (rows.x > 0) * (1 + (rows.z > 0)))
     assert colouring(ap.explain(tree, rows[:30], background=rows)).startswith("z, the strongest")
+    folds = [ap.explain(tree, rows[k : k + 20], background=rows[k:]) for k in (0, 20)]
+    assert colouring(ap.concat(folds)).startswith("z, the strongest")
 
 
 def test_a_sampled_result_needs_no_further_call():

@@ -295,24 +295,33 @@ class Explanation:
             numbers[name] = np.broadcast_to(getattr(self, name).reshape(rows, 1, outputs), shape)
         return self.labelled(numbers)
 
-    def to_html(self) -> str:
-        """What a notebook shows: the question, the largest values and a prompt's tinted text.
+    def to_html(self, *, page: bool = False, rows: int | None = None) -> str:
+        """What a notebook shows: the question and the largest values. It fetches nothing.
+
+        A prompt also shows its tinted text. Of a table of several rows, the reader can look up a
+        row, so the HTML holds those rows' labels and entries.
+
+        Parameters
+        ----------
+        page : bool, default False
+            A whole document, to save as a file, rather than a part to put in one.
+        rows : int, optional
+            How many of the first rows to hold, within 20 MB; 0 holds none. By default 2,000
+            within 1 MB, or for a `page` 50,000.
 
         Returns
         -------
         str
-            HTML that needs no other file.
 
         Examples
         --------
         >>> import apportion as ap
-        >>> result = ap.solve(lambda S: S.sum(axis=1) >= 2, ["Ann", "Bo", "Cy"])
-        >>> "Ann" in result.to_html()
-        True
+        >>> ap.solve(lambda coalitions: coalitions.sum(1), 3).to_html(page=True)[:15]
+        '<!DOCTYPE html>'
         """
         from apportion.plots.html import result_html
 
-        return result_html(self)
+        return result_html(self, page=page, rows=rows)
 
     _repr_html_ = to_html
 

@@ -43,6 +43,14 @@ def term_name(term: tuple[object, ...]) -> str:
     return name if len(name) <= LONGEST_NAME else name[: LONGEST_NAME - 3] + "..."
 
 
+def ranked_outputs(result: "Explanation") -> list[int]:
+    """The outputs' positions, the highest mean prediction first. Tokens keep their order."""
+    count = max(1, len(result.outputs))
+    if result.manifest.scale_parameters.get("per_token"):
+        return list(range(count))
+    return leading_outputs(np.reshape(result.prediction, (-1, count)).mean(0), count).tolist()
+
+
 def precision(result: "Explanation") -> str:
     if result.exact:
         return "exact" if result.refits is None else "closed form of a fitted model, see fit_stderr"
@@ -60,9 +68,7 @@ def _table(result: "Explanation", stands_for: int | None) -> list[str]:
     ends = [
         np.reshape(end, (rows, outputs)).mean(0) for end in (result.base_value, result.prediction)
     ]
-    # A response's first tokens; of other outputs, such as classes, those predicted highest.
-    is_tokens = result.manifest.scale_parameters.get("per_token")
-    kept = np.sort(leading_outputs(np.zeros(outputs) if is_tokens else ends[1], MOST_OUTPUTS))
+    kept = sorted(ranked_outputs(result)[:MOST_OUTPUTS])
     order = np.argsort(-sizes[:, kept].sum(1), kind="stable")[:MOST_LINES]
     mean = "mean " * (rows > 1)
     heading = f"mean |value| of {stands_for or rows:,} rows" if rows > 1 else "value"

@@ -14,8 +14,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from apportion.core.explanation import Explanation
+from apportion.core.printing import ranked_outputs
 from apportion.errors import InputError, argument
-from apportion.formatting import format_number, leading_outputs, scale_of
+from apportion.formatting import format_number, scale_of
 from apportion.plots import colours, lookup
 from apportion.plots.direction import direction
 from apportion.plots.entries import shortened
@@ -95,10 +96,8 @@ def result_html(result: Explanation, *, page: bool = False, rows: int | None = N
     """The question and the largest values; then a table's rows, or a prompt's text and map."""
     if rows is not None and not (isinstance(rows, Integral) and rows >= 0):
         raise InputError(f"{argument('rows')} takes a number of rows, 0 or more, not {rows!r}.")
-    outputs = _output_order(result)
-    views = [View.of(result, result.outputs[k]) for k in outputs[:MOST_OUTPUTS]] or [
-        View.of(result)
-    ]
+    outputs, labels = ranked_outputs(result), result.outputs or (None,)
+    views = [View.of(result, labels[k]) for k in outputs[:MOST_OUTPUTS]]
     context: dict[str, Any] = {"passages": None, "map": None, "figures": [], "lookup": None}
     if result.manifest.kind == "prompt":
         context |= {"passages": passages(views[0]), "map": _token_map(result, outputs)}
@@ -114,14 +113,6 @@ def result_html(result: Explanation, *, page: bool = False, rows: int | None = N
         hidden_outputs=max(0, len(outputs) - MOST_OUTPUTS),
         **context,
     )
-
-
-def _output_order(result: Explanation) -> list[int]:
-    """A response's tokens keep their order. Other outputs go by their mean prediction."""
-    count = len(result.outputs)
-    if not count or result.manifest.scale_parameters.get("per_token"):
-        return list(range(count))
-    return leading_outputs(np.reshape(result.prediction, (-1, count)).mean(0), count).tolist()
 
 
 def _lookup(table: TableExplanation, rows: int | None, page: bool) -> dict[str, Any]:

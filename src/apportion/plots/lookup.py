@@ -101,12 +101,19 @@ def _names_and_entries(
     table: TableExplanation, order: Ints, outputs: int, texts: _Texts
 ) -> Sequence[Ints]:
     """The numbers of the texts for each cell of `order`; -1 where a group has no entry."""
-    players = order.ravel()
-    names, entries = np.full((2, len(players)), -1)
-    cells = np.argsort(players, kind="stable")
-    for own in np.split(cells, np.flatnonzero(np.diff(players[cells])) + 1):
-        player = table.players[players[own[0]]]
-        names[own] = texts[shortened(str(player), LONGEST_TEXT)]
-        if (column := entries_of(table, player)) is not None:
-            entries[own] = texts.numbers(column.iloc[own // (outputs * order.shape[1])])
+    subject, groups = table.subject, table.manifest.details["groups"]
+    used, players = np.unique(order.ravel(), return_inverse=True)
+    labels = [table.players[player] for player in used]
+    names = np.array([texts[shortened(str(label), LONGEST_TEXT)] for label in labels])[players]
+    rows, entries = np.arange(order.size) // (outputs * order.shape[1]), np.full(order.size, -1)
+    # Plain numbers are read all at once, since a sparse table has thousands of such players.
+    columns = np.array(
+        [-1 if str(label) in groups else subject.positions[label] for label in labels]
+    )
+    is_plain = (columns >= 0) & ~np.isin(columns, list(subject.levels))
+    if (own := is_plain[players]).any():
+        entries[own] = texts.numbers(np.ravel(subject.cells[rows[own], columns[players[own]]]))
+    for player in np.flatnonzero(~is_plain):
+        if (column := entries_of(table, labels[player])) is not None:
+            entries[players == player] = texts.numbers(column.iloc[rows[players == player]])
     return names.reshape(order.shape), entries.reshape(order.shape)

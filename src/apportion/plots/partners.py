@@ -5,8 +5,11 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from apportion.core.evidence import Evidence
 from apportion.core.explanation import Explanation
+from apportion.core.joined import JoinedEvidence
 from apportion.errors import BudgetError
+from apportion.exact.evidence import ParsedEvidence
 from apportion.game import Floats, Ints
 from apportion.plots.entries import as_numbers, entries_of, is_categorical, levels_of
 from apportion.plots.rows import MOST_DOTS, sample
@@ -18,6 +21,7 @@ if TYPE_CHECKING:
 
 # Exact pairs are computed for this many rows, and only among this many players.
 PAIR_ROWS, MOST_PAIRED_PLAYERS = 200, 64
+LARGEST_MODEL = 2_000_000  # numbers in a parsed model, which is about 300,000 nodes of trees
 MOST_CANDIDATES = 200
 NEIGHBOURS, BINS, MOST_LEVELS = 8, 4, 12
 FALSE_ALARMS = 0.01  # the chance of naming a partner where there is none
@@ -53,7 +57,10 @@ def _pair_sizes(table: TableExplanation) -> Floats | None:
     if not table.exact:
         return None
     if len(table.terms) == len(table.players):
-        if not 1 < len(table.players) <= MOST_PAIRED_PLAYERS:
+        if (
+            not 1 < len(table.players) <= MOST_PAIRED_PLAYERS
+            or _size(table.evidence) > LARGEST_MODEL
+        ):
             return None
         rows, _ = sample(len(table.index), PAIR_ROWS)
         try:
@@ -63,6 +70,13 @@ def _pair_sizes(table: TableExplanation) -> Floats | None:
     if not table.exact:
         return None
     return table.as_pairs(np.abs(table.as_cube(table.values)).mean(0).T)
+
+
+def _size(evidence: Evidence) -> int:
+    if isinstance(evidence, JoinedEvidence):
+        return sum(_size(part.evidence) for part in evidence.parts)
+    arrays = evidence.model.arrays() if isinstance(evidence, ParsedEvidence) else []
+    return sum(array.size for array in arrays)
 
 
 def _by_scatter(

@@ -8,6 +8,7 @@ import numpy as np
 
 from apportion.core.printing import aligned
 from apportion.errors import InputError
+from apportion.formatting import format_number
 from apportion.game import Flags, Floats, Ints
 
 if TYPE_CHECKING:
@@ -41,7 +42,11 @@ class Faithfulness:
         return pd.DataFrame(columns)
 
     def __repr__(self) -> str:
-        rows = [[name, f"{c.gain:.4g}", f"{c.stderr:.2g}"] for name, c in vars(self).items()]
+        scale = float(np.abs(self.deletion.ranked).max())
+        rows = [
+            [name, format_number(c.gain, scale=scale), format_number(c.stderr, 2, scale=scale)]
+            for name, c in vars(self).items()
+        ]
         return "\n".join(aligned([["", "gain over a random order", "stderr"], *rows]))
 
 

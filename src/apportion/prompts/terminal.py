@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from rich.text import Text
 
-from apportion.core.printing import printable
+from apportion.core.printing import printable, ranked_outputs
 from apportion.game import Floats
 from apportion.prompts.pieces import cut_at_players
 
@@ -19,8 +19,9 @@ MAP_SIDE = 12
 
 
 def coloured(result: "PromptExplanation") -> Text:
-    """The messages and the response. Of several outputs, the first is shown."""
-    values = result.as_cube(result.values)[0, : len(result.players), 0]
+    """The messages and the response. Of several outputs, the one predicted highest is shown."""
+    column = ranked_outputs(result)[0]
+    values = result.as_cube(result.values)[0, : len(result.players), column]
     shares = values / (np.abs(values).max() or 1.0)
     conversation, page = result.conversation, Text()
     for number, pieces in enumerate(cut_at_players(conversation, result.spans)):
@@ -36,7 +37,7 @@ def coloured(result: "PromptExplanation") -> Text:
                     page.append(_medium(result, result.layouts[medium], shares))
     if result.response:
         page.append("response: ", "bold").append(_inert(result.response) + "\n")
-    output = f" of {result.outputs[0]}" if result.outputs else ""
+    output = f" of {result.outputs[column]}" if result.outputs else ""
     page.append("\n").append("raises", _tint(1)).append(" or ").append("lowers", _tint(-1))
     return page.append(_inert(f" the {result.manifest.scale}{output}"))
 

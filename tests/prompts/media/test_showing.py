@@ -54,13 +54,13 @@ def test_the_overlay_puts_each_value_on_its_region(result):
 
 def test_the_waveform_puts_each_value_under_its_word(result):
     _, texts = drawn(result.plot.waveform)
-    assert texts["$one$\n+0.00"][0] == 0.5
+    assert texts["$one$\n0.00"][0] == 0.5
     assert texts["two\n+0.50"][0] == 1.5
 
 
 def test_text_plots_and_html_show_the_media(result):
     ax, _ = drawn(result.plot.conversation)
-    assert "[image 1] 0 [image 2] +1" in "".join(text.get_text() for text in ax.texts)
+    assert "[image 1] 0 [image 2] +1" in " ".join(text.get_text() for text in ax.texts)
     page = result.to_html()
     assert page.count('<img src="data:image/png') == 3
     assert page.count("Look") == 2  # in the conversation and in the table

@@ -9,6 +9,7 @@ if (!customElements.get("apportion-rows-v1")) customElements.define("apportion-r
     this.rtl = new Set(this.data.rtl);
     this.replaceChildren();
     const controls = this.add(this, "div", "controls");
+    controls.dataset.lmSuppressShortcuts = "true"; // or Jupyter takes the arrow keys for its cells
     const field = (name, tag) => this.add(this.add(controls, "label", "", name), tag);
     this.search = Object.assign(field("Find a row by its label", "input"), { type: "search", dir: "auto" });
     this.sorting = field("Sort", "select");

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy.ndimage import find_objects
 
+from apportion.formatting import format_number, scale_of
 from apportion.game import Floats
 
 if TYPE_CHECKING:
@@ -52,8 +53,9 @@ def share_lines(result: "PromptExplanation") -> list[str]:
     """A line for a printed result that has one output and several modalities."""
     if len(set(result.modalities)) < 2 or len(result.outputs) > 1:
         return []
+    scale = scale_of(result.values, result.prediction)
     parts = [
-        f"{kind} {share:.0%} (net {value:+z.4g})"
+        f"{kind} {share:.0%} (net {format_number(value, scale=scale, signed=True)})"
         for kind, ((value,), _, (share,)) in _totals(result).items()
     ]
     return [f"Share of absolute value: {', '.join(parts)}"]
