@@ -141,3 +141,23 @@ def test_a_finding_on_an_unconverged_estimate_says_so(monkeypatch):
     assert not answer.comparison.results["conditional"].converged
     assert "did not reach the tolerance" in answer.finding
     assert "did not reach the tolerance" in answer.findings[0].evidence[-1]
+
+
+def test_numbered_columns_odd_labels_and_missing_groups():
+    table = TABLE[:600].set_axis(range(6), axis=1)
+    table.index = pd.MultiIndex.from_product([["x", "y"], pd.date_range("2024", periods=300)])
+    table[5] = table[5].where(table[5] != 1)
+    model = LinearRegression().fit(table.to_numpy()[:, :4], table[0] - table[1])
+
+    def score(rows):
+        return model.predict(rows.to_numpy()[:, :4])
+
+    options = {"protected": [0, 5], "direction": "up", "cutoff": 1, "sampled_rows": 8}
+    odd = audited(
+        score, table, background=table, groups={"pair": [0, 2]}, sampler="forest", **options
+    )
+    gaps = odd.proxies.tables["gaps"]
+    assert gaps[gaps.column == 5].against.iloc[0] == "2" and "(missing)" in gaps.group.tolist()
+    assert gaps[gaps.column == 0].beyond_noise.tolist() == [True] * 3
+    assert set(odd.stability.tables["rows"].row) <= set(table.index[score(table) >= 1])
+    assert "2024-" in odd.to_html() and json.loads(odd.to_json())["cutoff"] == 1

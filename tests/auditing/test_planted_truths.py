@@ -132,6 +132,16 @@ def test_among_many_groups_only_the_planted_ones_are_named():
         assert table.group[table.beyond_noise].tolist() == [1, 2]
 
 
+def test_a_largest_group_in_the_middle_does_not_hide_the_gap_between_the_ends():
+    groups = dict(zip(["mid", "low", "high"], np.split(np.arange(302), [102, 202]), strict=True))
+    scores = np.resize([-1, 1], 302) + np.repeat([0, -0.35, 0.35], [102, 100, 100])
+    table = gap_table({"g": groups}, scores)
+    assert table.beyond_noise.tolist() == [False, False, True]
+    line, test = table.iloc[2], stats.ttest_ind(scores[202:], scores[102:202])
+    assert (line.group, line.against) == ("high", "low")
+    assert (line.gap, line.gap / line.stderr) == pytest.approx((0.7, test.statistic))
+
+
 def test_approval_rates_are_set_against_the_most_favoured_group():
     groups = dict(zip("abc", np.split(np.arange(1400), [800, 1100]), strict=True))
     approved = np.concatenate([np.arange(n) < k for n, k in ((800, 400), (300, 180), (300, 126))])

@@ -50,7 +50,7 @@ CAPTIONS = {
         "proxy where the spread is over the limit. Share: of the score's variance.",
     ),
     "channels": (
-        "The columns that act as proxies",
+        "The columns through which the score varies with them",
         "Share: of the way the mean score varies with the column; a negative one offsets the "
         "others. Association: 0 is none, and 1 a copy. P value: from 999 shuffles, so at least "
         "0.001.",

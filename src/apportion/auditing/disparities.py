@@ -49,7 +49,7 @@ def disparities(study: Study, protected: Sequence[int]) -> Disparities:
     if study.cutoff is not None:
         found.tables["approvals"] = measure.approval_table(cohorts, ~study.refused)
     gaps = measure.gap_table(cohorts, study.row_scores)
-    parts, gaps["explained"], result = measure.split_gaps(study, cohorts)
+    parts, gaps["explained"], result = measure.split_gaps(study, cohorts, gaps)
     split = parts.part.to_numpy().reshape(len(gaps), -1).sum(1)
     gaps["unsplit"] = np.round(gaps.gap - split, 12)
     gaps.attrs["question"] = result.statement()
@@ -69,9 +69,9 @@ def _report(study: Study, name: Label, found: Disparities) -> None:
     severity: Severity = "high" if widest >= WIDE else "medium" if widest >= NARROW else "low"
     title = f"Scores differ by {quoted(name)}"
     if study.cutoff is not None:
-        rates = own["approvals"]
+        rates = own["approvals"].sort_values("rate", ascending=False, kind="stable")
         found.sentences.append(_rates(name, rates))
-        apart = rates[rates.beyond_noise]
+        apart = own["approvals"][own["approvals"].beyond_noise]
         evidence[:0] = [_approval(line, rates) for _, line in apart.iterrows()]
         # What a gap does to decisions is known here, and outweighs its width.
         if len(apart):
@@ -81,18 +81,14 @@ def _report(study: Study, name: Label, found: Disparities) -> None:
             severity = "medium"
     if clear.empty:
         found.sentences.append(f"No gap in mean score beyond chance was found for {quoted(name)}.")
-    else:
+    for against, lines in clear.groupby("against", sort=False):
         sides = [
-            f"{word} for {in_words(groups, measure.MOST_GROUPS)}"
-            for word, groups in (
-                ("lower", clear.group[clear.gap < 0]),
-                ("higher", clear.group[clear.gap > 0]),
-            )
-            if len(groups)
+            f"{'higher' if is_higher else 'lower'} for {in_words(groups, measure.MOST_GROUPS)}"
+            for is_higher, groups in lines.group.groupby(lines.gap > 0)
         ]
         found.sentences.append(
             f"By {quoted(name)}, the mean score is {', and '.join(sides)} than for "
-            f"{quoted(clear.against.iloc[0])}."
+            f"{quoted(against)}."
         )
     if evidence:
         step = (
@@ -105,7 +101,7 @@ def _report(study: Study, name: Label, found: Disparities) -> None:
 
 
 def _gap(study: Study, line: pd.Series, parts: pd.DataFrame) -> str:
-    own = parts[parts.group == line.group]
+    own = parts[(parts.group == line.group) & (parts.against == line.against)]
     main = own.player[(own.part / line.gap > LEAST_PART) & (own.part.abs() > 2 * own.stderr)][:3]
     size, error = (
         format_number(x, d, scale=line.gap) for x, d in ((abs(line.gap), 3), (line.stderr, 2))

@@ -37,24 +37,44 @@ def groups_of(study: Study, position: int) -> dict[str, Ints]:
 
 
 def gap_table(cohorts: Cohorts, scores: Floats) -> pd.DataFrame:
-    """A line for each group but a column's first. `p_value` allows for all the lines."""
-    lines = []
+    """A line for each group against a column's first. `p_value` allows for all the lines.
+
+    A first group in the middle would hide the gap between the ends. So the clearest pair of other
+    groups gets a line too, if it is beyond noise and clearer than any of these.
+    """
+    tests = sum(len(groups) - 1 + (len(groups) > 2) for groups in cohorts.values())
+    frames = []
     for column, groups in cohorts.items():
-        (base, base_rows), *others = groups.items()
-        for label, rows in others:
-            gap, stderr = _difference(scores[rows], scores[base_rows])
-            # A few rows of a skewed score often lie close together, and then Welch's error is too
-            # small. Student's, which pools the two variances, is not.
-            both = scores[rows], scores[base_rows]
-            pooled = sum(part.var() * len(part) for part in both) / (sum(map(len, both)) - 2)
-            stderr = max(stderr, np.sqrt(pooled * (1 / len(rows) + 1 / len(base_rows))))
-            ratio = abs(gap) / (stderr + 1e-9 * np.abs(scores).max() + 1e-300)
-            lines.append(
-                {"column": column, "group": label, "against": base, "rows": len(rows)}
-                | {"gap": gap, "stderr": stderr, "effect_size": gap / (scores.std() or 1)}
-                | {"p_value": 2 * stats.t.sf(ratio, min(len(rows), len(base_rows)) - 1)}
-            )
-    return _tested(pd.DataFrame(lines), len(lines))
+        pairs, count = _pairs(groups, scores), len(groups) - 1
+        pairs.insert(0, "column", [column] * len(pairs))
+        frames.append(pairs[:count])
+        if (clearest := pairs.p_value.argmin()) >= count:
+            line = pairs.iloc[[clearest]]
+            line = line.assign(p_value=line.p_value * comb(count, 2))  # the data picked it
+            frames += [line] * bool(line.p_value.item() * tests <= LEVEL)
+    return _tested(pd.concat(frames, ignore_index=True), tests)
+
+
+def _pairs(groups: Mapping[str, Ints], scores: Floats) -> pd.DataFrame:
+    """A t-test for every pair of groups. Those with the first group come first."""
+    labels, (base, own) = np.array(list(groups), dtype=object), np.triu_indices(len(groups), 1)
+    sizes = np.array([len(rows) for rows in groups.values()])
+    means, variances = np.array(
+        [(scores[r].mean(), scores[r].var(ddof=1)) for r in groups.values()]
+    ).T
+    both, gap = np.array([base, own]), means[own] - means[base]
+    # A few rows of a skewed score often lie close together, and then Welch's error is too small.
+    # Student's, which pools the two variances, is not.
+    pooled = np.average(variances[both], axis=0, weights=sizes[both] - 1)
+    stderr = np.sqrt(
+        np.maximum((variances / sizes)[both].sum(0), pooled * (1 / sizes[both]).sum(0))
+    )
+    ratio = np.abs(gap) / (stderr + 1e-9 * np.abs(scores).max() + 1e-300)
+    return pd.DataFrame(
+        {"group": labels[own], "against": labels[base], "rows": sizes[own]}
+        | {"gap": gap, "stderr": stderr, "effect_size": gap / (scores.std() or 1)}
+        | {"p_value": 2 * stats.t.sf(ratio, sizes[both].min(0) - 1)}
+    )
 
 
 def approval_table(cohorts: Cohorts, approved: np.ndarray) -> pd.DataFrame:
@@ -82,7 +102,9 @@ def approval_table(cohorts: Cohorts, approved: np.ndarray) -> pd.DataFrame:
     return _tested(pd.concat(frames, ignore_index=True), pairs)
 
 
-def split_gaps(study: Study, cohorts: Cohorts) -> tuple[pd.DataFrame, list[int], TableExplanation]:
+def split_gaps(
+    study: Study, cohorts: Cohorts, gaps: pd.DataFrame
+) -> tuple[pd.DataFrame, list[int], TableExplanation]:
     """Each player's part in each gap; the rows explained for each; and the result behind them."""
     samples = {
         column: {
@@ -94,18 +116,17 @@ def split_gaps(study: Study, cohorts: Cohorts) -> tuple[pd.DataFrame, list[int],
     positions = np.unique(np.concatenate([r for own in samples.values() for r in own.values()]))
     values, result = study.score_values(positions)
     parts, explained = [], []
-    for column, groups in samples.items():
-        (base, base_values), *others = (
-            (label, values[positions.searchsorted(rows)]) for label, rows in groups.items()
+    for names in gaps[["column", "group", "against"]].to_dict("records"):
+        own, base = (
+            values[positions.searchsorted(samples[names["column"]][names[side]])]
+            for side in ("group", "against")
         )
-        for label, own in others:
-            split, errors = _difference(own, base_values)
-            explained.append(len(own))
-            parts += [
-                {"column": column, "group": label, "against": base}
-                | {"player": study.layout.players[k], "part": split[k], "stderr": errors[k]}
-                for k in np.argsort(-np.abs(split), kind="stable")
-            ]
+        split, errors = _difference(own, base)
+        explained.append(len(own))
+        parts += [
+            names | {"player": study.layout.players[k], "part": split[k], "stderr": errors[k]}
+            for k in np.argsort(-np.abs(split), kind="stable")
+        ]
     return pd.DataFrame(parts), explained, result
 
 

@@ -29,6 +29,7 @@ _LABELS = ("row", "column", "partner", "player", "through", "in_doubt", "rival")
 _LEFT_OUT = {
     "populations": ["largest_weight"],
     "groups": ["group"],
+    "approvals": ["approved"],
     "gaps": ["explained", "unsplit"],
     "rows": ["refused", "reasons_settled", "signs_settled", "survives"],
 }
@@ -160,7 +161,7 @@ def _arranged(name: str, table: pd.DataFrame) -> pd.DataFrame:
         case "gaps" | "approvals" if len(table) > OPEN_LINES:
             return table.sort_values("beyond_noise", ascending=False, kind="stable")
         case "gap_parts":
-            place = table.groupby(["column", "group"], sort=False).cumcount()
+            place = table.groupby(["column", "group", "against"], sort=False).cumcount()
             return table.iloc[np.argsort(place >= OPEN_LINES // (place == 0).sum(), kind="stable")]
     return table
 
