@@ -55,7 +55,7 @@ CASES = [
     archive("load", results.Load, 20, **SAMPLED),
     archive("reanalyze-trees", results.Reanalyze, 2000),
     archive("reanalyze", results.Reanalyze, 20, **SAMPLED),
-    Case("audit", audit, 200, "rows and background rows", note="it samples at most 500 rows"),
+    Case("audit", audit, 200, "rows and background rows"),
     plot("bar"),
     plot("waterfall", row=0),
     plot("beeswarm"),

@@ -30,7 +30,8 @@ def files(command):
 def test_the_command_gives_the_librarys_audit(command):
     data = command(
         f"{AUDIT} --backgrounds high=high.csv --protected sex --purpose causal --top 1 --seed 3 "
-        "--order sex --order a,b --confounded --sampler copula --scales decision(0) --json"
+        "--order sex --order a,b --confounded --sampler copula --scales decision(0) --json "
+        "--direction down --cutoff -0.5"
     ).data
     expected = ap.audit(
         score,
@@ -38,6 +39,8 @@ def test_the_command_gives_the_librarys_audit(command):
         background=TABLE,
         backgrounds={"high": TABLE[TABLE.a > 0]},
         protected="sex",
+        direction="down",
+        cutoff=-0.5,
         purpose="causal",
         order=ap.Causal([["sex"], ["a", "b"]], True, "copula"),
         sampler="copula",
@@ -70,6 +73,7 @@ def test_a_config_file_names_the_backgrounds_and_the_report(command):
         ("--out report.pdf", "endings"),
         ("--protected race", "race"),
         ("--purpose fun", "diagnostic"),
+        ("--cutoff 0.5", "--direction up"),
         ("--confounded", "needs an order"),
     ],
 )

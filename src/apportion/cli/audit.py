@@ -35,12 +35,18 @@ class AuditArguments:
     protected: Annotated[
         Repeated, _audit("A column whose groups' scores to compare. Repeatable.")
     ] = None
+    direction: Annotated[
+        Literal["up", "down"] | None, _audit("The adverse way: audit the reasons that push so.")
+    ] = None
+    cutoff: Annotated[
+        float | None, _audit("The probability or score that decides. Adds approval rates.")
+    ] = None
     purpose: Annotated[_Purpose | None, _audit("What the explanation is for.")] = None
     top: Annotated[int, _audit("How many of a row's largest values are its reasons.")] = 3
     tolerance: options.Tolerance = 0.1
     seed: options.Seed = 0
-    max_rows: Annotated[int, _size("Most rows to explain.")] = 500
-    max_background: Annotated[int, _size("Most rows of a background to use.")] = 10_000
+    max_rows: Annotated[int | None, _size("Most rows to explain. Default: all, if exact.")] = None
+    max_background: Annotated[int | None, _size("Most rows of a background to use.")] = None
     sampled_rows: Annotated[int | None, _size(f"Most rows {_SAMPLED} Default: by width.")] = None
     sampled_background: Annotated[int, _size(f"Most background rows {_SAMPLED}")] = 200
 
@@ -62,13 +68,15 @@ def audit(
     cluster: ClusterArguments,
     config: Config = None,
 ) -> None:
-    """Show an explanation's assumptions, and test whether its reasons survive them.
+    """Look for gaps between groups and for proxies, and test whether the reasons are firm.
 
     Examples:
 
     apportion audit model.json new.csv --background train.csv --out report.html
 
     apportion audit model.skops new.csv --background train.csv --protected sex --purpose diagnostic
+
+    apportion audit model.json new.csv --background all.csv --direction up --cutoff 0.2
 
     apportion audit model.json new.csv --background all.csv --backgrounds approved=approved.csv
 
