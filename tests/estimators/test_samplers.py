@@ -169,7 +169,7 @@ def test_coalitions_that_keep_groups_together_are_not_read_as_uniform(sampler):
     ],
 )
 def test_an_estimand_out_of_reach_is_refused(sampler, estimand):
-    with pytest.raises(InputError, match='estimator="permutation"'):
+    with pytest.raises(InputError, match=f"{sampler} estimator needs .* cannot estimate"):
         ap.solve(game, N, estimand=estimand, estimator=sampler, budget=200)
 
 

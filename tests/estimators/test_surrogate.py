@@ -236,7 +236,7 @@ def test_players_that_always_come_together_are_refused():
 
 
 def test_too_many_players_are_refused_before_any_call():
-    with pytest.raises(InputError, match="Merge players"):
+    with pytest.raises(InputError, match="needs at most 4,096 players"):
         sample(lambda S: pytest.fail("The game was called."), 5000)
 
 

@@ -1,7 +1,7 @@
 """Choosing a route and a budget, and refusing what cannot finish, before any evaluation."""
 
 from concurrent.futures import Executor
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from math import inf
 from typing import Any, NamedTuple, Self
 
@@ -127,9 +127,8 @@ class EvaluationPlan(Plan):
             return self.solver.run(store, self.estimand, self.stopping, self.seed)
 
     def summary(self, notes: tuple[str, ...]) -> Plan:
-        return Plan(
-            **{own.name: getattr(self, own.name) for own in fields(Plan)} | {"notes": notes}
-        )
+        shared = {own.name: getattr(self, own.name) for own in fields(Plan)}
+        return replace(Plan(**shared), notes=notes)
 
     def evidence(self, journal: Journal) -> StoredEvaluations:
         return StoredEvaluations(journal, self.solver.evidence_kind)

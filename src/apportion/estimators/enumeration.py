@@ -12,7 +12,7 @@ import numpy as np
 from apportion.errors import BudgetError, argument
 from apportion.estimands import Diagonal, Estimand
 from apportion.estimators.base import Estimate, Evaluations, Solution, Stopping, joined
-from apportion.estimators.entries import CHECKPOINT, TABLES
+from apportion.estimators.entries import CHECKPOINT, TABLES, stored_evaluations
 from apportion.estimators.estimator import Estimator, from_table
 from apportion.estimators.journal import Entry
 from apportion.estimators.replicates.bits import Words, pack
@@ -56,11 +56,11 @@ class Enumeration(Estimator):
     def _run_row(
         self, store: Store, payoffs: Callable[[Flags], Floats], stopping: Stopping
     ) -> Solution:
-        if stopping.repeats:
-            return super()._run_row(store, payoffs, stopping)
         # A table needs no list of its coalitions, which would take far more memory.
         table = np.concatenate([payoffs(batch) for batch in self.propose(Evaluations(self.n))])
-        return from_table(table, self.estimand)
+        if not stopping.repeats:
+            return from_table(table, self.estimand)
+        return self._conclude(store, stored_evaluations(store.journal, self.n).distinct(), stopping)
 
 
 class PairEnumeration:

@@ -11,7 +11,7 @@ from apportion.data.cells import Cells, batch_rows, dense
 from apportion.data.table import Table
 from apportion.errors import InputError
 from apportion.exact.references import References
-from apportion.game import Batch, Flags, Floats, Game, Ints, Outcome, Pairs, batch_length
+from apportion.game import Batch, DrawKind, Flags, Floats, Game, Ints, Outcome, Pairs, batch_length
 from apportion.parallel.compiled import kernel
 from apportion.tables.absence import Absence
 from apportion.tables.layout import Layout
@@ -21,7 +21,7 @@ from apportion.tables.scorer import Scorer
 class TableGame(Game):
     """What all games over a table share. A subclass says where absent columns come from."""
 
-    draw_kind = "listed"
+    draw_kind: DrawKind = "listed"
 
     def __init__(self, rows: Table, layout: Layout, scorer: Scorer, scores: Floats) -> None:
         """`scores` are the scorer's on the rows themselves."""

@@ -58,7 +58,7 @@ class PerDraw:
             arrays = entry.arrays | {"live": unpack(from_octets(entry.arrays["live"]), n)}
             shard, run = Shard._make(arrays[name] for name in Shard._fields), entry.header
             design = _design(estimand, n, run)
-            counts, enumerated = arrays["replicates"], arrays["enumerated"]
+            counts, enumerated = entry.arrays["replicates"], entry.arrays["enumerated"]
             if design is None and not enumerated.all():
                 raise _undetermined(estimand, run)
             known = PairPayoffs(store, shard, key_of(entry))

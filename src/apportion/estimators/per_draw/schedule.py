@@ -49,7 +49,8 @@ class Schedule:
         rows, place, groups = sample.rows, sample.shard.place, sample.tally.groups
         self._bounds = np.append(rows.first, len(place))
         repeats = np.where(sample.stepped[rows.first], LEAST_STEPPED_REPEATS, LEAST_REPEATS)
-        self._allowances, self._repeats = (budget - 2) * rows.sizes.astype(np.float64), repeats
+        self._allowances: Floats = (budget - 2) * rows.sizes.astype(np.float64)
+        self._repeats: Ints = repeats
         variance = sample.shard.weight**2 * _expected_variances(sample)
         pace = np.sqrt(variance / np.maximum(prices.replicate, 1))
         pace /= rows.repeat(np.maximum(rows.most(pace), np.finfo(float).tiny))
@@ -64,8 +65,8 @@ class Schedule:
         A share of 1 asks for the minimum sample, and one of 0 for all that the budget allows.
         """
         state = self._levels, self.counts, self.spent
-        limits = self._allowances, self._repeats
-        _advance(chosen, variance_shares, self._bounds, *limits, self._pairs, *state)
+        rows = self._bounds, self._allowances, self._repeats
+        _advance(chosen, variance_shares, *rows, self._pairs, *state)
 
 
 def _expected_variances(sample: Sample) -> Floats:

@@ -34,7 +34,7 @@ def choose_route(
     remedy = f"Pass a background and {argument('estimator', 'auto')}."
     if needed != "auto" and (route is None or route.name != needed):
         raise InputError(
-            f"The {'path game' if wanted == 'auto' else wanted + ' route'} needs a {needed} "
+            f"The {'path game' if wanted == 'auto' else str(wanted) + ' route'} needs a {needed} "
             f"model on its raw scale, with a built-in absence rule, but this is {model.name} "
             f"on the {scale.name} scale. {remedy}"
         )
@@ -43,7 +43,7 @@ def choose_route(
     is_supported = route.terms.supports(estimand, is_path)
     if needed != "auto" and not is_supported:
         raise InputError(
-            f"The {'path game' if is_path else needed + ' route'} of this {model.name} cannot "
+            f"The {'path game' if is_path else str(needed) + ' route'} of this {model.name} cannot "
             f"compute {estimand.name}. {remedy}"
         )
     is_affordable = needed != "auto" or route.terms.is_cheap
