@@ -30,7 +30,8 @@ def test_requests_fill_the_limit_and_stay_within_it(serve):
     def gather(call, number):
         present.add(number)
         crowds.append(len(present))
-        gate.wait()
+        if 2 < number <= 30:  # the two ends go first, and then the other 30 coalitions
+            gate.wait()
         present.remove(number)
 
     server.fault = gather
