@@ -46,14 +46,35 @@ class Estimand(ABC):
 
     @abstractmethod
     def coefficients(self, coalitions: Flags) -> Floats:
-        """The weight (k, terms) of each coalition's payoff in each term."""
+        """The weight of each coalition's payoff in each term.
+
+        Parameters
+        ----------
+        coalitions : ndarray of bool, shape (k, n)
+            Which players are present.
+
+        Returns
+        -------
+        ndarray of shape (k, terms)
+        """
 
     def parameters(self) -> dict[str, Any]:
         """JSON data for the manifest: by default, the fields of a dataclass."""
         return dataclasses.asdict(self) if dataclasses.is_dataclass(self) else {}
 
     def bind(self, players: Sequence[Label]) -> Self:
-        """This estimand with the players that it names replaced by their positions."""
+        """This estimand with the players that it names replaced by their positions.
+
+        Parameters
+        ----------
+        players : sequence of str or int
+            The game's players, in order.
+
+        Returns
+        -------
+        Estimand
+            By default, itself.
+        """
         return self
 
     def term_index(self, n: int) -> TermIndex:
@@ -82,7 +103,17 @@ class Estimand(ABC):
         return values + np.outer(level_weight.round(9), level)
 
     def of_products(self, present: Floats, absent: Floats) -> Floats:
-        """Values (m, terms) of the m games v(S) = prod(present[j] if j in S else absent[j])."""
+        """The values of m games, each `v(S) = prod(present[j] if j in S else absent[j])`.
+
+        Parameters
+        ----------
+        present, absent : ndarray of shape (m, n)
+            Each player's factor when it is present, and when it is absent.
+
+        Returns
+        -------
+        ndarray of shape (m, terms)
+        """
         raise BudgetError(
             f"The estimand {self.name!r} does not define of_products, which sampling needs. Define "
             f"it, or pass {argument('budget', 'all')}."

@@ -139,7 +139,18 @@ class Evaluations:
         return _joined(self._payoffs)
 
     def find(self, coalitions: Flags) -> np.ndarray:
-        """The position of each of the coalitions (k, n), or -1 where it has not been evaluated."""
+        """Look some coalitions up.
+
+        Parameters
+        ----------
+        coalitions : ndarray of bool, shape (k, n)
+            Which players are present.
+
+        Returns
+        -------
+        ndarray of int, shape (k,)
+            The position of each, or -1 where it has not been evaluated.
+        """
         return self._distinct.find(self._packed(coalitions))
 
     def unseen(self, coalitions: Flags) -> np.ndarray:
@@ -158,7 +169,17 @@ class Evaluations:
         return pack(coalitions)
 
     def add(self, coalitions: Flags, payoffs: Floats, records: list[Any] | None = None) -> None:
-        """Append those of the coalitions that are new."""
+        """Append those of the coalitions that are new. You need this only to test an estimator.
+
+        Parameters
+        ----------
+        coalitions : ndarray of bool, shape (k, n)
+            Which players are present.
+        payoffs : ndarray of shape (k, outputs)
+            The payoff of each.
+        records : list, optional
+            What the game keeps of each, such as a prompt's answer.
+        """
         _, new = self._distinct.add(self._packed(coalitions))
         self._coalitions.append(coalitions[new])
         self._payoffs.append(payoffs[new])

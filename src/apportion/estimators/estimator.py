@@ -80,7 +80,19 @@ class Estimator(ABC):
     seed: int
 
     def supports(self, estimand: Estimand, n: int) -> bool:
-        """Whether it can estimate `estimand` for `n` players. By default it always can."""
+        """Whether it can estimate this. By default it always can.
+
+        Parameters
+        ----------
+        estimand : Estimand
+            What is asked for.
+        n : int
+            The number of players.
+
+        Returns
+        -------
+        bool
+        """
         return True
 
     def prepare(self) -> None:  # noqa: B027
@@ -93,21 +105,52 @@ class Estimator(ABC):
 
     @abstractmethod
     def propose(self, seen: Evaluations) -> Iterator[Flags]:
-        """Yield boolean arrays (k, n) of coalitions. `seen` has grown by each when you resume.
+        """Yield the coalitions to evaluate, batch by batch. Return to end the run.
 
         The budget is not told, so a larger budget extends a smaller one. The last batch is cut
-        where the budget ends, and a coalition that repeats costs nothing. Return to end the run.
+        where the budget ends, and a coalition that repeats costs nothing.
+
+        Parameters
+        ----------
+        seen : Evaluations
+            Those so far. It has grown by each batch when the generator resumes.
+
+        Yields
+        ------
+        ndarray of bool, shape (k, n)
         """
 
     @abstractmethod
     def fit(self, seen: Evaluations) -> Estimate:
-        """The estimate from `seen`, which on reanalysis may come from another estimator.
+        """Estimate the values and their standard errors.
 
-        Raise a `BudgetError`, with the remedy, where those evaluations do not determine it.
+        Parameters
+        ----------
+        seen : Evaluations
+            The coalitions and their payoffs. On reanalysis they may come from another estimator.
+
+        Returns
+        -------
+        Estimate
+
+        Raises
+        ------
+        BudgetError
+            Raise it, with the remedy, where those evaluations do not determine the estimate.
         """
 
     def bind(self, n: int, estimand: Estimand, seed: int) -> Self:
-        """A prepared copy for one game. You need this only to call `propose` or `fit` yourself."""
+        """A prepared copy for one game. You need this only to call `propose` or `fit` yourself.
+
+        Parameters
+        ----------
+        n, estimand, seed
+            The copy's attributes of these names.
+
+        Returns
+        -------
+        Estimator
+        """
         if not self.supports(estimand, n):
             raise InputError(
                 f"The {self.name} estimator needs {self.requirement}, so it cannot estimate "

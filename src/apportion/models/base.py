@@ -156,11 +156,33 @@ class Adapter:
         self.outermost = subject
 
     def gives(self, method: str) -> bool:
-        """Whether it has the method "raw", "prediction" or "probability"."""
+        """Whether the model has a kind of output. By default it has all three.
+
+        Parameters
+        ----------
+        method : {"raw", "prediction", "probability"}
+            The raw score, the prediction, or the probability of each class.
+
+        Returns
+        -------
+        bool
+        """
         return True
 
     def compute(self, method: str, table: Any) -> ArrayLike:
-        """The model's own result, by one of those methods, on a table in the user's container."""
+        """Call the model.
+
+        Parameters
+        ----------
+        method : {"raw", "prediction", "probability"}
+            One that it `gives`.
+        table : table
+            Rows in the user's container, such as an array or a DataFrame.
+
+        Returns
+        -------
+        array-like of shape (rows,) or (rows, outputs)
+        """
         raise NotImplementedError
 
     def parse(self) -> Parsed | None:
@@ -180,11 +202,33 @@ class Adapter:
         return {}
 
     def spelled(self, column: object) -> str:
-        """A column's name as the model stores it."""
+        """A column's name as the model stores it.
+
+        Parameters
+        ----------
+        column : object
+            Its name in the user's table.
+
+        Returns
+        -------
+        str
+        """
         return str(column)
 
     def compute_with_offset(self, method: str, table: Any, offset: Floats) -> ArrayLike:
-        """As `compute`, with `offset` (rows, outputs) added to the raw score."""
+        """Call the model with an offset on its raw score.
+
+        Parameters
+        ----------
+        method, table
+            As in `compute`.
+        offset : ndarray of shape (rows, outputs)
+            What is added to the raw score.
+
+        Returns
+        -------
+        array-like of shape (rows,) or (rows, outputs)
+        """
         raw = np.reshape(self.compute("raw", table), offset.shape) + offset
         return self.from_raw(method, raw)
 

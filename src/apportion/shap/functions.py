@@ -152,7 +152,22 @@ class PermutationExplainer(MaskerExplainer):
         batch_evals: bool = True,
         silent: bool = False,
     ) -> Floats:
-        """The values of a call. `npermutations` counts orderings, each played both ways."""
+        """The values of some rows.
+
+        Parameters
+        ----------
+        X, main_effects, error_bounds, silent
+            As in a call of the explainer.
+        npermutations : int, optional
+            The most orderings of the columns for each row, each played both ways.
+        batch_evals : bool, default True
+            With False, a function gets one coalition in each call.
+
+        Returns
+        -------
+        array of shape (rows, columns)
+            Several outputs add a last axis.
+        """
         options: dict[str, Any] = {"main_effects": main_effects, "silent": silent}
         if npermutations is not None:
             options["max_evals"] = npermutations * (2 * self._masking.table.shape[1] + 1)
@@ -206,7 +221,17 @@ class KernelExplainer(MaskerExplainer):
         super().__init__(function, read_masker(data), as_scale(link), feature_names, None)
 
     def __call__(self, X: Any, l1_reg: Any = False, silent: bool = False) -> Any:  # type: ignore[override]
-        """A `shap.Explanation` of `shap_values`."""
+        """Explain some rows.
+
+        Parameters
+        ----------
+        X, l1_reg, silent
+            As in `shap_values`.
+
+        Returns
+        -------
+        shap.Explanation
+        """
         _check_dense(l1_reg)
         return self._explanation(X, **self._method(silent=silent))
 

@@ -105,7 +105,17 @@ class DeepExplainer(NetworkExplainer):
         super().__init__(model, data)
 
     def __call__(self, X: Any) -> Any:
-        """A `shap.Explanation` of `shap_values`."""
+        """Explain some inputs.
+
+        Parameters
+        ----------
+        X : array, tensor or DataFrame
+            The inputs.
+
+        Returns
+        -------
+        shap.Explanation
+        """
         return self._called(X)
 
     def shap_values(
@@ -182,7 +192,17 @@ class GradientExplainer(NetworkExplainer):
         super().__init__(model, data, batch_size)
 
     def __call__(self, X: Any, nsamples: int | None = None) -> Any:
-        """A `shap.Explanation` of `shap_values`."""
+        """Explain some inputs.
+
+        Parameters
+        ----------
+        X, nsamples
+            As in `shap_values`.
+
+        Returns
+        -------
+        shap.Explanation
+        """
         return self._called(X, budget=self._budget(nsamples))
 
     def shap_values(

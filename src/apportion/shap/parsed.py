@@ -111,7 +111,19 @@ class TreeExplainer(BaseExplainer):
         check_additivity: bool = True,
         approximate: bool = False,
     ) -> Any:
-        """A `shap.Explanation` of `shap_values`, or with `interactions` of the pairs' values."""
+        """Explain some rows.
+
+        Parameters
+        ----------
+        X, y, check_additivity, approximate
+            As in `shap_values`.
+        interactions : bool, default False
+            Whether the values are those of `shap_interaction_values`.
+
+        Returns
+        -------
+        shap.Explanation
+        """
         _check_exact(approximate)
         return self._explanation(X, self._labels(y), estimand=_PAIRS if interactions else None)
 
@@ -147,7 +159,19 @@ class TreeExplainer(BaseExplainer):
         return self._shap_values(X, self._labels(y))
 
     def shap_interaction_values(self, X: Any, y: Any = None, tree_limit: int | None = None) -> Any:
-        """As `shap_values`, of shape (rows, columns, columns). Each line adds up to a value."""
+        """The values of some rows, divided among pairs of columns.
+
+        Parameters
+        ----------
+        X, y, tree_limit
+            As in `shap_values`.
+
+        Returns
+        -------
+        array of shape (rows, columns, columns)
+            Each line adds up to a column's value. Several outputs add a last axis or, for CatBoost
+            with no background, make a list.
+        """
         _check_exact(False, tree_limit)
         values = self._shap_values(X, self._labels(y), estimand=_PAIRS)
         # For these alone, shap gives a list with an array for each output.
@@ -276,7 +300,18 @@ class LinearExplainer(MaskerExplainer):
             self._call_options = {"max_evals": nsamples * masking.table.shape[1]}
 
     def shap_values(self, X: Any) -> Floats:
-        """The values of a table (rows, columns), or of one row. Several outputs add a last axis."""
+        """The values of some rows.
+
+        Parameters
+        ----------
+        X : table or row
+            The rows.
+
+        Returns
+        -------
+        array of shape (rows, columns)
+            Several outputs add a last axis.
+        """
         return self._shap_values(X, **self._method())
 
 

@@ -46,11 +46,21 @@ class Absence(Protocol):
     name: str
 
     def replacements(self, row: Any, present: Flags, background: Any) -> Any:
-        """The rows that the absent columns are taken from: a table, or an `ap.Background`.
+        """The rows that the absent columns are taken from.
 
-        `row` is a table of one row, `present` has a flag for each of its columns, and `background`
-        is the background table in the same form, or None. The payoff is the mean over the rows
-        returned, with the present columns set to `row`'s.
+        Parameters
+        ----------
+        row : table of one row
+            The row that is explained.
+        present : ndarray of bool, shape (columns,)
+            Which of its columns are present.
+        background : table or None
+            The background, in the same form as `row`.
+
+        Returns
+        -------
+        table or Background
+            The payoff is the mean over these rows, with the present columns set to `row`'s.
         """
 
 
