@@ -3,10 +3,14 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 TEST_GROUPS = --group test --group dev
 
-.PHONY: demo test test-oldest lint
+.PHONY: demo docs test test-oldest lint
 
 demo: $(VENV)/.product
 	$(BIN)/apportion demo
+
+# The manual as a site, in build/manual.
+docs: $(VENV)/.docs
+	$(BIN)/python docs/site/build.py
 
 test: lint
 	$(BIN)/pytest
@@ -30,6 +34,10 @@ $(VENV)/.product: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet "pip>=25.1"
 	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.docs: $(VENV)/.product
+	$(BIN)/pip install --quiet --editable ".[api,audio,image,text]" --group docs
 	touch $@
 
 $(VENV)/.tests: $(VENV)/.product
