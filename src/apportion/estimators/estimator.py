@@ -152,9 +152,10 @@ class Estimator(ABC):
         Estimator
         """
         if not self.supports(estimand, n):
+            wanted = f"{estimand.name} {estimand.parameters() or ''}".strip()
             raise InputError(
                 f"The {self.name} estimator needs {self.requirement}, so it cannot estimate "
-                f"{estimand.name} for {n:,} players. Run with {argument('estimator', 'auto')}."
+                f"{wanted:.80} for {n:,} players. Run with {argument('estimator', 'auto')}."
             )
         bound = copy(self)
         vars(bound).update(n=n, estimand=estimand, seed=seed)  # a subclass may be frozen
@@ -173,7 +174,7 @@ class Estimator(ABC):
             if history.coalitions[:2].sum(1).tolist() != [0, n]:
                 raise DamageError("entries that its result rests on are missing")
             seen = history.distinct()
-            fit = partial(from_all_coalitions, estimand=estimand)
+            fit: Callable[[Evaluations], Solution] = partial(from_all_coalitions, estimand=estimand)
             fit = fit if len(seen) == 2**n else self.bind(n, estimand, seed)._solution
             noise = seen is not history and measure_noise(seen, history)
             parts.append(fit_with_noise(fit, seen, noise, estimand, seed) if noise else fit(seen))
