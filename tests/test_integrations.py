@@ -38,7 +38,7 @@ def test_mlflow(run_recipe):
 def test_shapash(run_recipe):
     names = run_recipe("shapash")
     dashboard, result = names["dashboard"], names["result"]
-    np.testing.assert_array_equal(dashboard.contributions, result.values)
+    np.testing.assert_array_equal(dashboard.explainer.contributions, result.values)
     top = dashboard.to_pandas(max_contrib=1)
     assert list(top.feature_1) == [result.players[i] for i in np.abs(result.values).argmax(1)]
     dashboard.init_app()

@@ -18,7 +18,6 @@ from apportion.cli.lines import (
     repeated,
 )
 from apportion.core.explanation import Explanation
-from apportion.game import Ints
 from apportion.tables.reasons import Direction, reason_columns
 
 
@@ -63,16 +62,16 @@ def reason_lines(
     codes: ReasonCodes | None,
 ) -> Iterator[Lines]:
     """The lines of `result.reasons`, with each reason's text, the prediction and the question."""
-    found = codes and codes.of(result.players)
+    found = codes.of(result.players) if codes else {}
     for part in pieces_of(parts, 8 * PIECE):
         cubes = part.values, part.total_stderr
         row, output, reasons = reason_columns(
-            result.players, *cubes, top, direction, found and found["code"]
+            result.players, *cubes, top, direction, found.get("code")
         )
         lines = _place_columns(result, part, labels, row, output)
         for name, cells in reasons.items():
             lines[name] = as_arrow(pd.Series(cells, dtype=cells.dtype))
-            if name == "code" and found and "text" in found:
+            if name == "code" and "text" in found:
                 lines["text"] = as_arrow(
                     pd.Series(reasons["player"], dtype=object).map(found["text"]).astype(object)
                 )
@@ -82,7 +81,7 @@ def reason_lines(
 
 
 def _place_columns(
-    result: Explanation, part: RowValues, labels: np.dtype, row: Ints, output: Ints
+    result: Explanation, part: RowValues, labels: np.dtype, row: np.ndarray, output: np.ndarray
 ) -> Lines:
     lines = {"row": label_column(part, labels, row)}
     if result.outputs:

@@ -19,7 +19,7 @@ from apportion.cli.writing import check_sheet
 from apportion.core.explanation import Explanation
 from apportion.core.manifest import Manifest
 from apportion.core.printing import printable
-from apportion.game import Floats, Ints
+from apportion.game import Floats
 
 Lines: TypeAlias = dict[str, pa.Array]
 # Lines are formatted this many at a time.
@@ -100,10 +100,10 @@ def pieces_of(parts: Iterable[RowValues], numbers: int) -> Iterator[RowValues]:
     for part in parts:
         step = max(1, numbers // part.values[0].size)
         for start in range(0, len(part.values), step):
-            yield part._make(None if a is None else a[start : start + step] for a in part)
+            yield RowValues._make(None if a is None else a[start : start + step] for a in part)
 
 
-def label_column(part: RowValues, labels: np.dtype, row: Ints) -> pa.Array:
+def label_column(part: RowValues, labels: np.dtype, row: np.ndarray) -> pa.Array:
     return repeated(_as_labels(part.labels.astype(labels)), row)
 
 

@@ -124,7 +124,7 @@ class TableOutputArguments(OutputArguments):
     def _codes(self) -> "ReasonCodes | None":
         from apportion.cli.codes import ReasonCodes
 
-        return self.codes and ReasonCodes(self.codes)
+        return ReasonCodes(self.codes) if self.codes else None
 
 
 def check_sheet(lines: int, columns: int = 0) -> None:

@@ -48,7 +48,8 @@ class BaseExplainer:
         )
         self.model, self._adapter, self._masking = model, adapt(model), masking
         self.feature_names = feature_names
-        self.seed, self._options = seed, masking.options() | {"scale": scale}
+        self.seed = seed
+        self._options: dict[str, Any] = masking.options() | {"scale": scale}
         # The model is prepared once for each set of options.
         self._explainers: dict[Hashable, Explainer] = {}
         self._explainer()  # which refuses a game that makes no sense
