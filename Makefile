@@ -36,8 +36,9 @@ $(VENV)/.product: pyproject.toml
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
+# The reference imports every public name. The group dev holds the tests' version of torch.
 $(VENV)/.docs: $(VENV)/.product
-	$(BIN)/pip install --quiet --editable ".[api,audio,image,text]" --group docs
+	$(BIN)/pip install --quiet --editable ".[api,audio,image,text]" --group docs --group dev
 	touch $@
 
 $(VENV)/.tests: $(VENV)/.product

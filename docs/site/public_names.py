@@ -4,9 +4,12 @@ import inspect
 from functools import cache, cached_property
 from importlib import import_module
 
+import apportion as ap
 from apportion.plots.accessor import Plots
 
 MODULES = ("apportion", "apportion.prompts", "apportion.models", "apportion.shap")
+# Users read the attributes of these and of their subclasses, and never call the class.
+RESULTS = ap.Audit, ap.Comparison, ap.Drift, ap.Explanation, ap.Manifest, ap.Plan
 # These and their subclasses are only passed or caught, so users call none of their members.
 WITHOUT_MEMBERS = {
     *("ApportionError", "Background", "Diagonal", "RandomOrder", "Rule", "ParsedModel"),

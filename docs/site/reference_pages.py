@@ -32,7 +32,8 @@ def _write(path, lines):
 
 
 def _module_page(module, names):
-    lines = [module, "=" * len(module), ""]
+    title = "apportion (ap)" if module == "apportion" else module
+    lines = [title, "=" * len(title), ""]
     if module == "apportion":
         lines += ["The names of `import apportion as ap`. :doc:`../reference` sorts them by task."]
     elif import_module(module).__doc__:
@@ -54,7 +55,7 @@ def _name_page(name, item):
         return [*lines, f".. autofunction:: {title}"]
     lines += [f".. autoclass:: {title}", ""]
     if bases := [f":py:class:`~{base}`" for base in public_bases(item)]:
-        lines += [f"   It is a kind of {bases[0]}.", ""]
+        lines += [f"   It is a subclass of {' and '.join(bases)}.", ""]
     for member, value in public_members(item).items():
         lines += [f"   .. auto{'method' if callable(value) else 'property'}:: {member}", ""]
     return lines
