@@ -131,9 +131,7 @@ def test_names_stay_text(command):
     assert pd.read_csv("v.csv").player[0] == "'=1+1"
     cell = openpyxl.load_workbook("v.xlsx").active["B2"]
     assert (cell.value, cell.data_type) == ("=1+1", "s")
-    assert (
-        "<script" not in Path("v.html").read_text() and "&lt;script" in Path("v.html").read_text()
-    )
+    assert names[1] not in Path("v.html").read_text() and "&lt;script" in Path("v.html").read_text()
     assert Path("v.png").read_bytes().startswith(b"\x89PNG")
 
 

@@ -56,6 +56,8 @@ def assert_fits(ax):
     (text,) = (child for child in ax.texts if child.get_gid() == "caption")
     above = ax.xaxis.get_tightbbox() if ax.axison else ax.bbox
     assert text.get_window_extent().y1 < above.y0
+    assert all(frame.contains(*each.get_window_extent().min) for each in ax.texts)
+    assert all(frame.contains(*each.get_window_extent().max) for each in ax.texts)
 
 
 def labels(ax):

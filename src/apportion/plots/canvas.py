@@ -10,7 +10,6 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colorbar import Colorbar
 from matplotlib.colors import Colormap, LinearSegmentedColormap
-from matplotlib.figure import SubplotParams
 from matplotlib.image import AxesImage
 from matplotlib.transforms import Bbox
 from numpy.typing import ArrayLike
@@ -39,10 +38,10 @@ def prepared(ax: Axes | None, height: float) -> Axes:
     if ax is None:
         from matplotlib import pyplot
 
+        figure = pyplot.figure(figsize=(WIDTH, height + 1.3), FigureClass=FittedFigure)
         # Its margins only grow from these, so that what is placed by their share stays inside.
-        whole = SubplotParams(left=0, bottom=0, right=1, top=1)
-        size = (WIDTH, height + 1.3)
-        ax = pyplot.figure(figsize=size, FigureClass=FittedFigure, subplotpars=whole).add_subplot()
+        figure.subplots_adjust(left=0, bottom=0, right=1, top=1)
+        ax = figure.add_subplot()
         ax.ticklabel_format(useOffset=False, scilimits=_PLAIN_TICKS)
     ax.spines[["top", "right"]].set_visible(False)
     ax.tick_params(labelsize=9)

@@ -46,9 +46,9 @@ def format_entry(entry: object) -> str:
     if pd.isna(entry) is True:
         return "missing"
     if isinstance(entry, float | np.floating):
-        if 1e3 <= abs(entry) < 1e15:
+        if 1e3 <= (size := abs(float(entry))) < 1e15:
             return f"{entry:.2f}".rstrip("0").rstrip(".")
-        if 1e-9 < abs(entry) < 1e3:
+        if 1e-9 < size < 1e3:
             return np.format_float_positional(entry, 4, fractional=False, trim="-")
         return f"{entry:z.4g}"
     if isinstance(entry, pd.Timestamp | pd.Timedelta):

@@ -111,7 +111,7 @@ def _strip(view: View, order: Ints, color: Colours | None, ax: Axes | None) -> A
 
 def _write_labels(ax: Axes, labels: list[tuple[float, float, int, str, str]]) -> None:
     """The axis widens for the labels, up to a point. Past that, the names are cut."""
-    characters = canvas.available_width(ax) / (0.55 * FONT_SIZE)  # across the axes
+    characters = canvas.available_width(ax) / (0.57 * FONT_SIZE)  # across the axes
     ax.use_sticky_edges = False
     low, high = ax.get_xlim()
     for x, _, side, number, name in labels * 4:

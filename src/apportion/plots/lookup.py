@@ -93,8 +93,11 @@ def _stacked(result: Explanation, outputs: Ints) -> View:
     values, stderr = (
         result.as_cube(x)[rows, :, columns] for x in (result.values, result.total_stderr)
     )
-    ends = (np.reshape(x, (len(result.values), -1)) for x in (result.base_value, result.prediction))
-    return View(result, 0, None, values, stderr, *(end[rows, columns] for end in ends))
+    base_value, prediction = (
+        np.reshape(end, (len(result.values), -1))[rows, columns]
+        for end in (result.base_value, result.prediction)
+    )
+    return View(result, 0, None, values, stderr, base_value, prediction)
 
 
 def _names_and_entries(

@@ -36,7 +36,8 @@ class Passage(NamedTuple):
     def paragraphs(self) -> list[Paragraph]:
         """The text, cut at the line breaks where its writing direction changes."""
         text = "".join(run.text for run in self.runs)
-        way, start, cuts = direction(text), 0, []
+        way, start = direction(text), 0
+        cuts: list[tuple[int, str]] = []
         for line in text.split("\n"):
             way = direction(line, way)
             if not cuts or way != cuts[-1][1]:

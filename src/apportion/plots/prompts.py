@@ -155,8 +155,7 @@ def _typeset(text: list[Passage], width: int, view: View) -> Iterator[SetWord]:
 def _in_reading_order(words: list[SetWord], way: str, width: int) -> Iterator[SetWord]:
     """A line from its paragraph's side, in which each stretch of the other script turns round."""
     own = [direction(word.text, "") for word in words]
-    before = list(accumulate(own, lambda last, this: this or last))
-    after = list(accumulate(own[::-1], lambda last, this: this or last))[::-1]
+    before, after = _carried_on(own), _carried_on(own[::-1])[::-1]
     # What has no letters, such as a number, joins a stretch only from inside it.
     turned = [
         first == second != way and bool(first) for first, second in zip(before, after, strict=True)
@@ -172,6 +171,11 @@ def _in_reading_order(words: list[SetWord], way: str, width: int) -> Iterator[Se
             text = word.text.strip() if word.style != "word" else marked(word.text.strip(), flow)
             if word.style != "gap":
                 yield word._replace(column=column, text=text)
+
+
+def _carried_on(directions: list[str]) -> list[str]:
+    """Each empty direction takes the last one before it."""
+    return list(accumulate(directions, lambda last, this: str(this or last)))
 
 
 def _words(run: TextRun, width: int, view: View) -> Iterator[tuple[str, str]]:

@@ -217,7 +217,7 @@ def _write_key(ax: Axes, y: float, width: float, values: Floats, shades: Shades)
 
 def _dots(ax: Axes, view: View, swarms: list[Swarm], scale: Colormap) -> list[str]:
     drawn, notes = sample(view.rows, MOST_DOTS)
-    span = np.ptp(view.values[np.ix_(drawn, [swarm.term for swarm in swarms])]) or 1.0
+    span = np.ptp(view.values[np.ix_(drawn, np.unique([swarm.term for swarm in swarms]))]) or 1.0
     parts = []
     for term, members, line, height, shades in swarms:
         rows = drawn[np.isin(drawn, members)]
@@ -260,9 +260,8 @@ def _violins(ax: Axes, view: View, swarms: list[Swarm], scale: Colormap) -> list
     slices = PolyCollection(list(np.concatenate(corners)), facecolors=np.concatenate(colours))
     slices.set(edgecolor="face", linewidth=0.3)
     ax.add_collection(slices)
-    ax.scatter(
-        *np.transpose(medians), s=12, color="white", edgecolors=INK, linewidths=0.6, zorder=3
-    )
+    middles, lines = np.transpose(medians)
+    ax.scatter(middles, lines, s=12, color="white", edgecolors=INK, linewidths=0.6, zorder=3)
     notes = ["Colour: the mean entry, or the commonest category, at that value. Dots: medians."]
     return notes + canvas.largest_error(view.stderr[:, terms])
 

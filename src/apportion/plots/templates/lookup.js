@@ -9,7 +9,6 @@ if (!customElements.get("apportion-rows-v1")) customElements.define("apportion-r
     this.rtl = new Set(this.data.rtl);
     this.replaceChildren();
     const controls = this.add(this, "div", "controls");
-    controls.dataset.lmSuppressShortcuts = "true"; // or Jupyter takes the arrow keys for its cells
     const field = (name, tag) => this.add(this.add(controls, "label", "", name), tag);
     this.search = Object.assign(field("Find a row by its label", "input"), { type: "search", dir: "auto" });
     this.sorting = field("Sort", "select");
@@ -19,6 +18,8 @@ if (!customElements.get("apportion-rows-v1")) customElements.define("apportion-r
     this.output = field("Output", "select");
     this.output.parentElement.hidden = this.width < 2;
     this.sheet = this.add(this, "div", "row");
+    // Otherwise Jupyter takes the keys that are pressed in a list as commands to its cells.
+    for (const list of controls.querySelectorAll("select")) list.dataset.lmSuppressShortcuts = "true";
     this.search.oninput = this.sorting.onchange = () => this.find();
     this.list.onchange = () => this.pick();
     this.output.onchange = () => this.show();
