@@ -63,7 +63,7 @@ def test_models_that_combine(name):
 
 
 def test_the_models_combine_categories_with_numbers_and_one_hot_values():
-    model = ap.explain(fitted(nan_mode="Max"), ROWS, absence="path").evidence.model._symmetric
+    model = ap.explain(fitted(nan_mode="Max"), ROWS, absence="path").evidence.model
     low, high, missing = model.statistics[-3:]
     assert np.isnan(low).any() and np.isinf(high).any() and np.isfinite(high).any()
     assert missing.any()

@@ -12,11 +12,11 @@ from apportion.estimators.base import Solution
 from apportion.estimators.journal import Entry, Journal
 from apportion.exact import sums
 from apportion.exact.base import ParsedModel
+from apportion.exact.checks import reading_stored, require, require_finite
 from apportion.exact.combinations.model import CombinationModel
 from apportion.exact.linear import LinearModel, as_values, pays_own_worth
 from apportion.exact.query import Query
 from apportion.exact.trees.model import TreeModel
-from apportion.exact.trees.soundness import require, require_finite, soundly_stored
 from apportion.game import Floats, Ints
 
 # By the topic that holds their query.
@@ -55,7 +55,7 @@ class ParsedEvidence:
 
     @classmethod
     def from_journal(cls, journal: Journal) -> Self:
-        with soundly_stored("trees"):
+        with reading_stored("trees"):
             topic = next(filter(journal.at, _STORED), "tree-game")
             query = Query.from_arrays(journal.at(topic)[0].arrays)
             added = [LinearModel(**entry.arrays) for entry in journal.at(sums.TOPIC)]
@@ -107,7 +107,7 @@ class AdditiveEvidence:
 
     @classmethod
     def from_journal(cls, journal: Journal) -> Self:
-        with soundly_stored("linear terms"):
+        with reading_stored("linear terms"):
             evidence = cls(**journal.at("linear-game")[0].arrays)
             require_finite("worth", evidence.worth, None, None, None)
             rows, _, outputs = evidence.worth.shape
@@ -139,5 +139,5 @@ def _check_request(
             f"This result of the {route} route keeps the parsed model, and no evaluations. For "
             f"{estimand.name} by {estimator or 'another route'}, explain again with a background."
         )
-    with soundly_stored("terms"):
+    with reading_stored("terms"):
         require(n == len(manifest.players), "they are for other players")

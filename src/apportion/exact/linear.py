@@ -9,8 +9,8 @@ from scipy.sparse import csr_array
 from apportion.data.cells import Cells, cells_per_row, is_sparse, over_rows, row_batches, stacked
 from apportion.estimands import Diagonal, Estimand, RandomOrder
 from apportion.exact.base import ParsedModel, Pick
+from apportion.exact.checks import require_finite
 from apportion.exact.references import References
-from apportion.exact.trees.soundness import require_finite
 from apportion.game import Floats, Ints
 
 

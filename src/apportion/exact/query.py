@@ -4,13 +4,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from apportion.exact.checks import require, require_finite, require_form, require_positions
 from apportion.exact.references import Matches, References
-from apportion.exact.trees.soundness import (
-    require,
-    require_finite,
-    require_form,
-    require_positions,
-)
 from apportion.game import Floats, Ints
 
 _MATCHES = ("match_row", "match_reference", "match_weight")
@@ -25,16 +20,8 @@ class Query(NamedTuple):
     prediction: Floats
 
     def take(self, rows: Ints) -> "Query":
-        references = self.references
-        if references is not None and references.matches is not None:
-            row, reference, weight = references.matches
-            starts, ends = row.searchsorted(rows), row.searchsorted(rows, "right")
-            counts = ends - starts
-            lines = np.arange(counts.sum()) + (ends - counts.cumsum()).repeat(counts)
-            matches = Matches(np.arange(len(rows)).repeat(counts), reference[lines], weight[lines])
-            references = references._replace(matches=matches)
         own = {name: getattr(self, name)[rows] for name in ("rows", "base_value", "prediction")}
-        return self._replace(references=references, **own)
+        return self._replace(references=self.references and self.references.take(rows), **own)
 
     def arrays(self) -> dict[str, np.ndarray]:
         names = "owners", "rows", "base_value", "prediction"

@@ -36,13 +36,15 @@ class References(NamedTuple):
     def match(self, rows: Floats) -> Matches:
         return self.chosen_for(rows).paired(len(rows))
 
-    def of_rows(self, start: int, stop: int) -> "References":
-        """For some of the rows at hand, numbered from `start`."""
+    def take(self, rows: Ints) -> "References":
+        """For some of the rows at hand, which are numbered anew."""
         if self.matches is None:
             return self
         row, reference, weight = self.matches
-        span = slice(*row.searchsorted([start, stop]))
-        own = Matches(row[span] - start, reference[span].copy(), weight[span].copy())
+        starts, ends = row.searchsorted(rows), row.searchsorted(rows, "right")
+        counts = ends - starts
+        lines = np.arange(counts.sum()) + (ends - counts.cumsum()).repeat(counts)
+        own = Matches(np.arange(len(rows)).repeat(counts), reference[lines], weight[lines])
         return self._replace(matches=own)
 
     def means(self, per_reference: Cells, rows: int) -> Floats:

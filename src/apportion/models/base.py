@@ -14,7 +14,7 @@ from apportion.data.columns import FLOAT, Numbered, with_levels
 from apportion.data.table import Table
 from apportion.errors import ApportionError, InputError, ModelError, argument
 from apportion.exact.base import ParsedModel
-from apportion.exact.trees.soundness import Unsound
+from apportion.exact.checks import MalformedError
 from apportion.game import Floats, Ints, as_payoffs
 
 SINGLE, DOUBLE = float(np.finfo(np.float32).eps), 1e-13
@@ -37,7 +37,7 @@ def parsing() -> Iterator[None]:
     """Parsers lean on libraries' internals, which a release may change. No failure is fatal."""
     try:
         yield
-    except Unsound as error:
+    except MalformedError as error:
         raise Unreadable(f"its internals are damaged: {error}") from error
     except (ApportionError, MemoryError):
         raise

@@ -7,9 +7,6 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from numpy.typing import ArrayLike
-
 from apportion.errors import ApportionError, InputError, argument
 from apportion.models.registry import adapt
 
@@ -71,8 +68,3 @@ def load_model(path: Path, *, allow_pickle: bool = False, trust: Sequence[str] =
             f"Could not load {name} as a {kind} file ({type(error).__name__}: {cause}). Save "
             "the model again, with the version of its library that is installed here."
         ) from error
-
-
-def all_below(indices: ArrayLike, count: int) -> bool:
-    """Whether a file's indices all point into a list of this length."""
-    return bool(((np.asarray(indices) >= 0) & (np.asarray(indices) < count)).all())

@@ -11,9 +11,9 @@ import numpy as np
 from lightgbm import Booster, LGBMModel
 
 from apportion.data.columns import Column, level_numbers
+from apportion.exact.checks import require
 from apportion.exact.trees.forest import Nodes
 from apportion.exact.trees.model import TreeModel
-from apportion.exact.trees.soundness import require
 from apportion.game import Floats, Ints
 from apportion.models.base import (
     Adapter,

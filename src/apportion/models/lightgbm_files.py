@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 from lightgbm import Booster
 
-from apportion.exact.trees.soundness import require
-from apportion.models.files import all_below
+from apportion.exact.checks import require, require_positions
 
 
 def load(path: Path) -> Booster:
@@ -20,32 +19,24 @@ def load(path: Path) -> Booster:
 
 def _check(text: str) -> None:
     body, end, tail = text.partition("\nend of trees")
-    require(bool(end), "the end is damaged")
+    require(end, "the end is damaged")
     header, *trees = map(_fields, body.split("\nTree="))
     require(len(header.get("tree_sizes", trees)) == len(trees), "the list of trees is damaged")
     features = int(header["max_feature_idx"][0]) + 1
     require(int(header.get("num_tree_per_iteration", "1")[0]) > 0, "the header is damaged")
-    for number, tree in enumerate(trees):
+    for tree in trees:
         splits = int(tree["num_leaves"][0]) - 1
-        names = ("split_feature", "threshold", "decision_type", "left_child", "right_child")
-        sound = len(tree["leaf_value"]) == splits + 1
-        if sound and splits:
+        require(len(tree["leaf_value"]) == splits + 1, "a tree lacks leaves")
+        if splits:
+            names = ("threshold", "decision_type", "left_child", "right_child")
+            require(all(len(tree[name]) == splits for name in names), "a tree lacks splits")
             children = sorted(map(int, tree["left_child"] + tree["right_child"]))
-            by_category = np.array(tree["decision_type"], dtype=int) % 2 == 1
-            sound = (
-                all(len(tree[name]) == splits for name in names)
-                and children == [*range(-splits - 1, 0), *range(1, splits)]
-                and all_below(list(map(int, tree["split_feature"])), features)
-                and all_below(
-                    np.array(tree["threshold"], float)[by_category], int(tree["num_cat"][0])
-                )
-            )
-        require(sound, f"tree {number} is damaged")
+            require(children == [*range(-splits - 1, 0), *range(1, splits)], "a child is wrong")
+            require_positions("features", np.array(tree["split_feature"], int), features, splits)
+            sets = np.array(tree["threshold"], float)[np.array(tree["decision_type"], int) % 2 == 1]
+            require(((sets >= 0) & (sets < int(tree["num_cat"][0]))).all(), "a set is missing")
     if parameters := tail.partition("\nparameters:\n")[2]:
-        require(
-            bool(re.match(r"(\[\w+: .*\]\n|\n)*end of parameters", parameters)),
-            "the end is damaged",
-        )
+        require(re.match(r"(\[\w+: .*\]\n|\n)*end of parameters", parameters), "the end is damaged")
 
 
 def _fields(block: str) -> dict[str, Any]:

@@ -9,10 +9,10 @@ import numpy as np
 from xgboost import Booster, DMatrix, XGBModel
 
 from apportion.data.columns import Column
+from apportion.exact.checks import require, require_positions
 from apportion.exact.linear import LinearModel
 from apportion.exact.trees.forest import Nodes
 from apportion.exact.trees.model import TreeModel
-from apportion.exact.trees.soundness import require, require_positions
 from apportion.game import Flags, Floats, Ints
 from apportion.models.base import SINGLE, Adapter, KnownCategories, Parsed, not_fitted, own_sources
 from apportion.models.features import read_features

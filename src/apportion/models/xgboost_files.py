@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 import xgboost
 
-from apportion.exact.trees.soundness import require
-from apportion.models.files import all_below
+from apportion.exact.checks import require, require_positions, require_trees
 from apportion.models.ubjson import from_ubjson
 
 
@@ -33,22 +32,14 @@ def _check(content: dict[str, Any]) -> None:
     booster = learner["gradient_booster"]
     model, sizes = booster.get("gbtree", booster)["model"], learner["learner_model_param"]
     trees = model.get("trees", ())
-    require(
-        sorted(tree["id"] for tree in trees) == list(range(len(trees))),
-        "the list of trees is damaged",
-    )
+    require(sorted(tree["id"] for tree in trees) == list(range(len(trees))), "a tree is missing")
     outputs = max(1, int(sizes["num_class"]), int(sizes.get("num_target", 1)))
-    require(all_below(model.get("tree_info", ()), outputs), "the list of trees is damaged")
-    for number, tree in enumerate(trees):
-        left, right = np.asarray(tree["left_children"]), np.asarray(tree["right_children"])
-        inner = left != -1
-        children = np.r_[left[inner], right[inner]]
+    require_positions("tree_info", np.array(model.get("tree_info", ()), np.intp), outputs)
+    for tree in trees:
+        fields = "left_children", "right_children", "parents", "split_indices"
+        left, right, parents, features = (np.array(tree[name], np.intp) for name in fields)
+        require(left.min() >= -1, "a child lies outside its tree")
+        require_trees(np.array([len(left)]), np.array([left, right]))
         # Pruned nodes keep their places, and mark their parent or feature with the largest integer.
-        parents = np.asarray(tree["parents"])[1:]
-        sound = (
-            all_below(children - 1, len(left) - 1)
-            and len(set(children.tolist())) == len(children)
-            and all_below(parents[parents != 2**31 - 1], len(left))
-            and all_below(np.asarray(tree["split_indices"])[inner], int(sizes["num_feature"]))
-        )
-        require(sound, f"tree {number} is damaged")
+        require_positions("parents", parents[1:][parents[1:] != 2**31 - 1], len(left))
+        require_positions("split_indices", features[left >= 0], int(sizes["num_feature"]))

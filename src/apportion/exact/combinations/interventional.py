@@ -7,6 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from apportion.estimands import Diagonal, Estimand
+from apportion.exact.checks import MOST_LEVELS
 from apportion.exact.combinations.by_coalition import (
     EncodedRows,
     ModelWithPlayers,
@@ -14,7 +15,6 @@ from apportion.exact.combinations.by_coalition import (
 )
 from apportion.exact.combinations.by_match import explain_by_match
 from apportion.exact.combinations.symmetric import SymmetricModel
-from apportion.exact.combinations.well_formed import MOST_LEVELS
 from apportion.exact.references import References
 from apportion.exact.trees.tasks import Task, batches, sum_in_threads
 from apportion.game import Floats, Ints, coalitions_at

@@ -1,6 +1,6 @@
 """Symmetric trees whose statistics combine columns, as a parsed model."""
 
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -17,28 +17,21 @@ from apportion.game import Floats, Ints
 _TOPIC = "symmetric-trees"
 
 
-class CombinationModel(ParsedModel):
+class CombinationModel(SymmetricModel, ParsedModel):
     route, kind = "tree", "combination"
 
     _interventional: InterventionalGame
     _path: PathGame
 
-    def __init__(self, symmetric: SymmetricModel) -> None:
-        self._symmetric = symmetric
-        self._parts: tuple[Any, ...] = symmetric.trees, symmetric.splits, symmetric.statistics
-
     def bound(self, pick: Pick, owners: Ints, n: int) -> Self:
-        symmetric = self._symmetric.with_values(pick(self._symmetric.trees.values.T).T)
-        model = type(self)(symmetric)
-        model._interventional = InterventionalGame(symmetric, owners, n)
-        model._path = PathGame(symmetric, owners, n)
+        trees = self.trees._replace(values=pick(self.trees.values.T).T)
+        model = type(self)(trees, self.splits, self.statistics, self.width)
+        model._interventional = InterventionalGame(model, owners, n)
+        model._path = PathGame(model, owners, n)
         return model
 
-    def predict(self, features: Floats) -> Floats:
-        return self._symmetric.predict(features)
-
     def magnitude(self, features: Floats) -> tuple[Floats, int]:
-        return self._symmetric.largest.sum(1), self._symmetric.largest.shape[1]
+        return self.largest.sum(1), self.largest.shape[1]
 
     def supports(self, estimand: Estimand, is_path: bool) -> bool:
         return (self._path if is_path else self._interventional).supports(estimand)
@@ -54,19 +47,19 @@ class CombinationModel(ParsedModel):
         return self._interventional.values(rows, references, estimand)
 
     def path_means(self) -> Floats:
-        return self._symmetric.means
+        return self.means
 
     def path_notes(self) -> tuple[str, ...]:
         return self._path.notes
 
     def arrays(self) -> list[np.ndarray]:
-        return [array for part in self._parts for array in part]
+        return [*self.trees, *self.splits, *self.statistics]
 
     def entries(self) -> list[Entry]:
-        return [Entry(_TOPIC, row, part._asdict()) for row, part in enumerate(self._parts)]
+        parts = self.trees._asdict(), self.splits._asdict(), self.statistics._asdict()
+        return [Entry(_TOPIC, row, arrays) for row, arrays in enumerate(parts)]
 
     @classmethod
     def from_journal(cls, journal: Journal, width: int) -> Self:
         trees, splits, statistics = (journal.at(_TOPIC, row)[0].arrays for row in range(3))
-        parts = Trees(**trees), Splits(**splits), Statistics(**statistics)
-        return cls(SymmetricModel(*parts, width))
+        return cls(Trees(**trees), Splits(**splits), Statistics(**statistics), width)

@@ -10,9 +10,9 @@ import numpy as np
 
 from apportion.estimands import Diagonal, Estimand
 from apportion.exact.combinations.symmetric import SymmetricModel, as_nodes
-from apportion.exact.trees.ensemble import Ensemble
+from apportion.exact.trees.model import TreeModel
 from apportion.game import BATCH_CELLS, Floats, Ints
-from apportion.parallel.progress import progress, scaled
+from apportion.parallel.progress import progress
 
 _NOTE = (
     "As in CatBoost's ShapValues, each combination of categories is a player of its own in the "
@@ -39,25 +39,19 @@ class PathGame:
 
     def values(self, rows: Floats, estimand: Diagonal) -> Floats:
         """(rows, terms, outputs)."""
-        ensembles, used, shares = self._parts
-        count = self.n if shares is None else len(shares)
-        values = np.zeros((len(rows), estimand.term_count(self.n), len(ensembles)))
-        step = max(1, BATCH_CELLS // max(count, self.model.width + len(used)))
+        trees, used, shares = self._parts
+        values = np.empty((len(rows), estimand.term_count(self.n), len(trees.forests)))
+        step = max(1, BATCH_CELLS // max(self.n, self.model.width + len(used)))
         with progress(len(rows), "rows") as bar:
-            advance = scaled(bar.update, 1 / len(ensembles))
-            for start in range(0, len(rows), step):
-                features = self.model.features(rows[start : start + step])[used].T
-                for output, ensemble in enumerate(ensembles):
-                    own = np.zeros((len(features), estimand.term_count(count)))
-                    ensemble.explain(features, None, estimand, own, count, advance)
-                    values[start : start + step, :, output] = (
-                        own if shares is None else own @ shares
-                    )
+            for span in (slice(start, start + step) for start in range(0, len(rows), step)):
+                own = trees.explain(self.model.features(rows[span])[used].T, None, estimand)
+                values[span] = own if shares is None else np.tensordot(own, shares, (1, 0)).mT
+                bar.update(len(own))
         return values
 
     @cached_property
-    def _parts(self) -> tuple[list[Ensemble], Ints, Floats | None]:
-        """Each output's trees, the features that they use, and each combination's shares."""
+    def _parts(self) -> tuple[TreeModel, Ints, Floats | None]:
+        """The trees as ordinary ones, the features that they use, and each combination's shares."""
         nodes, values = as_nodes(self.model.trees, self.model.splits)
         credited = list(map(self._credited, nodes.used.tolist()))
         owners, shares = [players[0] for players in credited], None
@@ -67,10 +61,9 @@ class PathGame:
             shares = np.zeros((len(position), self.n))
             for players, i in position.items():
                 shares[i, list(players)] = 1 / len(players)
-        ensembles = [
-            Ensemble(nodes.forest(own), np.array(owners), 1 / len(values)) for own in values
-        ]
-        return ensembles, nodes.used, shares
+        count = self.n if shares is None else len(shares)
+        trees = TreeModel(list(map(nodes.forest, values)))
+        return trees.bound(np.asarray, np.array(owners), count), nodes.used, shares
 
     def _credited(self, feature: int) -> tuple[int, ...]:
         model, columns = self.model, self.model.columns_of(feature)

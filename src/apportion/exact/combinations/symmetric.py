@@ -2,15 +2,14 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
+from apportion.exact.checks import check_statistics, check_symmetric_trees, require_trees
 from apportion.exact.combinations.statistics import Index, Statistics, index_of, with_statistics
-from apportion.exact.combinations.well_formed import confirm_statistics, confirm_trees
 from apportion.exact.trees.forest import Nodes
 from apportion.exact.trees.simd import at
-from apportion.exact.trees.soundness import require_trees
 from apportion.game import Flags, Floats, Ints
 from apportion.parallel.compiled import kernel
 from apportion.parallel.threads import in_threads
@@ -71,8 +70,8 @@ class SymmetricModel:
         """`width` counts the encoded columns."""
         trees = trees._replace(values=np.ascontiguousarray(trees.values))
         self.trees, self.splits, self.statistics, self.width = trees, splits, statistics, width
-        confirm_statistics(statistics, width)
-        confirm_trees(trees, splits, width + len(statistics.table))
+        check_statistics(statistics, width)
+        check_symmetric_trees(trees, splits, width + len(statistics.table))
 
     @cached_property
     def index(self) -> Index:
@@ -91,10 +90,6 @@ class SymmetricModel:
     def largest(self) -> Floats:
         """Each tree's largest leaf (outputs, trees), in absolute value."""
         return np.maximum.reduceat(np.abs(self.trees.values), self.trees.leaf_starts[:-1], axis=1)
-
-    def with_values(self, values: Floats) -> Self:
-        trees = self.trees._replace(values=values)
-        return type(self)(trees, self.splits, self.statistics, self.width)
 
     def columns_of(self, feature: int) -> Ints:
         """The encoded columns that a feature reads."""
@@ -115,13 +110,13 @@ class SymmetricModel:
         self._by_tiles(fill, len(rows))
         return leaves
 
-    def predict(self, rows: Floats) -> Floats:
-        totals = np.empty((len(rows), len(self.trees.values)))
+    def predict(self, features: Floats) -> Floats:
+        totals = np.empty((len(features), len(self.trees.values)))
 
         def fill(tile: slice) -> None:
-            totals[tile] = _sum_leaves(self.trees, self._leaves(rows[tile])).T
+            totals[tile] = _sum_leaves(self.trees, self._leaves(features[tile])).T
 
-        self._by_tiles(fill, len(rows))
+        self._by_tiles(fill, len(features))
         return totals
 
     def _by_tiles(self, task: Callable[[slice], None], rows: int) -> None:

@@ -5,6 +5,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from apportion.estimands import Diagonal
+from apportion.exact.checks import check_forest
 from apportion.exact.references import References
 from apportion.exact.trees.by_code import CodedForest
 from apportion.exact.trees.by_cover import explain_by_cover
@@ -15,7 +16,6 @@ from apportion.exact.trees.paths import trace_paths
 from apportion.exact.trees.patterns import MOST_SLOTS, pattern_type
 from apportion.exact.trees.summaries import PIECE_PATTERNS, LeafRange, Summaries, Tiles
 from apportion.exact.trees.tasks import Task, batches, chunks, for_each_chunk, sum_in_threads
-from apportion.exact.trees.well_formed import confirm_sound
 from apportion.game import Flags, Floats, Ints
 from apportion.parallel.progress import Advance, scaled
 
@@ -28,7 +28,7 @@ _LEAST_TABLED_ROWS, _ROWS_PER_PATTERN = 400, 16
 class Ensemble:
     def __init__(self, forest: Forest, owners: Ints, memory_share: float = 1.0) -> None:
         """`owners` holds each feature's player. The outputs share one limit on cached summaries."""
-        confirm_sound(forest, len(owners))
+        check_forest(forest, len(owners))
         self.forest = forest
         # One output may read few of a model's features. The kernels are given only those.
         reads = np.bincount(forest.feature, forest.right, max(1, len(owners))) > 0
@@ -88,7 +88,7 @@ class Ensemble:
             elif references is None or tiles is None:
                 tasks = self._path_tasks(columns, len(chunk), estimand)
             else:
-                own = references.of_rows(span.start, span.stop)
+                own = references.take(np.arange(span.start, span.stop))
                 tasks = self._reference_tasks(chunk, columns, own, tiles, estimand)
             work = len(self._trees.right) * columns.shape[1] // BLOCK
             blocks = 1 + len(references.weights) // BLOCK if references else 1
@@ -156,9 +156,8 @@ class Ensemble:
         if walked.any():
             tasks += self._pair_tasks(np.flatnonzero(walked), rows, references, estimand)
         if not walked.all():
-            tasks += self._pattern_tasks(
-                np.flatnonzero(~walked), columns, len(rows), tiles, estimand
-            )
+            trees = np.flatnonzero(~walked)
+            tasks += self._pattern_tasks(trees, columns, len(rows), tiles, estimand)
         return tasks
 
     def _pair_tasks(
@@ -166,12 +165,12 @@ class Ensemble:
     ) -> list[Task]:
         moments, pairs = _moments(estimand, self.paths.most_slots[trees]), estimand.order == 2
         tables = np.ascontiguousarray(rows), np.ascontiguousarray(references.matrix)
+        # Rows that have their own references are already listed, and go in one step.
         step = len(rows) if references.matches else max(1, _MOST_MATCHES // references.per_row)
 
         def by_pair(batch: Ints, out: Floats) -> None:
             for start in range(0, len(rows), step):
-                stop = min(start + step, len(rows))
-                row, reference, weight = references.of_rows(start, stop).paired(stop - start)
+                row, reference, weight = references.paired(min(step, len(rows) - start))
                 matches = row + start, reference, weight
                 explain_by_pair(
                     self.forest, self.paths, batch, *tables, matches, moments, pairs, out

@@ -6,13 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from apportion.exact.checks import require, require_finite, require_form, require_trees
 from apportion.exact.trees.simd import aligned, at, at_most, filled, load, not_above, store, where
-from apportion.exact.trees.soundness import (
-    require,
-    require_finite,
-    require_form,
-    require_trees,
-)
 from apportion.game import Flags, Floats, Ints
 from apportion.parallel.cancellation import cancellable, is_set
 from apportion.parallel.compiled import inner, kernel

@@ -8,11 +8,10 @@ import numpy as np
 from apportion.estimands import Diagonal, Estimand
 from apportion.estimators.journal import Entry, Journal
 from apportion.exact.base import ParsedModel, Pick
+from apportion.exact.checks import has_chances, require
 from apportion.exact.references import References
 from apportion.exact.trees.ensemble import Ensemble
 from apportion.exact.trees.forest import Forest
-from apportion.exact.trees.soundness import require
-from apportion.exact.trees.well_formed import has_chances
 from apportion.game import Floats, Ints
 from apportion.parallel.progress import progress, scaled
 

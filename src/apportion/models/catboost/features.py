@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from apportion.exact.checks import require, require_positions
 from apportion.exact.combinations.statistics import Statistics
 from apportion.exact.combinations.symmetric import Splits
-from apportion.exact.trees.soundness import require, require_positions
 from apportion.game import Ints
 from apportion.models.catboost.flatbuffer import Record, take_sized
 
@@ -23,15 +23,15 @@ _BUCKET, _EMPTY = np.dtype([("key", "<i8"), ("line", "<u4")]), -1
 _BORDER_TEST, _EQUALITY_TEST = np.dtype("<i4,<f4"), np.dtype("<i4,<i4")
 
 
-class Part(NamedTuple):
+class KeyPart(NamedTuple):
     input: int
     low: float = np.nan
     high: float = np.nan
     missing: bool = False
 
 
-class Table(NamedTuple):
-    parts: tuple[Part, ...]
+class CountTable(NamedTuple):
+    parts: tuple[KeyPart, ...]
     keys: Ints
     counts: np.ndarray  # (1 + keys, width), from an unknown key's zeros
     denominator: int = 0
@@ -70,7 +70,7 @@ class Features:
         require_positions("splits", numbers, len(self._source))
         used, position = np.unique(self._source[numbers], return_inverse=True)
         plain = used[used < len(self._inputs)]
-        tables: dict[tuple, Table] = {}
+        tables: dict[tuple, CountTable] = {}
         looked_up = [
             self._look_up(source - len(self._inputs), tables)
             for source in used[len(plain) :].tolist()
@@ -104,12 +104,12 @@ class Features:
         )
         return splits, statistics, inputs
 
-    def _look_up(self, source: int, tables: dict[tuple, Table]) -> tuple[tuple, np.ndarray]:
+    def _look_up(self, source: int, tables: dict[tuple, CountTable]) -> tuple[tuple, np.ndarray]:
         """The name of a table, which joins `tables`, and a value for each of its keys."""
         if source < len(self._one_hot):
             category, value = name = self._one_hot[source]
-            parts = (Part(self._categories[category]),)
-            tables[name] = Table(parts, _factors(1) * value, np.array([0, 1], np.float32))
+            parts = (KeyPart(self._categories[category]),)
+            tables[name] = CountTable(parts, _factors(1) * value, np.array([0, 1], np.float32))
             return name, tables[name].counts
         statistic = self._statistics[source - len(self._one_hot)].record(0)
         base = statistic.record(0)
@@ -126,18 +126,18 @@ class Features:
         )
         return *fields, base.number(1, "b"), base.number(2, "i")
 
-    def _parts(self, combined: Record) -> tuple[Part, ...]:
+    def _parts(self, combined: Record) -> tuple[KeyPart, ...]:
         numbers = [
             (self._numbers[i], border) for i, border in combined.array(1, _BORDER_TEST).tolist()
         ]
         return (
-            *(Part(self._categories[i]) for i in combined.array(0, "<i4").tolist()),
+            *(KeyPart(self._categories[i]) for i in combined.array(0, "<i4").tolist()),
             *(
-                Part(r.number(2, "i", -1), border, np.inf, _missing_is_high(r))
+                KeyPart(r.number(2, "i", -1), border, np.inf, _missing_is_high(r))
                 for r, border in numbers
             ),
             *(
-                Part(self._categories[i], v - 1, v)
+                KeyPart(self._categories[i], v - 1, v)
                 for i, v in combined.array(2, _EQUALITY_TEST).tolist()
             ),
         )
@@ -147,17 +147,17 @@ def _missing_is_high(number: Record) -> bool:
     return number.number(0, "?") and number.number(5, "b") == _MISSING_IS_HIGH
 
 
-def _read_table(record: Record, parts: tuple[Part, ...], kind: int) -> Table:
+def _read_table(record: Record, parts: tuple[KeyPart, ...], kind: int) -> CountTable:
     buckets, blob = record.array(1, np.uint8).view(_BUCKET), record.array(2, np.uint8)
     filled = np.flatnonzero(buckets["key"] != _EMPTY)
     width = 1 if kind in _COUNTS else 2 if kind in _MEANS else record.number(4, "i")
     require(0 < width <= len(blob), "a table has no counts")
     counts = np.zeros((len(filled) + 1, width), np.int32)
     counts[1:] = blob.view("<i4").reshape(-1, width).take(buckets["line"][filled], axis=0)
-    return Table(parts, buckets["key"][filled], counts, record.number(3, "i"))
+    return CountTable(parts, buckets["key"][filled], counts, record.number(3, "i"))
 
 
-def _values(statistic: Record, table: Table, kind: int) -> np.ndarray:
+def _values(statistic: Record, table: CountTable, kind: int) -> np.ndarray:
     """In float32, as CatBoost computes them: its borders lie a rounding below whole numbers."""
     counts, border = table.counts, statistic.number(1, "i")
     if kind in _COUNTS:

@@ -10,13 +10,18 @@ from typing import Any
 import numpy as np
 
 from apportion.data.columns import Column, level_numbers
+from apportion.exact.checks import (
+    MOST_LEVELS,
+    check_statistics,
+    check_symmetric_trees,
+    require,
+    require_positions,
+)
 from apportion.exact.combinations.model import CombinationModel
 from apportion.exact.combinations.statistics import Index, Statistics, index_of, with_statistics
-from apportion.exact.combinations.symmetric import Splits, SymmetricModel, Trees, as_nodes
-from apportion.exact.combinations.well_formed import MOST_LEVELS, confirm_statistics, confirm_trees
+from apportion.exact.combinations.symmetric import Splits, Trees, as_nodes
 from apportion.exact.trees.forest import Nodes
 from apportion.exact.trees.model import TreeModel
-from apportion.exact.trees.soundness import require, require_positions
 from apportion.game import Flags, Floats, Ints
 from apportion.models.base import Parsed, Unreadable, own_sources
 from apportion.models.catboost.features import Features
@@ -43,7 +48,7 @@ def read_model(content: bytes, width: int, scale: float, bias: Any) -> Parsed:
     splits, statistics, inputs = features.read(numbers[steps.any(1)] if len(steps) else numbers)
     require_positions("columns", inputs, width)
     encode = partial(_encode, inputs, np.isin(inputs, list(features.category_inputs)))
-    confirm_statistics(statistics, len(inputs))
+    check_statistics(statistics, len(inputs))
     combines = (np.diff(statistics.part_starts) > 1).any()
     if len(steps):
         if combines:
@@ -53,9 +58,9 @@ def read_model(content: bytes, width: int, scale: float, bias: Any) -> Parsed:
         require_positions("depths", sizes, MOST_LEVELS + 1)
         trees = Trees(np.cumsum([0, *sizes]), np.cumsum([0, *1 << sizes]), values, weights)
         if combines:
-            model = SymmetricModel(trees, splits, statistics, len(inputs))
-            return Parsed(CombinationModel(model), intercept, encode, own_sources(inputs))
-        confirm_trees(trees, splits, len(inputs) + len(statistics.table))
+            model = CombinationModel(trees, splits, statistics, len(inputs))
+            return Parsed(model, intercept, encode, own_sources(inputs))
+        check_symmetric_trees(trees, splits, len(inputs) + len(statistics.table))
         nodes, values = as_nodes(trees, splits)
     if len(statistics.table):
         encode = partial(_encode_statistics, encode, statistics, index_of(statistics), nodes.used)
