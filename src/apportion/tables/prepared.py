@@ -35,7 +35,7 @@ from apportion.tables.subject import ExplainedRows
 from apportion.tables.workload import check_workload
 
 if TYPE_CHECKING:
-    from apportion.tables.conditional.population import Population
+    from apportion.tables.conditional.fitting import ConditionalFit
 
 T = TypeVar("T")
 
@@ -80,7 +80,7 @@ class Prepared:
             model=model.name,
             details={"groups": self.layout.groups},
         )
-        self._population: Population | None = None
+        self._fit: ConditionalFit | None = None
         self._fitting = Lock()
         self._has_parsed = self._has_probed = False
         self.notes: tuple[str, ...] = ()
@@ -165,7 +165,7 @@ class Prepared:
             self._has_probed = True
         game = self._game(rows, scorer, scores, route)
         plan = plan_game(GameSize.of_table(game), layout.players, setting.method)
-        fit = self._population and self._population.fit
+        fit = self._fit
         notes += fit.notes(rows) if fit else ()
         question = self._question_of_calls(rows, (scorer, scores))
         rephrased = partial(self._question_of_parsed, rows)
@@ -190,10 +190,10 @@ class Prepared:
         if isinstance(absence, CustomRule):
             return CustomGame(rows, layout, scorer, scores, absence.absence, self.background)
         if self.setting.is_drawn:
-            population = self._fitted(scorer)
-            game = population.game(rows, scorer, scores, route)
+            fit = self._fitted(scorer)
+            game = fit.game(rows, scorer, scores, route)
             if self.background and not self.background.is_distribution:
-                game.background_scores = population.scored.scores
+                game.background_scores = fit.scored.scores
             return game
         assert references is not None
         if route is None:
@@ -208,22 +208,22 @@ class Prepared:
             return rows.holding(self.references.cells)
         return rows.holding(self.background.table.cells) if self.background else rows
 
-    def _fitted(self, scorer: Scorer) -> "Population":
+    def _fitted(self, scorer: Scorer) -> "ConditionalFit":
         """The model of the columns, fitted at the first call. What it chose joins the question."""
         # Loaded when used, so that the other games never pay for its imports.
-        from apportion.tables.conditional.population import Population
+        from apportion.tables.conditional.fitting import ConditionalFit
 
         assert self.background is not None
         with self._fitting:
-            if self._population is None:
-                population = Population(self.setting.absence, self.background, self.layout, scorer)
-                details = self.question.details | population.fit.details
-                changes = {"absence_parameters": population.fit.parameters, "details": details}
+            if self._fit is None:
+                fit = ConditionalFit(self.setting.absence, self.background, self.layout, scorer)
+                details = self.question.details | fit.details
+                changes = {"absence_parameters": fit.parameters, "details": details}
                 self.question = Question.model_validate(dict(self.question) | changes)
-                self._population = population
-            elif self._population.scored.is_outdated():
+                self._fit = fit
+            elif self._fit.scored.is_outdated():
                 raise Outdated
-            return self._population
+            return self._fit
 
     def _scored(self, rows: Table, y: Any = None) -> tuple[Scorer, Floats]:
         model, scale, target = self.setting.model, self.setting.scale, self.setting.target

@@ -4,9 +4,11 @@ from abc import ABC, abstractmethod
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy.special import ndtr
 
 from apportion.data.table import Table
 from apportion.game import Flags, Floats, Ints
+from apportion.parallel.compiled import inner
 
 
 class Training(NamedTuple):
@@ -35,6 +37,10 @@ class Training(NamedTuple):
         if count >= len(self.table):
             return self
         return self.take(np.random.default_rng(seed).choice(len(self.table), count, replace=False))
+
+    def by_outcome(self) -> "Training":
+        """So ordered, evenly spread draws give a steady mean, and like noise picks like rows."""
+        return self.take(self.outcomes[:, 0].argsort(kind="stable"))
 
     def take(self, rows: Ints) -> "Training":
         table, weights = self.table.holding(self.table.matrix[rows]), self.weights[rows]
@@ -69,3 +75,14 @@ class ColumnSampler(ABC):
     def coded_as(self, rows: Table) -> Self:
         """This sampler for rows that may have levels which the background lacks."""
         return self
+
+
+def quantiles(rows: Floats, noise: Floats) -> Floats:
+    """A level in (0, 1) for each (coalition, row, point)."""
+    return np.broadcast_to(ndtr(noise[..., 0]), (*rows.shape[:2], noise.shape[2])).copy()
+
+
+@inner
+def first_reaching(totals: Floats, level: float, first: int, last: int) -> int:
+    """The first place from `first` to `last` at which rising totals reach `level`, or `last`."""
+    return first + int(np.searchsorted(totals[first:last], level))

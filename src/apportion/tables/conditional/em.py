@@ -41,7 +41,7 @@ class Mixture(NamedTuple):
         return count * (1 + width) + len(self.covs) * per_cov + (count - 1) * states
 
 
-class Statistics(NamedTuple):
+class WeightedSums(NamedTuple):
     """Weighted sums over rows. Numbers are measured from their component's mean."""
 
     likelihood: float  # the log-likelihood
@@ -52,7 +52,7 @@ class Statistics(NamedTuple):
     outcomes: Floats
 
 
-class RowBlock:
+class PatternedRows:
     """Some rows, with their patterns of missing numbers."""
 
     def __init__(
@@ -67,7 +67,7 @@ class RowBlock:
         lists = np.where(missing[first], np.arange(missing.shape[1]), scores.shape[1])
         self._gaps = np.sort(lists, axis=1)[:, : missing.sum(1).max()]
 
-    def statistics(self, mixture: Mixture, memberships: Floats | None = None) -> Statistics:
+    def statistics(self, mixture: Mixture, memberships: Floats | None = None) -> WeightedSums:
         """The E-step. `memberships` (components, rows) replace those that the mixture gives."""
         gaps, pattern, width = self._gaps, self._pattern, mixture.means.shape[1]
         precisions = np.pad(np.linalg.inv(mixture.covs), ((0, 0), (0, 1), (0, 1)))
@@ -105,7 +105,7 @@ class RowBlock:
                 products[k].flat += np.bincount(places, covs.ravel(), (width + 1) ** 2)
         likelihood = self._weights @ (peaks + np.log(totals))
         sums, states = weighted.sum(1)[:, :width], self._states.T @ weights.T
-        return Statistics(
+        return WeightedSums(
             likelihood,
             weights.sum(1),
             sums,
@@ -129,7 +129,7 @@ class MixtureFitter:
         step = max(1, BATCH_CELLS // (MOST_COMPONENTS * cells))
         self._spans = [slice(start, start + step) for start in range(0, len(matrix), step)]
         self._blocks = [
-            RowBlock(
+            PatternedRows(
                 self.scores[span],
                 self.one_hot[span],
                 training.weights[span],
@@ -171,14 +171,14 @@ class MixtureFitter:
         covs = covs if len(covs) == 1 else covs[order]
         return Mixture(form, shares[order], means[order], covs, chances[:, order])
 
-    def _statistics(self, mixture: Mixture, memberships: Floats | None = None) -> Statistics:
+    def _statistics(self, mixture: Mixture, memberships: Floats | None = None) -> WeightedSums:
         parts = (
             block.statistics(mixture, None if memberships is None else memberships[:, span])
             for block, span in zip(self._blocks, self._spans, strict=True)
         )
-        return Statistics._make(map(sum, zip(*parts, strict=True)))
+        return WeightedSums._make(map(sum, zip(*parts, strict=True)))
 
-    def _maximised(self, mixture: Mixture, statistics: Statistics) -> Mixture:
+    def _maximised(self, mixture: Mixture, statistics: WeightedSums) -> Mixture:
         """The M-step. Each component is shrunk towards the whole, so that none can collapse."""
         shares, width = statistics.shares.clip(1e-12), mixture.means.shape[1]
         moves = statistics.sums / shares[:, None]

@@ -4,9 +4,8 @@ import numpy as np
 
 from apportion.game import Flags, Floats, Ints
 from apportion.parallel.compiled import kernel
-from apportion.tables.conditional.base import ColumnSampler, Training
+from apportion.tables.conditional.base import ColumnSampler, Training, first_reaching, quantiles
 from apportion.tables.conditional.bins import Bins
-from apportion.tables.conditional.donors import by_outcome, first_reaching, quantiles
 from apportion.tables.conditional.normal import Margin
 
 # Scott's rule is made for densities, and smooths a regression too much.
@@ -22,7 +21,7 @@ class EmpiricalSampler(ColumnSampler):
     keeps_background = True
 
     def __init__(self, training: Training) -> None:
-        training = by_outcome(training)
+        training = training.by_outcome()
         self._matrix, self._weights = training.table.matrix, training.weights
         self._size, self._bins = training.size, Bins(training.table)
         self._margins = {
@@ -38,7 +37,7 @@ class EmpiricalSampler(ColumnSampler):
         bandwidths = SCOTT_SHARE * self._size ** (-1 / (numbers + 4))
         levels = quantiles(rows, noise)
         background = self._places, categories, self._weights
-        return self._matrix[_donors(self._placed(rows), known, bandwidths, levels, *background)]
+        return self._matrix[_picks(self._placed(rows), known, bandwidths, levels, *background)]
 
     def _placed(self, rows: Floats) -> Floats:
         places = self._bins.of(rows).astype(np.float64)
@@ -49,7 +48,7 @@ class EmpiricalSampler(ColumnSampler):
 
 
 @kernel
-def _donors(
+def _picks(
     rows: Floats,
     known: Flags,
     bandwidths: Floats,
@@ -58,7 +57,8 @@ def _donors(
     categories: Flags,
     weights: Floats,
 ) -> Ints:
-    donors, totals = np.empty(levels.shape, dtype=np.intp), np.empty(len(weights))
+    """For each level in (0, 1), the background row at that quantile of the weights."""
+    picks, totals = np.empty(levels.shape, dtype=np.intp), np.empty(len(weights))
     for k in range(len(known)):
         for r in range(rows.shape[1]):
             totals.fill(0)
@@ -84,7 +84,7 @@ def _donors(
                     total += weights[i] * np.exp(-exponent)
                 totals[i] = total
             for point in range(levels.shape[2]):
-                donors[k, r, point] = first_reaching(
+                picks[k, r, point] = first_reaching(
                     totals, levels[k, r, point] * total, 0, len(totals) - 1
                 )
-    return donors
+    return picks

@@ -11,14 +11,13 @@ from apportion.estimators.variance import ratio
 from apportion.game import Flags, Floats, Ints
 from apportion.parallel.compiled import kernel
 from apportion.parallel.threads import in_threads
-from apportion.tables.conditional.base import ColumnSampler, Training
+from apportion.tables.conditional.base import ColumnSampler, Training, first_reaching, quantiles
 from apportion.tables.conditional.bins import (
     Bins,
     dependent_columns,
     joint_shares,
     significant_share,
 )
-from apportion.tables.conditional.donors import by_outcome, first_reaching, quantiles
 from apportion.tables.conditional.growing import grow
 
 TREES, MOST_LEAVES, LEAST_LEAF_ROWS = 8, 512, 8
@@ -31,7 +30,7 @@ class ForestSampler(ColumnSampler):
     keeps_background = True
 
     def __init__(self, training: Training) -> None:
-        training = by_outcome(training)
+        training = training.by_outcome()
         self._matrix, self._bins = training.table.matrix, Bins(training.table)
         weights, bins = training.weights, self._bins.of(self._matrix)
         self._offsets = self._bins.sizes.cumsum() - self._bins.sizes

@@ -14,7 +14,7 @@ from apportion.tables.conditional.empirical import EmpiricalSampler
 from apportion.tables.conditional.encoding import has_few_values
 from apportion.tables.conditional.forest import ForestSampler
 from apportion.tables.conditional.mixture import MixtureSampler
-from apportion.tables.conditional.mixture_search import Candidate, MixtureSearch
+from apportion.tables.conditional.mixture_search import MixtureCandidate, MixtureSearch
 from apportion.tables.conditional.normal import CopulaSampler, GaussianSampler, fit_normal, is_short
 from apportion.tables.conditional.regression import MaskedRegression
 from apportion.tables.conditional.rules import METHODS, MethodOption
@@ -93,11 +93,11 @@ class MethodFitter:
                 "components": count,
                 "covariance": "full" if (count, form) == (1, "tied") else form,
             }
-        is_normal = isinstance(fitted, GaussianSampler | CopulaSampler)
-        return {"correlations": "shrunk"} if is_normal and is_short(self.training) else {}
+        is_shrunk = isinstance(fitted, GaussianSampler) and is_short(self.training)
+        return {"correlations": "shrunk"} if is_shrunk else {}
 
     @cached_property
-    def _mixture(self) -> tuple[MixtureSearch, Candidate]:
+    def _mixture(self) -> tuple[MixtureSearch, MixtureCandidate]:
         search = MixtureSearch(self.training)
         return search, search.best(self._quick)
 

@@ -12,8 +12,7 @@ from scipy.special import ndtr
 
 from apportion.game import Flags, Floats, Ints
 from apportion.parallel.compiled import inner, kernel
-from apportion.tables.conditional.base import ColumnSampler, Training
-from apportion.tables.conditional.donors import first_reaching
+from apportion.tables.conditional.base import ColumnSampler, Training, first_reaching
 from apportion.tables.conditional.em import Mixture, MixtureFitter, log_chances
 from apportion.tables.conditional.encoding import Encoding
 

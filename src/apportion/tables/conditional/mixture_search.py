@@ -39,7 +39,7 @@ class MixtureStart(NamedTuple):
     columns: tuple[int, ...] = ()
 
 
-class Candidate(NamedTuple):
+class MixtureCandidate(NamedTuple):
     criterion: float  # lower is better
     start: MixtureStart
     mixture: Mixture
@@ -54,7 +54,7 @@ class MixtureSearch:
         affordable = self._searched.size / 2 / (len(self._encoding.numeric) + 2)
         self._most = int(np.clip(affordable, 1, MOST_COMPONENTS))
 
-    def best(self, quick: bool = False) -> Candidate:
+    def best(self, quick: bool = False) -> MixtureCandidate:
         """A `quick` search tries only a few components, with tied covariances."""
         sizes = [
             size for size in SIZES if size <= min(self._most, QUICK_COMPONENTS if quick else np.inf)
@@ -74,19 +74,19 @@ class MixtureSearch:
                 best = found
         return best
 
-    def fit(self, start: MixtureStart, steps: int = SEARCH_STEPS) -> Candidate:
+    def fit(self, start: MixtureStart, steps: int = SEARCH_STEPS) -> MixtureCandidate:
         fitter = self._fitter
         first = fitter.from_labels(self._single, self._labels(start), start.form)
         mixture, likelihood = fitter.improved(first, steps)
         penalty = mixture.parameter_count(self._encoding.starts) * np.log(np.log(fitter.size + 3))
-        return Candidate(penalty - fitter.size * likelihood, start, mixture)
+        return MixtureCandidate(penalty - fitter.size * likelihood, start, mixture)
 
-    def sampler(self, candidate: Candidate) -> MixtureSampler:
+    def sampler(self, candidate: MixtureCandidate) -> MixtureSampler:
         """The candidate, fitted to all rows."""
         mixture = self._fitter.by_outcome(candidate.mixture)
         return MixtureSampler(self._encoding, mixture).refitted(self._training)
 
-    def _by_levels(self, form: str, single: Candidate) -> MixtureStart:
+    def _by_levels(self, form: str, single: MixtureCandidate) -> MixtureStart:
         """Columns are added, from the one that helps most alone, while the criterion falls."""
         starts = (MixtureStart(form, 1, (j,)) for j in self._encoding.discrete.tolist())
         best = single

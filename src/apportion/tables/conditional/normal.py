@@ -4,8 +4,6 @@ A draw z of all columns becomes a conditional one by moving it along the regress
 columns: z + (x - z)_S K_S. The same z serves every coalition, and the same K_S every row.
 """
 
-from abc import abstractmethod
-
 import numpy as np
 from scipy.special import ndtri
 
@@ -69,10 +67,13 @@ def is_short(training: Training) -> bool:
     return training.size < ROWS_PER_COLUMN * len(training.table.columns)
 
 
-class NumericSampler(ColumnSampler):
+class GaussianSampler(ColumnSampler):
     """A model of finite numbers, to which a row's missing value says nothing."""
 
-    refit_points = 4
+    linear, refit_points = True, 4
+
+    def __init__(self, normal: Normal) -> None:
+        self._normal, self.width = normal, len(normal.mean)
 
     def draw(self, rows: Floats, known: Flags, noise: Floats) -> Floats:
         finite = np.isfinite(rows)
@@ -88,28 +89,13 @@ class NumericSampler(ColumnSampler):
             drawn[:, alike] = self.draw_given(filled, known & usable, own_noise[:, alike])
         return drawn
 
-    @abstractmethod
     def draw_given(self, rows: Floats, known: Flags, noise: Floats) -> Floats:
         """`draw`, for finite rows."""
-
-
-class GaussianSampler(NumericSampler):
-    linear = True
-
-    def __init__(self, normal: Normal) -> None:
-        self._normal, self.width = normal, len(normal.mean)
-
-    def draw_given(self, rows: Floats, known: Flags, noise: Floats) -> Floats:
         return self._normal.completed(rows, known, noise)
 
 
-class MarginalSampler(ColumnSampler):
+class MarginalSampler(GaussianSampler):
     """Draws that ignore the row: the interventional game of a known population."""
-
-    linear = True
-
-    def __init__(self, normal: Normal) -> None:
-        self._normal, self.width = normal, len(normal.mean)
 
     def draw(self, rows: Floats, known: Flags, noise: Floats) -> Floats:
         drawn = self._normal.mean + noise @ self._normal.root
@@ -134,12 +120,13 @@ class Margin:
         return self._values[self._cuts.searchsorted(scores)]
 
 
-class CopulaSampler(NumericSampler):
+class CopulaSampler(GaussianSampler):
     """Normal in the ranks. It draws only values that each column has in the background."""
+
+    linear = False
 
     def __init__(self, training: Training) -> None:
         matrix = training.table.matrix
-        self.width = matrix.shape[1]
         self._levels = np.array([len(c.levels or ()) or np.inf for c in training.table.columns])
         self._margins = [Margin(values, training.weights) for values in matrix.T]
         scores = self._scores(matrix)
@@ -147,7 +134,7 @@ class CopulaSampler(NumericSampler):
         self._centre = training.weights @ scores
         spread = np.sqrt(training.weights @ (scores - self._centre) ** 2)
         self._spread = np.where(spread > 1e-9, spread, np.inf)
-        self._normal = fit_normal((scores - self._centre) / self._spread, training)
+        super().__init__(fit_normal((scores - self._centre) / self._spread, training))
 
     def draw(self, rows: Floats, known: Flags, noise: Floats) -> Floats:
         # A level that the background lacks has no rank, so it says no more than a missing value.
