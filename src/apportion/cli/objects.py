@@ -9,7 +9,7 @@ from pkgutil import resolve_name
 from types import ModuleType
 from typing import Any
 
-from apportion.errors import ApportionError, InputError, choose
+from apportion.errors import InputError, choose
 
 
 def is_reference(text: str) -> bool:
@@ -48,18 +48,25 @@ def build(option: str, text: str, makers: Mapping[str, Callable[..., Any]], **mo
 
     Parameters are Python literals. `more` holds those that other options gave.
     """
-    if is_reference(text) and not more:
-        found = import_object(text)
-        return _called(option, text, found, [], {}) if isinstance(found, type) else found
     name, bracket, rest = text.partition("(")
     name = name.strip().lower()
-    if not (bracket or name in makers):
+    if is_reference(text) and not more:
+        if not isinstance(maker := import_object(text), type):
+            return maker
+    elif bracket or name in makers:
+        maker = choose(f"{option} with parameters", name, makers)
+    else:
         return name
-    maker = choose(f"{option} with parameters", name, makers)
     arguments, keywords = _parameters(option, text, rest) if bracket else ([], {})
     if twice := keywords.keys() & more.keys():
         raise InputError(f"{option} {text!r} sets {twice.pop()}, as does another option. Drop one.")
-    return _called(option, text, maker, arguments, keywords | more)
+    try:
+        return maker(*arguments, **keywords, **more)
+    except TypeError as error:
+        raise InputError(
+            f"{option} {text!r} has the wrong parameters: {error}. Give them in brackets, as in "
+            "local(k=20)."
+        ) from error
 
 
 def as_estimand(text: str | None) -> Any:
@@ -92,22 +99,4 @@ def _parameters(option: str, text: str, rest: str) -> tuple[list[Any], dict[str,
         raise InputError(
             f"The parameters of {option} {text!r} must be numbers, quoted text or lists, as in "
             "banzhaf(p=0.3) or owen([['a', 'b']])."
-        ) from error
-
-
-def _called(
-    option: str,
-    text: str,
-    maker: Callable[..., Any],
-    arguments: list[Any],
-    keywords: dict[str, Any],
-) -> Any:
-    try:
-        return maker(*arguments, **keywords)
-    except ApportionError:
-        raise
-    except TypeError as error:
-        raise InputError(
-            f"{option} {text!r} has the wrong parameters: {error}. Give them in brackets, as in "
-            "local(k=20)."
         ) from error

@@ -1,11 +1,11 @@
 """The options that commands share, and what they mean. Importing this loads no heavy library."""
 
 import csv
-import inspect
 import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, is_dataclass
 from functools import partial, wraps
+from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -50,9 +50,9 @@ _Progress = Annotated[
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     """Typer sees each field of a dataclass parameter as an option, and also --progress."""
-    parameters = inspect.signature(command).parameters
+    parameters = signature(command).parameters
     groups = {
-        name: inspect.signature(parameter.annotation).parameters
+        name: signature(parameter.annotation).parameters
         for name, parameter in parameters.items()
         if isinstance(parameter.annotation, type) and is_dataclass(parameter.annotation)
     }
@@ -69,12 +69,8 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
         for name, parameter in parameters.items()
         for field in groups.get(name, {name: parameter}).values()
     ]
-    flat.append(
-        inspect.Parameter(
-            "progress", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=_Progress
-        )
-    )
-    gathered.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
+    flat.append(Parameter("progress", Parameter.KEYWORD_ONLY, default=None, annotation=_Progress))
+    gathered.__signature__ = Signature(flat)  # type: ignore[attr-defined]
     gathered.__annotations__ = {field.name: field.annotation for field in flat}
     return gathered
 
