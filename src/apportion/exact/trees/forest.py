@@ -36,8 +36,44 @@ class Forest(NamedTuple):
 class Nodes:
     """Trees as a library numbers them: one after another, each with its root first.
 
-    `left` is negative at a leaf, and children count from their tree's root. `sets` holds the words
-    of each categorical split, by node.
+    Parameters
+    ----------
+    sizes : ndarray of int, shape (trees,)
+        The number of nodes in each tree.
+    left, right : ndarray of int, shape (nodes,)
+        Each node's children, counted from their tree's root. `left` is negative at a leaf.
+    column : ndarray of int, shape (nodes,)
+        The column that each split reads.
+    threshold : ndarray of shape (nodes,)
+        An entry up to this goes left.
+    missing_left : ndarray of bool, shape (nodes,)
+        Whether NaN goes left.
+    cover : ndarray of shape (nodes,)
+        The number or weight of the training rows that reached each node, for the path game.
+    sets : dict of int to ndarray of uint32, optional
+        By node, the categories that go left at a categorical split. Category c is bit `c % 32` of
+        word `c // 32`.
+
+    Attributes
+    ----------
+    used : ndarray of int
+        The columns that some split reads, in rising order. A forest's features are these alone.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from apportion.models import Nodes
+    >>> stump = Nodes(
+    ...     sizes=np.array([3]),
+    ...     left=np.array([1, -1, -1]),
+    ...     right=np.array([2, -1, -1]),
+    ...     column=np.array([4, 0, 0]),
+    ...     threshold=np.array([0.5, 0, 0]),
+    ...     missing_left=np.array([True, False, False]),
+    ...     cover=np.array([10, 4, 6]),
+    ... )
+    >>> stump.used.tolist()
+    [4]
     """
 
     def __init__(
@@ -75,7 +111,19 @@ class Nodes:
         self._splits: list[np.ndarray] = [feature, thresholds, missing_left, set_start]
 
     def forest(self, values: Floats, trees: Flags | None = None) -> Forest:
-        """Some or all of the trees, with `values` at their leaves."""
+        """The trees of one output, for a `TreeModel`.
+
+        Parameters
+        ----------
+        values : ndarray of shape (nodes,)
+            What each leaf adds to the output. The entries of splits are not read.
+        trees : ndarray of bool, shape (trees,), optional
+            Which trees belong to this output. By default all do.
+
+        Returns
+        -------
+        Forest
+        """
         roots = self._roots if trees is None else self._roots[trees]
         values = np.require(values, np.float64, ["C", "W"])
         require_form("values", values, np.float64, len(self._cover))
