@@ -341,7 +341,7 @@ class Explanation:
         --------
         >>> import apportion as ap
         >>> result = ap.solve(lambda S: S.sum(axis=1) >= 2, ["Ann", "Bo", "Cy"])
-        >>> result.to_shap().feature_names  # doctest: +SKIP
+        >>> result.to_shap().feature_names
         ['Ann', 'Bo', 'Cy']
         """
         return to_shap(self, relabel)
