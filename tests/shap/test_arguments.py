@@ -83,7 +83,7 @@ def test_budgets_seeds_batches_and_names():
     names = {"feature_names": list("abcdefghijklmnopqrst"), "output_names": ["wave", "first"]}
     explainer = shap.Explainer(counted, ROWS[:4], seed=3, max_evals=200, **names)
     assert isinstance(explainer, shap.Explainer) and explainer.result is None
-    called = explainer(ROWS[6:], batch_size=2)
+    called = explainer(ROWS[6:], batch_size=2, check_additivity=False)
     assert max(sizes) == 8
     direct = ap.explain(counted, ROWS[6:], background=ROWS[:4], budget=200, seed=3)
     np.testing.assert_allclose(called.values, direct.values)

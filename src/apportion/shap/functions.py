@@ -56,6 +56,8 @@ class MaskerExplainer(BaseExplainer):
             Sampled values have their `error_std` whatever this says.
         silent : bool, default False
             Whether to hide the progress bar.
+        check_additivity : bool
+            The values add up whatever this says.
         main_effects, outputs
             Refused, unless they are False and None.
 
@@ -76,6 +78,7 @@ class MaskerExplainer(BaseExplainer):
         batch_size: int | str = "auto",
         outputs: Any = None,
         silent: bool = False,
+        check_additivity: bool = True,
     ) -> dict[str, Any]:
         refuse(main_effects, "main_effects=True", "for pairs, use ap.ShapleyInteractions")
         refuse(outputs is not None, "outputs", "index the Explanation's last axis")
@@ -236,7 +239,13 @@ class KernelExplainer(MaskerExplainer):
         return self._explanation(X, **self._method(silent=silent))
 
     def shap_values(
-        self, X: Any, *, nsamples: int | str = "auto", l1_reg: Any = False, silent: bool = False
+        self,
+        X: Any,
+        *,
+        nsamples: int | str = "auto",
+        l1_reg: Any = False,
+        silent: bool = False,
+        check_additivity: bool = True,
     ) -> Floats:
         """The values of some rows.
 
@@ -251,6 +260,8 @@ class KernelExplainer(MaskerExplainer):
             A selection of columns is refused.
         silent : bool, default False
             Whether to hide the progress bar.
+        check_additivity : bool
+            The values add up whatever this says.
 
         Returns
         -------

@@ -1,5 +1,6 @@
 """The explainers of neural networks. Each cell of an input is a player."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -12,7 +13,11 @@ from apportion.models import adapt
 from apportion.shap.arguments import Function, Masking, as_table, refuse
 from apportion.shap.base import BaseExplainer
 
-_RANKINGS = {"max": np.negative, "min": np.asarray, "max_abs": lambda scores: -np.abs(scores)}
+_RANKINGS: dict[str, Callable[[Floats], Floats]] = {
+    "max": np.negative,
+    "min": np.asarray,
+    "max_abs": lambda scores: -np.abs(scores),
+}
 
 
 class NetworkExplainer(BaseExplainer):
