@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-import pandas as pd
-
 from apportion.cli.options import ReadingArguments
 from apportion.cli.reading.columns import as_text
 from apportion.cli.reading.raw import UNREADABLE, name_key
@@ -26,21 +24,16 @@ class ReasonCodes:
             if not places.keys() >= set(_NEEDED):
                 raise InputError("it needs a header with the columns player and code")
             names = [name for name in (*_NEEDED, "text") if name in places]
-            self._entries = {
-                line: dict(zip(names, cells, strict=True))
-                for chunk in raw.chunks()
-                for line, *cells in zip(
-                    chunk.lines, *(_texts(chunk.cells[places[name]]) for name in names), strict=True
-                )
-            }
-            self._names = names[1:]
-            for line, entry in self._entries.items():
-                if any(UNREADABLE in cell for cell in entry.values()):
-                    raise InputError(
-                        f"line {line} is not UTF-8 text, or holds a formula with no saved result"
-                    )
-                if not (entry["player"] and entry["code"]):
-                    raise InputError(f"line {line} lacks a player or a code")
+            self._names, self._entries = names[1:], {}
+            for lines, cells, _ in raw.chunks():
+                texts = [as_text(cells[places[name]], missing=frozenset()) for name in names]
+                for line, *row in zip(lines, *(each.fillna("") for each in texts), strict=True):
+                    if UNREADABLE in "".join(row):
+                        fault = "is not UTF-8 text, or holds a formula with no saved result"
+                        raise InputError(f"line {line} {fault}")
+                    if not all(row[:2]):
+                        raise InputError(f"line {line} lacks a player or a code")
+                    self._entries[line] = dict(zip(names, row, strict=True))
 
     def of(self, players: Sequence[Label]) -> dict[str, dict[Label, str]]:
         """By "code" and "text", each listed player's. Names match in any case or spacing."""
@@ -56,7 +49,3 @@ class ReasonCodes:
             for column, entries in found.items():
                 entries[player] = entry[column]
         return found
-
-
-def _texts(cells: object) -> pd.Series:
-    return as_text(cells, missing=frozenset()).fillna("")

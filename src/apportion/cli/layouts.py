@@ -21,9 +21,7 @@ from apportion.core.explanation import Explanation
 from apportion.tables.reasons import Direction, reason_columns
 
 
-def wide_lines(
-    result: Explanation, parts: Iterable[RowValues], labels: np.dtype
-) -> Iterator[Lines]:
+def wide_lines(result: Explanation, parts: Iterable[RowValues]) -> Iterator[Lines]:
     """A line for each row and output, with a column for each term."""
     names = [" x ".join(map(str, term)) for term in result.terms]
     for part in pieces_of(parts, 8 * PIECE):
@@ -37,7 +35,7 @@ def wide_lines(
             for form, cube in cubes.items()
             for name, cells in zip(names, cube.swapaxes(0, 1).reshape(terms, -1), strict=True)
         ]
-        first = _place_columns(result, part, labels, row, output)
+        first = _place_columns(result, part, row, output)
         last = {
             name: pa.array(getattr(part, name).ravel()) for name in ("base_value", "prediction")
         }
@@ -55,7 +53,6 @@ def wide_lines(
 def reason_lines(
     result: Explanation,
     parts: Iterable[RowValues],
-    labels: np.dtype,
     *,
     top: int,
     direction: Direction,
@@ -68,22 +65,20 @@ def reason_lines(
         row, output, reasons = reason_columns(
             result.players, *cubes, top, direction, found.get("code")
         )
-        lines = _place_columns(result, part, labels, row, output)
+        lines = _place_columns(result, part, row, output)
         for name, cells in reasons.items():
             lines[name] = as_arrow(pd.Series(cells, dtype=cells.dtype))
             if name == "code" and "text" in found:
-                lines["text"] = as_arrow(
-                    pd.Series(reasons["player"], dtype=object).map(found["text"]).astype(object)
-                )
+                lines["text"] = pa.array(map(found["text"].get, reasons["player"]), pa.string())
         lines["prediction"] = pa.array(part.prediction[row, output])
         lines["direction"] = repeated([direction], np.zeros_like(row))
         yield lines | question_columns(result, len(row))
 
 
 def _place_columns(
-    result: Explanation, part: RowValues, labels: np.dtype, row: np.ndarray, output: np.ndarray
+    result: Explanation, part: RowValues, row: np.ndarray, output: np.ndarray
 ) -> Lines:
-    lines = {"row": label_column(part, labels, row)}
+    lines = {"row": label_column(part.labels, row)}
     if result.outputs:
         lines["output"] = repeated(as_arrow(pd.Series(result.outputs, dtype=object)), output)
     return lines

@@ -56,8 +56,8 @@ class RowValues(NamedTuple):
         return stderr if self.fit_stderr is None else np.hypot(stderr, self.fit_stderr)
 
 
-# Makes the lines of some parts of a result, whose labels it gives a dtype.
-LineMaker: TypeAlias = Callable[[Explanation, Iterable[RowValues], np.dtype], Iterator[Lines]]
+# Makes the lines of some parts of a result.
+LineMaker: TypeAlias = Callable[[Explanation, Iterable[RowValues]], Iterator[Lines]]
 
 
 def label_type(labels: np.ndarray, path: Path) -> np.dtype:
@@ -68,7 +68,7 @@ def label_type(labels: np.ndarray, path: Path) -> np.dtype:
     return next((u for u in units if np.array_equal(labels.astype(u), labels, True)), labels.dtype)
 
 
-def lines_of(result: Explanation, parts: Iterable[RowValues], labels: np.dtype) -> Iterator[Lines]:
+def lines_of(result: Explanation, parts: Iterable[RowValues]) -> Iterator[Lines]:
     """The lines of `parts`, whose terms and question are those of `result`."""
     if result.manifest.kind == "table":
         first = result.as_cube(result.values)[0]
@@ -80,7 +80,7 @@ def lines_of(result: Explanation, parts: Iterable[RowValues], labels: np.dtype) 
     for part in pieces_of(parts, PIECE):
         count, _, outputs = part.values.shape
         row, place = np.indices((count, width), dtype=np.int32).reshape(2, -1)
-        lines = {"row": label_column(part, labels, row)} if result.manifest.kind == "table" else {}
+        lines = {"row": label_column(part.labels, row)} if result.manifest.kind == "table" else {}
         lines |= {name: repeated(entries, place) for name, entries in fixed.items()}
         lines["value"] = pa.array(part.values.ravel())
         if part.stderr is None:
@@ -103,8 +103,10 @@ def pieces_of(parts: Iterable[RowValues], numbers: int) -> Iterator[RowValues]:
             yield RowValues._make(None if a is None else a[start : start + step] for a in part)
 
 
-def label_column(part: RowValues, labels: np.dtype, row: np.ndarray) -> pa.Array:
-    return repeated(_as_labels(part.labels.astype(labels)), row)
+def label_column(labels: np.ndarray, row: np.ndarray) -> pa.Array:
+    if labels.dtype.kind == "m":  # neither format has a type for durations
+        return repeated(list(map(str, pd.Index(labels))), row)
+    return repeated(pa.array(labels.astype(object) if labels.dtype.kind == "U" else labels), row)
 
 
 def question_columns(result: Explanation, count: int) -> Lines:
@@ -114,12 +116,18 @@ def question_columns(result: Explanation, count: int) -> Lines:
     return {name: repeated([text], first) for name, text in settings.items() if text is not None}
 
 
-def write_lines(pieces: Iterator[Lines], manifest: Manifest, path: Path) -> None:
-    """As .csv, .tsv, .xlsx or .parquet. No text cell is a formula to a spreadsheet."""
+def write_lines(
+    result: Explanation, parts: Iterable[RowValues], labels: np.dtype, make: LineMaker, path: Path
+) -> None:
+    """As .csv, .tsv, .xlsx or .parquet. No text cell is a formula to a spreadsheet.
+
+    `labels` is a dtype that holds the labels of all the `parts`.
+    """
+    pieces = make(result, (part._replace(labels=part.labels.astype(labels)) for part in parts))
     kind, first = path.suffix.lower(), next(pieces)
     names, pieces = list(first), chain([first], pieces)
     if kind == ".parquet":
-        _write_parquet(pieces, _for_parquet(first).schema, manifest, path)
+        _write_parquet(pieces, _for_parquet(first).schema, result.manifest, path)
     elif kind == ".xlsx":
         _write_workbook(pieces, names, path)
     else:
@@ -130,12 +138,6 @@ def as_arrow(column: pd.Series) -> pa.Array:
     if column.dtype.kind in "biuf":
         return pa.array(column.to_numpy(), from_pandas=True)
     return pa.array(column.astype("string").to_numpy(object, na_value=None), pa.string())
-
-
-def _as_labels(labels: np.ndarray) -> pa.Array:
-    if labels.dtype.kind == "m":  # neither format has a type for durations
-        return pa.array(list(map(str, pd.Index(labels))))
-    return pa.array(labels.astype(object) if labels.dtype.kind == "U" else labels)
 
 
 def repeated(entries: object, places: np.ndarray) -> pa.Array:

@@ -162,16 +162,14 @@ def write_result(
     if (kind := path.suffix.lower()) == ".json":
         write_text(as_json(result), path)
     elif kind == ".html":
-        from apportion.plots.html import result_html
-
-        write_text(result_html(result, page=True), path)
+        write_text(result.to_html(page=True), path)
     else:
         from apportion.cli.lines import RowValues, label_type, lines_of, write_lines
 
         numbers = RowValues.of(result)
-        lines = (make_lines or lines_of)(result, [numbers], label_type(numbers.labels, path))
+        labels = label_type(numbers.labels, path)
         with atomically(path, scratch) as draft:
-            write_lines(lines, result.manifest, draft)
+            write_lines(result, [numbers], labels, make_lines or lines_of, draft)
 
 
 def as_json(result: "Explanation") -> str:

@@ -81,7 +81,7 @@ class StreamedRun:
                 atomically(path, None if position else store.folder) as draft,
                 closing(parts()) as own,
             ):
-                write_lines(make_lines(summary, own, labels[path]), summary.manifest, draft)
+                write_lines(summary, own, labels[path], make_lines, draft)
         return summary
 
     def _bar(self, unit: str) -> Any:
