@@ -115,3 +115,18 @@ def test_bad_offsets(arguments, message):
     usual = {"model": poisson_xgboost(), "rows": ROWS, "background": BACKGROUND, "offset": "base"}
     with pytest.raises(ap.InputError, match=message):
         ap.explain(**usual | arguments)
+
+
+def test_catboosts_threshold_applies_after_the_baseline():
+    model = catboost.CatBoostClassifier(6, verbose=0, allow_writing_files=False, thread_count=1)
+    model.fit(X, (Y > 0) * 1, baseline=OFFSET).set_probability_threshold(0.7)
+
+    def own(table):
+        return model.predict(catboost.Pool(table[COLUMNS], baseline=table.base.to_numpy()))
+
+    assert_own(model, own, scale="prediction")
+
+
+def test_a_bound_predict_says_that_its_offset_is_left_out():
+    model = sm.GLM(COUNTS, X, sm.families.Poisson(), offset=OFFSET).fit()
+    assert "left out" in ap.explain(model.predict, X[:2], background=X[:5]).statement()

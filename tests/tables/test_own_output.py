@@ -352,6 +352,101 @@ def test_one_row_of_a_model_that_reads_its_batch_or_is_random(model, absence):
         ap.explain(model, ROWS[:1], background=X, absence=absence)
 
 
+GAPS = X[100:130].assign(x0=lambda t: t.x0.mask(t.index.isin([103, 111])))
+SHOPS = X[["x0"]].assign(shop=np.resize(list("pqr"), len(X)))
+
+
+@pytest.mark.parametrize(
+    ("model", "rows", "background"),
+    [
+        (lambda t: t.fillna(t.mean()).prod(axis=1), ROWS, GAPS),
+        (lambda t: t.fillna(t.mean()).prod(axis=1), GAPS, BACKGROUND),
+        (lambda t: t.ffill().fillna(0).prod(axis=1), ROWS, GAPS),
+        (lambda t: t.x0 - t.groupby("shop").x0.transform("mean"), SHOPS[:1], SHOPS[100:130]),
+        (lambda t: t.x0 * t.shop.astype("category").cat.codes, SHOPS[1:2], SHOPS[100:130]),
+    ],
+)
+def test_a_batch_that_matters_to_only_some_rows_is_refused(model, rows, background):
+    with pytest.raises(ap.ModelError, match="two outputs"):
+        ap.explain(model, rows, background=background)
+
+
+def test_gaps_that_never_meet_are_not_put_into_one_row():
+    background = GAPS.assign(x1=lambda t: t.x1.mask(t.index == 104))
+
+    def model(table):
+        return table.x0.fillna(table.x1) * table.x2
+
+    assert_own(model, model, ROWS, background)
+
+
+def test_a_predict_that_gives_probabilities_is_not_read_as_labels():
+    class Scoring(ensemble.RandomForestClassifier):
+        def predict(self, table):
+            return self.predict_proba(table)[:, 1]
+
+    model = Scoring(5, random_state=0).fit(X, (Y > 0) * 1)
+    assert_own(model, model.predict, scale="prediction")
+    assert_own(model.predict, model.predict)
+    with pytest.raises(ap.ModelError, match="not among the model's labels"):
+        ap.explain(model.fit(X, THREE), X[:20], background=BACKGROUND, scale="prediction")
+
+
+def test_coefficients_do_not_make_other_code_linear():
+    row, background = ROWS[:1], X[100:400]
+
+    class Ruled:
+        coef_, intercept_, n_features_in_ = np.ones(4), 0.0, 4
+
+        def predict(self, table):
+            rule = (table.x1 == background.x1.iloc[137]) & (table.x0 == row.x0[0])
+            return table @ self.coef_ + 500 * (rule & (table.x2 == row.x2[0]))
+
+    assert_own(Ruled(), Ruled().predict, row, background)
+
+
+@pytest.mark.parametrize("inner", [linear_model.LogisticRegression(), LGBMClassifier(**LIGHT)])
+def test_a_proxy_is_explained_by_its_own_probability(inner):
+    class Proxy:
+        def __getattr__(self, name):
+            return getattr(inner, name)
+
+        def predict_proba(self, table):
+            p = inner.predict_proba(table)[:, 1] ** 2
+            return np.c_[1 - p, p]
+
+    inner.fit(X, Y > 0)
+    result = assert_own(Proxy(), lambda t: Proxy().predict_proba(t)[:, 1])
+    assert result.manifest.scale == "probability"
+
+
+def test_an_explainer_follows_new_classes():
+    base, options = CLASSIFIERS[2]
+    model = base(**options).fit(X, (Y > 0) * 1)
+    explainers = [
+        ap.Explainer(each, background=BACKGROUND, scale="prediction")
+        for each in (model, model.predict)
+    ]
+    for explainer in explainers:
+        explainer(ROWS)
+    model.fit(X, THREE)
+    expected = truth(semivalue, lambda t: model.predict(t) == np.arange(3), ROWS, BACKGROUND)
+    for explainer in explainers:
+        np.testing.assert_allclose(explainer(ROWS).values, expected, atol=1e-12)
+
+
+@pytest.mark.filterwarnings("ignore:Maximum Likelihood", "ignore:Inverting hessian")
+@pytest.mark.parametrize("kind", [sm.NegativeBinomial, sm.ZeroInflatedPoisson])
+def test_a_count_model_has_more_parameters_than_columns(kind):
+    counts = np.random.default_rng(0).poisson(np.exp(Y.clip(-2, 2)))
+    model = kind(counts, sm.add_constant(X)).fit(disp=0)
+
+    def own(table):
+        return model.predict(table.assign(const=1.0)[["const", *X]])
+
+    assert_own(model, own, ROWS.iloc[:, ::-1], BACKGROUND.iloc[:, ::-1])
+
+
 def test_a_pipeline_step_that_reads_its_batch_is_refused():
     centre = preprocessing.FunctionTransformer(lambda t: t - t.mean())
     steps = compose.make_column_transformer((centre, ["x0"]), remainder="passthrough")

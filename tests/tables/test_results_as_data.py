@@ -302,3 +302,52 @@ def test_sampled_sage_covers_the_enumerated():
     assert (np.abs(sampled.values - exact.values) <= 1.96 * sampled.stderr).mean() > 0.88
     with pytest.raises(ap.InputError, match="only estimates the mean"):
         ap.explain(curved, WIDE[:20], absence="conditional", **options)
+
+
+@pytest.mark.parametrize(
+    ("index", "stored"),
+    [
+        (pd.Index(pd.cut([1, 2, 4], [0, 2, 3])), [pd.Interval(0, 2), pd.Interval(0, 2), None]),
+        (pd.Index(["a", None, "b"], dtype=object), ["a", None, "b"]),
+        (pd.Index([2**70, 1, 2]), [str(2**70), "1", "2"]),
+        (pd.CategoricalIndex([1, "a", 1]), ["1", "a", "1"]),
+    ],
+)
+def test_odd_labels_are_saved(index, stored, tmp_path):
+    ap.explain(curved, X[:3].set_axis(index), background=BACKGROUND).save(tmp_path / "run")
+    assert [None if pd.isna(x) else x for x in ap.load(tmp_path / "run").index] == stored
+
+
+def test_odd_keys():
+    result = explained("linear")
+    assert result[(X.x0 > 0).astype(object)].index.equals(X[:8].query("x0 > 0").index)
+    assert result[::-3].index.tolist() == [7, 4, 1]
+    for key in (X[:8] > 0, slice("a", "b")):
+        with pytest.raises(ap.InputError, match=r"result.loc\[label\]"):
+            result[key]
+
+
+def test_a_column_that_is_mostly_zero_has_two_cohorts():
+    rows = pd.DataFrame({"gain": np.r_[np.zeros(80), 1:21]})
+    cohorts = ap.explain(lambda t: t.gain, rows, background=rows[:1]).cohorts("gain")
+    assert cohorts.value_counts().to_dict() == {"0": 80, "1 to 20": 20}
+
+
+def test_folds_are_joined_whatever_their_conditional_models_chose(tmp_path):
+    rng = np.random.default_rng(0)
+    normal = rng.normal(size=(200, 2))
+    bent = np.c_[normal[:, 0], normal[:, 0] ** 2 + normal[:, 1] / 10]
+    folds = [
+        ap.explain(lambda t: t.sum(axis=1), own[:2], background=own, absence="conditional")
+        for own in (normal, bent)
+    ]
+    methods = [fold.manifest.absence_parameters["method"] for fold in folds]
+    assert methods[0] != methods[1]
+    ap.concat(folds).save(tmp_path / "run")
+    joined = ap.concat([ap.load(tmp_path / "run"), folds[0]])
+    assert f"method={methods[0]} or {methods[1]})" in joined.statement()
+    expected = [fold.reanalyze(estimand="banzhaf").fit_stderr for fold in (*folds, folds[0])]
+    np.testing.assert_allclose(joined.reanalyze(estimand="banzhaf").fit_stderr, np.vstack(expected))
+    named = ap.explain(lambda t: t[:, 0], normal[:2], background=normal, absence=ap.Local(9))
+    with pytest.raises(ap.InputError, match="same absence"):
+        ap.concat([folds[0], named])

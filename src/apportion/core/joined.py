@@ -105,6 +105,6 @@ class JoinedEvidence:
         return cls(parts, found[0].arrays["order"])
 
 
-def listed(names: Iterable[str]) -> str:
+def listed(names: Iterable[str], between: str = ", ") -> str:
     """Each of the names once, where they may be such lists themselves."""
-    return ", ".join(dict.fromkeys(name for text in names for name in text.split(", ")))
+    return between.join(dict.fromkeys(name for text in names for name in text.split(between)))

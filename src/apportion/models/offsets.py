@@ -45,8 +45,9 @@ class OffsetAdapter(Adapter):
 
     def gives(self, method: str) -> bool:
         linked = self.linked_method
-        follows_raw = method == linked or (linked != "raw" and self.classes is not None)
-        return method == "raw" or follows_raw
+        # The user's own rule for labels takes no offset.
+        has_labels = self.classes is not None and self._model.labeller is None
+        return method in ("raw", linked) or (linked != "raw" and has_labels)
 
     @property
     def without_offset(self) -> Adapter:

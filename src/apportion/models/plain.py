@@ -134,10 +134,15 @@ def log_odds(probabilities: Floats) -> Floats:
 
 def _one_hot(predictions: Any, labels: tuple[Any, ...]) -> Floats:
     predictions = np.asarray(predictions)
-    is_column = predictions.size == len(predictions)
+    is_column, is_real = predictions.size == len(predictions), predictions.dtype.kind == "f"
+    # An overridden predict may give scores. Labels that are written so mean the same.
+    if is_real and predictions.shape[1:] == (len(labels),) and not is_column:
+        return predictions
+    if is_real and is_column and labels == (0, 1):
+        return np.c_[1 - predictions, predictions]
     indicators = predictions.reshape(-1, 1) == np.array(labels)
     # Outliers of a clustering, and rows on which a classifier abstains, have no column.
-    if not (is_column and (indicators.any() or predictions.dtype.kind != "f")):
+    if not is_column or (is_real and (predictions.ravel()[~indicators.any(1)] % 1 > 0).any()):
         raise ModelError(
             f"predict returned {listing(predictions[:3].tolist())}, which are not among the "
             f"model's labels {listing(labels)}. Pass a function that returns the numbers to "

@@ -1,6 +1,7 @@
 """Noticing that a model was fitted again, so that what was prepared from it is dropped."""
 
 from collections.abc import Iterator
+from types import MethodType
 from typing import Any
 
 import numpy as np
@@ -21,8 +22,8 @@ class FittedState:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, FittedState) and self._ids() == other._ids()
 
-    def _ids(self) -> list[int]:
-        return list(map(id, self._parts))
+    def _ids(self) -> list[int | str]:
+        return [part if isinstance(part, str) else id(part) for part in self._parts]
 
 
 def _parts_of(part: Any, seen: set[int]) -> Iterator[Any]:
@@ -33,8 +34,12 @@ def _parts_of(part: Any, seen: set[int]) -> Iterator[Any]:
     seen.add(id(part))
     if isinstance(part, list | tuple):
         inner = part[-1:] if len(part) > _MOST_ITEMS else part
+    elif isinstance(part, MethodType):
+        inner = [part.__self__]
     else:
         yield part
+        if any(kind.__name__ == "CatBoost" for kind in type(part).__mro__) and part.is_fitted():
+            yield part.get_metadata().get("model_guid", "")  # it is fitted again in place
         is_model = hasattr(type(part), "fit") or hasattr(type(part), "predict")
         inner = list(getattr(part, "__dict__", {}).values()) if is_model else []
     for item in inner:

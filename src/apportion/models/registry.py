@@ -109,23 +109,34 @@ def _adapter_of(model: Any) -> Adapter:
             "of rows."
         )
     owner = getattr(model, "__self__", None)
-    if getattr(model, "__name__", None) == "predict" and hasattr(owner, "get_params"):
+    is_known = hasattr(owner, "get_params") or _library_of(type(owner)) == "statsmodels"
+    adapter = FunctionAdapter(model)
+    if getattr(model, "__name__", None) == "predict" and is_known:
         found = adapt(owner)
         classifies = found.classes and hasattr(owner, "classes_")
         if classifies or found.labels or classes_per_target(owner):
             return LabelsAdapter(model, found)
-    return FunctionAdapter(model)
+        adapter.warnings = found.warnings
+    return adapter
 
 
 def _overridden(model: Any) -> list[str]:
-    """The methods that its library defines, and that a subclass or the object itself replaces."""
+    """The methods of a library's model that a subclass, a proxy or the object itself replaces."""
+    # A proxy passes on what it does not define, and so mixes its methods with another model's.
+    is_proxy = library_behind(model, "__getattr__") not in (*_STOCK, "builtins")
 
     def is_overridden(name: str) -> bool:
         classes = [kind for kind in type(model).__mro__ if name in vars(kind)]
         stock = [_library_of(kind) in _STOCK or kind in _adapter_of.registry for kind in classes]
-        return any(stock) and (not stock[0] or name in getattr(model, "__dict__", ()))
+        is_replaced = stock[:1] == [False] or name in getattr(model, "__dict__", ())
+        return is_replaced and (is_proxy or any(stock))
 
     return list(filter(is_overridden, _METHODS))
+
+
+def library_behind(model: Any, method: str) -> str:
+    """The package whose code a method runs, or "builtins" if no class defines it."""
+    return _library_of(next((kind for kind in type(model).__mro__ if method in vars(kind)), object))
 
 
 def _library_of(kind: type) -> str:

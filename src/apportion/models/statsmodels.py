@@ -49,7 +49,9 @@ class StatsmodelsAdapter(Adapter):
     def _read_names(self, data: Any) -> None:
         if isinstance(data.orig_exog, np.ndarray):  # only the outcome was a pandas object
             return
-        self.features = tuple(map(str, data.xnames[: self.width]))
+        # The parameters of zero inflation come first.
+        names = data.xnames[getattr(self.subject.model, "k_inflate", 0) :]
+        self.features = tuple(map(str, names[: self.width]))
         if data.const_idx is not None and self.features[data.const_idx] == "const":
             self._constant = int(data.const_idx)
 
@@ -60,11 +62,10 @@ class StatsmodelsAdapter(Adapter):
         return set() if self._constant is None else {self._constant}
 
     def native(self, table: Table) -> Any:
-        if self._has_formula:
-            return table.native()
-        numbers = table.numbers()
-        if self._constant is None:
-            return numbers
+        return table.native() if self._has_formula else table.numbers()
+
+    def _with_constant(self, numbers: Floats) -> Floats:
+        assert self._constant is not None
         if numbers.shape[1] != self.width:
             return np.insert(numbers, self._constant, 1, axis=1)
         if (numbers[:, self._constant] != 1).any():
@@ -75,6 +76,8 @@ class StatsmodelsAdapter(Adapter):
         return numbers
 
     def compute(self, method: str, table: Any, **offset: Floats) -> Any:
+        if self._constant is not None:
+            table = self._with_constant(np.asarray(table, dtype=np.float64))
         output = np.asarray(self.subject.predict(table, **offset))
         return np.c_[1 - output, output] if self.classes else output
 

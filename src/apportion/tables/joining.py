@@ -9,6 +9,7 @@ from apportion.core.joined import JoinedEvidence, Part, listed
 from apportion.core.manifest import Manifest, fingerprint
 from apportion.errors import InputError
 from apportion.estimators.journal import Entry
+from apportion.estimators.variance import widening
 from apportion.tables.result import ROW_ARRAYS, TableExplanation
 from apportion.tables.subject import ExplainedRows
 
@@ -20,6 +21,7 @@ _SHARED = {
     "scale": ("scale", "scale_parameters"),
     "outputs": ("outputs",),
 }
+_FITTED = {"components", "covariance", "correlations"}
 
 
 def concat(results: Iterable[TableExplanation]) -> TableExplanation:
@@ -78,7 +80,9 @@ def check_same_question(results: Sequence[TableExplanation], caller: str) -> Non
             raise InputError(
                 f"{caller} takes results of ap.explain, not a {type(result).__name__}."
             )
-    first, *others = map(_question_of, results)
+    # Each fit makes choices from its own background, and under "auto" its method is one of them.
+    chosen = {*_FITTED, "method"} if _are_automatic([r.manifest for r in results]) else _FITTED
+    first, *others = (_question_of(result, chosen) for result in results)
     for other in others:
         for name in (name for name in first if first[name] != other[name]):
             raise InputError(
@@ -88,8 +92,17 @@ def check_same_question(results: Sequence[TableExplanation], caller: str) -> Non
             )
 
 
-def _question_of(result: TableExplanation) -> dict[str, Any]:
+def _are_automatic(manifests: list[Manifest]) -> bool:
+    return all("comparison" in manifest.details for manifest in manifests)
+
+
+def _question_of(result: TableExplanation, chosen: set[str]) -> dict[str, Any]:
     manifest = result.manifest
+    if manifest.absence in ("conditional", "causal"):
+        asked = {
+            name: own for name, own in manifest.absence_parameters.items() if name not in chosen
+        }
+        manifest = manifest.model_copy(update={"absence_parameters": asked})
     shared = {
         name: [value for field in fields if (value := getattr(manifest, field))]
         for name, fields in _SHARED.items()
@@ -124,7 +137,9 @@ def _joined_manifest(manifests: list[Manifest], evidence: JoinedEvidence) -> Man
         "model_fingerprint": merged("model_fingerprint"),
         "background_fingerprint": merged("background_fingerprint"),
         "input_fingerprint": fingerprint(*map(str, each("input_fingerprint"))),
-        "details": {"groups": first.details["groups"]},
+        "details": {"groups": first.details["groups"]}
+        | ({"comparison": []} if _are_automatic(manifests) else {}),
+        "absence_parameters": _joined_parameters(each("absence_parameters")),
         "estimator": listed(each("estimator")),
         "evaluations": max(each("evaluations")),
         "budget": max(filter(None, each("budget")), default=None),
@@ -136,16 +151,29 @@ def _joined_manifest(manifests: list[Manifest], evidence: JoinedEvidence) -> Man
     return Manifest.model_validate(dict(first) | changes)
 
 
+def _joined_parameters(each: list[dict[str, Any]]) -> dict[str, Any]:
+    """Those that all have. Where fits chose differently, every choice is named."""
+    shared = {name: [own[name] for own in each] for name in each[0] if all(name in o for o in each)}
+    return {
+        name: own[0] if own.count(own[0]) == len(own) else listed(map(str, own), " or ")
+        for name, own in shared.items()
+    }
+
+
 def _joined_refits(parts: list[TableExplanation]) -> Entry | None:
     """Rows of a known population have no refits, and their payoffs change by zero."""
-    first = next((part.refits for part in parts if part.refits), None)
-    if first is None:
+    known = [part.refits for part in parts if part.refits]
+    if not known:
         return None
-    like = first.arrays["changes"]
-    changes = [
-        part.refits.arrays["changes"]
-        if part.refits
-        else np.zeros((len(part), *like.shape[1:]), like.dtype)
-        for part in parts
-    ]
-    return first._replace(arrays=first.arrays | {"changes": np.concatenate(changes)})
+    shape = max(own.arrays["changes"].shape[1:] for own in known)
+
+    def changes_of(part: TableExplanation) -> np.ndarray:
+        if not part.refits:
+            return np.zeros((len(part), *shape), np.float32)
+        # Fewer refits are repeated, and keep their wider error bars.
+        own = part.refits.arrays["changes"]
+        wider = np.sqrt(widening(own.shape[1] - 2) / widening(shape[0] - 2))
+        return np.float32(wider) * own[:, np.arange(shape[0]) % own.shape[1]]
+
+    changes = np.concatenate(list(map(changes_of, parts)))
+    return known[0]._replace(arrays=known[0].arrays | {"changes": changes})

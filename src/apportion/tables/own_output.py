@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from apportion.data.cells import dense, row_batches
+from apportion.data.cells import batch_rows, dense, row_batches
 from apportion.data.containers import taken_from
 from apportion.data.labels import index_of
 from apportion.data.table import Table
@@ -24,6 +24,8 @@ from apportion.tables.scorer import Scorer
 MOST_ROWS = 256
 # Rows, and as many references, in each of the batches that look for dependence on the batch.
 PROBED_ROWS = 4
+# The most rows of a table that those are chosen from.
+MOST_SEARCHED = 4096
 
 
 class OwnCall:
@@ -106,7 +108,8 @@ def check_batches(scorer: Scorer, rows: Table, others: Table, scores: Floats) ->
     them are strict.
     """
     chosen = _spread(PROBED_ROWS, len(rows))
-    ours, theirs = dense(rows.cells[chosen]), _most_unlike(others)
+    ours = dense(rows.cells[chosen])
+    theirs = _most_telling(rows, others, ours[0])
     # Rows at even places, and others at odd ones.
     both, alone, rest = (
         np.stack(pair, axis=1).reshape(2 * PROBED_ROWS, -1)
@@ -151,14 +154,23 @@ def agree(one: Floats | None, other: Floats, slack: float = 0.0) -> bool:
     return one is not None and one.shape == other.shape and np.abs(one - other).max() <= allowed
 
 
-def _most_unlike(others: Table) -> Floats:
-    """A few rows, with a cell that changes its column's type wherever one does."""
-    sample = dense(others.cells[_spread(PROBED_ROWS, len(others))])
-    for position in _integers(others):
-        values = others.matrix[:, position]
-        if len(unfit := values[values != values.round()]):
-            sample[0, position] = unfit[0]
-    return sample
+def _most_telling(rows: Table, others: Table, own: Floats) -> Floats:
+    """A few whole rows on which dependence on the batch is likeliest to show, beside `own`.
+
+    The first shares most with it, as for a mean by group. The rest bring gaps, cells that change a
+    column's type, and then values that the batch lacks.
+    """
+    most = min(MOST_SEARCHED, batch_rows(len(own)))
+    pool = np.vstack([dense(t.cells[_spread(min(len(t), most), len(t))]) for t in (others, rows)])
+    irregular, integers, unseen = np.isnan(pool), _integers(others), pool != own
+    irregular[:, integers] |= pool[:, integers] != pool[:, integers].round()
+    differences = unseen.sum(1)
+    chosen = [np.where(differences > 0, differences, np.inf).argmin()]
+    while len(chosen) < PROBED_ROWS:
+        irregular &= ~irregular[chosen[-1]]
+        unseen &= pool != pool[chosen[-1]]
+        chosen.append((irregular.sum(1) * (len(own) + 1) + unseen.sum(1)).argmax())
+    return pool[chosen]
 
 
 def _integers(table: Table) -> list[int]:

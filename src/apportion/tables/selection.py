@@ -1,5 +1,6 @@
 """Which of a result's rows a key stands for."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -43,9 +44,12 @@ class ByLabel:
 def positions_of(result: "TableExplanation", key: Any) -> Ints:
     """`key` is a position, a slice, positions, or a flag for each row."""
     count = len(result)
-    if hasattr(key, "iloc") and key.dtype.kind == "b":
-        key = result.per_row(key, "mask").fillna(False).to_numpy(bool)
-    chosen = np.arange(count)[key] if isinstance(key, slice) else np.atleast_1d(key)
+    if hasattr(key, "iloc") and key.ndim == 1 and key.convert_dtypes().dtype.kind == "b":
+        key = result.per_row(key.convert_dtypes(), "mask").fillna(False).to_numpy(bool)
+    chosen = np.atleast_1d(key)
+    if isinstance(key, slice):
+        with suppress(TypeError):  # a slice of labels is refused below
+            chosen = np.arange(*key.indices(count))
     is_flag = isinstance(key, bool | np.bool_)
     if (
         isinstance(key, tuple)

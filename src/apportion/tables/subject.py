@@ -176,13 +176,21 @@ def _as_parquet(index: "pd.Index") -> np.ndarray:
     """Parquet keeps pandas' types, and reading it runs no code. Labels of mixed types are text."""
     import pandas as pd
 
-    levels = (index.get_level_values(level) for level in range(index.nlevels))
-    is_text = ("mixed", "mixed-integer", "unknown-array", "complex")
-    columns = {
-        str(i): own.map(str) if own.inferred_type in is_text else own
-        for i, own in enumerate(levels)
-    }
+    columns = {str(i): _storable(index.get_level_values(i)) for i in range(index.nlevels)}
     return np.frombuffer(pd.DataFrame(columns).to_parquet(index=False), np.uint8)
+
+
+def _storable(labels: "pd.Index") -> "pd.Index":
+    import pandas as pd
+
+    if isinstance(labels, pd.CategoricalIndex) and labels.categories.dtype.kind == "O":
+        is_text = labels.categories.inferred_type == "string"
+        labels = labels if is_text else pd.Index(labels.tolist(), tupleize_cols=False)
+    known = labels.dropna().infer_objects()
+    kind = known.inferred_type
+    is_huge = kind == "integer" and known.dtype == object
+    is_text = is_huge or kind in ("mixed", "mixed-integer", "unknown-array", "complex")
+    return labels.map(str, na_action="ignore") if is_text else labels
 
 
 def _from_parquet(content: np.ndarray, count: int, names: list[Label | None]) -> "pd.Index":

@@ -84,6 +84,7 @@ def per_row(result: "TableExplanation", source: Any, name: str) -> "pd.Series":
             f"{argument(name)} has shape {np.shape(source)}, and there are {len(index):,} rows. "
             "Pass one value for each row, or a column's name."
         )
+    source = source.to_flat_index() if isinstance(source, pd.Index) else source
     entries = source.array if isinstance(source, pd.Series) else source
     return pd.Series(entries, index, name=getattr(source, "name", None))
 
@@ -98,13 +99,14 @@ def cohorts(result: "TableExplanation", by: Any) -> "pd.Categorical":
     # Labels that the user passes are taken as they are, unless they can only be measurements.
     is_measure = kind in "fMm" and (is_named or (kind == "f" and (labels % 1 > 0).any()))
     if is_measure and labels.nunique() > MOST_DISTINCT:
-        groups = pd.qcut(labels, 4, duplicates="drop", labels=False)
+        # By rank, so that a value which most rows share leaves the others a cohort of their own.
+        groups = (labels.rank() - 0.5) * 4 // labels.count()
         ends = (
             labels.groupby(groups.to_numpy())
             .agg(["min", "max"])
             .map(format_number if kind == "f" else str)
         )
-        names = (ends["min"] + " to " + ends["max"]).set_axis(ends.index)
+        names = ends["min"].where(ends["min"] == ends["max"], ends["min"] + " to " + ends["max"])
         found = pd.Categorical(groups.map(names), names.unique())
     else:
         is_whole = kind == "f" and not (labels.dropna() % 1).any()

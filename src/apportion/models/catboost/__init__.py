@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 from catboost import CatBoost
+from scipy.special import expit
 
+from apportion.game import Floats
 from apportion.models.base import Adapter, KnownCategories, Parsed, Unreadable, not_fitted
 from apportion.models.catboost.reader import read_model
 from apportion.models.plain import as_indicators
@@ -68,6 +70,12 @@ class CatBoostAdapter(Adapter):
         if self.raw_name == "log-prediction":
             return predict(prediction_type="Exponent")
         return self.subject.predict(table, thread_count=threads)
+
+    def from_raw(self, method: str, raw: Floats) -> Floats:
+        if method != "prediction" or len(self.classes or ()) != 2 or raw.shape[1] > 1:
+            return super().from_raw(method, raw)
+        is_second = expit(raw[:, 0]) > self.subject.get_probability_threshold()
+        return np.eye(2)[is_second.astype(np.intp)]
 
     def parse(self) -> Parsed:
         if self.subject.get_text_feature_indices() or self.subject.get_embedding_feature_indices():

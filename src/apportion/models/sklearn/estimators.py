@@ -9,10 +9,18 @@ from sklearn.preprocessing import LabelBinarizer
 from apportion.data.columns import FLOAT
 from apportion.data.table import Table
 from apportion.exact.linear import LinearModel
-from apportion.models.base import DOUBLE, SINGLE, Adapter, KnownCategories, Parsed, own_sources
+from apportion.models.base import (
+    DOUBLE,
+    SINGLE,
+    Adapter,
+    KnownCategories,
+    Parsed,
+    Unreadable,
+    own_sources,
+)
 from apportion.models.features import read_features
 from apportion.models.plain import MethodsAdapter, default_raw_name
-from apportion.models.registry import adapt
+from apportion.models.registry import adapt, library_behind
 from apportion.models.sklearn.calls import ThreadedAdapter, reads_numbers, without_names
 from apportion.models.sklearn.categories import encoder_categories
 from apportion.models.sklearn.lineage import is_sklearn
@@ -112,7 +120,7 @@ class EstimatorAdapter(ThreadedAdapter, MethodsAdapter):
         return joined_outputs([member.parse() for member in members]) if plain else None
 
     def _read_linear(self) -> Parsed | None:
-        """Whatever has coefficients is tried; the check against its output is the judge."""
+        """Whatever scikit-learn scores with coefficients is tried, and checked on its output."""
         weights, intercept = (getattr(self.subject, name, None) for name in ("coef_", "intercept_"))
         if weights is None or intercept is None or self.raw_name == "probability":
             return None
@@ -123,6 +131,9 @@ class EstimatorAdapter(ThreadedAdapter, MethodsAdapter):
             or np.size(intercept) not in (1, len(weights))
         ):
             return None
+        method = "decision_function" if hasattr(self.subject, "decision_function") else "predict"
+        if library_behind(self.subject, method) != "sklearn":
+            raise Unreadable(f"its {method} method may do more than apply its coefficients")
         used = np.flatnonzero(weights.any(0))
         intercept = np.broadcast_to(np.ravel(intercept), len(weights)).astype(np.float64)
         precision = SINGLE if weights.dtype == np.float32 else DOUBLE
