@@ -289,6 +289,17 @@ def test_a_model_that_tells_types_apart_refuses_two(rows, background):
         ap.explain(by_spelling, rows, background=background)
 
 
+def test_a_type_that_matters_only_in_mixtures_is_refused():
+    def model(table):
+        return (table.area.astype(str) == "202") * table.x0
+
+    whole = pd.DataFrame({"x0": [0.0], "area": [202]})
+    gapped = pd.DataFrame({"x0": [1.0, 2.0], "area": [np.nan, 101]})
+    for rows, background in ((whole, gapped), (gapped, whole)):
+        with pytest.raises(ap.ModelError, match=r"columns 'area' take a type"):
+            ap.explain(model, rows, background=background)
+
+
 def test_the_remedies_for_a_retyped_column_work():
     with pytest.raises(ap.ModelError, match=r"columns 'area' take a type"):
         ap.explain(lambda t: by_spelling(t.fillna(0)), AREAS[1:2], absence="missing")

@@ -42,10 +42,11 @@ class OwnCall:
             plain if model.is_estimator and is_plain and plain.gives(self._public) else model
         )
 
-    def check(self, original: Any, given: Table, coded: Table) -> None:
+    def check(self, original: Any, given: Table, coded: Table, others: Table) -> None:
         """`given` holds the user's `original` table as it was read, and `coded` as it is played.
 
-        It raises `Unreadable` where the adapter is at fault, and refuses where the coding is.
+        `others` are the rows that it is mixed with. This raises `Unreadable` where the adapter is
+        at fault, and refuses where the coding is.
         """
         given, coded = given.select(self._taken), coded.select(self._taken)
         model = self._model
@@ -57,6 +58,34 @@ class OwnCall:
         for span in row_batches(count, width):
             rows = chosen[span]
             self._compare(self._untouched(original, given, rows), given, coded.part(rows))
+        if len(others) and given.container is coded.container and given.container.named:
+            self._compare_mixtures(given, coded, others.select(self._taken))
+
+    def _compare_mixtures(self, given: Table, coded: Table, others: Table) -> None:
+        """A retyped cell that leaves its own row's output alone may matter beside other cells."""
+        names = given.retyped_columns(coded) if self.is_retyped(given, coded) else []
+        retyped = [
+            position
+            for position, column in enumerate(given.columns)
+            if column.name in names and (column.is_integer or column.levels is not None)
+        ]
+        if not retyped:
+            return
+        count = min(MOST_ROWS, len(given) * len(others))
+
+        def output_of(table: Table) -> Floats:
+            columns, cells = list(others.columns), others.matrix[_spread(count, len(others))]
+            for position in retyped:
+                columns[position] = table.columns[position]
+                cells[:, position] = table.matrix[np.arange(count) % len(table), position]
+            return self._model.call(self._method, Table(table.container, tuple(columns), cells))
+
+        try:
+            own, ours, again = map(output_of, (given, coded, given))
+        except ModelError:  # such as text for a model that needs the background's category type
+            return
+        if not agree(ours, own) and agree(again, own):
+            raise _reads_types(self._model.name, [given.names[position] for position in retyped])
 
     def is_retyped(self, given: Table, coded: Table) -> bool:
         is_numbers = self._model.takes_matrix(given) and self._model.takes_matrix(coded)

@@ -57,7 +57,7 @@ class Prepared:
             if given.container is rows.container and self._own_call.is_retyped(
                 given, background.table
             ):
-                self._own_call.check(None, given, background.table)
+                self._own_call.check(None, given, background.table, rows)
             if not setting.absence.averages_background:
                 background = with_model_categories(background, self.layout, model)
         self.background = background
@@ -126,7 +126,7 @@ class Prepared:
         check_result_size(self.estimand, len(self.layout.players), len(rows))
         # A parsed model is checked on every row below, so its own call need not be made again.
         if not self._has_parsed or self._own_call.is_retyped(table, rows):
-            self._own_call.check(original, table, rows)
+            self._own_call.check(original, table, rows, self.coding)
         notes = self.notes
         if self.route is not None:
             try:
