@@ -127,6 +127,15 @@ def test_catboosts_threshold_applies_after_the_baseline():
     assert_own(model, own, scale="prediction")
 
 
+def test_a_bare_booster_predicts_a_probability_with_an_offset_too():
+    booster = LGBMClassifier(**LIGHT).fit(X, Y > 0, init_score=OFFSET).booster_
+
+    def own(table):
+        return expit(booster.predict(table[COLUMNS], raw_score=True) + table.base)
+
+    assert_own(booster, own, scale="prediction")
+
+
 def test_a_bound_predict_says_that_its_offset_is_left_out():
     model = sm.GLM(COUNTS, X, sm.families.Poisson(), offset=OFFSET).fit()
     assert "left out" in ap.explain(model.predict, X[:2], background=X[:5]).statement()

@@ -118,6 +118,11 @@ def test_an_adapter_that_misreads_the_link_gives_way_to_the_own_call(monkeypatch
     assert "own call" in str(result)
 
 
+def test_a_lightgbm_regressor_predicts_no_class():
+    model = LGBMRegressor(objective="binary", **LIGHT).fit(X, Y > 0)
+    assert_own(model, model.predict, scale="prediction")
+
+
 def test_a_lightgbm_forest_is_a_mean():
     options = {"boosting_type": "rf", "subsample": 0.6, "subsample_freq": 1, **LIGHT}
     model = LGBMRegressor(**options).fit(X, Y)

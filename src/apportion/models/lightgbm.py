@@ -111,10 +111,17 @@ class LightGBMAdapter(Adapter):
         if not self.classes:
             return output
         chances = np.c_[1 - output, output] if output.ndim == 1 else output
-        # A wrapper predicts a class, and a bare booster its probability.
-        if method == "prediction" and self.is_estimator:
-            return np.eye(len(self.classes))[chances.argmax(1)]
-        return chances
+        return self._as_predicted(method, chances)
+
+    def from_raw(self, method: str, raw: Floats) -> Floats:
+        if method == "prediction" and self.classes:
+            return self._as_predicted(method, super().from_raw("probability", raw))
+        return super().from_raw(method, raw)
+
+    def _as_predicted(self, method: str, chances: Floats) -> Floats:
+        """A classifier predicts a class; a bare booster, or a regressor, its probability."""
+        is_label = method == "prediction" and hasattr(self.subject, "classes_")
+        return np.eye(chances.shape[1])[chances.argmax(1)] if is_label else chances
 
     def parse(self) -> Parsed:
         # Like predict, this stops at the best iteration.
