@@ -3,23 +3,24 @@
 import re
 from codecs import BOM_UTF8
 from collections.abc import Mapping, Sequence
-from importlib import import_module
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 from apportion.errors import ApportionError, InputError, argument
 from apportion.models.registry import adapt
 
-# Each kind of file: how it starts, its endings, and its loader in this package. They are listed
-# here so that a library is imported only for a file of its own. The first that fits is taken.
+_CATBOOST_JSON = rb'\s*\{.*"(ctr_data|features_info)"'
+# Each kind of file: how it starts, its endings, and its loader. A loader is named, and not
+# imported, so that a library is loaded only for a file of its own. The first that fits is taken.
 _FORMATS = (
-    ("CatBoost", rb"CBM1", (), "catboost:load"),
-    ("LightGBM", rb"\s*tree\s", (), "lightgbm_files:load"),
-    ("XGBoost", rb"\s*\{.*learner", (), "xgboost_files:load"),
-    ("CatBoost JSON", rb'\s*\{.*"(ctr_data|features_info)"', (), "catboost:load_json"),
-    ("skops", None, (".skops",), "sklearn.files:load"),
-    ("pickle", None, (".pt", ".pth"), "torch:load"),
-    ("pickle", rb"\x80", (".pkl", ".pickle", ".joblib"), "sklearn.files:load_pickle"),
+    ("CatBoost", rb"CBM1", (), "apportion.models.catboost:load"),
+    ("LightGBM", rb"\s*tree\s", (), "apportion.models.lightgbm_files:load"),
+    ("XGBoost", rb"\s*\{.*learner", (), "apportion.models.xgboost_files:load"),
+    ("CatBoost JSON", _CATBOOST_JSON, (), "apportion.models.catboost:load_json"),
+    ("skops", None, (".skops",), "apportion.models.sklearn.files:load"),
+    ("pickle", None, (".pt", ".pth"), "apportion.models.torch:load"),
+    ("pickle", rb"\x80", (".pkl", ".pickle", ".joblib"), "joblib:load"),
 )
 
 
@@ -47,8 +48,7 @@ def load_model(path: Path, *, allow_pickle: bool = False, trust: Sequence[str] =
             f"{argument('allow_pickle')} if you trust its author."
         )
     try:
-        module, _, function = loader.partition(":")
-        load = getattr(import_module(f"apportion.models.{module}"), function)
+        load = resolve_name(loader)
         model = load(path, trust) if kind == "skops" else load(path)
         if isinstance(model, Mapping):
             raise InputError(

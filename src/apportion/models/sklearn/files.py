@@ -1,10 +1,10 @@
-"""The files in which estimators are saved: skops' and joblib's."""
+"""skops' files, which hold only the types that are trusted."""
 
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import joblib
+import skops.io
 
 from apportion.errors import InputError, argument, listing
 
@@ -18,8 +18,6 @@ _TRUSTED = (
 
 
 def load(path: Path, trust: Sequence[str]) -> Any:
-    import skops.io
-
     needed = skops.io.get_untrusted_types(file=path)
     if unknown := [name for name in needed if name not in (*_TRUSTED, *trust)]:
         raise InputError(
@@ -27,7 +25,3 @@ def load(path: Path, trust: Sequence[str]) -> Any:
             f"Pass {argument('trust', 'NAME')} for each, if you trust them."
         )
     return skops.io.load(path, trusted=needed)
-
-
-def load_pickle(path: Path) -> Any:
-    return joblib.load(path)
