@@ -348,6 +348,41 @@ def test_a_model_that_reads_its_index_is_refused(hours):
         ap.explain(lambda t: t.x0 * (hours(t.index) > 11), table[14:17], background=table[:9])
 
 
+def test_restoring_the_order_with_sort_index_is_not_reading_the_index():
+    def segments(table):
+        return pd.concat([table.x1[table.x0 > 0], table.x2[table.x0 <= 0]]).sort_index()
+
+    rows = X.iloc[[7, 2, 9, 4]]
+    result = ap.explain(segments, rows, background=BACKGROUND)
+    expected = truth(semivalue, lambda t: np.where(t.x0 > 0, t.x1, t.x2), rows, BACKGROUND)
+    np.testing.assert_allclose(result.values, expected, atol=1e-12)
+
+
+def test_codes_of_unlisted_classes_are_refused():
+    class Served:
+        def __init__(self, labels):
+            self.inner = linear_model.LogisticRegression().fit(X, labels)
+            self.predict_proba = self.inner.predict_proba
+
+        def predict(self, table):
+            return self.inner.predict(table)
+
+    binary, several = Served((Y > 0) * 1), Served(THREE)
+    assert_own(binary.predict, binary.predict)
+    for model in (several, several.predict):
+        with pytest.raises(ap.ModelError, match="codes of classes"):
+            ap.explain(model, ROWS, background=BACKGROUND, scale="prediction")
+
+
+def test_a_private_method_that_is_overridden_is_followed():
+    class Floored(linear_model.Ridge):
+        def _decision_function(self, table):
+            return super()._decision_function(table).clip(-100)
+
+    model = Floored().fit(X, Y)
+    assert assert_own(model, model.predict).manifest.estimator == "enumeration"
+
+
 RANDOM = np.random.default_rng(0)
 
 

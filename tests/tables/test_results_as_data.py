@@ -351,3 +351,13 @@ def test_folds_are_joined_whatever_their_conditional_models_chose(tmp_path):
     named = ap.explain(lambda t: t[:, 0], normal[:2], background=normal, absence=ap.Local(9))
     with pytest.raises(ap.InputError, match="same absence"):
         ap.concat([folds[0], named])
+
+
+def test_ordered_categories_keep_their_order(tmp_path):
+    grades = pd.Categorical(["high", "low", "mid", None], ["low", "mid", "high"], ordered=True)
+    rows = X[:4].assign(grade=grades)
+    result = ap.explain(lambda t: t.x0, rows, background=rows)
+    result[:2].save(tmp_path / "run")
+    joined = ap.concat([ap.load(tmp_path / "run"), result[2:]])
+    pd.testing.assert_series_equal(joined.data.grade, rows.grade, check_index_type=False)
+    assert joined.cohorts("grade").categories.tolist() == ["low", "mid", "high", "missing"]

@@ -109,6 +109,11 @@ def as_indicators(predictions: Any, adapter: Adapter) -> Any:
     if labels := adapter.classes or adapter.labels:
         return _one_hot(predictions, labels)
     if not (classes := classes_per_target(adapter.subject)):
+        if hasattr(adapter.subject, "predict_proba") and _are_codes(predictions):
+            raise ModelError(
+                f"{adapter.name} predicts the codes of classes, which cannot be averaged, and has "
+                "no classes_ that lists them. Add that attribute, or explain its probabilities."
+            )
         return predictions
     columns = np.asarray(predictions.toarray() if hasattr(predictions, "toarray") else predictions)
     return per_target(list(map(_one_hot, columns.T, classes)))
@@ -130,6 +135,11 @@ def per_target(probabilities: Any) -> Any:
 
 def log_odds(probabilities: Floats) -> Floats:
     return logit(probabilities.clip(CLIP, 1 - CLIP))
+
+
+def _are_codes(predictions: Any) -> bool:
+    numbers = np.asarray(predictions)
+    return numbers.dtype.kind in "iu" and bool((numbers > 1).any())
 
 
 def _one_hot(predictions: Any, labels: tuple[Any, ...]) -> Floats:

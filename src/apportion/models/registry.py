@@ -19,7 +19,8 @@ Factory = TypeVar("Factory", bound=Callable[[Any], Adapter])
 
 # Each has a module here, which registers its adapters when a model of that library is first seen.
 LIBRARIES = ("catboost", "keras", "lightgbm", "sklearn", "statsmodels", "torch", "xgboost")
-_METHODS = ("predict", "predict_proba", "decision_function", "score_samples")
+_METHODS = ("predict", "predict_proba", "decision_function")
+_INNER_METHODS = ("score_samples", "_decision_function", "_raw_predict")
 # Its Pipeline replaces scikit-learn's methods only to skip its samplers.
 _STOCK = (*LIBRARIES, "imblearn")
 
@@ -98,7 +99,7 @@ def adapt(model: Any) -> Adapter:
 
 @singledispatch
 def _adapter_of(model: Any) -> Adapter:
-    if any(hasattr(model, name) for name in _METHODS[:3]):
+    if any(hasattr(model, name) for name in _METHODS):
         from apportion.models.sklearn import adapt_estimator
 
         return adapt_estimator(model)
@@ -109,11 +110,14 @@ def _adapter_of(model: Any) -> Adapter:
             "of rows."
         )
     owner = getattr(model, "__self__", None)
-    is_known = hasattr(owner, "get_params") or _library_of(type(owner)) == "statsmodels"
+    is_estimator = hasattr(owner, "get_params") or hasattr(owner, "predict_proba")
+    is_known = is_estimator or _library_of(type(owner)) == "statsmodels"
     adapter = FunctionAdapter(model)
     if getattr(model, "__name__", None) == "predict" and is_known:
         found = adapt(owner)
-        classifies = found.classes and hasattr(owner, "classes_")
+        classifies = hasattr(owner, "predict_proba") or (
+            found.classes and hasattr(owner, "classes_")
+        )
         if classifies or found.labels or classes_per_target(owner):
             return LabelsAdapter(model, found)
         adapter.warnings = found.warnings
@@ -131,7 +135,7 @@ def _overridden(model: Any) -> list[str]:
         is_replaced = stock[:1] == [False] or name in getattr(model, "__dict__", ())
         return is_replaced and (is_proxy or any(stock))
 
-    return list(filter(is_overridden, _METHODS))
+    return list(filter(is_overridden, _METHODS + _INNER_METHODS))
 
 
 def library_behind(model: Any, method: str) -> str:

@@ -54,6 +54,10 @@ class OwnCall:
             return  # plain numbers, and the own call would warn that only one side has names
         count = len(given) if self.is_retyped(given, coded) else min(len(given), MOST_ROWS)
         chosen = _spread(count, len(given))
+        if (index := index_of(original)) is not None:
+            # A function that scores segments apart may restore its rows' order with sort_index.
+            with suppress(TypeError):
+                chosen = chosen[index[chosen].argsort()]
         width = 1 if given.container.name == "sparse" else len(given.columns)
         for span in row_batches(count, width):
             rows = chosen[span]

@@ -1,7 +1,7 @@
 """The rows that a result explains, with their labels, and how an archive stores them."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
@@ -43,20 +43,24 @@ class _RowsRecord(BaseModel):
     columns: list[Label]
     levels: list[list[str] | None]
     index_names: list[Label | None] = []
+    ordered: list[int] = []
 
 
 @dataclass(frozen=True, eq=False)
 class ExplainedRows:
     columns: tuple[Label, ...]
     cells: Cells  # numbers, or positions in `levels`
-    levels: dict[int, Sequence[Any]]  # by position, for the columns that are not numbers
+    levels: Mapping[int, Sequence[Any]]  # by position, for the columns that are not numbers
     labels: Any  # a pandas index, an array, or None for the rows' positions
+    ordered: frozenset[int] = frozenset()  # the columns whose levels are in a declared order
 
     @classmethod
     def of(cls, rows: Table, columns: tuple[Label, ...], original: Any) -> Self:
         levels = {i: rows.columns[i].levels or () for i in with_levels(rows.columns)}
         cells = rows.cells if stays_sparse(rows.cells) else rows.matrix
-        return cls(columns, cells, levels, index_of(original))
+        declared = (i for i in levels if rows.columns[i].declared)
+        ordered = frozenset(i for i in declared if getattr(rows.columns[i].native, "ordered", True))
+        return cls(columns, cells, levels, index_of(original), ordered)
 
     @cached_property
     def index(self) -> "pd.Index":
@@ -81,7 +85,10 @@ class ExplainedRows:
         codes, levels = self._used_levels(position)
         if (times := _as_times(levels)) is not None:
             return times.array.take(as_positions(codes), allow_fill=True)
-        texts = pd.Categorical(list(map(str, levels)))
+        names, is_ordered = list(map(str, levels)), position in self.ordered
+        texts = pd.Categorical(
+            names, list(dict.fromkeys(names)) if is_ordered else None, is_ordered
+        )
         return texts.take(as_positions(codes), allow_fill=True)
 
     def frame(self) -> "pd.DataFrame":
@@ -107,7 +114,9 @@ class ExplainedRows:
                 for codes, own in (part._used_levels(position) for part in parts)
             ]
             cells[:, position], levels[position] = np.concatenate(recoded), tuple(known)
-        return cls(first.columns, cells, levels, first.index.append([p.index for p in rest]))
+        ordered = first.ordered.intersection(*(part.ordered for part in rest))
+        labels = first.index.append([part.index for part in rest])
+        return cls(first.columns, cells, levels, labels, ordered)
 
     def entry(self) -> Entry:
         """Levels that the rows do not use are left out: they may be a background's."""
@@ -122,6 +131,7 @@ class ExplainedRows:
         arrays = as_arrays(cells) if is_sparse(cells) else {"matrix": cells}
         names = [None if name is None else as_label(name) for name in self.index.names]
         header = {"columns": self.columns, "levels": texts, "index_names": names}
+        header["ordered"] = sorted(self.ordered)
         return Entry("subject", 0, arrays | times | {"labels": _as_parquet(self.index)}, [header])
 
     @classmethod
@@ -145,15 +155,17 @@ class ExplainedRows:
         if labels is None:
             labels = _from_parquet(arrays["labels"], rows, record.index_names)
         cells = from_arrays(arrays) if "indptr" in arrays else arrays["matrix"]
-        return cls(tuple(record.columns), cells, levels, labels)
+        return cls(tuple(record.columns), cells, levels, labels, frozenset(record.ordered))
 
     @cached_property
     def _by_column(self) -> Cells:
         return self.cells.tocsc()
 
     def _used_levels(self, position: int) -> tuple[np.ndarray, list[Any]]:
-        """The column as positions among the levels that it uses, and those levels."""
+        """The column as positions among its levels: those that it uses, or all of an order."""
         codes, levels = self.cells[:, position].copy(), self.levels.get(position)
+        if levels is not None and position in self.ordered:
+            return codes, list(levels)
         if levels is not None:
             codes[np.isin(codes, [i for i, level in enumerate(levels) if is_blank(level)])] = np.nan
         known = ~np.isnan(codes)
