@@ -1,0 +1,102 @@
+"""Archives of format 2 are reanalysed by every later version.
+
+A sample is read by laying out its coalitions again from the seed, so each design is part of the
+format, and so are NumPy's random streams. If a change fails here, give the new design a new name
+in the archive and keep the old one. Never write a stored file again. To add the files of new
+routes, run `python tests/test_stored_formats.py`.
+"""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from archived_runs import RUNS, X, curved
+from brute_force import rough_game
+
+import apportion as ap
+
+STORED = Path(__file__).parent / "fixtures" / "format-2"
+ESTIMANDS = {
+    "banzhaf": "banzhaf",
+    "weighted banzhaf": ap.Banzhaf(0.3),
+    "interactions": "shapley-interactions",
+    "owen": ap.Owen([[0, 1, 2], [3, 4]]),
+    "leave-one-out": "leave-one-out",
+}
+
+
+def wavy(rows):
+    return np.sin(rows @ np.arange(rows.shape[1])).astype(np.float32)
+
+
+def game(n=10, budget=200, **arguments):
+    return ap.solve(rough_game, n, budget=budget, **arguments)
+
+
+def table(n=10, budget=160, **arguments):
+    rows = np.random.default_rng(0).normal(size=(5, n))
+    return ap.explain(wavy, rows[:2], background=rows[2:], budget=budget, **arguments)
+
+
+def drawn(n=6, budget=6, **arguments):
+    normal = ap.Gaussian(np.zeros(n), np.eye(n) + 0.5)
+    rows = np.linspace(-1, 1, n)[None]
+    game = {"background": normal, "absence": "conditional", "estimator": "per-draw"}
+    return ap.explain(wavy, rows, budget=budget, **game, **arguments)
+
+
+def noisy_prompt():
+    rng = np.random.default_rng(0)
+
+    def model(prompts):
+        return [len(prompt) + rng.normal() for prompt in prompts]
+
+    return ap.explain_prompt(model, "Ann has a cat.", players="words")
+
+
+def route(function, **arguments):
+    return lambda: function(**arguments)
+
+
+ROUTES = RUNS | {
+    "noisy prompt": noisy_prompt,
+    "rows taken": lambda: table()[[1, 0, 1]],
+    "joined": lambda: ap.concat([table(), table(seed=1)]),
+    "enumerated table": route(
+        ap.explain, model=curved, rows=X.iloc[:2, :4], background=X.iloc[9:12, :4]
+    ),
+    # Beyond 24 players orderings are balanced in another way, and beyond 64 they take two words.
+    "per-draw of 70 players": route(table, n=70, budget=300),
+    "direct": route(game, estimand="leave-one-out"),
+    "drawn": drawn,
+    "stratified banzhaf": route(game, estimator="stratified", estimand="banzhaf"),
+    "regression banzhaf": route(game, estimator="regression", estimand="banzhaf"),
+    "permutation owen": route(game, estimator="permutation", estimand=ESTIMANDS["owen"]),
+}
+for name in ("permutation", "regression", "complementary", "stratified"):
+    ROUTES[name] = route(game, estimator=name)
+for name, estimand in ESTIMANDS.items():
+    ROUTES[f"per-draw {name}"] = route(table, estimand=estimand)
+    ROUTES[f"drawn {name}"] = route(drawn, estimand=estimand)
+
+
+def stored(name):
+    return STORED / f"{name.replace(' ', '-')}.sqlite"
+
+
+@pytest.mark.parametrize("name", ROUTES)
+def test_a_stored_run_gives_its_values_again_and_is_unchanged(name, tmp_path):
+    path = Path(shutil.copy(stored(name), tmp_path))
+    loaded = ap.load(path)
+    again = loaded.reanalyze()
+    for member in ("values", "base_value", "prediction"):
+        np.testing.assert_allclose(getattr(again, member), getattr(loaded, member), atol=1e-6)
+    assert again.exact == loaded.exact
+    assert path.read_bytes() == stored(name).read_bytes()
+
+
+if __name__ == "__main__":
+    for name, run in ROUTES.items():
+        if not stored(name).exists():
+            run().save(stored(name))
