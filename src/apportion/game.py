@@ -93,6 +93,7 @@ class Game(ABC):
     rounding = 0.0
     # Whether a payoff may differ at random when it is evaluated again.
     may_be_noisy = False
+    _last_pairs: Pairs | None = None
 
     @abstractmethod
     def evaluate(self, batch: Batch) -> Iterable[Outcome]:
@@ -110,6 +111,12 @@ class Game(ABC):
         """By default each row has one draw, in which every player is live."""
         live = np.ones((len(rows), self.n), dtype=bool)
         return Pairs(rows, np.zeros_like(rows), np.ones(len(rows)), live)
+
+    def pairs_of(self, row: int) -> Pairs:
+        """One row's pairs, kept for its next batch, since finding them may take a search."""
+        if (pairs := self._last_pairs) is None or pairs.row[0] != row:
+            pairs = self._last_pairs = self.pairs(np.array([row]))
+        return pairs
 
     def ends(self, pairs: Pairs) -> tuple[Floats, Floats]:
         """Payoffs (pairs, outputs) of the empty and of the full coalition, which are cheap."""

@@ -50,10 +50,12 @@ class Solution:
 
 
 def joined(parts: list[Solution], rows: list[Ints] | None = None) -> Solution:
-    """One solution from parts that hold consecutive rows, or else these `rows`."""
+    """One solution from parts that hold consecutive rows, or these `rows`, which may repeat."""
     if len(parts) == 1 and rows is None:
         return parts[0]
-    order: Any = slice(None) if rows is None else np.concatenate(rows).argsort()
+    order: Any = slice(None)
+    if rows is not None:
+        _, order = np.unique(np.concatenate(rows), return_index=True)
     sampled = [part for part in parts if part.stderr is not None]
     errors = [np.zeros_like(p.values) if p.stderr is None else p.stderr for p in parts if sampled]
     return Solution(

@@ -16,7 +16,7 @@ from apportion.estimators.entries import CHECKPOINT, TABLES, stored_evaluations
 from apportion.estimators.estimator import Estimator, from_table
 from apportion.estimators.journal import Entry
 from apportion.estimators.replicates.bits import Words, pack
-from apportion.estimators.schema import DamageError
+from apportion.estimators.schema import MISSING_ENTRIES, DamageError
 from apportion.estimators.store import Cache, Store
 from apportion.game import BATCH_CELLS, Batch, Flags, Floats, Ints, batch_length, coalitions_at
 from apportion.parallel.compiled import kernel
@@ -74,9 +74,8 @@ class PairEnumeration:
         return joined(store.by_rows(partial(_enumerate_rows, estimand, step), step))
 
     def refit(self, store: Store, estimand: Estimand, seed: int) -> Solution:
-        entries = [store.journal.at(TABLES, row)[0] for row in store.journal.rows(TABLES)]
-        if not entries:
-            raise DamageError("entries that its result rests on are missing")
+        if not (entries := store.journal.entries(TABLES)):
+            raise DamageError(MISSING_ENTRIES)
         rows = [entry.arrays["row"] for entry in entries]
         return joined([_solve(entry, estimand) for entry in entries], rows)
 
@@ -137,7 +136,7 @@ def _indices(coalitions: Flags) -> Ints:
 def _words(indices: Ints, active: Flags) -> Words:
     """Coalitions of all players, from indices over the active ones."""
     if active.all():
-        return indices.astype(np.uint64)[:, None]
+        return indices.view(np.uint64)[:, None]
     coalitions = np.zeros((len(indices), len(active)), dtype=bool)
     coalitions[:, active] = coalitions_at(indices, int(active.sum()))
     return pack(coalitions)

@@ -20,7 +20,7 @@ from apportion.estimators.noise import (
     survey_weights,
     table_weights,
 )
-from apportion.estimators.schema import DamageError
+from apportion.estimators.schema import MISSING_ENTRIES, DamageError
 from apportion.estimators.store import Cache, Store
 from apportion.game import Flags, Floats
 
@@ -172,7 +172,7 @@ class Estimator(ABC):
         for row in rows_with_means(store.journal) or [0]:
             history = stored_evaluations(store.journal, n, row)
             if history.coalitions[:2].sum(1).tolist() != [0, n]:
-                raise DamageError("entries that its result rests on are missing")
+                raise DamageError(MISSING_ENTRIES)
             seen = history.distinct()
             fit: Callable[[Evaluations], Solution] = partial(from_all_coalitions, estimand=estimand)
             fit = fit if len(seen) == 2**n else self.bind(n, estimand, seed)._solution

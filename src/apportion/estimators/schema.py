@@ -12,6 +12,7 @@ from apportion.estimators.journal import Entry
 
 # These axes have one length in a whole archive, and any other has one within its entry.
 _SHARED_AXES = ("players", "octets", "rows", "outputs")
+MISSING_ENTRIES = "entries that its result rests on are missing"
 
 
 class DamageError(ArchiveError):

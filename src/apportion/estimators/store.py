@@ -191,16 +191,16 @@ def _outcomes(game: Game, batch: Batch) -> Iterable[Outcome]:
         return game.evaluate(batch)
     if game.draw_kind == "single":
         return game.evaluate(batch._replace(draw=np.zeros_like(batch.draw)))
-    return _means(game, batch)
+    return row_means(game, batch)
 
 
 def _all_outcomes(game: Game, batch: Batch) -> list[Outcome]:
     return list(_outcomes(game, batch))
 
 
-def _means(game: Game, batch: Batch) -> Iterator[Outcome]:
+def row_means(game: Game, batch: Batch) -> Iterator[Outcome]:
     """The payoffs of one row, each the mean over all of its draws."""
-    pairs, sizes = game.pairs(batch.row[:1]), np.bitwise_count(batch.words).sum(1, dtype=np.intp)
+    pairs, sizes = game.pairs_of(batch.row[0]), np.bitwise_count(batch.words).sum(1, dtype=np.intp)
     is_end, draws = sizes % game.n == 0, len(pairs.draw)
     if is_end.any():
         ends = pairs.weight @ np.array(game.ends(pairs))
@@ -208,10 +208,10 @@ def _means(game: Game, batch: Batch) -> Iterator[Outcome]:
     between, step = np.flatnonzero(~is_end), max(1, batch_length(game.n) // draws)
     for start in range(0, len(between), step):
         positions = between[start : start + step]
-        each = batch.take(np.tile(positions, draws))
-        each = each._replace(draw=pairs.draw.repeat(len(positions)))
-        payoffs = in_batch_order(game.evaluate(each)).reshape(draws, len(positions), -1)
-        yield Outcome(positions, np.tensordot(pairs.weight, payoffs, 1))
+        count, words = len(positions), np.tile(batch.words[positions], (draws, 1))
+        each = Batch(pairs.row.repeat(count), pairs.draw.repeat(count), words, game.n)
+        payoffs = in_batch_order(game.evaluate(each)).reshape(draws, -1)
+        yield Outcome(positions, (pairs.weight @ payoffs).reshape(count, -1))
 
 
 class _RowBlock(NamedTuple):

@@ -21,10 +21,10 @@ def affordable_checks(plan: EvaluationPlan, n: int, limit: int | None) -> int:
     if limit is None:
         return CHECKS
     # A function that proves noisy needs room for the repeats that confirm its game.
-    room = limit - 2**n - LEAST_REPEATS
+    spare = limit - 2**n - LEAST_REPEATS
     if limit < 2**n:
-        room = min(limit // 16, limit - plan.least_budget)
-    return max(0, min(CHECKS, room)) // 2 * 2
+        spare = min(limit // 16, limit - plan.least_budget)
+    return max(0, min(CHECKS, spare)) // 2 * 2
 
 
 def shows_noise(game: PromptGame, checks: int, journal: Journal) -> bool:
@@ -38,12 +38,12 @@ def shows_noise(game: PromptGame, checks: int, journal: Journal) -> bool:
             np.arange(len(draws))[positions], payoffs, records or (), strict=True
         )
     )
-    _, paid, records = zip(*rows, strict=True)
+    _, payoffs, records = zip(*rows, strict=True)
     if _agree(records):
         return False
     # The first answer to the full prompt may be the response, which would be compared with itself.
     kept = np.flatnonzero((draws > 0) | (is_full == 0) | ("text" not in records[0]))
-    journal.add(as_entry(coalitions[kept], np.array(paid)[kept], [records[i] for i in kept]))
+    journal.add(as_entry(coalitions[kept], np.array(payoffs)[kept], [records[i] for i in kept]))
     return True
 
 

@@ -105,18 +105,18 @@ def _solve(
     journal: Journal,
     spent: Counter[str],
 ) -> tuple[Solution, dict[str, Any]]:
-    """The solution and its manifest's fields. However it ends, the journal keeps what was paid."""
+    """The solution and its manifest's fields. However it ends, the journal keeps each call."""
     backend, game = setting.backend, PromptGame(setting, answer, journal)
-    paid = len(stored_evaluations(journal, game.n).coalitions)
+    stored = len(stored_evaluations(journal, game.n).coalitions)
     # A resumed run evaluates two stored coalitions, even if it needs nothing else.
-    backend.announce(setting.value.request, game.task, max(plan.stopping.most - paid, 2))
+    backend.announce(setting.value.request, game.task, max(plan.stopping.most - stored, 2))
     writable = True
     try:
         if backend.determinism != "unknown":
             return plan.run(game, journal), plan.manifest_fields()
         limit = None if method.budget == "all" else method.coalition_limit(game.n)
         checks = affordable_checks(plan, game.n, limit)
-        if checks and not paid and shows_noise(game, checks, journal):
+        if checks and not stored and shows_noise(game, checks, journal):
             game = PromptGame(setting, answer, journal)
         if game.may_be_noisy:
             plan = plan_prompt(setting.players.labels, method, REPEATS)

@@ -10,6 +10,8 @@ from apportion.data.background import Background, as_background
 from apportion.data.cells import Cells, batch_rows, dense
 from apportion.data.table import Table
 from apportion.errors import InputError
+from apportion.estimators.replicates.bits import Words, pack
+from apportion.estimators.store import in_batch_order, row_means
 from apportion.exact.references import References
 from apportion.game import Batch, DrawKind, Flags, Floats, Game, Ints, Outcome, Pairs, batch_length
 from apportion.parallel.compiled import kernel
@@ -33,10 +35,10 @@ class TableGame(Game):
         count = len(batch.row)
         step = -(-count // -(-count // batch_length(self.n)))  # calls of equal size
         for start in range(0, count, step):
-            part = batch.take(lines := slice(start, start + step))
-            yield Outcome(lines, self.payoffs(part.row, part.draw, part.coalitions))
+            lines = slice(start, start + step)
+            yield Outcome(lines, self.payoffs(batch.take(lines)))
 
-    def payoffs(self, row: Ints, draw: Ints, coalitions: Flags) -> Floats:
+    def payoffs(self, batch: Batch) -> Floats:
         """(k, outputs) of a batch that the model can take at once."""
         raise NotImplementedError
 
@@ -109,15 +111,15 @@ class ReferenceGame(TableGame):
             self.background_scores = self._tables.score(self._tables.theirs)
         return self.background_scores
 
-    def payoffs(self, row: Ints, draw: Ints, coalitions: Flags) -> Floats:
-        ours, theirs, owners, *_, score = self._tables
+    def payoffs(self, batch: Batch) -> Floats:
+        (ours, theirs, owners, *_, score), (row, draw, words, *_) = self._tables, batch
         scores = np.empty((len(row), self.scores.shape[1]))
         bits = ours.view(np.int64), theirs.view(np.int64)
         step = batch_rows(max(1, len(owners)))
         for start in range(0, len(row), step):
-            batch = slice(start, start + step)
-            mixed = _mix(*bits, row[batch], draw[batch], coalitions[batch], owners)
-            scores[batch] = score(mixed.view(np.float64))
+            lines = slice(start, start + step)
+            mixed = _mix(*bits, row[lines], draw[lines], words[lines], owners)
+            scores[lines] = score(mixed.view(np.float64))
         return self.scorer.payoffs(scores, row)
 
 
@@ -147,8 +149,9 @@ class CustomGame(TableGame):
         empty = np.array([self._empty[row] for row in pairs.row.tolist()])
         return empty, self.scorer.payoffs(self.scores[pairs.row], pairs.row)
 
-    def payoffs(self, row: Ints, draw: Ints, coalitions: Flags) -> Floats:
-        return np.array(list(map(self._payoff, row.tolist(), coalitions))).reshape(len(row), -1)
+    def payoffs(self, batch: Batch) -> Floats:
+        payoffs = list(map(self._payoff, batch.row.tolist(), batch.coalitions))
+        return np.array(payoffs).reshape(len(payoffs), -1)
 
     def _payoff(self, row: int, coalition: Flags) -> Floats:
         ours, present = self.table.holding(self.table.matrix[[row]]), coalition[self.layout.owner]
@@ -178,23 +181,16 @@ class LossOfMeanGame(TableGame):
         return super().pairs(rows)._replace(live=np.tile(self.active, (len(rows), 1)))
 
     def ends(self, pairs: Pairs) -> tuple[Floats, Floats]:
-        empty = self.payoffs(pairs.row, pairs.draw, np.zeros((len(pairs.row), self.n), bool))
+        empty = self.payoffs(Batch(pairs.row, pairs.draw, pack(np.zeros_like(pairs.live)), self.n))
         return empty, self.scorer.payoffs(self.scores[pairs.row], pairs.row)
 
     def reference_scores(self) -> dict[str, Floats]:
         return self._predictions.reference_scores()
 
-    def payoffs(self, row: Ints, draw: Ints, coalitions: Flags) -> Floats:
-        means = np.empty((len(row), self.scores.shape[1]))
-        for own in np.split(np.arange(len(row)), 1 + np.flatnonzero(np.diff(row))):
-            pairs = self._predictions.pairs(row[own[:1]])
-            count = len(pairs.row)
-            step = max(1, batch_length(self.n) // count)
-            for lines in np.split(own, range(step, len(own), step)):
-                each = np.tile(pairs.row, len(lines)), np.tile(pairs.draw, len(lines))
-                scores = self._predictions.payoffs(*each, coalitions[lines].repeat(count, axis=0))
-                means[lines] = pairs.weight @ scores.reshape(len(lines), count, -1)
-        return self.scorer.payoffs(means, row)
+    def payoffs(self, batch: Batch) -> Floats:
+        by_row = np.split(np.arange(len(batch.row)), 1 + np.flatnonzero(np.diff(batch.row)))
+        means = [in_batch_order(row_means(self._predictions, batch.take(own))) for own in by_row]
+        return self.scorer.payoffs(np.concatenate(means), batch.row)
 
 
 def returned_like(returned: Table, given: Table, who: str) -> Table:
@@ -221,12 +217,14 @@ def _differing(ours: Ints, theirs: Ints, row: Ints, draw: Ints, owners: Ints, n:
 
 
 @kernel
-def _mix(ours: Ints, theirs: Ints, row: Ints, draw: Ints, coalitions: Flags, owners: Ints) -> Ints:
+def _mix(ours: Ints, theirs: Ints, row: Ints, draw: Ints, words: Words, owners: Ints) -> Ints:
     """Of the numbers' bits, since a branch on a random coalition would be mispredicted."""
     mixed = np.empty((len(row), len(owners)), np.int64)
     for i in range(len(row)):
-        x, z = np.uintp(row[i]), np.uintp(draw[i])
+        x, z, first = np.uintp(row[i]), np.uintp(draw[i]), words[i, 0]
         for column in range(len(owners)):
-            kept = -np.int64(coalitions[i, np.uintp(owners[column])])
+            player = np.uint64(owners[column])
+            word = words[i, player >> np.uint64(6)] if words.shape[1] > 1 else first
+            kept = -np.int64(word >> (player & np.uint64(63)) & np.uint64(1))
             mixed[i, column] = ours[x, column] & kept | theirs[z, column] & ~kept
     return mixed

@@ -74,13 +74,12 @@ class Replicate:
             coalitions = coalitions_at(np.arange(shape.coalitions), n)
             self.part = np.zeros(len(coalitions), dtype=np.intp)
         else:
-            parts, live = np.arange(shape.parts), np.ones((shape.parts, n), dtype=bool)
-            names = np.full(shape.parts, stream), np.zeros_like(parts), np.ones_like(parts), parts
-            self._layout = design.lay_out(Replicates(live, *names))
+            parts = np.arange(shape.parts)
+            self._layout = design.lay_out(Replicates.of_one_game(n, stream, range(shape.parts)))
             laid = unpack(self._layout.coalitions, n)
             part, sizes = parts.repeat(np.diff(self._layout.starts)), laid.sum(1)
             inner = (sizes > 0) & (sizes < n)
-            coalitions = np.vstack([~live, laid[inner]])
+            coalitions = np.vstack([np.zeros((shape.parts, n), dtype=bool), laid[inner]])
             self.part = np.append(parts, part[inner])
             # Where each of the layout's payoffs is found. The full coalition's comes last.
             self._sources = np.where(sizes == n, -1, part)

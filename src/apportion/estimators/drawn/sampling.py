@@ -19,7 +19,7 @@ from apportion.estimators.entries import RANDOM_DRAWS, latest_run, next_run
 from apportion.estimators.journal import Entry
 from apportion.estimators.replicates.base import Design
 from apportion.estimators.replicates.walks import LEAST_EFFECTIVE, Reweighted
-from apportion.estimators.schema import DamageError
+from apportion.estimators.schema import MISSING_ENTRIES, DamageError
 from apportion.estimators.store import Store
 from apportion.estimators.variance import ratio
 
@@ -79,7 +79,7 @@ class SharedDraws:
 
     def refit(self, store: Store, estimand: Estimand, seed: int) -> Solution:
         if not (entries := latest_run(store.journal, RANDOM_DRAWS)):
-            raise DamageError("entries that its result rests on are missing")
+            raise DamageError(MISSING_ENTRIES)
         parts = [_refit(store, entry, estimand, seed) for entry in entries]
         return joined(parts, [entry.arrays["row"] for entry in entries])
 

@@ -14,14 +14,14 @@ from apportion.estimators.entries import LISTED_DRAWS, key_of, latest_run, next_
 from apportion.estimators.journal import Entry
 from apportion.estimators.per_draw.payoffs import PairPayoffs
 from apportion.estimators.per_draw.sample import Sample, Totals
-from apportion.estimators.per_draw.schedule import Prices, Schedule
+from apportion.estimators.per_draw.schedule import Costs, Schedule
 from apportion.estimators.per_draw.shard import Shard, shuffled_places
 from apportion.estimators.replicates.base import Design
 from apportion.estimators.replicates.bits import as_octets, from_octets, pack, unpack
 from apportion.estimators.replicates.choice import choose_design
 from apportion.estimators.replicates.tally import Rows
 from apportion.estimators.replicates.walks import LEAST_EFFECTIVE, BalancedOrderings, Reweighted
-from apportion.estimators.schema import DamageError
+from apportion.estimators.schema import MISSING_ENTRIES, DamageError
 from apportion.estimators.store import Store
 from apportion.estimators.variance import ratio
 from apportion.game import BATCH_CELLS, Floats, Game
@@ -71,7 +71,7 @@ class PerDraw:
                 worth = np.where(enumerated, 1, counts * design.efficiency(sample.sizes))
             effective[sample.rows.ids] += sample.rows.total(worth)
         if not np.allclose(totals.weight, 1):
-            raise DamageError("entries that its result rests on are missing")
+            raise DamageError(MISSING_ENTRIES)
         if (effective[~totals.exact] < LEAST_EFFECTIVE).any():
             raise _undetermined(estimand, run)
         return totals.solution()
@@ -120,16 +120,16 @@ def _fill(
 ) -> None:
     """Grow the sample until each of its rows is precise enough, exact or out of budget."""
     tally = sample.tally
-    prices = Prices.of(sample.sizes, sample.design.cost(sample.sizes), stopping.budget)
-    sample.grow(np.ones_like(tally.count), prices.last == 1)
+    costs = Costs.of(sample.sizes, sample.design.cost(sample.sizes), stopping.budget)
+    sample.grow(np.ones_like(tally.count), costs.last == 1)
     if tally.exact.all():
         return
-    schedule = Schedule(sample, prices, stopping.budget)
+    schedule = Schedule(sample, costs, stopping.budget)
     rows = np.arange(len(sample.rows.ids))
     aims = np.full(len(rows), 1.0 if stopping.tolerance else 0.0)
     while len(rows):
         schedule.advance(rows, aims)
-        sample.grow(schedule.counts, schedule.counts == prices.last)
+        sample.grow(schedule.counts, schedule.counts == costs.last)
         if len(rows := rows[~schedule.spent[rows]]):
             aims = _aims(sample, totals, stopping)[rows]
             rows, aims = rows[aims < 1], aims[aims < 1]

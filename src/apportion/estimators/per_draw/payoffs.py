@@ -17,11 +17,8 @@ class PairPayoffs:
         self, store: Store, shard: Shard, key: Draws | None = None, budget: float = inf
     ) -> None:
         self._shard, self._cache = shard, Cache(store, shard.row, shard.draw, key)
-        self._advance, self._budget, self._done = (
-            scaled(store.advance, shard.weight.sum()),
-            budget,
-            0.0,
-        )
+        self._advance = scaled(store.advance, shard.weight.sum())
+        self._budget, self._done = budget, 0.0
         count, self.outputs = shard.empty.shape
         self.used = np.zeros(count, dtype=np.intp)  # distinct payoffs asked for, by pair
         self._bounds = np.tile([np.inf, -np.inf], (count, self.outputs, 1))

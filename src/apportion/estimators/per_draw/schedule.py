@@ -27,7 +27,7 @@ _ENUMERATION_WORTH = 1.5
 _NEVER = 1 << 40
 
 
-class Prices(NamedTuple):
+class Costs(NamedTuple):
     """By pair."""
 
     replicate: Ints
@@ -35,7 +35,7 @@ class Prices(NamedTuple):
     last: Ints  # the count at which the pair is enumerated instead
 
     @classmethod
-    def of(cls, live: Ints, replicate: Ints, budget: int) -> "Prices":
+    def of(cls, live: Ints, replicate: Ints, budget: int) -> "Costs":
         small = live <= MOST_ENUMERATED
         table = np.where(small, np.maximum((1 << small * live) - 2, 0), _NEVER)
         last = np.ceil(table / (_ENUMERATION_WORTH * np.maximum(replicate, 1))).astype(np.intp)
@@ -44,7 +44,7 @@ class Prices(NamedTuple):
 
 
 class Schedule:
-    def __init__(self, sample: Sample, prices: Prices, budget: int) -> None:
+    def __init__(self, sample: Sample, costs: Costs, budget: int) -> None:
         """`sample` has one replicate of each pair."""
         rows, place, groups = sample.rows, sample.shard.place, sample.tally.groups
         self._bounds = np.append(rows.first, len(place))
@@ -52,9 +52,9 @@ class Schedule:
         self._allowances: Floats = (budget - 2) * rows.sizes.astype(np.float64)
         self._repeats: Ints = repeats
         variance = sample.shard.weight**2 * _expected_variances(sample)
-        pace = np.sqrt(variance / np.maximum(prices.replicate, 1))
+        pace = np.sqrt(variance / np.maximum(costs.replicate, 1))
         pace /= rows.repeat(np.maximum(rows.most(pace), np.finfo(float).tiny))
-        self._pairs = (*prices, np.maximum(pace, 1e-6), evenly_spread(place), variance, groups)
+        self._pairs = (*costs, np.maximum(pace, 1e-6), evenly_spread(place), variance, groups)
         self._levels = np.zeros(len(rows.ids))
         self.counts = np.ones(len(place), dtype=np.intp)
         self.spent = np.zeros(len(rows.ids), dtype=bool)  # the row can get no more
@@ -119,13 +119,13 @@ def _advance(
     for at, row in enumerate(chosen):
         start, end = bounds[row], bounds[row + 1]
         goal = shares[at] * _tried(levels[row], start, end, pairs, counts)[1]
-        # Double the level until it is enough or too dear, then bisect.
+        # Double the level until it is enough or too costly, then bisect.
         low, high, level = levels[row], np.inf, max(2 * levels[row], 1.0)
         for _ in range(80):
             cost, left, repeats = _tried(level, start, end, pairs, counts)
-            dear = cost > allowances[row]
-            if dear or left == 0 or (left <= goal and repeats >= least_repeats[row]):
-                high, spent[row] = level, dear
+            too_costly = cost > allowances[row]
+            if too_costly or left == 0 or (left <= goal and repeats >= least_repeats[row]):
+                high, spent[row] = level, too_costly
             else:
                 low = level
             if high - low <= (1e-6 if spent[row] else 1e-3) * level:

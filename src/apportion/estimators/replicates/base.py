@@ -5,7 +5,7 @@ pair's values. It knows nothing of games, budgets or journals.
 """
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -25,6 +25,13 @@ class Replicates(NamedTuple):
     place: Ints  # (k,) the pair's place among those of its row
     draws: Ints  # (k,) how many pairs that row has
     number: Ints  # (k,) which of the pair's replicates, from 0
+
+    @classmethod
+    def of_one_game(cls, n: int, stream: int, numbers: range) -> Self:
+        """Those of a single pair, in which every player is live."""
+        count = len(numbers)
+        live, place = np.ones((count, n), dtype=bool), np.zeros(count, dtype=np.intp)
+        return cls(live, np.full(count, stream, np.uint64), place, place + 1, np.array(numbers))
 
     @property
     def pair_keys(self) -> Words:

@@ -17,13 +17,17 @@ class Marginals:
     def __init__(self, design: Design, n: int, seed: int) -> None:
         self.design, self._n, self._seed = design, n, seed
         self._length = 2 + int(design.cost(np.array([n]))[0])
+        self._most = max(1, BATCH_CELLS // (n * self._length))  # replicates at once
 
     def batches(self, seen: Evaluations) -> Iterator[Flags]:
-        return (unpack(layout.coalitions, self._n) for layout in self._layouts(seen))
+        return (unpack(self._layout(part).coalitions, self._n) for part in self._rounds(seen))
 
     def estimates(self, seen: Evaluations) -> Iterator[Floats]:
         """As `Design.read`, for the replicates before the first that `seen` does not hold whole."""
-        for layout in self._layouts(seen):
+        numbers = range(max(part.stop for part in self._rounds(seen)))
+        step = min(2 + len(seen) // self._length, self._most)
+        for start in numbers[::step]:
+            layout = self._layout(numbers[start : start + step])
             found = seen.find(unpack(layout.coalitions, self._n))
             whole = np.minimum.reduceat(found, layout.starts[:-1]) >= 0
             if count := int(np.cumprod(whole).sum()):
@@ -35,13 +39,11 @@ class Marginals:
         """Whether `seen` holds the first replicate."""
         return next(self.estimates(seen), None) is not None
 
-    def _layouts(self, seen: Evaluations) -> Iterator[ReplicateLayout]:
-        done, most = 0, max(1, BATCH_CELLS // (self._n * self._length))
-        while done == 0 or (
-            not self.design.exact and done * self._length < _MOST_REPEATS * len(seen)
-        ):
-            count = min(1 + done // 8, most)
-            live, zeros = np.ones((count, self._n), dtype=bool), np.zeros(count, dtype=np.intp)
-            stream, numbers = np.full(count, self._seed, dtype=np.uint64), done + np.arange(count)
-            yield self.design.lay_out(Replicates(live, stream, zeros, zeros + 1, numbers))
-            done += count
+    def _rounds(self, seen: Evaluations) -> Iterator[range]:
+        """The numbers of the replicates, an eighth more at a time."""
+        yield (part := range(1))
+        while not self.design.exact and part.stop * self._length < _MOST_REPEATS * len(seen):
+            yield (part := range(part.stop, part.stop + min(1 + part.stop // 8, self._most)))
+
+    def _layout(self, numbers: range) -> ReplicateLayout:
+        return self.design.lay_out(Replicates.of_one_game(self._n, self._seed, numbers))

@@ -20,7 +20,7 @@ from apportion.game import Ints
 from apportion.prompts.local.batching import BatchSizer
 from apportion.prompts.local.encoding import Tokens
 from apportion.prompts.local.network import cache_argument, device_of, logits_at, rounding
-from apportion.prompts.local.padded import Job, PaddedScorer, Reader, distributions
+from apportion.prompts.local.padded import Job, OnLogits, PaddedScorer, distributions
 from apportion.prompts.local.views import private_view
 
 
@@ -40,7 +40,7 @@ class PackedScorer:
         self._cache = Cache(layer_class_to_replicate=_PathLayer)
         self._path = np.empty(0, dtype=np.intp)  # the keys of the nodes in the cache
 
-    def run(self, jobs: Sequence[Job], read: Reader) -> Iterator[list[int]]:
+    def run(self, jobs: Sequence[Job], read: OnLogits) -> Iterator[list[int]]:
         """Hand `read` the logits of every response token. Yields the jobs as they finish."""
         nodes = tree_nodes(jobs, self._path)
         last_steps = np.array([len(job.response) - 1 for job in jobs])
@@ -54,7 +54,7 @@ class PackedScorer:
                 if finished := pack.jobs[pack.steps == last_steps[pack.jobs]].tolist():
                     yield finished
 
-    def _forward(self, pack: PrefixNodes, read: Reader) -> bool:
+    def _forward(self, pack: PrefixNodes, read: OnLogits) -> bool:
         model, wanted = self._model, np.flatnonzero(pack.steps >= 0)
         keys, depths = torch.from_numpy(np.stack([pack.keys, pack.depths])).to(device_of(model))
         # Some models cannot compute zero rows.

@@ -29,7 +29,7 @@ class Job(NamedTuple):
 
 
 # Receives logits (k, vocabulary), and for each row its job and the response token that it predicts.
-Reader: TypeAlias = Callable[[Any, Ints, Ints], None]
+OnLogits: TypeAlias = Callable[[Any, Ints, Ints], None]
 
 
 class PaddedScorer:
@@ -37,7 +37,7 @@ class PaddedScorer:
         self._model, self._start = model, decoder_start
         self._sizer = BatchSizer(model, on_cpu=1024, on_gpu=16384, batched=batched)
 
-    def run(self, jobs: Sequence[Job], read: Reader) -> Iterator[list[int]]:
+    def run(self, jobs: Sequence[Job], read: OnLogits) -> Iterator[list[int]]:
         """Hand `read` the logits of every response token. Yields the jobs as they finish."""
         forward = self._decoder_logits if self._start else self._causal_logits
 
@@ -77,7 +77,7 @@ class PaddedScorer:
         return logits[rows, steps + len(start) - 1]
 
 
-def distributions(run: Callable[[list[Job], Reader], Iterator[Any]], jobs: list[Job]) -> Any:
+def distributions(run: Callable[[list[Job], OnLogits], Iterator[Any]], jobs: list[Job]) -> Any:
     """Log-probabilities (response tokens of all jobs, vocabulary), by a scorer's `run`."""
     rows: dict[tuple[int, int], Any] = {}
 

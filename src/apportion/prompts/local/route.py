@@ -8,7 +8,7 @@ from typing import Any
 from apportion.prompts.conversation import Variant
 from apportion.prompts.local.encoding import Tokens
 from apportion.prompts.local.packed import PackedScorer
-from apportion.prompts.local.padded import Job, PaddedScorer, Reader
+from apportion.prompts.local.padded import Job, OnLogits, PaddedScorer
 
 
 @dataclass
@@ -22,7 +22,7 @@ class Route:
     generate: Callable[..., Any] | None = None  # in place of the model's own method
     suppressors: Sequence[Any] = ()  # logits processors that rule tokens out of a generation
 
-    def logits(self, jobs: Sequence[Job], read: Reader) -> Iterator[list[int]]:
+    def logits(self, jobs: Sequence[Job], read: OnLogits) -> Iterator[list[int]]:
         """Hand `read` the logits of every response token. Yields the jobs as they finish."""
         if self.packs(max(job.length for job in jobs)):
             return self._packed.run(jobs, read)

@@ -83,7 +83,7 @@ class ConditionalFit:
                 base = formula(np.zeros(1, np.intp), np.zeros((1, len(slopes)), dtype=bool))
                 return FormulaGame(rows, layout, scorer, scores, formula, base.repeat(len(rows), 0))
 
-        def pay(matrix: Floats, owners: Ints) -> Floats:
+        def payoffs_of(matrix: Floats, owners: Ints) -> Floats:
             try:
                 return scorer.payoffs(score(matrix), owners)
             except ModelError as error:
@@ -97,7 +97,7 @@ class ConditionalFit:
 
         is_known = fitted.keeps_background
         base_values = self.scored.mean_payoffs(scorer.truth, len(rows)) if is_known else None
-        return DrawnGame(rows, layout, scorer, scores, fitted, pay, base_values, self._draws)
+        return DrawnGame(rows, layout, scorer, scores, fitted, payoffs_of, base_values, self._draws)
 
     def notes(self, rows: Table) -> tuple[str, ...]:
         return self._summary.notes_on(rows) if self._summary else ()

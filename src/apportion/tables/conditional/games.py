@@ -17,17 +17,17 @@ from apportion.tables.layout import Layout
 from apportion.tables.scorer import Scorer
 
 # The payoffs of whole rows, given the explained row that each one is for.
-Pay = Callable[[Floats, Ints], Floats]
+DrawPayoffs = Callable[[Floats, Ints], Floats]
 
 
 def drawn_means(
-    sampler: ColumnSampler, rows: Floats, known: Flags, noise: Floats, pay: Pay
+    sampler: ColumnSampler, rows: Floats, known: Flags, noise: Floats, payoffs_of: DrawPayoffs
 ) -> Floats:
     """Mean payoffs (rows, k, outputs) over `noise` (k, points, width), which all rows share."""
     (count, columns), points = rows.shape, noise.shape[1]
-    room = max(1, batch_rows(columns) // points)
-    row_step = 1 if sampler.one_row_at_a_time else min(count, room)
-    step = max(1, min(room // row_step, BATCH_CELLS // columns**2))
+    at_once = max(1, batch_rows(columns) // points)
+    row_step = 1 if sampler.one_row_at_a_time else min(count, at_once)
+    step = max(1, min(at_once // row_step, BATCH_CELLS // columns**2))
     blocks = []
     for first in range(0, count, row_step):
         block, parts = rows[first : first + row_step], []
@@ -36,7 +36,7 @@ def drawn_means(
             repeated = np.broadcast_to(block, (len(given), *block.shape))
             drawn = sampler.draw(repeated, given, noise[start : start + step, None])
             owners = np.arange(first, first + len(block)).repeat(points * len(given))
-            payoffs = pay(_merged(block, given, np.ascontiguousarray(drawn)), owners)
+            payoffs = payoffs_of(_merged(block, given, np.ascontiguousarray(drawn)), owners)
             parts.append(payoffs.reshape(len(block), points, len(given), -1).mean(1))
         blocks.append(np.concatenate(parts, axis=1))
     return np.concatenate(blocks)
@@ -54,13 +54,13 @@ class DrawnGame(TableGame):
         scorer: Scorer,
         scores: Floats,
         sampler: ColumnSampler,
-        pay: Pay,
+        payoffs_of: DrawPayoffs,
         empty: Floats | None,
         draws: int,
     ) -> None:
         """`empty` is each row's base value, or None where that must be drawn."""
         super().__init__(rows, layout, scorer, scores)
-        self._sampler, self._pay = sampler.coded_as(rows), pay
+        self._sampler, self._payoffs_of = sampler.coded_as(rows), payoffs_of
         self.draws, self.points, self.knows_base_value = draws, sampler.points, empty is not None
         self._full = scorer.payoffs(scores, np.arange(len(rows)))
         self._empty = np.zeros_like(self._full) if empty is None else empty
@@ -105,7 +105,7 @@ class DrawnGame(TableGame):
                 self.table.matrix[rows],
                 coalitions[batch][:, self.layout.owner],
                 noise[part[batch]],
-                lambda matrix, owners: self._pay(matrix, rows[owners]),
+                lambda matrix, owners: self._payoffs_of(matrix, rows[owners]),
             )
         return payoffs
 
@@ -130,8 +130,8 @@ class FormulaGame(TableGame):
     def ends(self, pairs: Pairs) -> tuple[Floats, Floats]:
         return self._empty[pairs.row], self._full[pairs.row]
 
-    def payoffs(self, row: Ints, draw: Ints, coalitions: Flags) -> Floats:
-        owner = self.layout.owner
+    def payoffs(self, batch: Batch) -> Floats:
+        row, coalitions, owner = batch.row, batch.coalitions, self.layout.owner
         # Once every column that the model reads is present, nothing is left to predict.
         undecided = np.count_nonzero(self.layout.active & ~coalitions, axis=1) > 0
         payoffs = np.where(undecided[:, None], self._empty[row], self._full[row])
