@@ -46,11 +46,11 @@ def combinations(**arguments):
 
 def assert_same(first, second):
     assert type(first) is type(second)
-    assert (first.manifest, first.exact, first.converged) == (
-        second.manifest,
-        second.exact,
-        second.converged,
-    )
+    assert (first.exact, first.converged) == (second.exact, second.converged)
+    # A manifest lists every library that is loaded, so a later one may list more.
+    ours, theirs = dict(first.manifest), dict(second.manifest)
+    earlier, later = sorted([ours.pop("versions"), theirs.pop("versions")], key=len)
+    assert ours == theirs and earlier.items() <= later.items()
     for name in ("values", "stderr", "base_value", "prediction"):
         np.testing.assert_allclose(getattr(first, name), getattr(second, name), atol=1e-12)
 

@@ -7,6 +7,7 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Binarizer, StandardScaler
 
 import apportion as ap
+from apportion.core.archive.database import Database
 
 
 def in_child(code, *arguments):
@@ -93,6 +95,52 @@ def test_an_interrupted_table_resumes(path, method):
     assert first.rows + second.rows <= whole.rows + 2**15
 
 
+@pytest.mark.parametrize("step", ["insert", "seal", "drop_result"])
+def test_ctrl_c_inside_a_transaction_loses_only_that_transaction(step, path, monkeypatch):
+    earlier = ap.solve(rough_game, 10, budget=50, archive=path)
+    original, calls = getattr(Database, step), count(1)
+
+    def interrupted(database, *arguments):
+        returned = original(database, *arguments)
+        if step == "drop_result" or next(calls) == 3:
+            raise KeyboardInterrupt
+        return returned
+
+    first, second = Counted(rough_game), Counted(rough_game)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Database, step, interrupted)
+        ap.solve(first, 10, budget=300, archive=path)
+    assert list(path.parent.iterdir()) == [path]
+    assert_same(ap.load(path), earlier)
+    stored = sum(
+        len(np.load(io.BytesIO(blob))["payoffs"])
+        for topic, _, _, blob, _ in damage.read_lines(path)
+        if topic == "payoffs"
+    )
+    assert stored == 300 if step == "drop_result" else 50 < stored < 50 + first.rows - 4
+    assert_same(
+        ap.solve(second, 10, budget=300, archive=path), ap.solve(rough_game, 10, budget=300)
+    )
+    assert second.rows == 300 - stored + 4
+
+
+def test_tables_that_were_stored_in_blocks_of_another_size(path, monkeypatch):
+    expected = RUNS["enumerated table"](archive=path)
+    monkeypatch.setattr("apportion.estimators.enumeration.BATCH_CELLS", 1)
+    assert_same(RUNS["enumerated table"](archive=path), expected)
+    assert_same(ap.load(path).reanalyze(), expected.reanalyze())
+
+
+def test_a_conditional_game_by_its_formula_and_then_by_draws(path):
+    table = X.iloc[:, :5]
+    model = LinearRegression().fit(table, Y)
+    game = {"rows": table[:2], "background": table, "absence": ap.Conditional("gaussian")}
+    for method in ({}, {"estimator": "enumeration", "tolerance": 0.2}, {}):
+        expected = ap.explain(model, **game, **method)
+        assert_same(ap.explain(model, **game, **method, archive=path), expected)
+        np.testing.assert_allclose(ap.load(path).reanalyze().values, expected.values, atol=1e-12)
+
+
 def test_a_larger_budget_extends_an_archive(path):
     game = Counted(rough_game)
     ap.solve(game, 10, budget=100, archive=path)
@@ -122,6 +170,24 @@ def test_another_games_archive_is_refused_and_unchanged(path, tmp_path):
         with pytest.raises(ap.ArchiveError, match="another game"):
             run()
     assert (path.read_bytes(), (tmp_path / "table").read_bytes()) == before
+
+
+def test_saving_never_overwrites_the_evaluations_of_a_joined_result(path):
+    def joined(budget):
+        return ap.concat(
+            ap.explain(curved, X[row : row + 1], background=X[9:15], budget=budget)
+            for row in range(2)
+        )
+
+    result = joined(200)
+    result.save(path)
+    before = path.read_bytes()
+    with pytest.raises(ap.ArchiveError, match="evaluations that this result lacks"):
+        joined(50).save(path)
+    assert path.read_bytes() == before
+    for source in (result, ap.load(path)):
+        source.reanalyze(estimand="banzhaf").save(path)
+    assert ap.load(path).manifest.estimand == "banzhaf"
 
 
 def test_saving_never_overwrites_evaluations_or_other_files(path, tmp_path):

@@ -19,7 +19,7 @@ from apportion.core.archive.lines import RESULT, Line
 from apportion.core.manifest import Question
 from apportion.core.method import Location
 from apportion.errors import ArchiveError
-from apportion.estimators.entries import CHECKPOINT
+from apportion.estimators.entries import CHECKPOINT, PAYOFFS, TABLES
 from apportion.estimators.journal import Entry, Journal
 from apportion.estimators.schema import DamageError
 
@@ -130,12 +130,19 @@ def _lacking(stored: Contents, result: "Explanation", path: Location) -> list[Li
         held[line.topic, line.sha256] -= 1
         if held[line.topic, line.sha256] < 0:
             lacking.append(line)
-    if any(topic != CHECKPOINT for topic, _ in +held):
+    joined = _of_parts(stored.journal.entries()) - _of_parts(result.evidence.entries())
+    if joined or any(topic != CHECKPOINT for topic, _ in +held):
         raise ArchiveError(
             f"{str(path)!r} holds evaluations that this result lacks. It is unchanged; name "
             "another file, or delete it first."
         )
     return lacking
+
+
+def _of_parts(entries: list[Entry]) -> set[str]:
+    """Checksums of the payoffs that a joined result stores with its parts, in whichever part."""
+    own = (e._replace(topic=e.topic.partition("/")[2]) for e in entries)
+    return {Line.of(entry).sha256 for entry in own if entry.topic in (PAYOFFS, TABLES)}
 
 
 def _store(database: Database, result: "Explanation", lines: Iterable[Line] = ()) -> None:
