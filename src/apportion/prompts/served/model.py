@@ -30,7 +30,7 @@ class ServedModel:
     name : str
         The model's name on the server.
     url : str, optional
-        The server's base, such as "http://localhost:8000/v1". By default OPENAI_BASE_URL, or else
+        The server's base, such as `http://localhost:8000/v1`. By default OPENAI_BASE_URL, or else
         OpenAI.
     api_key : str, optional
         The server's key. By default OPENAI_API_KEY, on OpenAI's own host only.
