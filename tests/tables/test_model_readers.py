@@ -270,11 +270,13 @@ def test_an_unreadable_model_is_called_and_the_result_says_so(model, y, reason):
         )
 
 
-def test_a_mismatch_on_mixtures_alone_is_caught():
-    class Suspicious(linear_model.LinearRegression):
-        def _decision_function(self, X):
-            return super()._decision_function(X) + (X.x0 != X.x4)
+def test_a_mismatch_on_mixtures_alone_is_caught(monkeypatch):
+    class Suspicious(linear_model.LinearRegression): ...
 
+    def changed(self, table):  # as if the library had changed, since an override is never parsed
+        return table @ self.coef_ + self.intercept_ + (table.x0 != table.x4)
+
+    monkeypatch.setattr(linear_model.LinearRegression, "predict", changed)
     table = X.assign(x4=X.x0)
     result = assert_exact(Suspicious().fit(table, Y), table, "enumeration")
     assert "differs from the model's own output" in str(result)
