@@ -10,12 +10,12 @@ import pandas as pd
 from apportion.auditing.answer import AuditAnswer
 from apportion.auditing.captions import CAPTIONS, HEADINGS
 from apportion.auditing.wording import in_words
+from apportion.core.explanation import Explanation
 from apportion.core.printing import printable
 from apportion.formatting import format_number
 from apportion.game import Floats, Label
 from apportion.plots.html import render
 from apportion.plots.view import REACH, largest
-from apportion.tables.result import TableExplanation
 
 if TYPE_CHECKING:
     from apportion.auditing.result import Audit
@@ -65,7 +65,7 @@ def _section(topic: str, answer: AuditAnswer) -> dict[str, Any]:
     }
 
 
-def _sizes(heading: str, result: TableExplanation, most: int) -> dict[str, Any]:
+def _sizes(heading: str, result: Explanation, most: int) -> dict[str, Any]:
     sizes = np.abs(result.values).mean(0)
     return _chart(heading, result.players, sizes, np.zeros_like(sizes), most, signed=False)
 
