@@ -28,7 +28,7 @@ _NOTEBOOKS = ("ipykernel", "marimo")
 
 
 class ProgressBar:
-    def __init__(self, line: "_Line", total: int, unit: str) -> None:
+    def __init__(self, line: "_StatusLine", total: int, unit: str) -> None:
         self._line, self.total, self.unit = line, total, unit
         self.done, self.began = 0.0, monotonic()
 
@@ -54,7 +54,7 @@ class ProgressBar:
         )
 
 
-class _Line:
+class _StatusLine:
     """It draws by itself: a tqdm object takes a lock that a killed, forked worker never frees."""
 
     def __init__(self, option: ProgressOption) -> None:
@@ -82,7 +82,7 @@ class _Line:
             print("\r" + text, end="", file=sys.stderr, flush=True)
 
 
-_line: ContextVar[_Line | None] = ContextVar("progress", default=None)
+_line: ContextVar[_StatusLine | None] = ContextVar("progress", default=None)
 
 
 def check_progress(option: object) -> None:
@@ -95,7 +95,7 @@ def showing(option: ProgressOption) -> Iterator[None]:
     """Set a call's `progress`. A call inside another shares its line, unless it asks for none."""
     check_progress(option)
     outer = _line.get()
-    token = _line.set(outer if outer and option else _Line(option))
+    token = _line.set(outer if outer and option else _StatusLine(option))
     try:
         yield
     finally:
@@ -105,7 +105,7 @@ def showing(option: ProgressOption) -> Iterator[None]:
 @contextmanager
 def progress(total: int, unit: str) -> Iterator[ProgressBar]:
     """A bar for a loop over `total` things, or over an unknown number of them if that is 0."""
-    line = _line.get() or _Line("auto")
+    line = _line.get() or _StatusLine("auto")
     line.bars.append(bar := ProgressBar(line, total, unit))
     try:
         bar.update(0)

@@ -20,15 +20,23 @@ from apportion.tables.layout import Layout
 from apportion.tables.scorer import Scorer
 
 
+class ScoredRows(NamedTuple):
+    """The rows of a game, their players, and the scorer's scores on them."""
+
+    table: Table
+    layout: Layout
+    scorer: Scorer
+    scores: Floats
+
+
 class TableGame(Game):
     """What all games over a table share. A subclass says where absent columns come from."""
 
     draw_kind: DrawKind = "listed"
 
-    def __init__(self, rows: Table, layout: Layout, scorer: Scorer, scores: Floats) -> None:
-        """`scores` are the scorer's on the rows themselves."""
-        self.table, self.layout, self.scorer, self.scores = rows, layout, scorer, scores
-        self.n, self.rows = len(layout.players), len(rows)
+    def __init__(self, rows: ScoredRows) -> None:
+        self.table, self.layout, self.scorer, self.scores = rows
+        self.n, self.rows = len(rows.layout.players), len(rows.table)
         self.background_scores: Floats | None = None
 
     def evaluate(self, batch: Batch) -> Iterator[Outcome]:
@@ -65,11 +73,10 @@ class Mixable(NamedTuple):
     score: Callable[[Floats], Floats]
 
 
-def through_model(
-    rows: Table, layout: Layout, scorer: Scorer, scores: Floats, references: References
-) -> Mixable:
-    inputs, taken = rows.select(layout.taken), layout.taken
-    theirs = rows.holding(references.matrix).select(taken).matrix
+def through_model(rows: ScoredRows, references: References) -> Mixable:
+    table, layout, scorer, scores = rows
+    inputs, taken = table.select(layout.taken), layout.taken
+    theirs = table.holding(references.matrix).select(taken).matrix
 
     def score(matrix: Floats) -> Floats:
         return scorer.scores(inputs.holding(matrix))
@@ -80,10 +87,8 @@ def through_model(
 class ReferenceGame(TableGame):
     """Each draw is a reference row."""
 
-    def __init__(
-        self, rows: Table, layout: Layout, scorer: Scorer, references: References, tables: Mixable
-    ) -> None:
-        super().__init__(rows, layout, scorer, tables.our_scores)
+    def __init__(self, rows: ScoredRows, references: References, tables: Mixable) -> None:
+        super().__init__(rows._replace(scores=tables.our_scores))
         self.references, self.draws = references, references.per_row
         self._tables = tables._replace(ours=dense(tables.ours), theirs=dense(tables.theirs))
 
@@ -129,16 +134,8 @@ class CustomGame(TableGame):
     Every player is active, as the rule may look at columns that the model does not read.
     """
 
-    def __init__(
-        self,
-        rows: Table,
-        layout: Layout,
-        scorer: Scorer,
-        scores: Floats,
-        absence: Absence,
-        background: Background | None,
-    ) -> None:
-        super().__init__(rows, layout, scorer, scores)
+    def __init__(self, rows: ScoredRows, absence: Absence, background: Background | None) -> None:
+        super().__init__(rows)
         self._absence = absence
         self._background = background and background.table.native()
         self._empty: dict[int, Floats] = {}
@@ -168,9 +165,8 @@ class CustomGame(TableGame):
 class LossOfMeanGame(TableGame):
     """The loss of another game's mean prediction. That is no mean over draws, so it has one."""
 
-    def __init__(self, predictions: Game, scorer: Scorer) -> None:
-        assert isinstance(predictions, TableGame)
-        super().__init__(predictions.table, predictions.layout, scorer, predictions.scores)
+    def __init__(self, rows: ScoredRows, predictions: TableGame) -> None:
+        super().__init__(rows._replace(scores=predictions.scores))
         self._predictions, self.cost = predictions, predictions.draws
 
     @property

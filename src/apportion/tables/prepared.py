@@ -16,11 +16,18 @@ from apportion.data.cells import fingerprints
 from apportion.data.table import Table
 from apportion.estimands import Shapley
 from apportion.estimators.base import Solution
-from apportion.game import Floats, Game
+from apportion.game import Floats
 from apportion.models.base import Unreadable
 from apportion.parallel.threads import Lock
 from apportion.tables.absence import CustomRule, Interventional
-from apportion.tables.games import CustomGame, LossOfMeanGame, ReferenceGame, through_model
+from apportion.tables.games import (
+    CustomGame,
+    LossOfMeanGame,
+    ReferenceGame,
+    ScoredRows,
+    TableGame,
+    through_model,
+)
 from apportion.tables.layout import background_columns, lay_out, with_model_categories
 from apportion.tables.own_output import OwnCall, check_batches
 from apportion.tables.parsed.blocks import Blocks
@@ -107,8 +114,8 @@ class Prepared:
             return Plan(route.name, reason, min_model_rows=count, max_model_rows=count)
 
         def by_payoffs(rows: Table, notes: tuple[str, ...], route: ExactRoute | None) -> Plan:
-            size = GameSize.of_table(self._game(rows, *self._scored(rows, y), route))
-            plan = plan_game(size, self.layout.players, self.setting.method)
+            game = self._game(ScoredRows(rows, self.layout, *self._scored(rows, y)), route)
+            plan = plan_game(GameSize.of_table(game), self.layout.players, self.setting.method)
             return plan.summary(notes)
 
         plan = self._routed(table, original, exactly, by_payoffs)
@@ -163,7 +170,7 @@ class Prepared:
                 scorer, rows.select(taken), self._replacements(rows).select(taken), scores
             )
             self._has_probed = True
-        game = self._game(rows, scorer, scores, route)
+        game = self._game(ScoredRows(rows, layout, scorer, scores), route)
         plan = plan_game(GameSize.of_table(game), layout.players, setting.method)
         fit = self._fit
         notes += fit.notes(rows) if fit else ()
@@ -181,26 +188,25 @@ class Prepared:
             run.finish(result)
         return result
 
-    def _game(self, rows: Table, scorer: Scorer, scores: Floats, route: ExactRoute | None) -> Game:
-        absence, layout, references = self.setting.absence, self.layout, self.references
+    def _game(self, rows: ScoredRows, route: ExactRoute | None) -> TableGame:
+        absence, scorer, references = self.setting.absence, rows.scorer, self.references
         if self.setting.scale.follows_mean and scorer.truth is not None:
-            return LossOfMeanGame(
-                self._game(rows, replace(scorer, truth=None), scores, route), scorer
-            )
+            predictions = self._game(rows._replace(scorer=replace(scorer, truth=None)), route)
+            return LossOfMeanGame(rows, predictions)
         if isinstance(absence, CustomRule):
-            return CustomGame(rows, layout, scorer, scores, absence.absence, self.background)
+            return CustomGame(rows, absence.absence, self.background)
         if self.setting.is_drawn:
             fit = self._fitted(scorer)
-            game = fit.game(rows, scorer, scores, route)
+            game = fit.game(rows, route)
             if self.background and not self.background.is_distribution:
                 game.background_scores = fit.scored.scores
             return game
         assert references is not None
         if route is None:
-            tables = through_model(rows, layout, scorer, scores, references)
+            tables = through_model(rows, references)
         else:
-            tables = through_parsed(route, rows, scorer, scores)
-        return ReferenceGame(rows, layout, scorer, references, tables)
+            tables = through_parsed(route, rows.table, scorer, rows.scores)
+        return ReferenceGame(rows, references, tables)
 
     def _replacements(self, rows: Table) -> Table:
         """Rows like those that absent columns are taken from."""

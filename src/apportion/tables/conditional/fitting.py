@@ -21,7 +21,7 @@ from apportion.tables.absence import Rule
 from apportion.tables.conditional.base import ColumnSampler, Training
 from apportion.tables.conditional.causal import ChainSampler
 from apportion.tables.conditional.comparison import LEAST_ROWS, compare
-from apportion.tables.conditional.games import DrawnGame, FormulaGame
+from apportion.tables.conditional.games import ConditionalGame, DrawnGame, Formula, FormulaGame
 from apportion.tables.conditional.methods import UNBOUNDED_METHODS, Fitted, MethodFitter
 from apportion.tables.conditional.misfit import better_method
 from apportion.tables.conditional.mixture import MixtureSampler
@@ -31,6 +31,7 @@ from apportion.tables.conditional.refits import Refits
 from apportion.tables.conditional.regression import MaskedRegression
 from apportion.tables.conditional.rules import Causal, Conditional, MethodOption
 from apportion.tables.conditional.scored import ScoredBackground
+from apportion.tables.games import ScoredRows
 from apportion.tables.layout import Layout
 from apportion.tables.parsed.links import through_parsed
 from apportion.tables.parsed.route import ExactRoute
@@ -62,26 +63,23 @@ class ConditionalFit:
             assert method is not None
             self._fit(method)
 
-    def game(
-        self, rows: Table, scorer: Scorer, scores: Floats, route: ExactRoute | None
-    ) -> DrawnGame | FormulaGame:
-        """`scores` are the scorer's on `rows`. A route scores draws in the parsed model."""
-        layout, fitted = self.scored.layout, self.model
+    def game(self, rows: ScoredRows, route: ExactRoute | None) -> ConditionalGame:
+        """A route scores draws in the parsed model."""
+        (table, _, scorer, scores), fitted = rows, self.model
         if isinstance(fitted, MaskedRegression):
 
             def regressed(row: Ints, known: Flags) -> Floats:
                 truth = None if scorer.truth is None else scorer.truth[row]
-                return self.scored.payoffs(fitted.means(rows.matrix[row], known), truth)
+                return self.scored.payoffs(fitted.means(table.matrix[row], known), truth)
 
-            empty = self.scored.mean_payoffs(scorer.truth, len(rows))
-            return FormulaGame(rows, layout, scorer, scores, regressed, empty)
-        score = _scoring(rows, layout, scorer, scores, route)
+            return FormulaGame(rows, self.scored.mean_payoffs(scorer.truth, len(table)), regressed)
+        score = _scoring(rows, route)
         if route and route.name == "linear" and fitted.linear and scorer.scale.is_raw:
-            slopes = _linear_slopes(self.scored.table, rows, score, route.parsed.precision)
+            slopes = _linear_slopes(self.scored.table, table, score, route.parsed.precision)
             if slopes is not None:
-                formula = _at_the_mean(fitted, rows.matrix, scores, slopes)
+                formula = _at_the_mean(fitted, table.matrix, scores, slopes)
                 base = formula(np.zeros(1, np.intp), np.zeros((1, len(slopes)), dtype=bool))
-                return FormulaGame(rows, layout, scorer, scores, formula, base.repeat(len(rows), 0))
+                return FormulaGame(rows, base.repeat(len(table), 0), formula)
 
         def payoffs_of(matrix: Floats, owners: Ints) -> Floats:
             try:
@@ -96,8 +94,8 @@ class ConditionalFit:
                 ) from error
 
         is_known = fitted.keeps_background
-        base_values = self.scored.mean_payoffs(scorer.truth, len(rows)) if is_known else None
-        return DrawnGame(rows, layout, scorer, scores, fitted, payoffs_of, base_values, self._draws)
+        base_values = self.scored.mean_payoffs(scorer.truth, len(table)) if is_known else None
+        return DrawnGame(rows, base_values, fitted, payoffs_of, self._draws)
 
     def notes(self, rows: Table) -> tuple[str, ...]:
         return self._summary.notes_on(rows) if self._summary else ()
@@ -169,24 +167,21 @@ def _linear_slopes(
     return slopes if (np.abs(gaps) <= 32 * precision * size).all() else None
 
 
-def _scoring(
-    rows: Table, layout: Layout, scorer: Scorer, scores: Floats, route: ExactRoute | None
-) -> Callable[[Floats], Floats]:
+def _scoring(rows: ScoredRows, route: ExactRoute | None) -> Callable[[Floats], Floats]:
     """The function from whole rows to their scores."""
+    table, layout, scorer, scores = rows
     if route is None:
-        return lambda matrix: scorer.scores(rows.holding(matrix).select(layout.taken))
-    of_features = through_parsed(route, rows, scorer, scores).score
+        return lambda matrix: scorer.scores(table.holding(matrix).select(layout.taken))
+    of_features = through_parsed(route, table, scorer, scores).score
 
     def score(matrix: Floats) -> Floats:
-        inputs = route.model.native(rows.holding(matrix).select(layout.taken))
+        inputs = route.model.native(table.holding(matrix).select(layout.taken))
         return of_features(np.ascontiguousarray(dense(route.encode(inputs))))
 
     return score
 
 
-def _at_the_mean(
-    sampler: ColumnSampler, rows: Floats, scores: Floats, slopes: Floats
-) -> Callable[[Ints, Flags], Floats]:
+def _at_the_mean(sampler: ColumnSampler, rows: Floats, scores: Floats, slopes: Floats) -> Formula:
     """A linear model's mean is its value at the mean draw, which is the draw without noise."""
 
     def formula(row: Ints, known: Flags) -> Floats:

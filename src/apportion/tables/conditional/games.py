@@ -8,16 +8,15 @@ import numpy as np
 
 from apportion.data.cells import batch_rows
 from apportion.data.noise import normal_draws
-from apportion.data.table import Table
 from apportion.game import BATCH_CELLS, Batch, Flags, Floats, Ints, Outcome, Pairs
 from apportion.parallel.compiled import kernel
 from apportion.tables.conditional.base import ColumnSampler
-from apportion.tables.games import TableGame
-from apportion.tables.layout import Layout
-from apportion.tables.scorer import Scorer
+from apportion.tables.games import ScoredRows, TableGame
 
 # The payoffs of whole rows, given the explained row that each one is for.
 DrawPayoffs = Callable[[Floats, Ints], Floats]
+# The payoffs of some rows, given their positions and their known columns.
+Formula = Callable[[Ints, Flags], Floats]
 
 
 def drawn_means(
@@ -42,34 +41,36 @@ def drawn_means(
     return np.concatenate(blocks)
 
 
-class DrawnGame(TableGame):
+class ConditionalGame(TableGame):
+    def __init__(self, rows: ScoredRows, empty: Floats | None) -> None:
+        """`empty` is each row's base value, or None where that must be drawn."""
+        super().__init__(rows)
+        self._full = self.scorer.payoffs(self.scores, np.arange(self.rows))
+        self._empty = np.zeros_like(self._full) if empty is None else empty
+
+    def ends(self, pairs: Pairs) -> tuple[Floats, Floats]:
+        return self._empty[pairs.row], self._full[pairs.row]
+
+
+class DrawnGame(ConditionalGame):
     """Each payoff is a mean over a sampler's draws. Unread columns count, as they steer these."""
 
     draw_kind = "random"
 
     def __init__(
         self,
-        rows: Table,
-        layout: Layout,
-        scorer: Scorer,
-        scores: Floats,
+        rows: ScoredRows,
+        empty: Floats | None,
         sampler: ColumnSampler,
         payoffs_of: DrawPayoffs,
-        empty: Floats | None,
         draws: int,
     ) -> None:
-        """`empty` is each row's base value, or None where that must be drawn."""
-        super().__init__(rows, layout, scorer, scores)
-        self._sampler, self._payoffs_of = sampler.coded_as(rows), payoffs_of
+        super().__init__(rows, empty)
+        self._sampler, self._payoffs_of = sampler.coded_as(self.table), payoffs_of
         self.draws, self.points, self.knows_base_value = draws, sampler.points, empty is not None
-        self._full = scorer.payoffs(scores, np.arange(len(rows)))
-        self._empty = np.zeros_like(self._full) if empty is None else empty
         # Rows of one kind get the same payoff for the same draw.
-        truth = np.zeros(len(rows)) if scorer.truth is None else scorer.truth
+        truth = np.zeros(self.rows) if self.scorer.truth is None else self.scorer.truth
         self._kinds = np.unique(truth, axis=0, return_inverse=True)[1].ravel()
-
-    def ends(self, pairs: Pairs) -> tuple[Floats, Floats]:
-        return self._empty[pairs.row], self._full[pairs.row]
 
     def evaluate(self, batch: Batch) -> Iterator[Outcome]:
         """Rows that ask for the same go together, so that each coalition is prepared once."""
@@ -110,25 +111,12 @@ class DrawnGame(TableGame):
         return payoffs
 
 
-class FormulaGame(TableGame):
+class FormulaGame(ConditionalGame):
     """A formula gives each payoff without draws, so each row has a single listed draw."""
 
-    def __init__(
-        self,
-        rows: Table,
-        layout: Layout,
-        scorer: Scorer,
-        scores: Floats,
-        formula: Callable[[Ints, Flags], Floats],
-        empty: Floats,
-    ) -> None:
-        """`formula` maps rows' positions and their known columns to payoffs."""
-        super().__init__(rows, layout, scorer, scores)
-        self._formula, self._empty = formula, empty
-        self._full = scorer.payoffs(scores, np.arange(len(rows)))
-
-    def ends(self, pairs: Pairs) -> tuple[Floats, Floats]:
-        return self._empty[pairs.row], self._full[pairs.row]
+    def __init__(self, rows: ScoredRows, empty: Floats, formula: Formula) -> None:
+        super().__init__(rows, empty)
+        self._formula = formula
 
     def payoffs(self, batch: Batch) -> Floats:
         row, coalitions, owner = batch.row, batch.coalitions, self.layout.owner
