@@ -141,6 +141,27 @@ def test_a_conditional_game_by_its_formula_and_then_by_draws(path):
         np.testing.assert_allclose(ap.load(path).reanalyze().values, expected.values, atol=1e-12)
 
 
+@pytest.mark.parametrize(
+    ("estimator", "estimand"),
+    [("surrogate", "shapley"), ("stratified", "shapley"), ("stratified", "banzhaf")],
+)
+def test_a_stopped_enumeration_is_not_taken_for_a_random_sample(
+    estimator, estimand, path, monkeypatch
+):
+    def game(S):
+        return rough_game(S) + 3.0 * S[:, 0] * S[:, -1]
+
+    monkeypatch.setattr("apportion.estimators.surrogate.sampler.MOST_FITTED", 200)
+    monkeypatch.setattr("apportion.estimators.surrogate.overflow.BLOCK", 200)
+    with pytest.raises(KeyboardInterrupt):
+        ap.solve(Counted(game, 2000), 16, budget="all", archive=path)
+    ap.solve(game, 16, budget=400, estimator="permutation", archive=path)
+    result = ap.load(path).reanalyze(estimator=estimator, estimand=estimand)
+    weight = [banzhaf_weight()] * (estimand == "banzhaf")
+    errors = result.values - semivalue(game(coalitions(16)), *weight)
+    assert np.abs(errors / result.stderr).max() < 3.5
+
+
 def test_a_larger_budget_extends_an_archive(path):
     game = Counted(rough_game)
     ap.solve(game, 10, budget=100, archive=path)

@@ -53,9 +53,11 @@ class Stratified(Estimator):
         return self._marginals.batches(seen)
 
     def fit(self, seen: Evaluations) -> Estimate:
-        players = list(_contributions(seen))
-        if not self._marginals.began(seen):
-            self._check_reusable(seen, [player.sizes for player in players])
+        # Whatever else an archive holds, such as part of an enumeration, may be no random sample.
+        if own := self._marginals.held(seen):
+            seen, players = own, list(_contributions(own))
+        else:
+            seen, players = self._reused(seen)
         capacities = np.exp(np.minimum(log_binomials(self.n - 1), 100)).round()
         summaries = (_summary(player, self._chances, capacities) for player in players)
         found = _Summary(*map(np.array, zip(*summaries, strict=True)))
@@ -73,20 +75,22 @@ class Stratified(Estimator):
         variances += 2 * found.sensitivity * small_sample_share(found.effective / 2 - 1) * magnitude
         return Estimate(found.value, np.sqrt(variances), (NOTE,))
 
-    def _check_reusable(self, seen: Evaluations, sizes: list[Ints]) -> None:
+    def _reused(self, seen: Evaluations) -> tuple[Evaluations, list["_Contributions"]]:
         """Another design's coalitions must be uniform within sizes, and reach those that count."""
-        walks = (
-            Marginals(design, self.n, self.seed) for design in (BalancedOrderings(), UniformWalks())
-        )
+        designs = BalancedOrderings(), UniformWalks()
+        walks = (Marginals(design, self.n, self.seed).held(seen) for design in designs)
         paired = 2 * sum(len(stratum.contrasts) for stratum in Strata(self.n, self.seed).held(seen))
-        if not (paired >= len(seen) - 3 or any(walk.began(seen) for walk in walks)):
+        sample = seen if paired >= len(seen) - 3 else next(filter(None, walks), None)
+        players = list(_contributions(sample)) if sample else []
+        sizes = [player.sizes for player in players]
+        if sample is None:
             problem = "were not drawn uniformly within each size"
         elif not all(self._chances[own].any() for own in sizes):
             problem = "hold no marginal contribution of some player"
         elif (unseen := 1 - self._chances[np.unique(np.concatenate(sizes))].sum()) > _MOST_UNSEEN:
             problem = f"miss coalition sizes that carry {unseen:.0%} of the weight"
         else:
-            return
+            return sample, players
         raise BudgetError(
             f"These {len(seen):,} evaluations {problem}, so their stratified mean is not a "
             f"{self.estimand.name} value. Reanalyse with {argument('estimator', 'surrogate')}, or "

@@ -16,6 +16,8 @@ from apportion.game import BATCH_CELLS, Floats
 BLOCK = 1024
 # Block fits shrink their corrections. Up to this share of one is taken to be missing.
 SHORTFALL = 0.25
+# In a random sample, no player's count is this many standard deviations from its expectation.
+MOST_DEVIATIONS = 6
 
 
 def estimate_part(
@@ -24,13 +26,14 @@ def estimate_part(
     """The posterior's values and variances (terms, outputs), improved by `rest`."""
     values, variances = with_bars(reader, posterior, rng)
     block = max(BLOCK, 2 * reader.n)
-    if len(rest.coalitions) < (block if reader.diagonal is None else BLOCK // 4):
+    diagonal = None if _favours_players(rest) else reader.diagonal
+    if len(rest.coalitions) < (block if diagonal is None else BLOCK // 4):
         return values, variances
     residuals = rest._replace(payoffs=rest.payoffs - posterior.predict(rest.coalitions))
-    if reader.diagonal is None:
+    if diagonal is None:
         correction, noise = _by_blocks(reader, posterior, residuals, block, rng)
     else:
-        correction, noise, missed = _by_size(reader.diagonal, posterior.part, residuals)
+        correction, noise, missed = _by_size(diagonal, posterior.part, residuals)
         noise += missed * variances
     # Players and pairs are trusted apart, since their errors differ in size.
     for terms in (slice(reader.n), slice(reader.n, None)):
@@ -43,6 +46,15 @@ def estimate_part(
         values[terms] += trust * correction[terms]
         variances[terms] = (1 - trust) ** 2 * variances[terms] + trust**2 * noise[terms]
     return values, variances
+
+
+def _favours_players(part: GamePart) -> bool:
+    """Whether some player is present too often or too seldom, as in part of an enumeration."""
+    if len(part.parities) == 1:  # with its complement, each player is present once
+        return False
+    chances = part.coalitions.mean(1)
+    excess = part.coalitions.sum(0) - chances.sum()
+    return bool(np.abs(excess).max() > MOST_DEVIATIONS * np.sqrt(chances @ (1 - chances)))
 
 
 def _by_size(
