@@ -1,9 +1,11 @@
 """The package as a user installs it."""
 
 import os
+import re
 import subprocess
 import sys
 import zipfile
+from collections import Counter
 from pathlib import Path
 
 import apportion as ap
@@ -21,6 +23,12 @@ def run(code, **options):
 def test_importing_loads_no_heavy_library():
     loaded = run("import sys, apportion; print(*sys.modules)").split()
     assert not {"numpy", "scipy", "numba", "pandas", "sklearn", *EXTRAS} & set(loaded)
+
+
+def test_a_class_name_means_one_thing():
+    source = "".join(file.read_text("utf-8") for file in (ROOT / "src").rglob("*.py"))
+    names = Counter(re.findall(r"^class _?(\w+)", source, re.MULTILINE))
+    assert [name for name, count in names.items() if count > 1] == ["Explainer"]  # also shap's name
 
 
 def test_every_public_name_loads():

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -381,6 +382,19 @@ def test_a_private_method_that_is_overridden_is_followed():
 
     model = Floored().fit(X, Y)
     assert assert_own(model, model.predict).manifest.estimator == "enumeration"
+
+
+def test_an_index_that_matters_only_beside_other_cells_is_refused():
+    row = ROWS[:1].assign(x0=0.0).set_axis(["night"])
+    with pytest.raises(ap.ModelError, match="reads the index"):
+        ap.explain(lambda t: t.x0 * (t.index == "night") + t.x1, row, background=BACKGROUND)
+
+
+def test_a_partial_of_predict_gives_labels_unless_it_asks_for_scores():
+    model = LGBMClassifier(**LIGHT).fit(X, THREE)
+    labels, scores = partial(model.predict, num_iteration=3), partial(model.predict, raw_score=True)
+    assert_own(labels, lambda t: np.eye(3)[labels(t)])
+    assert_own(scores, scores)
 
 
 RANDOM = np.random.default_rng(0)

@@ -261,6 +261,8 @@ def test_drift_is_welchs_test_and_adds_up():
     expected = stats.ttest_ind(after.values, before.values, equal_var=False).pvalue
     np.testing.assert_allclose(frame.p_value[X.columns], expected)
     assert frame.index[frame.significant].tolist() == ["x0"] and "x0 *" in str(moved)
+    other = ap.explain(LGBMRegressor(**LIGHT).fit(X, -Y), X[:9], background=BACKGROUND)
+    assert "models differ" in str(ap.drift(before, other)) and "models" not in str(moved)
     with pytest.raises(ap.InputError, match="different backgrounds"):
         ap.drift(before, ap.explain(TREES, X[:5], background=X[:9]))
 

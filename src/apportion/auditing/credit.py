@@ -38,13 +38,13 @@ def used_columns(study: Study) -> Flags:
     rng, rows = np.random.default_rng([study.seed, 3]), study.rows
     sources = (rows.matrix, study.population.table.matrix)
     probes = np.vstack([matrix[rng.permutation(len(matrix))[:PROBED_ROWS]] for matrix in sources])
-    donors, scores = rng.permutation(probes), study.scores(rows.holding(probes))
+    shuffled, scores = rng.permutation(probes), study.scores(rows.holding(probes))
     used = study.layout.read.copy()
-    same = (donors == probes) | (np.isnan(donors) & np.isnan(probes))
+    same = (shuffled == probes) | (np.isnan(shuffled) & np.isnan(probes))
     # A column that hardly varies here cannot be put to the test, and so counts as used.
     for column in np.flatnonzero(used & ((~same).sum(0) >= FEWEST_ROWS)):
         mixed = probes.copy()
-        mixed[:, column] = donors[:, column]
+        mixed[:, column] = shuffled[:, column]
         moves = np.abs(study.scores(rows.holding(mixed)) - scores)
         used[column] = moves.max() > 1e-12 * np.ptp(scores)
     return used

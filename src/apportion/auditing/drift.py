@@ -168,6 +168,9 @@ class Drift:
 
     def _heading(self) -> list[str]:
         lines, results = [self.before.manifest.statement()], (self.before, self.after)
+        models = {each.manifest.model_fingerprint for each in results}
+        if len(models) > 1 and all("encoding" in each.manifest.details for each in results):
+            lines.append("The models differ, so a change may come from the model or from the rows.")
         for output in self._outputs[:MOST_LINES]:
             label = f" ({self.before.outputs[output]})" if self.before.outputs else ""
             for name in ("prediction", "base_value"):

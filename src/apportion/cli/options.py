@@ -29,7 +29,10 @@ _ABSENCES = (
     "interventional, conditional, causal, mean, missing, path, local(k=20) or module:object."
 )
 _SAMPLERS = "For conditional and causal: gaussian, copula, forest, ... or module:object."
-_SCALES = "raw, prediction, probability, log-odds, loss, rank, decision(0.5) or module:object."
+_SCALES = (
+    "raw, prediction, probability, log-odds, loss, loss-of-mean, rank, decision(0.5) or "
+    "module:object."
+)
 _ESTIMANDS = "shapley, banzhaf, banzhaf(p=0.3), shapley-interactions, ... or module:object."
 _STAGE = "For causal: columns a,b of one stage. Repeat it, causes first."
 _CONFOUNDED = "For causal: a stage's columns share a hidden cause."

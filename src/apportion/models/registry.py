@@ -1,7 +1,7 @@
 """Finding a model's adapter."""
 
 from collections.abc import Callable
-from functools import singledispatch
+from functools import partial, singledispatch
 from importlib import import_module
 from typing import Any, TypeVar
 
@@ -23,6 +23,8 @@ _METHODS = ("predict", "predict_proba", "decision_function")
 _INNER_METHODS = ("score_samples", "_decision_function", "_raw_predict")
 # Its Pipeline replaces scikit-learn's methods only to skip its samplers.
 _STOCK = (*LIBRARIES, "imblearn")
+# With these, a booster's `predict` returns no labels.
+_SCORE_OPTIONS = ("output_margin", "raw_score", "prediction_type", "pred_contrib", "pred_leaf")
 
 
 def register(*classes: type) -> Callable[[Factory], Factory]:
@@ -109,11 +111,13 @@ def _adapter_of(model: Any) -> Adapter:
             "called. Pass a fitted estimator, a booster, a torch module, or a function of a batch "
             "of rows."
         )
-    owner = getattr(model, "__self__", None)
+    method = model.func if isinstance(model, partial) else model
+    owner = getattr(method, "__self__", None)
     is_estimator = hasattr(owner, "get_params") or hasattr(owner, "predict_proba")
     is_known = is_estimator or _library_of(type(owner)) == "statsmodels"
+    asks_for_scores = method is not model and any(map(model.keywords.get, _SCORE_OPTIONS))
     adapter = FunctionAdapter(model)
-    if getattr(model, "__name__", None) == "predict" and is_known:
+    if getattr(method, "__name__", None) == "predict" and is_known and not asks_for_scores:
         found = adapt(owner)
         classifies = hasattr(owner, "predict_proba") or (
             found.classes and hasattr(owner, "classes_")

@@ -151,7 +151,7 @@ def _named(cells: Any, names: Any) -> Any:
     return pd.DataFrame(cells, columns=names).infer_objects()
 
 
-class Function:
+class WrappedModel:
     """A function of rows, called as shap calls it: its output counts as it is.
 
     Parameters
@@ -193,5 +193,5 @@ def as_function(model: Any, takes_frames: bool) -> Any:
         return model
     # A fitted estimator's method wants the names that it was fitted with.
     if takes_frames or hasattr(getattr(model, "__self__", None), "feature_names_in_"):
-        return Function(model) if isinstance(adapt(model), LabelsAdapter) else model
-    return Function(model, (-1,))
+        return WrappedModel(model) if isinstance(adapt(model), LabelsAdapter) else model
+    return WrappedModel(model, (-1,))

@@ -12,7 +12,7 @@ from apportion.core.to_shap import import_shap, interaction_matrix
 from apportion.errors import InputError
 from apportion.game import Floats
 from apportion.models import adapt
-from apportion.shap.arguments import Function, Masking, as_table, is_one_row, refuse
+from apportion.shap.arguments import Masking, WrappedModel, as_table, is_one_row, refuse
 from apportion.tables.explainer import Explainer
 from apportion.tables.result import TableExplanation
 from apportion.tables.scales import ScaleOption
@@ -76,7 +76,9 @@ class BaseExplainer:
         options = {"seed": self.seed or 0} | given
         key = most_rows, *options.items()
         if key not in self._explainers:
-            model = self.model if most_rows is None else Function(self.model, most_rows=most_rows)
+            model = (
+                self.model if most_rows is None else WrappedModel(self.model, most_rows=most_rows)
+            )
             self._explainers[key] = Explainer(model, **self._options, **options)
         return self._explainers[key]
 

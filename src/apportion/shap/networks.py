@@ -10,7 +10,7 @@ from apportion.core.to_shap import import_shap
 from apportion.errors import InputError, choose
 from apportion.game import Floats
 from apportion.models import adapt
-from apportion.shap.arguments import Function, Masking, as_table, refuse
+from apportion.shap.arguments import Masking, WrappedModel, as_table, refuse
 from apportion.shap.base import BaseExplainer
 
 _RANKINGS: dict[str, Callable[[Floats], Floats]] = {
@@ -32,7 +32,7 @@ class NetworkExplainer(BaseExplainer):
         self._shape: tuple[int, ...] = _one_input(data).shape[1:]
         if len(self._shape) > 1 or most_rows:
             adapter = adapt(model)
-            model = Function(partial(adapter.compute, "raw"), self._shape, most_rows)
+            model = WrappedModel(partial(adapter.compute, "raw"), self._shape, most_rows)
             model.__name__ = adapter.name
         super().__init__(model, Masking(self._flattened(data)))
 

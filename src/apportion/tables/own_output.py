@@ -64,6 +64,20 @@ class OwnCall:
             self._compare(self._untouched(original, given, rows), given, coded.part(rows))
         if len(others) and given.container is coded.container and given.container.named:
             self._compare_mixtures(given, coded, others.select(self._taken))
+        if index is not None and len(others) and not model.takes_matrix(coded):
+            self._compare_labels(index[chosen].unique(), others)
+
+    def _compare_labels(self, labels: Any, others: Table) -> None:
+        """A label that leaves its own row's output alone may matter beside other cells."""
+        count = min(len(labels), PROBED_ROWS)
+        labels = labels[_spread(count, len(labels))]
+        frame = others.part(_spread(count, len(others))).select(self._taken).native()
+        if labels.equals(frame.index):
+            return
+        plain, labelled = (self._own_output(t, count) for t in (frame, frame.set_axis(labels)))
+        if plain is not None and labelled is not None and not agree(labelled, plain):
+            is_repeatable = agree(self._own_output(frame, count), plain)
+            raise (_reads_index if is_repeatable else _not_repeatable)(self._model.name)
 
     def _compare_mixtures(self, given: Table, coded: Table, others: Table) -> None:
         """A retyped cell that leaves its own row's output alone may matter beside other cells."""
@@ -120,10 +134,7 @@ class OwnCall:
         if index_of(untouched) is not None and not agree(
             self._own_output(untouched.reset_index(drop=True), len(coded)), own
         ):
-            raise ModelError(
-                f"{name} reads the index of its rows, and a mixture of two rows has none. Move the "
-                "index into a column with reset_index(), and explain a function of that column."
-            )
+            raise _reads_index(name)
         raise _reads_types(name, given.retyped_columns(coded))
 
     def _own_output(self, native: Any, rows: int) -> Floats | None:
@@ -225,6 +236,13 @@ def _not_repeatable(name: str) -> ModelError:
         f"{name} gave the same row two outputs. A row's output must not be random, or depend on "
         "the rest of its batch or on its place there: fix the seed, switch to evaluation mode, or "
         "compute statistics such as a mean once, outside the function."
+    )
+
+
+def _reads_index(name: str) -> ModelError:
+    return ModelError(
+        f"{name} reads the index of its rows, and a mixture of two rows has none. Move the index "
+        "into a column with reset_index(), and explain a function of that column."
     )
 
 

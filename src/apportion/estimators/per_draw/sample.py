@@ -16,6 +16,8 @@ from apportion.estimators.variance import ratio
 from apportion.game import BATCH_CELLS, Flags, Floats, Ints, batch_length
 
 NAME = "per-draw"
+# The chance that two draws have the same score, above which a payoff is taken to move in steps.
+STEPPED_TIES = 0.2
 _FLAT = (
     "In some rows every payoff seen was equal, so the values are 0. Their errors allow for an "
     "unseen step of 1, or of the payoff's size if that is larger. A larger budget may find one."
@@ -135,8 +137,12 @@ class Totals:
 
 
 def _stepped(shard: Shard, rows: Rows) -> Flags:
-    """(pairs,) whether the row's payoff moves in steps, as a decision's does: its draws tie."""
+    """(pairs,) whether the row's payoff moves in steps, as a decision's does.
+
+    Two of its draws then often tie. A background that merely repeats its rows has few ties.
+    """
     scores = shard.empty[np.lexsort((shard.empty[:, 0], shard.row)), 0]
     new = np.diff(scores, prepend=np.nan) != 0
     new[rows.first] = True
-    return rows.repeat(2 * rows.total(new) <= rows.sizes)
+    ties = rows.total(np.arange(len(new)) - np.flatnonzero(new)[new.cumsum() - 1])
+    return rows.repeat(2 * ties > STEPPED_TIES * rows.sizes * (rows.sizes - 1))
