@@ -115,7 +115,7 @@ def payoffs_entry(
         "row": row[bounds[:-1]],
         "draw": draw[bounds[:-1]],
         "count": bounds[1:] - bounds[:-1],
-        "coalitions": as_octets(batch.words, batch.n).copy(),
+        "coalitions": as_octets(batch.words, batch.n),
         "payoffs": single if np.array_equal(single, payoffs) else payoffs.copy(),
     }
     if batch.key:

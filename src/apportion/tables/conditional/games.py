@@ -76,16 +76,18 @@ class DrawnGame(ConditionalGame):
         """Rows that ask for the same go together, so that each coalition is prepared once."""
         assert batch.key is not None
         noise = normal_draws(batch.key, self._sampler.width, matched=self._sampler.smooth)
-        bounds = np.flatnonzero(np.diff(batch.row, prepend=-1, append=-1)).tolist()
+        changes = 1 + np.flatnonzero(batch.row[1:] != batch.row[:-1])
         alike: dict[tuple[int, bytes], list[int]] = defaultdict(list)
-        for start, stop in pairwise(bounds):
+        for start, stop in pairwise([0, *changes.tolist(), len(batch.row)]):
             request = batch.draw[start:stop].tobytes() + batch.words[start:stop].tobytes()
             alike[stop - start, request].append(start)
         for (count, _), starts in alike.items():
-            lines = np.add.outer(starts, np.arange(count))
-            first = batch.take(lines[0])
+            first = batch.take(slice(starts[0], starts[0] + count))
             payoffs = self._of_rows(batch.row[starts], first.coalitions, noise, first.draw)
-            yield Outcome(lines.ravel(), payoffs.reshape(lines.size, -1))
+            lines = (
+                np.add.outer(starts, np.arange(count)).ravel() if len(alike) > 1 else slice(None)
+            )
+            yield Outcome(lines, payoffs.reshape(len(starts) * count, -1))
 
     def _of_rows(self, rows: Ints, coalitions: Flags, noise: Floats, part: Ints) -> Floats:
         payoffs = np.empty((len(rows), len(coalitions), self._full.shape[1]))
