@@ -2,6 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 TEST_GROUPS = --group test --group dev
+PYTEST = pytest --numprocesses 2 --dist loadfile
+# The two processes share the cores, so idle OpenMP threads must not spin.
+test test-oldest: export OMP_WAIT_POLICY = passive
 
 .PHONY: demo docs test test-oldest lint
 
@@ -13,7 +16,7 @@ docs: $(VENV)/.docs
 	$(BIN)/python docs/site/build.py
 
 test: lint
-	$(BIN)/pytest
+	$(BIN)/$(PYTEST)
 
 # The tests, with each dependency at the oldest version that pyproject.toml admits.
 test-oldest:
@@ -22,7 +25,7 @@ test-oldest:
 		| sed -E 's/"|\[.*\]//g; s/>=/==/' > $(VENV)-oldest/floors.txt
 	PIP_CONSTRAINT=$(VENV)-oldest/floors.txt $(MAKE) VENV=$(VENV)-oldest \
 		TEST_GROUPS="--group test" $(VENV)-oldest/.tests
-	$(VENV)-oldest/bin/pytest
+	$(VENV)-oldest/bin/$(PYTEST)
 
 lint: $(VENV)/.tests
 	$(BIN)/ruff check .

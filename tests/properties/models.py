@@ -58,7 +58,9 @@ def _lightgbm(rng, classifies):
 
 
 def _lightgbm_raw(model, table):
-    return model.predict(table, raw_score=True)
+    """A forest predicts with the mean of its trees, and its raw_score is their sum."""
+    count = model.booster_.current_iteration() if model.boosting_type == "rf" else 1
+    return model.predict(table, raw_score=True) / count
 
 
 def _catboost(rng, classifies):

@@ -112,6 +112,7 @@ def test_an_outage_costs_no_paid_call(serve, tmp_path, start, extra):
 
 
 def test_ctrl_c_keeps_the_calls_under_way(serve, tmp_path):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     server, model = serve()
     main = threading.main_thread().ident
     server.fault = lambda call, n: signal.pthread_kill(main, signal.SIGINT) if n == 20 else None
