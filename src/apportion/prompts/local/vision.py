@@ -49,7 +49,7 @@ class VisionEncoder(Encoder):
                 return_tensors="pt",
                 **self.processor_options,
             )
-        except ValueError as error:
+        except (ValueError, StopIteration) as error:  # older processors just run out of images
             raise InputError(
                 f"The processor refuses this prompt. Keep its image token out of the text: {error}"
             ) from error
