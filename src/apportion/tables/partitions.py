@@ -22,6 +22,7 @@ class Partitions(NamedTuple):
     explainer: Callable[..., TableExplanation]
     y: Hashable | None
     label: Hashable | None
+    labels_typed: bool = False  # Spark knows the labels' type, such as a date, and wants it back
 
     def lines(self, rows: "pd.DataFrame") -> "pd.DataFrame":
         rows = rows if self.label is None else rows.set_index(self.label)
@@ -30,9 +31,8 @@ class Partitions(NamedTuple):
         lines = result.to_frame(complete=True)
         labels = rows.index.repeat(len(lines) // len(rows))
         lines = lines.assign(row=labels, converged=result.converged)
-        return lines.assign(
-            **{name: _typed(lines[name]) for name in lines.columns[lines.dtypes == "O"]}
-        )
+        objects = lines.columns[lines.dtypes == "O"].difference(["row"] * self.labels_typed)
+        return lines.assign(**{name: _typed(lines[name]) for name in objects})
 
     def no_lines(self, first: "pd.DataFrame | None") -> "pd.DataFrame":
         """One row settles the result's columns, and raises a mistake before any worker starts."""
@@ -72,6 +72,7 @@ def _on_dask(partitions: Partitions, frame: Any) -> Any:
 def _on_spark(partitions: Partitions, frame: Any) -> Any:
     from pyspark.sql.functions import monotonically_increasing_id
 
+    partitions = partitions._replace(labels_typed=True)
     if partitions.label is None:
         partitions = partitions._replace(label="apportion_row")
         frame = frame.withColumn(partitions.label, monotonically_increasing_id())
