@@ -46,6 +46,7 @@ class Server(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.write = lambda prompt: f"You said {prompt}"  # a text, or a whole reply
         self.logprob = logprob
+        self.raw_logprobs = True  # vLLM's default: those of the model, before any restriction
         self.template = lambda body: template(body["messages"])
         self.context = None  # in bytes. Once it is set, the chat route counts its tokens truly
         self.fault = lambda call, number: None  # or (status, body, headers)
@@ -107,6 +108,10 @@ class Server(ThreadingHTTPServer):
 
     def vllm_scores(self, body):
         ids = body["prompt"]
+        if "allowed_token_ids" in body:
+            [token] = body["allowed_token_ids"]
+            score = self.logprob(ids, token) if self.raw_logprobs else 0.0
+            return {"choices": [{"logprobs": {"token_logprobs": [score]}}], "usage": USAGE}
         scores = [{t: {"logprob": self.logprob(ids[:i], t)}} for i, t in enumerate(ids)]
         return {"choices": [{"prompt_logprobs": [None, *scores[1:]]}], "usage": USAGE}
 

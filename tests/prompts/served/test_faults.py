@@ -196,7 +196,7 @@ def test_only_openai_gets_its_key(monkeypatch, url, trusted):
     monkeypatch.delenv("OPENAI_BASE_URL", raising=False)
     model = ServedModel("mock", url=url)
     assert (KEY in repr(model._backend.chat.endpoint.client.default_headers)) == trusted
-    assert model._backend.chat.limit_field == ("max_completion_tokens" if trusted else "max_tokens")
+    assert model._backend.chat.dialect.limit_field == f"max_{'completion_' * trusted}tokens"
 
 
 @pytest.mark.parametrize("status", [200, 400, 401, 500])

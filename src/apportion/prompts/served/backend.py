@@ -21,7 +21,8 @@ from apportion.prompts.backend import (
 )
 from apportion.prompts.conversation import Conversation
 from apportion.prompts.reasoning import check_response, reasoning_notes
-from apportion.prompts.served.chat import PROBE_PROMPT, Chat
+from apportion.prompts.served.chat import PROBE_PROMPT, UNSCORED_LOGPROB, Chat
+from apportion.prompts.served.dialect import BLANK
 from apportion.prompts.served.endpoint import RejectedRequestError, counting_usage
 from apportion.prompts.served.llamacpp import LlamaCpp
 from apportion.prompts.served.pool import RequestPool
@@ -31,6 +32,7 @@ from apportion.prompts.served.vllm import Vllm
 
 # A server's cache and batches move a low-precision score by about this share.
 ROUNDING = 0.02
+FLAGS = "refused", "empty", "unscored", "cut"
 
 
 class ServedBackend(Backend):
@@ -129,12 +131,22 @@ class ServedBackend(Backend):
         counted = tokens if spent["prompt_tokens"] else "the server counted no tokens"
         notes = [f"Used {spent['calls']:,} calls: {counted}."]
         flags = Counter(record.get("flag") for record in records)
-        if unusual := [f"{flags[flag]:,} {flag}" for flag in ("refused", "empty") if flags[flag]]:
+        if unusual := [f"{flags[flag]:,} {flag}" for flag in FLAGS if flags[flag]]:
             notes.append(
                 f"Of {len(records):,} replies, {' and '.join(unusual)}. Each was scored as the "
                 'text that it is, and has a "flag" in result.records.'
             )
-            warnings.warn(notes[-1], stacklevel=4)
+            if any(flags[flag] for flag in FLAGS if flag != "cut"):  # long answers are often cut
+                warnings.warn(notes[-1], stacklevel=4)
+        if filled := sum("filled" in record for record in records):
+            notes.append(
+                f"The server refuses empty texts. {filled:,} prompts were sent without them, and "
+                f"with {BLANK!r} for an empty turn."
+            )
+        if not self.chat.dialect.takes_temperature:
+            notes.append("The model refuses a temperature, so it sampled at its own.")
+        if self.chat.reasons:
+            notes.append(f"Each reply had {self.chat.reasoning_tokens:,} more tokens to reason in.")
         return tuple(notes)
 
     def token_offsets(self, text: str) -> list[tuple[int, int]]:
@@ -172,8 +184,8 @@ class ServedBackend(Backend):
     def _gives_logprobs(self) -> bool:
         probe = partial(self.chat.write, Conversation.of(PROBE_PROMPT), 16)
         try:
-            probe(logprobs=True)
+            record = probe(logprobs=True)
         except RejectedRequestError:
             probe(logprobs=False)  # raises where the fault is a wrong name, url or option
             return False
-        return True
+        return record["text_logprobs"] != [UNSCORED_LOGPROB]

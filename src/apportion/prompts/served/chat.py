@@ -1,25 +1,41 @@
 """Generating an answer, which every chat endpoint can do."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from math import log
+from typing import Any, Self
 
-from pydantic import BaseModel, Field, FiniteFloat
+from pydantic import BaseModel, Field, FiniteFloat, model_validator
 
 from apportion.prompts.backend import Record
 from apportion.prompts.conversation import Conversation
+from apportion.prompts.served.dialect import Dialect, without_blanks
 from apportion.prompts.served.endpoint import Endpoint, RejectedRequestError, Reply
 
 # vLLM and OpenAI write -9999, and llama.cpp the lowest float, where they have no number.
 LEAST_LOGPROB = -9000.0
+# OpenAI has none for a token outside the 20 likeliest, which is at most this likely.
+UNSCORED_LOGPROB = -log(21)
 PROBE_PROMPT = "Say hello."
+# What an HTTP 400 says in place of a reply, and the finish reason that it stands for.
+_FINISHED_BY_ERROR = {
+    "content_filter": "content_filter",  # Azure
+    "content_policy_violation": "content_filter",
+    "content filtering policy": "content_filter",  # Anthropic
+    "flagged as potentially violating": "content_filter",  # OpenAI's reasoning models
+    "model output limit was reached": "length",  # the same
+}
 
 
 class Scored(BaseModel):
     logprob: FiniteFloat = Field(gt=LEAST_LOGPROB, le=1e-3)
 
 
+class _Token(BaseModel):
+    logprob: float = Field(le=1e-3)
+
+
 class _Logprobs(BaseModel):
-    content: list[Scored] | None = None
+    content: list[_Token] | None = None
 
 
 class _Function(BaseModel):
@@ -35,52 +51,91 @@ class _Message(BaseModel):
     content: str | None = None
     refusal: str | None = None
     tool_calls: list[_ToolCall] | None = None
+    reasoning: Any = None
+    reasoning_content: Any = None
 
 
 class _ChatChoice(BaseModel):
-    message: _Message
+    message: _Message | None = None  # Gemini gives none where it has filtered
     finish_reason: str | None = None
     logprobs: _Logprobs | None = None
 
+    @property
+    def text(self) -> str:
+        message = self.message or _Message()
+        calls = [f"{c.function.name}({c.function.arguments})" for c in message.tool_calls or ()]
+        return "\n".join(filter(None, [message.content, message.refusal, *calls]))
+
+    @property
+    def flag(self) -> str | None:
+        # Gemini adds its reason, as in "content_filter: RECITATION".
+        filtered = (self.finish_reason or "").startswith(("content_filter", "refusal"))
+        if filtered or (self.message and self.message.refusal):
+            return "refused"
+        if not self.text.strip():
+            return "empty"
+        return "cut" if self.finish_reason == "length" else None
+
 
 class _ChatReply(Reply):
-    choices: list[_ChatChoice] = Field(min_length=1)
+    choices: list[_ChatChoice] = Field(default_factory=list)
+
+    @model_validator(mode="after")
+    def _has_a_choice(self) -> Self:
+        """A gateway may count the tokens of a filtered prompt, and drop its choice."""
+        if not (self.choices or self.usage):
+            raise ValueError("it has no choices")
+        self.choices = self.choices or [_ChatChoice()]
+        return self
+
+    @property
+    def was_cut_by_reasoning(self) -> bool:
+        choice = self.choices[0]
+        message = choice.message or _Message()
+        shown = message.reasoning or message.reasoning_content
+        reasoned = shown or (self.usage and self.usage.reasoning_tokens) or not choice.text
+        return choice.finish_reason == "length" and bool(reasoned)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Chat:
     endpoint: Endpoint
     name: str
     options: dict[str, Any]
-    limit_field: str
+    dialect: Dialect
+    reasoning_tokens: int  # added to the limit of a model that has shown that it reasons
+    reasons: bool = False
 
     def write(self, conversation: Conversation, limit: int, logprobs: bool = False) -> Record:
-        """The "text", with a "flag" if it is "refused", "empty" or "cut" at the limit."""
-        more = {"logprobs": True} if logprobs else {}
-        choice = self._complete(conversation, limit, more).choices[0]
-        message = choice.message
-        calls = [f"{c.function.name}({c.function.arguments})" for c in message.tool_calls or ()]
-        text = "\n".join(filter(None, [message.content, message.refusal, *calls]))
-        record: Record = {"text": text}
-        if message.refusal or choice.finish_reason == "content_filter":
-            record["flag"] = "refused"
-        elif not text.strip():
-            record["flag"] = "empty"
-        elif choice.finish_reason == "length":
-            record["flag"] = "cut"
+        """The "text", and a "flag" if it is "refused", "empty", "cut" or "unscored".
+
+        It is "filled" if the server took the prompt only without its empty texts.
+        """
+        more, reasons = {"logprobs": True} if logprobs else {}, self.reasons
+        reply, filled = self._complete(conversation, limit + reasons * self.reasoning_tokens, more)
+        if reply.was_cut_by_reasoning and self.reasoning_tokens and not reasons:
+            self.reasons = True
+            return self.write(conversation, limit, logprobs)
+        choice = reply.choices[0]
+        record: Record = {"text": choice.text, "flag": choice.flag, "filled": filled or None}
         if logprobs:
-            if not (choice.logprobs and choice.logprobs.content):
+            scores = [token.logprob for token in (choice.logprobs or _Logprobs()).content or ()]
+            calls_tools = choice.message and choice.message.tool_calls
+            if not (scores or calls_tools or choice.flag in ("refused", "empty")):
                 raise RejectedRequestError(
-                    f"{self.endpoint.url} gave no log-probabilities for its answer {text!r:.80}, "
-                    'so it has no confidence. Use a value over the text, such as "tfidf".'
+                    f"{self.endpoint.url} gave no log-probabilities for its answer "
+                    f"{choice.text!r:.80}, so it has no confidence. Use a value over the text, "
+                    'such as "tfidf".'
                 )
-            record["text_logprobs"] = [token.logprob for token in choice.logprobs.content]
-        return record
+            if min(scores := scores or [LEAST_LOGPROB]) <= LEAST_LOGPROB:
+                record["flag"] = choice.flag or "unscored"
+            record["text_logprobs"] = [s if s > LEAST_LOGPROB else UNSCORED_LOGPROB for s in scores]
+        return {field: content for field, content in record.items() if content is not None}
 
     def count(self, conversation: Conversation) -> int:
         """The prompt's tokens as the server counts them, or 0 if it does not say."""
         try:
-            return self._complete(conversation, 1, {}).tokens_used()["prompt_tokens"]
+            return self._complete(conversation, 1, {})[0].tokens_used()["prompt_tokens"]
         except RejectedRequestError:
             return 0
 
@@ -90,7 +145,32 @@ class Chat:
         counts = [bare.count(Conversation.of(PROBE_PROMPT * times)) for times in (2, 2, 1)]
         return counts[0] == counts[1] > counts[2]
 
-    def _complete(self, conversation: Conversation, limit: int, more: dict[str, Any]) -> _ChatReply:
-        body = self.options | {"model": self.name, "messages": conversation.as_openai()}
-        body |= {self.limit_field: limit} | more
-        return self.endpoint.post(f"{self.endpoint.url}/chat/completions", body, _ChatReply)
+    def _complete(
+        self, conversation: Conversation, limit: int, more: dict[str, Any]
+    ) -> tuple[_ChatReply, bool]:
+        """The reply, and whether empty texts were replaced. Each refusal gets one correction.
+
+        Every prompt is first sent as it is, so what is sent does not depend on earlier prompts.
+        """
+        url, first = f"{self.endpoint.url}/chat/completions", self.dialect
+        dialect, messages, filled = first, conversation.as_openai(), False
+        while True:
+            body = dialect.body(self.options, limit) | {"model": self.name, "messages": messages}
+            try:
+                reply = self.endpoint.post(url, body | more, _ChatReply)
+            except RejectedRequestError as error:
+                if (complaint := error.complaint) is None:
+                    raise
+                for words, reason in _FINISHED_BY_ERROR.items():
+                    if words in complaint:
+                        return _ChatReply(choices=[_ChatChoice(finish_reason=reason)]), filled
+                if (corrected := dialect.corrected(complaint)) != dialect:
+                    dialect = corrected
+                elif (complete := without_blanks(messages)) != messages:
+                    messages, filled = complete, True
+                else:
+                    raise
+            else:
+                if dialect != first:
+                    self.dialect = dialect
+                return reply, filled

@@ -2,6 +2,7 @@
 
 import os
 import re
+import weakref
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -16,21 +17,42 @@ from apportion.errors import InputError, ModelError, argument
 from apportion.parallel.threads import Lock
 
 OPENAI_HOST = "api.openai.com"
+NO_CREDIT = "insufficient_quota"
 RESUME = f"With {argument('archive')}, the same call resumes where this one stopped."
 
 
 class RejectedRequestError(ModelError):
     """The server is up, but does not take this request or does not answer it as expected."""
 
+    # The code and the message of a refusal of the request's content, without the key.
+    complaint: str | None = None
+
 
 class _CachedTokens(BaseModel):
     cached_tokens: int | None = None
 
 
+class _ReasoningTokens(BaseModel):
+    reasoning_tokens: int | None = None
+
+
 class Usage(BaseModel):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
+    total_tokens: int | None = None
     prompt_tokens_details: _CachedTokens | None = None
+    completion_tokens_details: _ReasoningTokens | None = None
+
+    @property
+    def uncounted_tokens(self) -> int:
+        """Gemini counts its reasoning in the total alone."""
+        parts = (self.prompt_tokens or 0) + (self.completion_tokens or 0)
+        return max((self.total_tokens or 0) - parts, 0) if self.prompt_tokens else 0
+
+    @property
+    def reasoning_tokens(self) -> int:
+        details = self.completion_tokens_details or _ReasoningTokens()
+        return details.reasoning_tokens or self.uncounted_tokens
 
 
 class Reply(BaseModel):
@@ -43,7 +65,7 @@ class Reply(BaseModel):
         return {
             "prompt_tokens": usage.prompt_tokens or 0,
             "cached_tokens": (usage.prompt_tokens_details or _CachedTokens()).cached_tokens or 0,
-            "completion_tokens": usage.completion_tokens or 0,
+            "completion_tokens": (usage.completion_tokens or 0) + usage.uncounted_tokens,
         }
 
 
@@ -93,7 +115,10 @@ class Endpoint:
         sent |= own
         omitted = {name: openai.omit for name in withheld if name.title() not in sent}
         every_header: dict[str, Any] = omitted | sent
+        http = openai.DefaultHttpxClient(event_hooks={"response": [_forbid_retry_without_credit]})
+        weakref.finalize(self, http.close)
         self.client = openai.OpenAI(
+            http_client=http,
             base_url=self.url,
             api_key=key or "none",
             default_headers=every_header,
@@ -148,16 +173,29 @@ class Endpoint:
                 f"{OPENAI_HOST}; give another server its headers as headers=."
             )
         said = f"{url} answered HTTP {status}: {self._quoted(error.response.text)}"
+        if error.code == NO_CREDIT:
+            return ModelError(f"{said} The account has no credit left. Add some. {RESUME}")
         if status in (408, 409, 429) or (status >= 500 and status != 501):
             return ModelError(f"{said} Wait, raise retries, or lower concurrency. {RESUME}")
-        return RejectedRequestError(
+        rejection = RejectedRequestError(
             f"{said} Check the model's name, the url, the options and the prompt."
         )
+        if status in (400, 422):
+            # Not the whole body, in which a server may repeat the request.
+            message = error.body.get("message") if isinstance(error.body, dict) else ""
+            rejection.complaint = self._quoted(f"{error.code} {error.param} {message}")
+        return rejection
 
     def _quoted(self, text: str) -> str:
         for secret in self._secrets:
             text = text.replace(secret, "[key]")
         return " ".join(text.split())[:400].rstrip(".") + "."
+
+
+def _forbid_retry_without_credit(response: Any) -> None:
+    """It has the status of a rate limit, but waiting does not help."""
+    if response.status_code == 429 and NO_CREDIT.encode() in response.read():
+        response.headers["x-should-retry"] = "false"
 
 
 def _base_url(url: str) -> str:

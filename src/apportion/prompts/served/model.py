@@ -7,12 +7,11 @@ from typing import Any
 
 from apportion.core.planner import LEAST_REPEATS
 from apportion.errors import InputError, listing
-from apportion.prompts.backend import (
-    REPEATS,
-)
+from apportion.prompts.backend import REPEATS
 from apportion.prompts.reasoning import closes_reasoning
 from apportion.prompts.served.backend import ServedBackend
 from apportion.prompts.served.chat import Chat
+from apportion.prompts.served.dialect import Dialect
 from apportion.prompts.served.endpoint import Endpoint
 
 # Fields of a request that apportion sets itself, or whose replies it could not read.
@@ -37,8 +36,8 @@ class ServedModel:
     headers : dict, optional
         More headers of each request, such as those of a gateway.
     options : dict, optional
-        More fields of each request, such as `tools`. `temperature` is 0 unless it is set here, and
-        None leaves a field out.
+        More fields of each request, such as `tools`. `temperature` is 0 unless it is set here or
+        the model refuses it. None leaves a field out.
     concurrency : int, default 8
         The most requests at a time.
     timeout : float, default 120
@@ -49,7 +48,9 @@ class ServedModel:
         How many evaluations are repeated to measure noise; at least 2.
     limit_field : str, optional
         The field that carries `max_new_tokens`. By default "max_completion_tokens" on OpenAI and
-        "max_tokens" elsewhere.
+        on a server that asks for it, and "max_tokens" elsewhere.
+    reasoning_tokens : int, default 4096
+        The tokens that are added to `max_new_tokens` once reasoning has cut an answer short.
     reasoning : {"closed", "open"}, default "closed"
         Where a thinking model's response is scored: after its reasoning has been ended, empty, or
         where the reasoning begins. The server's own generation is not affected.
@@ -83,19 +84,24 @@ class ServedModel:
         retries: int = 5,
         repeats: int = REPEATS,
         limit_field: str | None = None,
+        reasoning_tokens: int = 4096,
         reasoning: str = "closed",
         quiet: bool = False,
     ) -> None:
         if not (isinstance(name, str) and name):
             raise InputError(f"name must be the model's name on the server, not {name!r}.")
         _check_count("concurrency", concurrency, 1)
+        _check_count("reasoning_tokens", reasoning_tokens, 0)
         _check_count("retries", retries, 0)
         _check_count("repeats", repeats, LEAST_REPEATS)
         if not (isinstance(timeout, int | float) and 0 < timeout < 1e6):
             raise InputError(f"timeout must be a positive number of seconds, not {timeout!r}.")
         endpoint = Endpoint(url, api_key, headers or {}, timeout, retries)
         usual_field = "max_completion_tokens" if endpoint.is_openai else "max_tokens"
-        chat = Chat(endpoint, name, _as_options(options), limit_field or usual_field)
+        fields = _as_options(options)
+        chosen = frozenset([*(options or ()), *["limit_field"] * bool(limit_field)])
+        dialect = Dialect(limit_field or usual_field, chosen=chosen)
+        chat = Chat(endpoint, name, fields, dialect, reasoning_tokens)
         self.name, self.url = name, endpoint.url
         self._backend = ServedBackend(
             chat, closes_reasoning(reasoning), concurrency, repeats, quiet

@@ -1,19 +1,28 @@
-"""vLLM scores a prompt's own tokens, so the response is appended to the prompt."""
+"""vLLM scores a prompt's own tokens, so the response is appended to the prompt.
+
+Such a request skips the prefix cache. After a long prompt, it is cheaper to force the response's
+tokens one at a time: vLLM reports a token's log-probability before it restricts the choice.
+"""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
-from pydantic import BaseModel, Field
+import numpy as np
+from pydantic import BaseModel, Field, FiniteFloat
 
 from apportion.prompts.backend import Answer
 from apportion.prompts.conversation import Conversation
 from apportion.prompts.segments import token_bounds
-from apportion.prompts.served.chat import Chat, Scored
+from apportion.prompts.served.chat import LEAST_LOGPROB, PROBE_PROMPT, Chat, Scored
 from apportion.prompts.served.endpoint import RejectedRequestError, Reply
-from apportion.prompts.served.scorer import ServerScorer
+from apportion.prompts.served.scorer import UNLIKELY_RESPONSE, ServerScorer
 
 # With no alternatives asked for, each position holds just the token that stands there.
 SCORING = {"prompt_logprobs": 0, "max_tokens": 1, "temperature": 0}
+FORCING = {"logprobs": 1, "max_tokens": 1, "temperature": 0}
+# A call that hits the cache is taken to cost as much as reading this many tokens.
+CALL_TOKENS = 256
 
 
 class _TokenIds(Reply):
@@ -46,6 +55,18 @@ class _ScoredChat(Reply, _Positions):
     pass
 
 
+class _ForcedLogprobs(BaseModel):
+    token_logprobs: list[FiniteFloat] = Field(min_length=1)
+
+
+class _ForcedChoice(BaseModel):
+    logprobs: _ForcedLogprobs
+
+
+class _ForcedCompletion(Reply):
+    choices: list[_ForcedChoice] = Field(min_length=1)
+
+
 class Vllm(ServerScorer):
     server = "vLLM"
 
@@ -61,11 +82,44 @@ class Vllm(ServerScorer):
     def score(self, conversation: Conversation, responses: Sequence[Answer]) -> list[list[float]]:
         if conversation.media:
             return [self._as_last_message(conversation, response) for response in responses]
-        prompt = self._closed(self._prompt(self._body(conversation.as_openai())))
-        return [self._after_tokens(prompt, response.tokens) for response in responses]
+        prompt = self._tokens_of(conversation)
+        return [
+            (self._forced if self._forces(prompt, r) else self._after_tokens)(prompt, r.tokens)
+            for r in responses
+        ]
 
     def calls(self, conversation: Conversation, responses: Sequence[Answer]) -> int:
-        return len(responses) + (not conversation.media)
+        if conversation.media:
+            return len(responses)
+        prompt = self._tokens_of(conversation)
+        return 1 + sum(len(r.tokens) if self._forces(prompt, r) else 1 for r in responses)
+
+    def _tokens_of(self, conversation: Conversation) -> list[int]:
+        return self._closed(self._prompt(self._body(conversation.as_openai())))
+
+    def _forces(self, prompt: list[int], response: Answer) -> bool:
+        return len(prompt) >= CALL_TOKENS * len(response.tokens) and self._can_force
+
+    @cached_property
+    def _can_force(self) -> bool:
+        """An old server, or one with another --logprobs-mode, gives other numbers."""
+        prompt = self._tokens_of(Conversation.of(PROBE_PROMPT))
+        tokens = self._tokens(UNLIKELY_RESPONSE)[:2]
+        try:
+            forced = self._forced(prompt, tokens)
+        except RejectedRequestError:
+            return False
+        return np.allclose(forced, self._after_tokens(prompt, tokens), rtol=0.05, atol=0.05)
+
+    def _forced(self, prompt: list[int], tokens: Sequence[int]) -> list[float]:
+        scores = []
+        for place, token in enumerate(tokens):
+            body = FORCING | {"prompt": [*prompt, *tokens[:place]], "allowed_token_ids": [token]}
+            reply = self._post("/v1/completions", body, _ForcedCompletion)
+            scores.append(reply.choices[0].logprobs.token_logprobs[0])
+        if min(scores) <= LEAST_LOGPROB:
+            raise RejectedRequestError("The server gave no log-probability for a forced token.")
+        return scores
 
     def _render(self, body: dict[str, Any]) -> str:
         return self._text(self._prompt(body))
