@@ -8,10 +8,11 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, ClassVar, Literal, NamedTuple, Protocol, TypeAlias, runtime_checkable
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 from apportion.errors import InputError, argument
 from apportion.prompts.conversation import Conversation, Place, Variant
+from apportion.prompts.sampling import Sampling
 
 # How many evaluations are repeated to measure noise, unless a user says otherwise.
 REPEATS = 16
@@ -89,9 +90,10 @@ class Backend(ABC):
     """
 
     # Whether one prompt may get other answers, beyond rounding. A run tests what is "unknown".
-    determinism: ClassVar[Literal["deterministic", "unknown", "noisy"]] = "deterministic"
+    determinism: Literal["deterministic", "unknown", "noisy"] = "deterministic"
     abilities: frozenset[str]
     default_value = "logprob"
+    sampling: Sampling | None = None  # handed back in each `Variant`, with a seed of its own
 
     @abstractmethod
     def identity(self, conversation: Conversation, request: Request) -> Identity: ...

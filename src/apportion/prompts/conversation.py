@@ -19,6 +19,7 @@ from apportion.errors import InputError
 from apportion.prompts.media.medium import MediaPart, Medium
 from apportion.prompts.media.reading import bare_part, read_part
 from apportion.prompts.messages import Message, copied, read_message
+from apportion.prompts.sampling import Sampling
 
 BareMedium: TypeAlias = Image | np.ndarray | tuple[np.ndarray, int] | PathLike[str]
 Prompt: TypeAlias = str | Sequence[Any] | BareMedium
@@ -174,6 +175,7 @@ class Variant(NamedTuple):
 
     conversation: Conversation
     hidden: tuple[Span, ...] = ()  # still in the text, but masked from attention
+    sampling: Sampling | None = None  # how an answer to it is drawn, if not greedily
 
 
 def _parts(message: Message) -> list[dict[str, Any]]:

@@ -36,6 +36,7 @@ from apportion.prompts.local import checkpoints, network, views
 from apportion.prompts.local.encoding import Encoder
 from apportion.prompts.local.template import ChatTemplate
 from apportion.prompts.reasoning import reasoning_notes
+from apportion.prompts.sampling import Sampling
 
 JOINED = "There is no chat template, so the messages were joined by blank lines."
 UNBATCHED = "The model was called on one prompt at a time, as faster routes did not reproduce it."
@@ -72,6 +73,14 @@ class LocalBackend(Backend):
     def packs(self, length: int) -> bool:
         return False
 
+    def sample(self, sampling: Sampling) -> None:
+        self.sampling, self.determinism, self.default_value = sampling, "noisy", "tfidf"
+
+    def why_unsupported(self, request: Request) -> str | None:
+        if self.sampling and request.ability == "score":
+            return "a given response is not sampled, so drop temperature, top_k and top_p"
+        return super().why_unsupported(request)
+
     def identity(self, conversation: Conversation, request: Request) -> Identity:
         self._check_media(conversation)
         template, settings = self._template, self.settings()
@@ -85,6 +94,7 @@ class LocalBackend(Backend):
                 settings = {"text_pair": True}
             elif not template.source and len(conversation.messages) > 1:
                 notes += (JOINED,)
+        settings |= self.sampling.settings() if self.sampling else {}
         parts = [checkpoints.weights_fingerprint(self.model), template.fingerprint() or ""]
         if settings:
             details["processing"] = json.loads(json.dumps(settings, sort_keys=True, default=str))
@@ -169,7 +179,7 @@ class LocalBackend(Backend):
 
     def repeats(self) -> int:
         """In half precision, a payoff depends visibly on the batch that it is computed in."""
-        return REPEATS if self.rounding() > COARSE_ROUNDING else 0
+        return REPEATS if self.sampling or self.rounding() > COARSE_ROUNDING else 0
 
     def rounding(self) -> float:
         return network.rounding(self.model)

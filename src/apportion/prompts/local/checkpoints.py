@@ -1,5 +1,6 @@
 """Loading a model by name, and telling one model from another."""
 
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,11 @@ from huggingface_hub.errors import HFValidationError
 
 from apportion.core.manifest import fingerprint
 from apportion.errors import ModelError
+from apportion.prompts.local.batching import free_bytes
 from apportion.prompts.local.views import uncompiled
 
+# The share of a GPU's free memory that weights may take. The rest is for the batches.
+WEIGHTS_SHARE = 0.8
 _TEXT_CLASSES = (
     transformers.AutoModelForSequenceClassification,
     transformers.AutoModelForSeq2SeqLM,
@@ -22,13 +26,19 @@ _LOADING_ERRORS = OSError, ValueError, RuntimeError, AssertionError, AttributeEr
 
 
 def load(name: str, revision: str | None, device: str | None, dtype: str | None) -> tuple[Any, Any]:
-    """A model and its tokenizer or processor: on CUDA if there is one, and in float32 on a CPU."""
+    """A model and its tokenizer or processor: on a GPU if there is one, and in float32 on a CPU."""
     source: dict[str, Any] = {"revision": revision, "trust_remote_code": False}
     try:
-        place = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+        place = default_device() if device in (None, "auto") else torch.device(device)
         config = transformers.AutoConfig.from_pretrained(name, **source)
         kind, dtype = _auto_class(config), dtype or ("float32" if place.type == "cpu" else "auto")
-        model = kind.from_pretrained(name, dtype=dtype, **source).to(place)
+        on_gpu = device is None and place.type == "cuda"
+        if on_gpu and _size(kind, config, dtype) > WEIGHTS_SHARE * free_bytes(place):
+            device = "auto"
+        if device == "auto":
+            model = kind.from_pretrained(name, dtype=dtype, device_map="auto", **source)
+        else:
+            model = kind.from_pretrained(name, dtype=dtype, **source).to(place)
         reader = transformers.AutoTokenizer if kind in _TEXT_CLASSES else transformers.AutoProcessor
         return model, reader.from_pretrained(name, **source)
     except _LOADING_ERRORS as error:
@@ -36,6 +46,19 @@ def load(name: str, revision: str | None, device: str | None, dtype: str | None)
             f"Could not load {name!r}. Check the Hugging Face name or folder, the device and the "
             f"dtype: {error}"
         ) from error
+
+
+def default_device() -> Any:
+    if torch.cuda.is_available():
+        return torch.device("cuda")
+    return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
+
+
+def _size(kind: Any, config: Any, dtype: str) -> int:
+    """The bytes of the weights, found without reading them."""
+    with torch.device("meta"):
+        empty = kind.from_config(deepcopy(config), **({} if dtype == "auto" else {"dtype": dtype}))
+    return empty.get_memory_footprint()
 
 
 def commit_of(name: str, revision: str | None, loaded_here: bool) -> str | None:

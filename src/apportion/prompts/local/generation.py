@@ -1,11 +1,11 @@
-"""Greedy generation in batches, which starts from one pass over the prompts' shared beginning."""
+"""Generation in batches, which starts from one pass over the prompts' shared beginning."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from transformers import DynamicCache, GenerationConfig
+from transformers import DynamicCache, GenerationConfig, TopKLogitsWarper, TopPLogitsWarper
 
 from apportion.game import Ints
 from apportion.prompts.backend import Observations
@@ -22,6 +22,7 @@ from apportion.prompts.local.network import (
 from apportion.prompts.local.packed import shared_length
 from apportion.prompts.local.padded import as_inputs, pad
 from apportion.prompts.local.route import Route
+from apportion.prompts.sampling import Sampling
 
 
 class Generated(NamedTuple):
@@ -68,17 +69,22 @@ class Generation:
         paddable = not is_causal or takes_positions(self._model)
 
         def work(batch: list[int]) -> list[Generated]:
-            return self._generate([prompts[i] for i in batch])
+            return self._generate(
+                [prompts[i] for i in batch], [variants[i].sampling for i in batch]
+            )
 
         return self._sizer.batches(lengths, work, fixed_rope_length(self._model) * paddable)
 
-    def _generate(self, prompts: list[Tokens]) -> list[Generated]:
+    def _generate(self, prompts: list[Tokens], samplings: list[Sampling | None]) -> list[Generated]:
         route, device, best = self._route, device_of(self._model), []
+        streams = [np.random.default_rng(each.seed) for each in samplings if each]
 
         def record_choice(ids: Any, logits: Any) -> Any:
             table = logits.log_softmax(-1)
             for suppress in route.suppressors:
                 logits = suppress(ids, logits)
+            if sampling := samplings[0]:
+                logits = _drawn(ids, logits, sampling, [stream.random() for stream in streams])
             best.append(table.gather(1, logits.argmax(1, keepdim=True)))
             return logits
 
@@ -138,3 +144,16 @@ class Generation:
             self._prefix = ids, [(layer.keys, layer.values) for layer in cache.layers]
         cache.batch_repeat_interleave(rows)
         return cache
+
+
+def _drawn(ids: Any, logits: Any, sampling: Sampling, uniforms: list[float]) -> Any:
+    """Logits that leave one token in each row, drawn without torch's global generator."""
+    logits = logits / sampling.temperature
+    if sampling.top_k:
+        logits = TopKLogitsWarper(int(sampling.top_k))(ids, logits)
+    if sampling.top_p < 1:
+        logits = TopPLogitsWarper(sampling.top_p)(ids, logits)
+    sums = logits.softmax(-1).cumsum(-1)
+    # From (0, 1], so that the first sum to reach it is that of a token with some probability.
+    levels = sums.new_tensor([1 - uniform for uniform in uniforms])[:, None] * sums[:, -1:]
+    return torch.full_like(logits, -torch.inf).scatter(1, torch.searchsorted(sums, levels), 0)

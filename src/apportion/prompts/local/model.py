@@ -15,6 +15,7 @@ from apportion.prompts.local.template import ChatTemplate
 from apportion.prompts.local.vision import VisionBackend, VisionEncoder
 from apportion.prompts.local.whisper import WhisperBackend
 from apportion.prompts.reasoning import closes_reasoning
+from apportion.prompts.sampling import Sampling
 
 TEXT_HEAD, IMAGE_HEAD = "ForSequenceClassification", "ForImageClassification"
 
@@ -36,7 +37,8 @@ class LocalModel:
     revision : str, optional
         The hub revision to load, or the one that a model object came from.
     device : str, optional
-        For loading by name, such as "cpu" or "cuda:1". By default CUDA if there is one.
+        For loading by name, such as "cpu", "cuda:1", or "auto" to spread it over all devices. By
+        default CUDA or Apple's MPS if there is one, and "auto" if one GPU is too small.
     dtype : str, optional
         For loading by name, such as "bfloat16". By default float32 on a CPU, else as stored.
     chat_template : bool or str, default True
@@ -53,6 +55,10 @@ class LocalModel:
     language : str, optional
         The code of the language that Whisper hears, such as "de". By default the one that the
         model stores, or else the one detected in the whole sound.
+    temperature, top_k, top_p : number, optional
+        With any of these, each coalition's answer is sampled and not greedy, and `stderr` includes
+        that noise. They mean what they do in transformers, but top_k has no default. The value
+        must then be one of generated text, by default "tfidf". The response stays the greedy one.
 
     Attributes
     ----------
@@ -84,7 +90,13 @@ class LocalModel:
         context_window: int | None = None,
         image_options: Mapping[str, Any] | None = None,
         language: str | None = None,
+        temperature: float | None = None,
+        top_k: int | None = None,
+        top_p: float | None = None,
     ) -> None:
+        drawing: dict[str, Any] = {"temperature": temperature, "top_k": top_k, "top_p": top_p}
+        drawing = {name: option for name, option in drawing.items() if option is not None}
+        sampling = Sampling(**drawing) if drawing else None
         if by_name := isinstance(model, str | PathLike):
             model, own = checkpoints.load(expanduser(fspath(model)), revision, device, dtype)
             tokenizer = own if tokenizer is None else tokenizer
@@ -114,6 +126,10 @@ class LocalModel:
         given = {name: option for name, option in options.items() if option is not None}
         self._backend = _backend_of(model, tokenizer, given)
         self._backend.revision = checkpoints.commit_of(model.name_or_path, revision, by_name)
+        if sampling and "generate" in self._backend.abilities:
+            self._backend.sample(sampling)
+        else:
+            given |= drawing
         if given:
             raise InputError(f"{min(given)} does not apply to a {type(model).__name__}. Drop it.")
 
