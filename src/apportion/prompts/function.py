@@ -4,7 +4,7 @@ import asyncio
 import inspect
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 from weakref import finalize
 
@@ -24,6 +24,7 @@ from apportion.prompts.backend import (
     Task,
 )
 from apportion.prompts.conversation import Conversation, Variant
+from apportion.prompts.pooling import pooled
 
 # Small, because each batch is archived only when the whole of it has returned.
 BATCH = 32
@@ -34,15 +35,12 @@ class FunctionModel(Backend):
 
     determinism = "unknown"
 
-    def __init__(
-        self,
-        function: Callable[[list[Any]], Any],
-        conversation: Conversation,
-        executor: Executor | None = None,
-    ) -> None:
-        self._function, self._full = function, Variant(conversation)
+    def __init__(self, caller: "BatchCaller", conversation: Conversation) -> None:
+        self._caller, self._function, self._full = caller, caller.function, Variant(conversation)
         self._full_is_fresh = True
-        self._workers = executor and Workers(executor, function)
+
+    def for_prompt(self, conversation: Conversation) -> Backend:
+        return FunctionModel(self._caller, conversation)
 
     @property
     def abilities(self) -> frozenset[str]:  # type: ignore[override]
@@ -71,8 +69,8 @@ class FunctionModel(Backend):
         if self._full_is_fresh and self._full in variants:
             self._full_is_fresh = False
             yield [(others.pop(variants.index(self._full)), self._full_record)]
-        for span, records in self._batches([variants[place] for place in others]):
-            places = others[span]
+        for batch, records in self._caller.records(_as_given([variants[i] for i in others])):
+            places = [others[i] for i in batch]
             if _form(records[0]) != _form(self._full_record):
                 raise ModelError(
                     f"The function returned {_form(records[0])} per prompt, but "
@@ -86,7 +84,28 @@ class FunctionModel(Backend):
 
     @cached_property
     def _full_record(self) -> Record:
-        return _recorded(self._call, _as_given([self._full]))[0]
+        [(_, [record])] = self._caller.records(_as_given([self._full]), here=True)
+        return record
+
+
+class BatchCaller:
+    """Calls a function in batches: here, or on an executor's workers."""
+
+    def __init__(self, function: Callable[[list[Any]], Any], executor: Executor | None) -> None:
+        self.function = function
+        self._workers = executor and Workers(executor, function)
+
+    def records(self, prompts: list[Any], here: bool = False) -> Iterator[tuple[Any, list[Record]]]:
+        """The positions of some of the prompts, and their records."""
+        return pooled((self, here), partial(self._batches, here), prompts)
+
+    def _batches(self, here: bool, prompts: Any) -> Iterator[tuple[range, list[Record]]]:
+        count = len(prompts)
+        spans = (slice(start, start + BATCH) for start in range(0, count, BATCH))
+        batches: Iterator[Any] = ((span, _recorded(self._call, prompts[span])) for span in spans)
+        if self._workers and not here:
+            batches = self._workers.over(_recorded, count, prompts.__getitem__, most=BATCH)
+        return ((range(count)[span], records) for span, records in batches)
 
     @cached_property
     def _loop(self) -> asyncio.AbstractEventLoop:
@@ -95,17 +114,8 @@ class FunctionModel(Backend):
         finalize(self, loop.close)
         return loop
 
-    def _batches(self, variants: Sequence[Variant]) -> Iterator[tuple[slice, list[Record]]]:
-        if self._workers:
-            count = len(variants)
-            return self._workers.over(
-                _recorded, count, lambda s: _as_given(variants[s]), most=BATCH
-            )
-        spans = (slice(start, start + BATCH) for start in range(0, len(variants), BATCH))
-        return ((span, _recorded(self._call, _as_given(variants[span]))) for span in spans)
-
     def _call(self, prompts: list[Any]) -> Any:
-        replies = self._function(prompts)
+        replies = self.function(prompts)
         if inspect.isawaitable(replies):
             # In a thread of its own, as a notebook already runs a loop in this one.
             with ThreadPoolExecutor(1) as thread:

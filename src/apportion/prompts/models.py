@@ -10,7 +10,7 @@ from apportion.errors import InputError
 from apportion.prompts.backend import Backend
 from apportion.prompts.conversation import Conversation
 from apportion.prompts.extras import require
-from apportion.prompts.function import FunctionModel
+from apportion.prompts.function import BatchCaller, FunctionModel
 
 
 class BuiltModel(Protocol):
@@ -43,4 +43,4 @@ def as_backend(
             "ap.ServedModel(name, url=...), or a function of a list of prompts, not a "
             f"{type(model).__name__}."
         )
-    return FunctionModel(model, conversation, executor)
+    return FunctionModel(BatchCaller(model, executor), conversation)

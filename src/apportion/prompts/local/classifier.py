@@ -12,17 +12,18 @@ from apportion.prompts.conversation import Conversation, Variant
 from apportion.prompts.local import network
 from apportion.prompts.local.backend import LocalBackend
 from apportion.prompts.local.batching import BatchSizer
-from apportion.prompts.local.encoding import Encoder
+from apportion.prompts.local.encoding import Encoder, Tokens
 from apportion.prompts.local.padded import as_inputs
 from apportion.prompts.local.scoring import divergence
 from apportion.prompts.local.template import ChatTemplate
 from apportion.prompts.media.medium import Medium
+from apportion.prompts.pooling import pooled
 
 # A batch of images. On a CPU, more only spill out of the cache.
 FEWEST_IMAGES, MOST_IMAGES, CPU_PIXELS = 4, 32, 100_000
 
 # Yields the positions of some of the variants, and their logits.
-Logits: TypeAlias = Callable[[Sequence[Variant]], Iterator[tuple[list[int], Any]]]
+Logits: TypeAlias = Callable[[Sequence[Variant]], Iterator[tuple[Sequence[int], Any]]]
 
 
 class ClassifierBackend(LocalBackend):
@@ -38,8 +39,15 @@ class ClassifierBackend(LocalBackend):
         else:
             self.abilities |= {"score", "classify"}
 
+    def check_prompt(self, conversation: Conversation, response: str | None, limit: int) -> None:
+        super().check_prompt(conversation, response, limit)
+        if response is not None:
+            self._index(response)
+
     def _answer(self, conversation: Conversation, response: str | None, limit: int) -> Answer:
-        [(_, logits)] = self._route(conversation, fast=False)([Variant(conversation)])
+        self.check_prompt(conversation, response, limit)
+        if response is None:
+            [(_, [logits])] = self._route(conversation, fast=False)([Variant(conversation)])
         index = int(logits.argmax()) if response is None else self._index(response)
         label = self._labels[index]
         return Answer(label, [index], [[0, len(label)]], self._labels)
@@ -100,9 +108,7 @@ class TextClassifier(ClassifierBackend):
         filler = getattr(model.config.get_text_config(), "pad_token_id", None)
         sizer = BatchSizer(model, on_cpu=2048, on_gpu=32768, batched=fast and filler is not None)
 
-        def logits(variants: Sequence[Variant]) -> Iterator[tuple[list[int], Any]]:
-            prompts = self.encoder.encode(variants)
-
+        def logits(prompts: Sequence[Tokens]) -> Iterator[tuple[list[int], Any]]:
             def work(batch: list[int]) -> Any:
                 inputs = as_inputs(
                     [prompts[i] for i in batch], network.device_of(model), filler or 0
@@ -111,7 +117,7 @@ class TextClassifier(ClassifierBackend):
 
             return sizer.batches([len(prompt.ids) for prompt in prompts], work)
 
-        return logits
+        return lambda variants: pooled(logits, logits, self.encoder.encode(variants))
 
 
 class ImageClassifier(ClassifierBackend):

@@ -29,10 +29,10 @@ class Scoring:
 
     def __call__(self, variants: Sequence[Variant]) -> Observations:
         responses, count, kind = self._responses, len(self._responses), self._request.divergence
-        reference = self._reference if kind else None
         jobs = [
             Job(prompt, response) for prompt in self._encode(variants) for response in responses
         ]
+        reference = self._reference if kind else None
         targets = np.zeros((len(jobs), self._longest), dtype=np.intp)
         for target, job in zip(targets, jobs, strict=True):
             target[: len(job.response)] = job.response
