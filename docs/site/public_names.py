@@ -21,6 +21,10 @@ INTERNAL = {
         *("call", "call_native", "from_raw", "guarded", "is_positional", "linked_method"),
         *("native", "takes_matrix", "without_offset"),
     },
+    "CitedAnswer": {
+        *("cited_by", "is_cited", "ranking", "singles", "source_numbers", "source_places"),
+        "why_uncited",
+    },
     "Comparison": {"views"},
     "Estimand": {"of_table", "term_count", "term_index", "terms_among"},
     "Estimator": {"refit", "run"},

@@ -31,6 +31,8 @@ from .estimators.base import Estimate as Estimate
 from .estimators.base import Evaluations as Evaluations
 from .estimators.estimator import Estimator as Estimator
 from .loading import load as load
+from .prompts.citing.cite import cite as cite
+from .prompts.citing.result import CitedAnswer as CitedAnswer
 from .prompts.explain import explain_prompt as explain_prompt
 from .prompts.local import LocalModel as LocalModel
 from .prompts.result import PromptExplanation as PromptExplanation

@@ -18,6 +18,7 @@ _RESULTS = {
     "table": "apportion.tables.result:TableExplanation",
     "prompt": "apportion.prompts.result:PromptExplanation",
 }
+_CITED = "apportion.prompts.citing.result:CitedAnswer"
 _PARSED = {
     "linear": "apportion.exact.evidence:AdditiveEvidence.from_journal",
     "tree": "apportion.exact.evidence:ParsedEvidence.from_journal",
@@ -57,7 +58,8 @@ def load(path: Location) -> Explanation:
     if manifest.kind not in _RESULTS or kind not in (*SOLVERS, *_PARSED, JoinedEvidence.kind):
         raise ArchiveError(f"{str(path)!r} holds a newer kind of result. Upgrade apportion.")
     with explained(path):
-        result_class = resolve_name(_RESULTS[manifest.kind])
+        is_cited = manifest.kind == "prompt" and "per_sentence" in manifest.scale_parameters
+        result_class = resolve_name(_CITED if is_cited else _RESULTS[manifest.kind])
         fields["subject"] = result_class._subject_from(
             fields["subject"], manifest, fields["values"]
         )

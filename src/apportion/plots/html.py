@@ -96,6 +96,12 @@ def result_html(result: Explanation, *, page: bool = False, rows: int | None = N
     """The question and the largest values; then a table's rows, or a prompt's text and map."""
     if rows is not None and not (isinstance(rows, Integral) and rows >= 0):
         raise InputError(f"{argument('rows')} takes a number of rows, 0 or more, not {rows!r}.")
+    if "per_sentence" in result.manifest.scale_parameters:
+        from apportion.plots.citations import citation_context
+
+        return render(
+            "citations_page.html" if page else "citations.html", **citation_context(result)
+        )
     outputs, labels = ranked_outputs(result), result.outputs or (None,)
     views = [View.of(result, labels[k]) for k in outputs[:MOST_OUTPUTS]]
     context: dict[str, Any] = {"passages": None, "map": None, "figures": [], "lookup": None}

@@ -16,7 +16,7 @@ from apportion.prompts.function import FunctionModel
 from apportion.prompts.game import DEFAULT_NEW_TOKENS, PromptSetting
 from apportion.prompts.mixed import AbsenceChoice, find_absence
 from apportion.prompts.models import Model, as_backend
-from apportion.prompts.players import PlayerChoice, find_players
+from apportion.prompts.players import PlayerChoice, Players, find_players
 from apportion.prompts.result import PromptExplanation
 from apportion.prompts.run import plan_prompt, run_game
 from apportion.prompts.values import Value, ValueChoice, as_value, check_supported
@@ -128,32 +128,52 @@ def explain_prompt(
         as_estimand(estimand), estimator, budget, tolerance, seed, archive, executor, threads
     )
     conversation = Conversation.of(prompt)
-    if response is not None and not (isinstance(response, str) and response):
-        raise InputError(f"response must be a text or a class label, or None, not {response!r}.")
+    check_response(response)
     chosen = None if value is None else as_value(value)
     backend = as_backend(model, conversation, executor)
     with backend.exclusive():
         found = find_players(conversation, players, roles, backend)
         plan_prompt(found.labels, method)  # refuses what cannot finish, before a function is tried
         chosen = chosen or as_value(backend.default_value)
-        check_supported(chosen, backend)
-        if response is not None and not chosen.reads_response:
-            raise InputError(f"The value {chosen.name!r} reads no response. Drop one of the two.")
-        limit = _new_token_limit(max_new_tokens, backend, chosen, response)
-        hiding = find_absence(absence, conversation, found, backend)
-        setting = PromptSetting(backend, conversation, found, hiding, chosen, limit)
+        setting = prompt_setting(
+            backend, conversation, found, response, absence, chosen, max_new_tokens
+        )
         with showing(progress):
             return run_capped(threads, run_game, PromptExplanation, setting, method, response)
 
 
+def check_response(response: object) -> None:
+    if response is not None and not (isinstance(response, str) and response):
+        raise InputError(f"response must be a text or a class label, or None, not {response!r}.")
+
+
+def prompt_setting(
+    backend: Backend,
+    conversation: Conversation,
+    players: Players,
+    response: str | None,
+    absence: AbsenceChoice | None,
+    value: Value,
+    max_new_tokens: int | None,
+    usual_new_tokens: int = DEFAULT_NEW_TOKENS,
+) -> PromptSetting:
+    """The game of these arguments, once the model is known to support them."""
+    check_supported(value, backend)
+    if response is not None and not value.reads_response:
+        raise InputError(f"The value {value.name!r} reads no response. Drop one of the two.")
+    limit = _new_token_limit(max_new_tokens, usual_new_tokens, backend, value, response)
+    hiding = find_absence(absence, conversation, players, backend)
+    return PromptSetting(backend, conversation, players, hiding, value, limit)
+
+
 def _new_token_limit(
-    limit: int | None, backend: Backend, value: Value, response: str | None
+    limit: int | None, usual: int, backend: Backend, value: Value, response: str | None
 ) -> int:
     """Zero where apportion asks for no generation."""
     writes = "generate" in backend.abilities and not isinstance(backend, FunctionModel)
     writes &= response is None or value.request.ability != "score"
     if limit is None:
-        return DEFAULT_NEW_TOKENS * writes
+        return usual * writes
     if not writes:
         raise InputError("max_new_tokens has no effect: this call generates no tokens. Drop it.")
     if not isinstance(limit, Integral) or limit < 1:

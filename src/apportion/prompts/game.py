@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -35,6 +35,7 @@ class PromptSetting:
     absence: PromptAbsence
     value: Value
     max_new_tokens: int
+    details: dict[str, Any] = field(default_factory=dict)  # more for the manifest
 
 
 class PromptGame(Game):

@@ -26,7 +26,7 @@ PlayerChoice: TypeAlias = str | Unit | Splitter | Sequence[Chosen | Unit] | Mapp
 # The unit of players that the user chose one by one.
 SPANS = "spans"
 _UNITS: dict[str, Unit | None] = {
-    **dict.fromkeys(("tokens", "words", "sentences", "paragraphs", "messages")),
+    **dict.fromkeys(("tokens", "words", "sentences", "lines", "paragraphs", "messages")),
     **{
         unit.name: unit
         for unit in (Grid(), Superpixels(), WholeImage(), Windows(), SpokenWords(), WholeSound())
@@ -109,20 +109,27 @@ def _text_players(
 
 
 def split_into_players(
-    conversation: Conversation, unit: str | Splitter, regions: Iterable[Span], backend: Backend
+    conversation: Conversation,
+    unit: str | Splitter,
+    regions: Iterable[Span],
+    backend: Backend,
+    whole: str = "messages",
 ) -> Players:
-    """One player for each unit of text inside the regions."""
+    """One player for each unit of text inside the regions. The unit `whole` is a region."""
     splitters: dict[str, Splitter] = {
         "tokens": lambda text: segments.tokens(text, backend.token_offsets(text)),
         "words": segments.words,
         "sentences": segments.Sentences(),
+        "lines": segments.lines,
         "paragraphs": segments.paragraphs,
-        "messages": segments.whole,
+        whole: segments.whole,
     }
     if isinstance(unit, str):
         name, split = unit, choose("players", unit, splitters)
-    else:
+    elif callable(unit):
         name, split = "sentences" if isinstance(unit, segments.Sentences) else SPANS, unit
+    else:
+        raise InputError(f"players must be a unit's name or a function, not {unit!r:.80}.")
     spans = [
         _as_span(conversation, (region.message, region.start + start, region.start + end))
         for region in regions
@@ -159,7 +166,9 @@ def _messages(conversation: Conversation, roles: str | Iterable[str] | None) -> 
 def _runs(conversation: Conversation, message: Span, unit: str | Splitter) -> list[Span]:
     """No unit runs across an image or a sound, nor do two parts' words merge into one."""
     cuts = {a.offset for a in conversation.attachments if a.message == message.message}
-    if unit in ("words", "sentences", "paragraphs") or isinstance(unit, segments.Sentences):
+    if unit in ("words", "sentences", "lines", "paragraphs") or isinstance(
+        unit, segments.Sentences
+    ):
         cuts.update(conversation.seams(message.message))
     edges = sorted({message.start, *cuts, message.end})
     return [Span(message.message, start, end) for start, end in pairwise(edges)]

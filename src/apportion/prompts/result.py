@@ -103,6 +103,18 @@ class PromptExplanation(Explanation):
         places = self.manifest.details["spans"]
         return tuple(Span(*place) if len(place) == 3 else Patch(*place) for place in places)
 
+    @cached_property
+    def texts(self) -> tuple[str, ...]:
+        """The text of each player, whatever its name. It is empty for an image or a sound.
+
+        Examples
+        --------
+        >>> import apportion as ap
+        >>> ap.explain_prompt(list, "Hi. Bye.", players={"farewell": "Bye."}).texts
+        ('Bye.',)
+        """
+        return tuple(self.conversation.text_of(Span(*place[:3])) for place in self.spans)
+
     @property
     def modalities(self) -> tuple[str, ...]:
         """Whether each player is "text", "image" or "audio".
@@ -419,8 +431,9 @@ class PromptExplanation(Explanation):
         Returns
         -------
         pandas.DataFrame
-            One line per term and output, with the "message", "start", "end" and "role" of its
-            first player. Media add "modality", "medium", and a box in pixels or times in seconds.
+            One line per term and output, with the "message", "start", "end", "role" and "text" of
+            its first player. Media add "modality", "medium", and a box in pixels or times in
+            seconds.
 
         Examples
         --------
@@ -435,6 +448,7 @@ class PromptExplanation(Explanation):
         places = dict(zip(self.players, self.spans, strict=True))
         frame[list(Span._fields)] = np.array([places[player][:3] for player in frame["player"]])
         frame["role"] = [messages[number]["role"] for number in frame["message"]]
+        frame["text"] = frame["player"].map(dict(zip(self.players, self.texts, strict=True)))
         if self.layouts:
             return frame.join(report.extents(self), on="player")
         return frame

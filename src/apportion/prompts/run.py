@@ -161,5 +161,5 @@ def _question(setting: PromptSetting, identity: Identity, response: str | None) 
         model=identity.name,
         model_fingerprint=identity.fingerprint,
         input_fingerprint=fingerprint(setting.conversation.as_json),
-        details=details | identity.details,
+        details=details | setting.details | identity.details,
     )

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from os.path import commonprefix
 from typing import TypeAlias
 from unicodedata import east_asian_width
@@ -19,6 +19,10 @@ _LINE_START = re.compile(r"\n[^\S\n]*(?=\S)")
 
 def whole(text: str) -> Bounds:
     return _cut(text, [])
+
+
+def lines(text: str) -> Bounds:
+    return _cut(text, accumulate(map(len, text.splitlines(keepends=True))))
 
 
 def paragraphs(text: str) -> Bounds:

@@ -16,6 +16,7 @@ from apportion.prompts.values.generated import (
     TfIdf,
 )
 from apportion.prompts.values.scored import ClassScore, Contrast, Divergence, LogProb, Output
+from apportion.prompts.values.sentences import PerSentence
 
 ValueChoice: TypeAlias = str | Value | Callable[[str, str], Any]
 
@@ -33,7 +34,11 @@ BY_NAME: dict[str, Callable[..., Value]] = {
 }
 
 
-def as_value(value: ValueChoice, **parameters: Any) -> Value:
+def as_value(
+    value: ValueChoice, per_sentence: bool = False, language: str = "en", **parameters: Any
+) -> Value:
+    if per_sentence and not parameters.get("per_token"):
+        return PerSentence(as_value(value, **parameters), language)
     if isinstance(value, Value):
         return value
     if isinstance(value, type):

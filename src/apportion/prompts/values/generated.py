@@ -215,7 +215,7 @@ class Judge(TextComparison):
         return lru_cache(None)(self.function)
 
 
-@lru_cache(1)
+@lru_cache(64)  # one for each sentence of a cited answer
 def _inverse_frequencies(texts: tuple[str, ...]) -> Callable[[str], float]:
     """Smoothed, so that a term in no document has a weight too."""
     split = segments.Sentences()

@@ -38,18 +38,25 @@ class TokenWise(Value):
         tokens = self._tokens(answer)
         return [answer.text[slice(*answer.offsets[i])] for i in tokens] if self.per_token else ()
 
-    def _tokens(self, answer: Answer) -> list[int]:
-        span, length = self.span, len(answer.text)
+    def bounds(self, response: str) -> tuple[int, int]:
+        """The characters of the response that count."""
+        span, length = self.span, len(response)
         if span is None:
-            return list(range(len(answer.tokens)))
+            return 0, length
         if isinstance(span, str):
-            span = find_once(span, [answer.text], "response")[1:]
+            span = find_once(span, [response], "response")[1:]
         if np.shape(span) != (2,) or not 0 <= span[0] < span[1] <= length:
             raise InputError(
                 f"span must be a piece of the response, or (start, end) with 0 <= start < end <= "
                 f"{length}, not {span!r}."
             )
-        found = [i for i, (a, b) in enumerate(answer.offsets) if a < span[1] and span[0] < b]
+        return span[0], span[1]
+
+    def _tokens(self, answer: Answer) -> list[int]:
+        if self.span is None:
+            return list(range(len(answer.tokens)))
+        start, end = self.bounds(answer.text)
+        found = [i for i, (a, b) in enumerate(answer.offsets) if a < end and start < b]
         if not found:
             raise InputError(f"No token of the response overlaps {self.span!r}. Widen the span.")
         return found
