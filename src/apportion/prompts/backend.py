@@ -106,6 +106,14 @@ class Backend(ABC):
     def observer(self, request: Request, task: Task) -> Observer:
         """Serves one game, and may keep what it computed from one batch to the next."""
 
+    def for_prompt(self, conversation: Conversation) -> "Backend":
+        """The same model, for another prompt of the same form."""
+        return self
+
+    def check_prompt(self, conversation: Conversation, response: str | None, limit: int) -> None:
+        """Refuse what `answer` would, as far as that shows without calling the model."""
+        return
+
     def why_unsupported(self, request: Request) -> str | None:
         """None if the model can serve `request`; else the reason, where there is one to give."""
         return None if request.ability in self.abilities else ""

@@ -38,9 +38,14 @@ class FunctionModel(Backend):
     def __init__(self, caller: "BatchCaller", conversation: Conversation) -> None:
         self._caller, self._function, self._full = caller, caller.function, Variant(conversation)
         self._full_is_fresh = True
+        self._first = self  # of a set's prompts, the one whose reply shows the function's kind
 
     def for_prompt(self, conversation: Conversation) -> Backend:
-        return FunctionModel(self._caller, conversation)
+        if conversation is self._full.conversation:
+            return self
+        other = FunctionModel(self._caller, conversation)
+        other._first = self
+        return other
 
     @property
     def abilities(self) -> frozenset[str]:  # type: ignore[override]
@@ -59,7 +64,7 @@ class FunctionModel(Backend):
             return Answer(self._full_record["text"] if response is None else response)
         if response is not None:
             raise InputError("The function returns numbers, so it has no response. Drop response.")
-        return Answer(outputs=list(range(len(self._full_record["output"]))))
+        return Answer(outputs=list(range(len(self._first._full_record["output"]))))
 
     def observer(self, request: Request, task: Task) -> Observer:
         return self._observe
@@ -71,20 +76,25 @@ class FunctionModel(Backend):
             yield [(others.pop(variants.index(self._full)), self._full_record)]
         for batch, records in self._caller.records(_as_given([variants[i] for i in others])):
             places = [others[i] for i in batch]
-            if _form(records[0]) != _form(self._full_record):
-                raise ModelError(
-                    f"The function returned {_form(records[0])} per prompt, but "
-                    f"{_form(self._full_record)} for the full prompt. Make it return one form."
-                )
+            self._check_form(records[0])
             yield list(zip(places, records, strict=True))
+
+    def _check_form(self, record: Record) -> None:
+        if _form(record) != _form(self._first._full_record):
+            raise ModelError(
+                f"The function returned {_form(record)} per prompt, but "
+                f"{_form(self._first._full_record)} for the full prompt. Make it return one form."
+            )
 
     @property
     def _writes(self) -> bool:
-        return "text" in self._full_record
+        return "text" in self._first._full_record
 
     @cached_property
     def _full_record(self) -> Record:
         [(_, [record])] = self._caller.records(_as_given([self._full]), here=True)
+        if self._first is not self:
+            self._check_form(record)
         return record
 
 

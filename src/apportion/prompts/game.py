@@ -15,6 +15,7 @@ from apportion.prompts.absence import PromptAbsence
 from apportion.prompts.backend import COARSE_ROUNDING, Answer, Backend, Prefetcher, Record, Task
 from apportion.prompts.conversation import Conversation, Variant
 from apportion.prompts.players import Players
+from apportion.prompts.pooling import unpooled
 from apportion.prompts.values import Value
 
 # Journal topics: the response that is explained, records that a broken run had not yet scored,
@@ -122,7 +123,8 @@ class PromptGame(Game):
 
 def payoffs_of(value: Value, records: Sequence[Record], task: Task) -> Floats:
     """(k, outputs)"""
-    payoffs = as_payoffs(value.payoffs(records, task), len(records), f"value {value.name!r}")
+    with unpooled():  # a judge is the user's code, and may explain a prompt itself
+        payoffs = as_payoffs(value.payoffs(records, task), len(records), f"value {value.name!r}")
     return payoffs.reshape(len(records), -1)
 
 

@@ -1,12 +1,14 @@
 """Running a prompt game: its question, its archive and its result."""
 
 from collections import Counter
-from contextlib import ExitStack
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 from apportion.core.archive import recording
+from apportion.core.archive.runs import Recording
 from apportion.core.explanation import Explanation
 from apportion.core.manifest import Question, fingerprint, library_versions
 from apportion.core.method import Method
@@ -47,6 +49,7 @@ def run_game(
     response: str | None,
     answer: Answer | None = None,
     notes: tuple[str, ...] = (),
+    record: Callable[[Any, Question], AbstractContextManager[Recording]] = recording,
 ) -> Result:
     """Explain `answer`; by default the archive's, or else the backend's for `response`."""
     backend, conversation, labels = setting.backend, setting.conversation, setting.players.labels
@@ -68,7 +71,7 @@ def run_game(
         # A call that is refused must not leave an archive which its corrected form cannot use.
         if method.archive is None or not Path(method.archive).expanduser().exists():
             answer = prepared(answer)
-        run = stack.enter_context(recording(method.archive, question))
+        run = stack.enter_context(record(method.archive, question))
         check_stored_run(run.journal)
         stored = stored_answer(run.journal)
         answer = prepared(stored or answer)

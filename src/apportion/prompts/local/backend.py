@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -35,6 +35,7 @@ from apportion.prompts.conversation import Conversation, Place, Span, Variant
 from apportion.prompts.local import checkpoints, network, views
 from apportion.prompts.local.encoding import Encoder
 from apportion.prompts.local.template import ChatTemplate
+from apportion.prompts.pooling import shared
 from apportion.prompts.reasoning import reasoning_notes
 from apportion.prompts.sampling import Sampling
 
@@ -85,6 +86,7 @@ class LocalBackend(Backend):
         self._check_media(conversation)
         template, settings = self._template, self.settings()
         template.set_date(None)
+        template.set_date(shared((self, "date"), lambda: template.date))
         details: dict[str, Any] = {"template_fingerprint": template.fingerprint()}
         details |= {"reasoning_closed_by": template.closing} if template.closing else {}
         notes = reasoning_notes(template.reasoning_end, template.closes_reasoning)
@@ -95,26 +97,34 @@ class LocalBackend(Backend):
             elif not template.source and len(conversation.messages) > 1:
                 notes += (JOINED,)
         settings |= self.sampling.settings() if self.sampling else {}
-        parts = [checkpoints.weights_fingerprint(self.model), template.fingerprint() or ""]
+        weights, checksum = shared((self, "weights"), self._weight_hashes)
+        parts = [weights, template.fingerprint() or ""]
         if settings:
             details["processing"] = json.loads(json.dumps(settings, sort_keys=True, default=str))
             parts.append(json.dumps(details["processing"]))
-        checksum = checkpoints.weights_checksum(self.model)
         if self._checksum not in ("", checksum):
             self._forget()
         self._checksum = details["weights"] = checksum
         name = self.model.name_or_path or type(self.model).__name__
         return Identity(name, fingerprint(*parts), details, self.revision, notes)
 
+    def _weight_hashes(self) -> tuple[str, str]:
+        return checkpoints.weights_fingerprint(self.model), checkpoints.weights_checksum(self.model)
+
+    def check_prompt(self, conversation: Conversation, response: str | None, limit: int) -> None:
+        if self.reads == ("text",):
+            self.encoder.encode([Variant(conversation)])
+
     def answer(self, conversation: Conversation, response: str | None, limit: int) -> Answer:
         return self._answer(conversation, response, limit)._replace(date=self._template.date)
 
     def observer(self, request: Request, task: Task) -> Observer:
-        self._unbatched = False
+        shared((self, "unbatched"), partial(setattr, self, "_unbatched", False))
 
         @cache  # a finished archive may need no call at all
         def checked() -> Observer:
-            return self._observer(self._checked_route(request.ability, task), request, task)
+            check = partial(self._checked_route, request.ability, task)
+            return self._observer(shared((self, "route", request.ability), check), request, task)
 
         def observe(variants: Sequence[Variant]) -> Observations:
             self._template.set_date(task.answer.date)

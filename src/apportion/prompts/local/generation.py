@@ -22,6 +22,7 @@ from apportion.prompts.local.network import (
 from apportion.prompts.local.packed import shared_length
 from apportion.prompts.local.padded import as_inputs, pad
 from apportion.prompts.local.route import Route
+from apportion.prompts.pooling import pooled
 from apportion.prompts.sampling import Sampling
 
 
@@ -61,17 +62,24 @@ class Generation:
                 for place, (ids, logprobs) in zip(batch, answers, strict=True)
             ]
 
-    def write(self, variants: Sequence[Variant]) -> Iterator[tuple[list[int], list[Generated]]]:
-        is_causal = not self._route.decoder_start
-        prompts = self._route.encode(variants, self._limit * is_causal)
+    def write(self, variants: Sequence[Variant]) -> Iterator[tuple[Sequence[int], list[Generated]]]:
+        route = self._route
+        prompts = route.encode(variants, 0 if route.decoder_start else self._limit)
+        lines = [(prompt, v.sampling) for prompt, v in zip(prompts, variants, strict=True)]
+        if not route.batched:
+            return self._write(lines)
+        return pooled((id(route), self._limit), self._write, lines)
+
+    def _write(
+        self, lines: Sequence[tuple[Tokens, Sampling | None]]
+    ) -> Iterator[tuple[list[int], list[Generated]]]:
+        is_causal, (prompts, samplings) = not self._route.decoder_start, zip(*lines, strict=True)
         lengths = [len(prompt.ids) + self._limit for prompt in prompts]
         # Padding on the left would reach a model that cannot be told positions.
         paddable = not is_causal or takes_positions(self._model)
 
         def work(batch: list[int]) -> list[Generated]:
-            return self._generate(
-                [prompts[i] for i in batch], [variants[i].sampling for i in batch]
-            )
+            return self._generate([prompts[i] for i in batch], [samplings[i] for i in batch])
 
         return self._sizer.batches(lengths, work, fixed_rope_length(self._model) * paddable)
 

@@ -34,6 +34,12 @@ class LanguageBackend(LocalBackend):
             and self._packing_matches
         )
 
+    def check_prompt(self, conversation: Conversation, response: str | None, limit: int) -> None:
+        if response is None:
+            self._check_fits(conversation, limit)
+        else:
+            self._answer(conversation, response, limit)
+
     def _answer(self, conversation: Conversation, response: str | None, limit: int) -> Answer:
         if response is not None:
             check_response(response, self.encoder.template.closing)
