@@ -8,7 +8,6 @@ import numpy as np
 
 from apportion.errors import ArchiveError
 from apportion.game import Floats, Ints
-from apportion.parallel.compiled import kernel
 
 if TYPE_CHECKING:
     from apportion.exact.combinations.statistics import Statistics
@@ -91,32 +90,27 @@ def has_chances(forest: "Forest") -> bool:
     return bool(((left >= 0) & (right >= 0) & (np.abs(left + right - 1) < 1e-9)).all())
 
 
-@kernel
 def _is_well_formed(forest: "Forest") -> bool:
     """Whether the nodes are in preorder, each split has a test, and only leaves have values."""
-    roots, pending = forest.roots, np.empty(len(forest.right), np.intp)
-    if len(roots) == 0 or roots[0] != 0 or roots[-1] != len(forest.right):
+    roots, is_split, sizes = forest.roots, forest.right > 0, np.diff(forest.roots)
+    if len(roots) == 0 or roots[0] != 0 or roots[-1] != len(is_split) or (sizes <= 0).any():
         return False
-    for tree in range(len(roots) - 1):
-        if roots[tree + 1] <= roots[tree] or forest.right[roots[tree + 1] - 1]:
-            return False
-        top = 0
-        for node in range(roots[tree], roots[tree + 1]):
-            start = forest.set_start[node]
-            if start and not 0 < forest.words[start] < len(forest.words) - start:
-                return False
-            if forest.right[node]:
-                if forest.value[node] != 0 or (start == 0 and np.isnan(forest.threshold[node])):
-                    return False
-                pending[top] = forest.right[node]
-                top += 1
-            elif node + 1 < roots[tree + 1]:
-                top -= 1
-                if top < 0 or pending[top] != node + 1:
-                    return False
-        if top:
-            return False
-    return True
+    # How many right children are still to come, before each node.
+    steps = np.where(is_split, 1, -1)
+    steps[roots[1:] - 1] += 1
+    pending = np.append(0, steps.cumsum())
+    if pending.min() < 0 or pending[roots].any() or is_split[roots[1:] - 1].any():
+        return False
+    # A split's right child is the next node with as many. Small integers sort in linear time.
+    order = pending[:-1].astype(np.min_scalar_type(pending.max())).argsort(kind="stable")
+    right, starts = forest.right[order[:-1]], forest.set_start[forest.set_start > 0]
+    lengths = forest.words[starts]
+    has_test = (forest.set_start > 0) | ~np.isnan(forest.threshold)
+    return bool(
+        ((right == 0) | (right == order[1:])).all()
+        and ((lengths > 0) & (lengths < len(forest.words) - starts)).all()
+        and (~is_split | (has_test & (forest.value == 0))).all()
+    )
 
 
 def check_symmetric_trees(trees: "Trees", splits: "Splits", features: int) -> None:

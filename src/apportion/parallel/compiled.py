@@ -1,13 +1,97 @@
-"""How kernels are compiled. They release the GIL, so that `threads` can spread them."""
+"""How kernels are compiled. They release the GIL, so that `threads` can spread them.
 
+A first call waits for the compiler, so it is given little to do. Numba would optimise each helper,
+translate it to machine code and wrap it for Python, and then do all that again for the kernel. Here
+a helper is only lowered, and LLVM sees it once, inside the kernel.
+"""
+
+import gc
+import inspect
+import logging
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache, wraps
+from multiprocessing import parent_process
 from typing import Any, TypeVar
+from weakref import WeakSet
 
 import numba
+from numba.core import compiler
 from numba.core.caching import FunctionCache
+from numba.core.codegen import JITCodeLibrary
+from numba.core.registry import cpu_target
+from numba.extending import intrinsic
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+NOTICE = (
+    "apportion: compiling kernels, which takes some seconds. Later runs load them from a cache, "
+    "which `apportion warm-up` fills ahead of time."
+)
+# Numba's passes for comprehensions and array expressions, both of which allocate.
+_ARRAY_PASSES = ("InlineClosureLikes", "NopythonRewrites")
+
+_without_allocation: WeakSet[Callable[..., Any]] = WeakSet()
+
+
+def kernel(function: F) -> F:
+    """Compile `function` on first use, and keep the result on disk for later processes."""
+    is_lean = function in _without_allocation
+    compiled = numba.njit(
+        nogil=True,
+        error_model="numpy",
+        no_cfunc_wrapper=True,
+        _nrt=not is_lean,
+        pipeline_class=_LeanCompiler if is_lean else _KernelCompiler,
+    )(function)
+    with suppress(RuntimeError):  # neither the install nor the user's cache folder is writable
+        compiled._cache = _DiskCache(function)
+    return compiled
+
+
+def allocates_nothing(function: F) -> F:
+    """Mark a kernel whose caller makes all its arrays. It compiles in about half the time."""
+    _without_allocation.add(function)
+    return function
+
+
+def inner(function: F) -> F:
+    """A helper that only kernels can call. It allocates nothing, and is always inlined."""
+
+    @cache
+    def lowered(kinds: tuple[Any, ...]) -> Any:
+        flags = compiler.Flags()
+        options = {"nopython": True, "error_model": "numpy", "_nrt": False, "forceinline": True}
+        cpu_target.options.parse_as_flags(flags, options)
+        flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
+        contexts = cpu_target.typing_context, cpu_target.target_context
+        library = _HelperLibrary(contexts[1].codegen(), function.__qualname__)
+        return compiler.compile_extra(
+            *contexts, function, kinds, None, flags, {}, library, _LeanCompiler
+        )
+
+    @wraps(function)
+    def typed(typer: Any, *kinds: Any) -> Any:
+        helper = lowered(kinds)
+
+        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            context.add_linking_libs([helper.library])
+            return context.call_internal(builder, helper.fndesc, signature, arguments)
+
+        return helper.signature, emit
+
+    typer = inspect.Parameter("typer", inspect.Parameter.POSITIONAL_ONLY)
+    parameters = typer, *inspect.signature(function).parameters.values()
+    vars(typed)["__signature__"] = inspect.Signature(parameters)
+    return intrinsic(typed)
+
+
+@cache
+def announce_compiling() -> None:
+    """Once in a process. The workers of a pool leave it to their parent."""
+    if parent_process() is None:
+        # Python writes a warning to stderr, unless the program has set up its own logging.
+        logging.getLogger("apportion").warning(NOTICE)
 
 
 class _DiskCache(FunctionCache):
@@ -21,14 +105,45 @@ class _DiskCache(FunctionCache):
             return None
 
 
-def kernel(function: F) -> F:
-    """Compile `function` on first use, and keep the result on disk for later processes."""
-    compiled = numba.njit(nogil=True, error_model="numpy")(function)
-    with suppress(RuntimeError):  # neither the install nor the user's cache folder is writable
-        compiled._cache = _DiskCache(function)
-    return compiled
+class _KernelCompiler(compiler.Compiler):
+    def compile_extra(self, function: Any) -> Any:
+        announce_compiling()
+        # The compiler makes so many objects that the search for cycles would take a tenth longer.
+        was_enabled = gc.isenabled()
+        gc.disable()
+        try:
+            return super().compile_extra(function)
+        finally:
+            if was_enabled:
+                gc.enable()
 
 
-def inner(function: F) -> F:
-    """Compile a kernel's helper that allocates nothing, without reference counting."""
-    return numba.njit(nogil=True, error_model="numpy", _nrt=False, forceinline=True)(function)
+class _LeanCompiler(_KernelCompiler):
+    """For code that allocates nothing."""
+
+    def define_pipelines(self) -> list[Any]:
+        if self.state.library is None:
+            name = self.state.func_id.func_qualname
+            self.state.library = _LeanLibrary(self.state.targetctx.codegen(), name)
+            self.state.library.enable_object_caching()
+        (pipeline,) = super().define_pipelines()
+        pipeline.passes = [own for own in pipeline.passes if own[0].__name__ not in _ARRAY_PASSES]
+        pipeline.finalize()
+        return [pipeline]
+
+
+class _LeanLibrary(JITCodeLibrary):
+    """Numba's first round of optimisation serves to remove reference counts, and there are none."""
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
+
+class _HelperLibrary(_LeanLibrary):
+    """It is only ever linked into kernels."""
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True

@@ -56,6 +56,8 @@ class CodedForest:
 
     @classmethod
     def of(cls, forest: Forest, paths: Paths) -> Self | None:
+        if _has_many_tests(forest):
+            return None
         tests, players, feature = _find_tests(forest, paths)
         repeats = 0 < _NODES_PER_TEST * tests.size <= len(feature)
         return cls(forest, tests, players, feature) if repeats else None
@@ -118,6 +120,17 @@ class CodedForest:
             partial(_look_up, self.forest, self.tests, tables, terms, trees, columns)
             for trees in batches(self.trees)
         ]
+
+
+def _has_many_tests(forest: Forest) -> bool:
+    """The start of the largest tree rules most forests out, which spares compiling a kernel."""
+    sizes = np.diff(forest.roots)
+    if not len(sizes):
+        return False
+    nodes = forest.roots[sizes.argmax()] + np.arange(min(sizes.max(), 16 * _MOST_TESTS))
+    splits = nodes[forest.right[nodes] > 0]
+    tests = np.c_[forest.feature[splits], forest.threshold[splits], forest.set_start[splits]]
+    return len(set(map(bytes, tests))) > _MOST_TESTS
 
 
 @kernel

@@ -16,12 +16,13 @@ from apportion.exact.trees.forest import (
     largest_tree,
     tile_step,
     tile_steps,
+    zeros,
 )
 from apportion.exact.trees.paths import Paths, pair_term
-from apportion.exact.trees.simd import aligned, at, filled, load, store, where
+from apportion.exact.trees.simd import at, filled, load, store, where
 from apportion.game import Flags, Floats, Ints
 from apportion.parallel.cancellation import cancellable, is_set
-from apportion.parallel.compiled import inner
+from apportion.parallel.compiled import allocates_nothing, inner
 
 # Chances of exactly 0 or 1 are moved in by this, far below rounding error, so that r stays finite.
 _EDGE = 1e-30
@@ -30,9 +31,7 @@ _EDGE = 1e-30
 _PASS, _FAIL, _PASS_CHANGE, _FAIL_CHANGE, _RATIO, _CONSTANTS = range(6)
 
 
-@cancellable
 def explain_by_cover(
-    cancel: Flags,
     forest: Forest,
     paths: Paths,
     trees: Ints,
@@ -43,16 +42,36 @@ def explain_by_cover(
     out: Floats,
 ) -> None:
     """Add the `trees`' values to `out` (terms, padded rows)."""
-    points, width = len(chances), len(chances) * BLOCK
-    present, absent = np.maximum(chances, _EDGE), np.maximum(1 - chances, _EDGE)
-    constants = np.empty(largest_tree(forest, trees) * points * _CONSTANTS)
-    covers = np.empty(largest_tree(forest, trees))
-    # Per level: the product down to the node, the sum below it, and three sets of rows as bits.
-    products = aligned(paths.levels * width, np.float64)
-    sums = aligned(paths.levels * width, np.float64)
+    nodes, width = largest_tree(forest, trees), len(chances) * BLOCK
+    rule = np.maximum(chances, _EDGE), np.maximum(1 - chances, _EDGE), np.array(weights)
+    by_node = np.empty(nodes * len(chances) * _CONSTANTS), np.empty(nodes)
+    products, sums = zeros((2, paths.levels * width))
     products[:width] = 1
-    left, passed, passing = np.empty((3, paths.levels), np.intp)
-    latest = np.empty(paths.levels, np.intp)  # per slot, the node that its last split led to
+    by_level = tuple(np.empty((4, paths.levels), np.intp))
+    _explain(forest, paths, trees, columns, rule, pairs, out, by_node, products, sums, by_level)
+
+
+@cancellable
+@allocates_nothing
+def _explain(
+    cancel: Flags,
+    forest: Forest,
+    paths: Paths,
+    trees: Ints,
+    columns: Floats,
+    rule: tuple[Floats, Floats, Floats],
+    pairs: bool,
+    out: Floats,
+    by_node: tuple[Floats, Floats],
+    products: Floats,
+    sums: Floats,
+    by_level: tuple[Ints, ...],
+) -> None:
+    """Each level has the product down to its node, the sum below it, and rows as bits."""
+    (present, absent, weights), (constants, covers) = rule, by_node
+    points, width = len(present), len(present) * BLOCK
+    # `latest` holds, for each slot, the node that its last split led to.
+    left, passed, passing, latest = by_level
     for step in range(tile_steps(trees, columns)):
         tree, start, stop = tile_step(trees, columns, step)
         root, end = forest.roots[tree], forest.roots[tree + 1]

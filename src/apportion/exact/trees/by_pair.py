@@ -12,6 +12,7 @@ from apportion.exact.trees.paths import Paths, pair_term
 from apportion.exact.trees.simd import at
 from apportion.game import Flags, Floats, Ints
 from apportion.parallel.cancellation import cancellable, is_set
+from apportion.parallel.compiled import allocates_nothing
 
 # `moments` has this many rows and columns of zeros before its first, for counts that go negative.
 MARGIN = 2
@@ -25,9 +26,7 @@ def moment_table(chances: Floats, weights: Floats, most: int) -> Floats:
     return table
 
 
-@cancellable
 def explain_by_pair(
-    cancel: Flags,
     forest: Forest,
     paths: Paths,
     trees: Ints,
@@ -39,9 +38,27 @@ def explain_by_pair(
     out: Floats,
 ) -> None:
     """Add the `trees`' values to `out` (terms, padded rows). Tables are (rows, features)."""
-    side = np.zeros(max(1, paths.players), np.intp)  # 1 from the row, -1 from the reference
-    forked, detour = np.empty((2, paths.levels), np.intp)
-    before = np.empty(paths.levels)
+    side = np.zeros(max(1, paths.players), np.intp)
+    scratch = side, *np.empty((2, paths.levels), np.intp), np.empty(paths.levels)
+    _explain(forest, paths, trees, rows, references, matches, moments, pairs, out, scratch)
+
+
+@cancellable
+@allocates_nothing
+def _explain(
+    cancel: Flags,
+    forest: Forest,
+    paths: Paths,
+    trees: Ints,
+    rows: Floats,
+    references: Floats,
+    matches: tuple[Ints, Ints, Floats],
+    moments: Floats,
+    pairs: bool,
+    out: Floats,
+    scratch: tuple[Ints, Ints, Ints, Floats],
+) -> None:
+    side, forked, detour, before = scratch  # a player's side is 1 for the row, -1 for the reference
     for tree in trees:
         for match in range(len(matches[0])):
             if is_set(cancel):

@@ -6,7 +6,7 @@ once, into a line of values. Leaves that share their terms are grouped, so that 
 lines in registers.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,11 +19,13 @@ from apportion.exact.trees.patterns import (
     PatternSummary,
     all_occur,
     below_split,
+    clear,
     find_distinct,
     mirrors_last_leaf,
     split_patterns,
 )
 from apportion.exact.trees.simd import (
+    add,
     aligned,
     at,
     count_bits,
@@ -31,13 +33,14 @@ from apportion.exact.trees.simd import (
     filled,
     load,
     lowest_bit,
+    put,
     store,
     transposed,
     where,
 )
 from apportion.game import Flags, Floats, Ints
 from apportion.parallel.cancellation import cancellable, is_set
-from apportion.parallel.compiled import inner
+from apportion.parallel.compiled import allocates_nothing, inner
 
 # Below this many rows, hardly any two share a pattern, and each is solved on its own.
 _FEW_ROWS = 16
@@ -48,9 +51,17 @@ _GROUP_FLOATS = 16384
 _VECTOR, _SLOT_VECTOR = 8, 16
 
 
-@cancellable
+class _Group(NamedTuple):
+    """Leaves whose lines have one layout, which gives each of their terms an offset."""
+
+    lines: Floats
+    positions: np.ndarray  # (leaves, padded rows) of each row's line among its leaf's
+    firsts: Ints  # where each leaf's lines start
+    offset_of: Ints  # each term, or -1
+    term_in: Ints  # each offset
+
+
 def explain_by_pattern(
-    cancel: Flags,
     forest: Forest,
     paths: Paths,
     trees: Ints,
@@ -66,28 +77,56 @@ def explain_by_pattern(
     """Add the values of the summary's leaves for `count` rows to `out` (terms, padded rows)."""
     size, dtype, most = columns.shape[1], summary.patterns.dtype, len(moments) - MARGIN
     most_terms = most * (most + 1) // 2 if pairs else most
-    widest = _group_width(most_terms, len(out))
-    stack = aligned((paths.levels + 1) * size, dtype).reshape(-1, size)
-    slot_players, terms = np.empty(MOST_SLOTS, np.intp), np.empty(most_terms, np.intp)
-    line = aligned(most_terms + _SLOT_VECTOR, np.float64)
-    square = aligned((most + 1) * MOST_SLOTS, np.float64).reshape(-1, MOST_SLOTS)
-    grouping = count >= _FEW_ROWS
-    seen, distinct = np.zeros(HASH_SIZE * grouping, np.uint32), np.empty(size, dtype)
-    lines = aligned((_GROUP_FLOATS + size * widest) * grouping, np.float64)
-    positions = np.zeros((_GROUP_LEAVES, size), np.uint16)
-    firsts = np.empty(_GROUP_LEAVES, np.intp)
-    offset_of, term_in = np.zeros(len(out), np.intp) - 1, np.empty(widest, np.intp)
-    offsets = np.empty(most_terms, np.intp)
-    leaf = grouped = used = width = filled_to = found = 0
-    scratch = summary, moments, pairs, square, line
+    widest, grouping = _group_width(most_terms, len(out)), count >= _FEW_ROWS
+    group = _Group(
+        aligned((_GROUP_FLOATS + size * widest) * grouping),
+        np.zeros((_GROUP_LEAVES, size), np.uint16),
+        np.empty(_GROUP_LEAVES, np.intp),
+        np.full(len(out), -1),
+        np.empty(widest, np.intp),
+    )
+    stack, line = aligned((paths.levels + 1) * size, dtype), aligned(most_terms + _SLOT_VECTOR)
+    of_leaf = np.empty(MOST_SLOTS, np.intp), *np.empty((2, most_terms), np.intp)
+    hashing = np.zeros(HASH_SIZE * grouping, np.uint32), np.empty(size, dtype)
+    # Numba leaves out the code for pairs where this is None.
+    square = aligned((most + 1) * MOST_SLOTS) if pairs else None
+    scratch = group, stack.reshape(-1, size), line, of_leaf, hashing, square
+    _explain(forest, paths, trees, columns, count, summary, moments, out, first, last, *scratch)
 
-    for tree in trees:
-        following, top = forest.roots[tree], 0
-        stack[0] = 0
-        while following < min(last, forest.roots[tree + 1]):
+
+@cancellable
+@allocates_nothing
+def _explain(
+    cancel: Flags,
+    forest: Forest,
+    paths: Paths,
+    trees: Ints,
+    columns: Floats,
+    count: int,
+    summary: PatternSummary,
+    moments: Floats,
+    out: Floats,
+    first: int,
+    last: int,
+    group: _Group,
+    stack: np.ndarray,
+    line: Floats,
+    of_leaf: tuple[Ints, Ints, Ints],
+    hashing: tuple[np.ndarray, np.ndarray],
+    square: Floats | None,
+) -> None:
+    lines, positions, firsts, offset_of, term_in = group
+    (slot_players, terms, offsets), (seen, distinct) = of_leaf, hashing
+    size, grouping = columns.shape[1], count >= _FEW_ROWS
+    leaf = grouped = used = width = filled_to = found = 0
+    for place in range(len(trees)):
+        following, top = at(forest.roots, at(trees, place)), 0
+        end = min(last, at(forest.roots, at(trees, place) + 1))
+        clear(stack, size)
+        while following < end:
             node = following
             if at(forest.right, node):
-                slot_players[at(paths.slot, node)] = at(paths.player, node)
+                put(slot_players, at(paths.slot, node), at(paths.player, node))
                 split_patterns(forest, paths, node, columns, stack, top)
                 following, top = below_split(forest, node, top, first)
                 continue
@@ -95,50 +134,46 @@ def explain_by_pattern(
             value, slots = at(forest.value, node), at(paths.slots, node)
             if value == 0 or slots == 0:
                 continue
-            if is_set(cancel):
-                return
-            leaf += 1
-            term_count = _list_terms(slot_players, slots, pairs, paths.players, terms)
+            leaf, patterns = leaf + 1, stack[top + 1]
+            term_count = _list_terms(slot_players, slots, square, paths.players, terms)
             if not grouping:
-                for row in range(count):
-                    if _solve(at(stack, (top + 1) * size + row), slots, leaf, scratch):
-                        for i in range(term_count):
-                            out[np.uintp(at(terms, i)), row] += value * at(line, i)
-                continue
-
-            if mirrors_last_leaf(forest, paths, node, first):
+                found = count
+            elif mirrors_last_leaf(forest, paths, node, first):
                 for i in range(found):
-                    distinct[i] ^= np.uint64(1) << np.uint64(slots - 1)
+                    put(distinct, i, at(distinct, i) ^ 1 << slots - 1)
             else:
                 fresh = 0
                 for i in range(term_count):
                     fresh += at(offset_of, at(terms, i)) < 0
                 if used + fresh > width or grouped == _GROUP_LEAVES or filled_to > _GROUP_FLOATS:
-                    _add_group(lines, positions, firsts, grouped, width, term_in, used, out)
-                    for offset in range(used):
-                        offset_of[term_in[offset]] = -1
+                    _add_group(group, grouped, width, used, out)
                     grouped = used = filled_to = 0
-                    width = _group_width(term_count, len(out))
+                    width = _compiled_group_width(term_count, len(out))
                 for i in range(term_count):
-                    if offset_of[terms[i]] < 0:
-                        offset_of[terms[i]], term_in[used] = used, terms[i]
+                    term = at(terms, i)
+                    if at(offset_of, term) < 0:
+                        put(offset_of, term, used)
+                        put(term_in, used, term)
                         used += 1
-                    offsets[i] = offset_of[terms[i]]
-                found = _lines_needed(
-                    stack[top + 1], count, slots, seen, distinct, positions[grouped]
-                )
-                for place in range(filled_to, filled_to + found * width, _VECTOR):
-                    store(lines, place, filled(0.0, _VECTOR))
-                firsts[grouped] = filled_to
+                    put(offsets, i, at(offset_of, term))
+                found = _lines_needed(patterns, count, slots, seen, distinct, positions[grouped])
+                for i in range(found * width // _VECTOR):
+                    store(lines, filled_to + i * _VECTOR, filled(0.0, _VECTOR))
+                put(firsts, grouped, filled_to)
                 grouped, filled_to = grouped + 1, filled_to + found * width
             for i in range(found):
-                if i & 63 == 63 and is_set(cancel):  # one leaf can take seconds
+                if i & 63 == 0 and is_set(cancel):  # one leaf can take seconds
                     return
-                if _solve(at(distinct, i), slots, leaf, scratch):
-                    own = filled_to - (found - i) * width
-                    for j in range(term_count):
-                        lines[np.uintp(own + at(offsets, j))] += value * at(line, j)
-    _add_group(lines, positions, firsts, grouped, width, term_in, used, out)
+                failed = at(distinct, i) if grouping else at(patterns, i)
+                if not _solve(failed, slots, leaf, summary, moments, square, line):
+                    continue
+                own = filled_to - (found - i) * width
+                for j in range(term_count):
+                    if grouping:
+                        add(lines, own + at(offsets, j), value * at(line, j))
+                    else:
+                        add(out, at(terms, j) * size + i, value * at(line, j))
+    _add_group(group, grouped, width, used, out)
 
 
 @inner
@@ -152,46 +187,58 @@ def _lines_needed(
 ) -> int:
     """List the patterns to solve, and each padded row's position among them."""
     if not all_occur(slots, count):
-        positions[count:] = 0
+        for row in range(count, len(patterns)):
+            put(positions, row, 0)
         return find_distinct(patterns, count, seen, distinct, positions)
     for pattern in range(1 << slots):
-        distinct[pattern] = pattern
+        put(distinct, pattern, pattern)
     for row in range(len(patterns)):
-        positions[row] = patterns[row]
+        put(positions, row, at(patterns, row))
     return 1 << slots
 
 
-@inner
 def _group_width(leaf_terms: int, all_terms: int) -> int:
     """Space for a leaf's terms and for some of its neighbours', in whole vectors."""
     return (min(all_terms, 4 * leaf_terms // 3) + _VECTOR - 1) // _VECTOR * _VECTOR
 
 
+_compiled_group_width = inner(_group_width)
+
+
 @inner
-def _list_terms(slot_players: Ints, slots: int, pairs: bool, players: int, terms: Ints) -> int:
+def _list_terms(
+    slot_players: Ints, slots: int, square: Floats | None, players: int, terms: Ints
+) -> int:
     count = slots
     for i in range(slots):
-        terms[i] = slot_players[i]
-        for j in range(i if pairs else 0):
-            terms[count] = pair_term(slot_players[i], slot_players[j], players)
-            count += 1
+        put(terms, i, at(slot_players, i))
+        if square is not None:
+            for j in range(i):
+                put(terms, count, pair_term(at(slot_players, i), at(slot_players, j), players))
+                count += 1
     return count
 
 
 @inner
 def _solve(
-    failed: int, slots: int, leaf: int, scratch: tuple[PatternSummary, Floats, bool, Floats, Floats]
+    failed: int,
+    slots: int,
+    leaf: int,
+    summary: PatternSummary,
+    moments: Floats,
+    square: Floats | None,
+    line: Floats,
 ) -> bool:
     """Fill `line` with a unit leaf's values for one pattern; false if no reference reaches it."""
-    summary, moments, pairs, square, line = scratch
     start, end = at(summary.starts, leaf - 1), at(summary.starts, leaf)
     wide, stride = np.uint64(failed), len(moments)
     corner = MARGIN * stride + MARGIN + count_bits(failed)
     for shift in range(0, slots, _SLOT_VECTOR):
         gained, across = filled(0.0, _SLOT_VECTOR), filled(0.0, _SLOT_VECTOR)
         lost = both_lost = reached = 0.0
-        for i in range(slots if pairs else 0):
-            store(square, i * MOST_SLOTS + shift, filled(0.0, _SLOT_VECTOR))
+        if square is not None:
+            for i in range(slots):
+                store(square, i * MOST_SLOTS + shift, filled(0.0, _SLOT_VECTOR))
         for block in range(start, end, BLOCK):
             hits = disjoint(load(summary.patterns, block, BLOCK), failed)
             hits &= (1 << min(BLOCK, end - block)) - 1
@@ -202,7 +249,7 @@ def _solve(
                 gained = where(bits, gained + mass * at(moments, moment - stride), gained)
                 lost += mass * at(moments, moment - 1)
                 reached = 1.0
-                if pairs:
+                if square is not None:
                     across = where(bits, across + mass * at(moments, moment - stride - 1), across)
                     both_lost += mass * at(moments, moment - 2)
                     together = where(
@@ -216,33 +263,26 @@ def _solve(
             return False
         bits = wide >> np.uint64(shift)
         store(line, shift, where(bits, -lost, gained))
-        if pairs:
+        if square is not None:
             with_failed = where(bits, both_lost, across * -1.0)
             store(square, slots * MOST_SLOTS + shift, with_failed)
-    count = slots
-    for i in range(slots if pairs else 0):
-        i_failed = wide >> np.uint64(i) & np.uint64(1)
-        for j in range(i):
-            j_failed = wide >> np.uint64(j) & np.uint64(1)
-            line[count] = (
-                square[slots, j] if i_failed else square[slots, i] if j_failed else square[i, j]
-            )
-            count += 1
+    if square is not None:
+        count = slots
+        for i in range(slots):
+            i_failed = wide >> np.uint64(i) & np.uint64(1)
+            for j in range(i):
+                j_failed = wide >> np.uint64(j) & np.uint64(1)
+                above = slots if i_failed or j_failed else i
+                beside = i if j_failed and not i_failed else j
+                put(line, count, at(square, above * MOST_SLOTS + beside))
+                count += 1
     return True
 
 
 @inner
-def _add_group(
-    lines: Floats,
-    positions: np.ndarray,
-    firsts: Ints,
-    grouped: int,
-    width: int,
-    term_in: Ints,
-    used: int,
-    out: Floats,
-) -> None:
-    """Add each row's line of each grouped leaf to `out`, eight rows and terms at a time."""
+def _add_group(group: _Group, grouped: int, width: int, used: int, out: Floats) -> None:
+    """Add each row's line of each leaf to `out`, eight rows and terms at a time, and empty it."""
+    lines, positions, firsts, offset_of, term_in = group
     size = out.shape[1]
     for offset in range(0, used, _VECTOR):
         for row in range(0, size, _VECTOR):
@@ -256,6 +296,8 @@ def _add_group(
                 if offset + i < used:
                     place = at(term_in, offset + i) * size + row
                     store(out, place, load(out, place, _VECTOR) + by_term[i])
+    for offset in range(used):
+        put(offset_of, at(term_in, offset), -1)
 
 
 @inner

@@ -10,13 +10,14 @@ from apportion.exact.checks import require, require_finite, require_form, requir
 from apportion.exact.trees.simd import aligned, at, at_most, filled, load, not_above, store, where
 from apportion.game import Flags, Floats, Ints
 from apportion.parallel.cancellation import cancellable, is_set
-from apportion.parallel.compiled import inner, kernel
+from apportion.parallel.compiled import allocates_nothing, inner, kernel
 
 # Rows move through a split this many at a time, as the bits of an integer.
 BLOCK = 32
 EVERY_ROW = (1 << BLOCK) - 1
 # This many rows go through all the trees before the next do, so that they stay in cache.
 _TILE = 16 * BLOCK
+_TRANSPOSED_CELLS = 1 << 15
 
 
 class Forest(NamedTuple):
@@ -127,9 +128,11 @@ class Nodes:
         roots = self._roots if trees is None else self._roots[trees]
         values = np.require(values, np.float64, ["C", "W"])
         require_form("values", values, np.float64, len(self._cover))
-        starts, source, right, value, share = _in_preorder(
-            roots, self._children, values, self._cover
-        )
+        starts, size = np.zeros(len(roots) + 1, np.intp), len(values)
+        fields = *np.empty((2, size), np.intp), *np.empty((2, size))
+        pending = np.empty(size, np.intp)
+        _in_preorder(roots, self._children, values, self._cover, starts, *fields, pending)
+        source, right, value, share = (array[: starts[-1]].copy() for array in fields)
         feature, threshold, missing_left, set_start = (array[source] for array in self._splits)
         return Forest(
             starts, right, feature, threshold, missing_left, set_start, self._words, value, share
@@ -137,46 +140,50 @@ class Nodes:
 
 
 def zeros(shape: tuple[int, ...]) -> Floats:
-    return aligned(prod(shape), np.float64).reshape(shape)
+    return aligned(prod(shape)).reshape(shape)
 
 
 def by_feature(matrix: Floats, features: Ints | None = None) -> Floats:
     """Some or all columns of encoded rows as the kernels take them: (features, padded rows)."""
     features = np.arange(matrix.shape[1]) if features is None else features
     columns = zeros((len(features), -(-len(matrix) // BLOCK) * BLOCK))
-    _transpose(np.ascontiguousarray(matrix), features, columns)
+    for span, own in _transposed_spans(matrix, features):
+        columns[:, span] = matrix[span, own].T
     return columns
 
 
-@kernel
-def _transpose(matrix: Floats, features: Ints, columns: Floats) -> None:
-    for start in range(0, len(matrix), BLOCK):
-        for place, feature in enumerate(features):
-            for row in range(start, min(start + BLOCK, len(matrix))):
-                columns[np.uintp(place), np.uintp(row)] = at(
-                    matrix, row * matrix.shape[1] + feature
-                )
-
-
-@kernel
 def write_by_row(by_term: Floats, terms: Ints, out: Floats) -> None:
     """Write a kernel's values (terms, padded rows) to those `terms` of `out` (rows, all terms)."""
-    for start in range(0, len(out), BLOCK):
-        for place, term in enumerate(terms):
-            for row in range(start, min(start + BLOCK, len(out))):
-                out[np.uintp(row), np.uintp(term)] = at(by_term, place * by_term.shape[1] + row)
+    for span, own in _transposed_spans(out, terms):
+        out[span, own] = by_term[:, span].T
+
+
+def _transposed_spans(matrix: Floats, places: Ints) -> list[tuple[slice, Ints | slice]]:
+    """Indices of some columns of a matrix, in spans of rows that stay in cache."""
+    rows, step = len(matrix), max(BLOCK, _TRANSPOSED_CELLS // max(1, len(places)))
+    own = slice(None) if np.array_equal(places, np.arange(matrix.shape[1])) else places
+    return [(slice(start, min(start + step, rows)), own) for start in range(0, rows, step)]
 
 
 @kernel
+@allocates_nothing
 def _in_preorder(
-    roots: Ints, children: Ints, values: Floats, cover: Floats
-) -> tuple[Ints, Ints, Ints, Floats, Floats]:
-    """Two leaves of zero merge into one, which leaves little of a classifier's other classes."""
-    size = len(values)
-    starts = np.zeros(len(roots) + 1, np.intp)
-    source, right = np.empty(size, np.intp), np.empty(size, np.intp)
-    value, share = np.empty(size), np.empty(size)
-    pending, count = np.empty(size, np.intp), 0
+    roots: Ints,
+    children: Ints,
+    values: Floats,
+    cover: Floats,
+    starts: Ints,
+    source: Ints,
+    right: Ints,
+    value: Floats,
+    share: Floats,
+    pending: Ints,
+) -> None:
+    """Fill the arrays from `starts` on. `source` is each node's place in the library's order.
+
+    Two leaves of zero merge into one, which leaves little of a classifier's other classes.
+    """
+    count = 0
     for tree, root in enumerate(roots):
         node, fraction, top = root, 1.0, 0
         while True:
@@ -200,7 +207,6 @@ def _in_preorder(
             node = root + children[side, node]
             fraction = cover[node] / both if both > 0 else 0.5
         starts[tree + 1] = count
-    return starts, source[:count], right[:count].copy(), value[:count].copy(), share[:count].copy()
 
 
 @inner
@@ -239,10 +245,16 @@ def _in_set(forest: Forest, start: int, category: int) -> int:
     return at(forest.words, start + 1 + (category >> 5)) >> (category & 31) & 1
 
 
-@cancellable
-def predict(cancel: Flags, forest: Forest, trees: Ints, columns: Floats, totals: Floats) -> None:
+def predict(forest: Forest, trees: Ints, columns: Floats, totals: Floats) -> None:
     """Add the `trees`' predictions to `totals` (padded rows,)."""
-    pending = np.empty((2, largest_tree(forest, trees)), np.intp)
+    _predict(forest, trees, columns, totals, np.empty((2, largest_tree(forest, trees)), np.intp))
+
+
+@cancellable
+@allocates_nothing
+def _predict(
+    cancel: Flags, forest: Forest, trees: Ints, columns: Floats, totals: Floats, pending: Ints
+) -> None:
     for step in range(tile_steps(trees, columns)):
         if is_set(cancel):
             return
@@ -285,9 +297,5 @@ def tile_step(trees: Ints, columns: Floats, step: int) -> tuple[int, int, int]:
     return trees[step % len(trees)], start, min(start + _TILE, columns.shape[1])
 
 
-@inner
 def largest_tree(forest: Forest, trees: Ints) -> int:
-    largest = 1
-    for tree in trees:
-        largest = max(largest, forest.roots[tree + 1] - forest.roots[tree])
-    return largest
+    return int((forest.roots[trees + 1] - forest.roots[trees]).max(initial=1))

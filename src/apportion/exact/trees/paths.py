@@ -7,7 +7,7 @@ import numpy as np
 from apportion.estimands.base import pair_position
 from apportion.exact.trees.forest import Forest
 from apportion.game import Floats, Ints
-from apportion.parallel.compiled import inner, kernel
+from apportion.parallel.compiled import allocates_nothing, inner, kernel
 
 # The chance that a row or its reference, or both, take a given side of a split; for cost estimates.
 _REACH = 0.68
@@ -34,20 +34,18 @@ def trace_paths(forest: Forest, owners: Ints, players: int) -> Paths:
     """`owners` holds each feature's player."""
     # Leaves, and a forest without splits, read the entry past the last feature.
     player = np.append(owners, 0)[forest.feature]
-    paths = Paths._make((player, *_trace(forest, player, max(1, players)), players, 0))
+    of_nodes, trees = np.zeros((5, len(player)), np.intp), len(forest.roots) - 1
+    paths = Paths(player, *of_nodes, np.zeros(trees, np.intp), *np.zeros((3, trees)), players, 0)
+    _trace(forest, paths, np.full(max(1, players), -1), *np.empty((2, len(player))))
     return paths._replace(levels=int(paths.depth.max(initial=0)) + 1)
 
 
 @kernel
-def _trace(forest: Forest, player: Ints, players: int) -> tuple:
-    size, trees = len(player), len(forest.roots) - 1
-    slot, slots, depth = np.zeros(size, np.intp), np.zeros(size, np.intp), np.zeros(size, np.intp)
-    earlier, parent = np.zeros(size, np.intp), np.zeros(size, np.intp)
-    most_slots, visits = np.zeros(trees, np.intp), np.zeros(trees)
-    mean, largest = np.zeros(trees), np.zeros(trees)
-    latest = np.zeros(players, np.intp) - 1  # per player, the node that its last split led to
-    reach, cover = np.empty(size), np.empty(size)
-    for tree in range(trees):
+@allocates_nothing
+def _trace(forest: Forest, paths: Paths, latest: Ints, reach: Floats, cover: Floats) -> None:
+    """Fill `paths`. `latest` holds, for each player, the node that its last split led to."""
+    player, slot, slots, earlier, depth, parent, most_slots, visits, mean, largest, _, _ = paths
+    for tree in range(len(most_slots)):
         root = forest.roots[tree]
         reach[root] = cover[root] = 1.0
         for node in range(root, forest.roots[tree + 1]):
@@ -69,7 +67,6 @@ def _trace(forest: Forest, player: Ints, players: int) -> tuple:
             while node > root and node == forest.right[parent[node]]:
                 node = parent[node]
                 latest[player[node]] = earlier[node]
-    return slot, slots, earlier, depth, parent, most_slots, visits, mean, largest
 
 
 _pair_position = inner(pair_position)

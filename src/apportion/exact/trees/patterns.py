@@ -10,11 +10,11 @@ import numpy as np
 
 from apportion.exact.trees.forest import BLOCK, Forest, block_goes_left
 from apportion.exact.trees.paths import Paths
-from apportion.exact.trees.simd import aligned, at, load, store, where
+from apportion.exact.trees.simd import add, aligned, at, load, put, store, where
 from apportion.exact.trees.subtrees import add_tests, split_codes, subtree_bits
 from apportion.game import Flags, Floats, Ints
 from apportion.parallel.cancellation import cancellable, is_set
-from apportion.parallel.compiled import inner, kernel
+from apportion.parallel.compiled import allocates_nothing, inner, kernel
 
 MOST_SLOTS = 64
 HASH_SIZE = 1 << 16
@@ -34,6 +34,12 @@ class PatternSummary(NamedTuple):
 def pattern_type(most_slots: int) -> np.ndarray:
     """An empty array whose dtype has a bit for each slot."""
     return np.empty(0, np.uint16 if most_slots <= 16 else np.uint64)
+
+
+@inner
+def clear(array: np.ndarray, count: int) -> None:
+    for place in range(count):
+        put(array, place, 0)
 
 
 @inner
@@ -68,9 +74,10 @@ def find_distinct(
         )
         position = at(seen, key) + 0  # as a signed integer
         if position >= found or at(distinct, position) != pattern:
-            seen[key], distinct[found], position = found, pattern, found
-            found += 1
-        positions[np.uintp(row)] = position
+            put(seen, key, found)
+            put(distinct, found, pattern)
+            position, found = found, found + 1
+        put(positions, row, position)
     return found
 
 
@@ -99,23 +106,31 @@ def below_split(forest: Forest, node: int, top: int, first: int) -> tuple[int, i
 def _tally(
     patterns: np.ndarray,
     weights: Floats,
+    count: int,
     slots: int,
     tallies: Floats,
     distinct: np.ndarray,
     masses: Floats,
+    start: int,
 ) -> int:
-    """List the patterns that occur. Each has several counters, so equal rows add in parallel."""
-    spread = 3 if all_occur(slots, len(weights)) else 0
-    ways, found = 1 << spread, 0
-    tallies[: ways << slots] = 0
-    for row in range(len(weights)):
-        place = (np.int64(at(patterns, row)) << spread) + (row & (ways - 1))
-        tallies[np.uintp(place)] += at(weights, row)
+    """List the patterns that occur, from `start` on, and return their number.
+
+    Each has several counters, so that equal rows add in parallel.
+    """
+    spread = 3 if all_occur(slots, count) else 0
+    ways, end = 1 << spread, start
+    clear(tallies, ways << slots)
+    for row in range(count):
+        add(tallies, (np.int64(at(patterns, row)) << spread) + (row & (ways - 1)), at(weights, row))
     for pattern in range(1 << slots):
-        mass = tallies[8 * pattern : 8 * pattern + 8].sum() if spread else at(tallies, pattern)
-        distinct[np.uintp(found)], masses[np.uintp(found)] = pattern, mass
-        found += int(mass > 0)
-    return found
+        mass = at(tallies, pattern << spread)
+        if spread:
+            for way in range(1, 8):
+                mass += at(tallies, 8 * pattern + way)
+        put(distinct, end, pattern)
+        put(masses, end, mass)
+        end += mass > 0
+    return end - start
 
 
 @inner
@@ -129,15 +144,13 @@ def _weigh(
 ) -> int:
     """Like `_tally`, where most possible patterns do not occur."""
     found = find_distinct(patterns, len(weights), seen, distinct, positions)
-    masses[:found] = 0
+    clear(masses, found)
     for row in range(len(weights)):
-        masses[at(positions, row)] += at(weights, row)
+        add(masses, at(positions, row), at(weights, row))
     return found
 
 
-@cancellable
 def summarise(
-    cancel: Flags,
     forest: Forest,
     paths: Paths,
     trees: Ints,
@@ -148,76 +161,113 @@ def summarise(
     last: int,
 ) -> PatternSummary:
     """Of the leaves of the `trees` that lie from node `first` up to node `last`."""
-    count, leaves, capacity = len(weights), 0, BLOCK
-    for tree in trees:
-        for node in range(max(first, forest.roots[tree]), min(last, forest.roots[tree + 1])):
-            if forest.value[node] != 0 and paths.slots[node]:
-                leaves += 1
-                capacity += count if paths.slots[node] > 16 else min(count, 1 << paths.slots[node])
-    starts, patterns = np.zeros(leaves + 1, np.intp), np.empty(capacity, like.dtype)
-    masses = np.empty(capacity)
+    count, slots = len(weights), paths.slots[_leaves(forest, trees, first, last)]
+    capacity = BLOCK + int(most_patterns(slots, count).sum())
+    starts, patterns, masses = summary = PatternSummary(
+        np.zeros(len(slots) + 1, np.intp), np.empty(capacity, like.dtype), np.empty(capacity)
+    )
     stack = aligned((paths.levels + 1) * columns.shape[1], like.dtype).reshape(paths.levels + 1, -1)
-    seen, positions = np.zeros(HASH_SIZE, np.uint32), np.empty(count, np.uint32)
-    tallies, leaf, found = np.empty(_TALLIES_PER_ROW * count), 0, 0
-    codes, code_masses = np.empty(count + 1, like.dtype), np.empty(count + 1)
-    for tree in trees:
-        node, top = forest.roots[tree], 0
-        stack[0] = 0
-        subtree_end = coded = test = 0
-        while node < min(last, forest.roots[tree + 1]) and not is_set(cancel):
-            slots = paths.slots[node]
-            if forest.right[node] and node >= max(first, subtree_end):
-                bits, end = subtree_bits(forest, paths, node, count)
-                if bits:
-                    add_tests(forest, node, end, slots, columns, stack[top])
-                    coded = _tally(stack[top], weights, bits, tallies, codes, code_masses)
-                    subtree_end, test = end, slots
-                    for i in range(coded):
-                        stack[top, i] = np.int64(codes[i]) & (1 << slots) - 1
-            if forest.right[node]:
-                if node < subtree_end:
-                    split_codes(paths, node, codes[:coded], test, stack, top)
-                    test += 1
-                else:
-                    split_patterns(forest, paths, node, columns, stack, top)
-                node, top = below_split(forest, node, top, first)
-                continue
-            if forest.value[node] != 0 and slots:
-                start = starts[leaf]
-                distinct, own_masses = patterns[start:], masses[start:]
-                if mirrors_last_leaf(forest, paths, node, first):
-                    flip = np.uint64(1) << np.uint64(slots - 1)
-                    for i in range(found):
-                        distinct[i] = at(patterns, start - found + i) ^ flip
-                        own_masses[i] = at(masses, start - found + i)
-                elif slots <= 16 and 1 << slots <= len(tallies):
-                    held = code_masses[:coded] if node < subtree_end else weights
-                    found = _tally(stack[top], held, slots, tallies, distinct, own_masses)
-                else:
-                    found = _weigh(stack[top], weights, seen, positions, distinct, own_masses)
-                leaf += 1
-                starts[leaf] = start + found
-            node, top = node + 1, top - 1
+    hashing = np.zeros(HASH_SIZE, np.uint32), np.empty(count, np.uint32)
+    counting = (
+        np.empty(_TALLIES_PER_ROW * count),
+        np.empty(count + 1, like.dtype),
+        np.empty(count + 1),
+    )
+    _summarise(
+        forest, paths, trees, columns, weights, first, last, summary, stack, hashing, counting
+    )
     return PatternSummary(
         starts, patterns[: starts[-1] + BLOCK].copy(), masses[: starts[-1]].copy()
     )
 
 
-@kernel
+def _leaves(forest: Forest, trees: Ints, first: int = 0, last: int = NO_END) -> Ints:
+    """Those that a summary lists, in its order."""
+    starts, ends = forest.roots[trees], forest.roots[trees + 1]
+    starts = np.maximum(starts + 1, first)  # a root that is a leaf has no slots
+    sizes = np.maximum(np.minimum(ends, last) - starts, 0)
+    nodes = np.arange(sizes.sum()) + (starts + sizes - sizes.cumsum()).repeat(sizes)
+    return nodes[forest.value[nodes] != 0]
+
+
+def most_patterns(slots: Ints, references: int) -> Ints:
+    return np.minimum(references, 1 << np.minimum(slots, 40))
+
+
+@cancellable
+@allocates_nothing
+def _summarise(
+    cancel: Flags,
+    forest: Forest,
+    paths: Paths,
+    trees: Ints,
+    columns: Floats,
+    weights: Floats,
+    first: int,
+    last: int,
+    summary: PatternSummary,
+    stack: np.ndarray,
+    hashing: tuple[np.ndarray, np.ndarray],
+    counting: tuple[Floats, np.ndarray, Floats],
+) -> None:
+    (starts, patterns, masses), (seen, positions) = summary, hashing
+    tallies, codes, code_masses = counting
+    count, leaf, found = len(weights), 0, 0
+    for place in range(len(trees)):
+        node, top = at(forest.roots, at(trees, place)), 0
+        tree_end = min(last, at(forest.roots, at(trees, place) + 1))
+        clear(stack, columns.shape[1])
+        subtree_end = coded = test = 0
+        while node < tree_end and not is_set(cancel):
+            slots, own = at(paths.slots, node), stack[top]
+            if at(forest.right, node):
+                if node >= first and node >= subtree_end:
+                    bits, end = subtree_bits(forest, paths, node, count)
+                    if bits:
+                        add_tests(forest, node, end, slots, columns, own)
+                        coded = _tally(own, weights, count, bits, tallies, codes, code_masses, 0)
+                        subtree_end, test = end, slots
+                        for i in range(coded):
+                            put(own, i, np.int64(at(codes, i)) & (1 << slots) - 1)
+                if node < subtree_end:
+                    split_codes(paths, node, codes, coded, test, own, stack[top + 1])
+                    test += 1
+                else:
+                    split_patterns(forest, paths, node, columns, stack, top)
+                node, top = below_split(forest, node, top, first)
+                continue
+            if at(forest.value, node) != 0 and slots:
+                start = at(starts, leaf)
+                if mirrors_last_leaf(forest, paths, node, first):
+                    for i in range(start, start + found):
+                        put(patterns, i, at(patterns, i - found) ^ 1 << slots - 1)
+                        put(masses, i, at(masses, i - found))
+                elif slots <= 16 and 1 << slots <= len(tallies):
+                    held, size = (code_masses, coded) if node < subtree_end else (weights, count)
+                    found = _tally(own, held, size, slots, tallies, patterns, masses, start)
+                else:
+                    found = _weigh(own, weights, seen, positions, patterns[start:], masses[start:])
+                leaf += 1
+                put(starts, leaf, start + found)
+            node, top = node + 1, top - 1
+
+
 def summarise_covers(forest: Forest, paths: Paths, trees: Ints, like: np.ndarray) -> PatternSummary:
     """The path game's background: it passes each of a leaf's slots on its own, by their cover."""
-    nodes = [
-        node
-        for tree in trees
-        for node in range(forest.roots[tree], forest.roots[tree + 1])
-        if forest.value[node] != 0 and paths.slots[node]
-    ]
-    starts = np.zeros(len(nodes) + 1, np.intp)
-    for leaf, node in enumerate(nodes):
-        starts[leaf + 1] = starts[leaf] + (1 << paths.slots[node])
-    patterns, masses = np.zeros(starts[-1] + BLOCK, like.dtype), np.ones(starts[-1])
-    passes = np.empty(MOST_SLOTS)
-    for leaf, node in enumerate(nodes):
+    leaves = _leaves(forest, trees)
+    starts = np.append(0, np.cumsum(1 << paths.slots[leaves]))
+    summary = PatternSummary(starts, np.zeros(starts[-1] + BLOCK, like.dtype), np.ones(starts[-1]))
+    _fill_covers(forest, paths, leaves, summary, np.empty(MOST_SLOTS))
+    return summary
+
+
+@kernel
+@allocates_nothing
+def _fill_covers(
+    forest: Forest, paths: Paths, leaves: Ints, summary: PatternSummary, passes: Floats
+) -> None:
+    starts, patterns, masses = summary
+    for leaf, node in enumerate(leaves):
         start, slots, step = starts[leaf], paths.slots[node], node
         passes[:slots] = 1
         while paths.depth[step]:
@@ -229,7 +279,6 @@ def summarise_covers(forest: Forest, paths: Paths, trees: Ints, like: np.ndarray
                 patterns[failing] = failing - start
                 masses[failing] = masses[passing] * (1 - passes[slot])
                 masses[passing] *= passes[slot]
-    return PatternSummary(starts, patterns, masses)
 
 
 @kernel

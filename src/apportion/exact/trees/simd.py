@@ -10,14 +10,15 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic, models, overload, register_jitable, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from apportion.parallel.compiled import inner
 
 
-@register_jitable
-def aligned(size: int, dtype: Any) -> np.ndarray:
+def aligned(size: int, dtype: Any = np.float64) -> np.ndarray:
     """Zeros that start on a cache line. A vector that straddles two lines costs twice as much."""
     spare = np.zeros(size + 64, dtype)
-    skip = (64 - np.int64(spare.ctypes.data) % 64) // spare.itemsize
+    skip = (64 - spare.ctypes.data % 64) // spare.itemsize
     return spare[skip : skip + size]
 
 
@@ -44,10 +45,16 @@ def _as_vector(context: Any, builder: Any, value: Any, given: Any, kind: SimdVec
     return builder.shuffle_vector(first, first, ir.VectorType(index, kind.count)(None))
 
 
-def _pointer(context: Any, builder: Any, signature: Any, arguments: Any, kind: SimdVector) -> Any:
-    data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+def _element(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    """The address of a contiguous array's element, from the array and a flat offset."""
+    model = context.data_model_manager[signature.args[0]]
     offset = context.cast(builder, arguments[1], signature.args[1], types.intp)
-    return builder.bitcast(builder.gep(data, [offset]), context.get_value_type(kind).as_pointer())
+    return builder.gep(model.get(builder, arguments[0], "data"), [offset])
+
+
+def _pointer(context: Any, builder: Any, signature: Any, arguments: Any, kind: SimdVector) -> Any:
+    element = _element(context, builder, signature, arguments)
+    return builder.bitcast(element, context.get_value_type(kind).as_pointer())
 
 
 def _as_bits(builder: Any, flags: Any) -> Any:
@@ -125,39 +132,40 @@ def transposed(typer: Any, vectors: Any) -> Any:
     return vectors(vectors), emit
 
 
-def _operation(result_is_bits: bool, build: Any) -> Any:
-    """An intrinsic of a vector and of another vector or a scalar."""
+def _comparison(build: Any) -> Any:
+    """An intrinsic that compares a vector with a scalar, and gives a mask."""
 
     @intrinsic
-    def operation(typer: Any, vector: Any, other: Any) -> Any:
+    def comparison(typer: Any, vector: Any, other: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
             second = _as_vector(context, builder, arguments[1], signature.args[1], vector)
-            result = build(builder, arguments[0], second)
-            return _as_bits(builder, result) if result_is_bits else result
+            return _as_bits(builder, build(builder, arguments[0], second))
 
-        return (types.int64 if result_is_bits else vector)(vector, other), emit
+        return types.int64(vector, other), emit
 
-    return operation
+    return comparison
 
 
 # The elements that are at most a number: without those that are NaN, and with them.
-at_most = _operation(True, lambda builder, a, b: builder.fcmp_ordered("<=", a, b))
-not_above = _operation(True, lambda builder, a, b: builder.fcmp_unordered("<=", a, b))
+at_most = _comparison(lambda builder, a, b: builder.fcmp_ordered("<=", a, b))
+not_above = _comparison(lambda builder, a, b: builder.fcmp_unordered("<=", a, b))
 # The elements that share no bit with an integer.
-disjoint = _operation(
-    True, lambda builder, a, b: builder.icmp_unsigned("==", builder.and_(a, b), a.type(None))
+disjoint = _comparison(
+    lambda builder, a, b: builder.icmp_unsigned("==", builder.and_(a, b), a.type(None))
 )
 
 
 def _define(symbol: Any, build: Any) -> None:
-    operation = _operation(False, build)
+    """An operator of a vector. `overload` would compile a function for each pair of types."""
 
-    @overload(symbol, jit_options={"forceinline": True})
-    def implementation(a: Any, b: Any) -> Any:
-        def apply(a: Any, b: Any) -> Any:
-            return operation(a, b)
+    @type_callable(symbol)
+    def typed(context: Any) -> Any:
+        return lambda a, b: a if isinstance(a, SimdVector) else None
 
-        return apply if isinstance(a, SimdVector) else None
+    @lower_builtin(symbol, SimdVector, types.Any)
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        second = _as_vector(context, builder, arguments[1], *signature.args[::-1])
+        return build(builder, arguments[0], second)
 
 
 _define(operator.add, lambda builder, a, b: builder.fadd(a, b, flags=["contract"]))
@@ -189,8 +197,24 @@ def at(typer: Any, array: Any, offset: Any) -> Any:
     """One element, by a flat offset that is known not to be negative."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-        position = context.cast(builder, arguments[1], signature.args[1], types.intp)
-        return context.unpack_value(builder, array.dtype, builder.gep(data, [position]))
+        element = _element(context, builder, signature, arguments)
+        return context.unpack_value(builder, array.dtype, element)
 
     return array.dtype(array, offset), emit
+
+
+@intrinsic
+def put(typer: Any, array: Any, offset: Any, value: Any) -> Any:
+    """Set the element that `at` reads."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        element = _element(context, builder, signature, arguments)
+        cast = context.cast(builder, arguments[2], value, array.dtype)
+        context.pack_value(builder, array.dtype, cast, element)
+
+    return types.void(array, offset, value), emit
+
+
+@inner
+def add(array: np.ndarray, offset: int, amount: float) -> None:
+    put(array, offset, at(array, offset) + amount)

@@ -8,7 +8,7 @@ import numpy as np
 
 from apportion.exact.trees.forest import BLOCK, Forest, block_goes_left
 from apportion.exact.trees.paths import Paths
-from apportion.exact.trees.simd import at, load, store, where
+from apportion.exact.trees.simd import at, load, put, store, where
 from apportion.game import Floats
 from apportion.parallel.compiled import inner
 
@@ -42,10 +42,17 @@ def add_tests(
 
 @inner
 def split_codes(
-    paths: Paths, node: int, codes: np.ndarray, test: int, stack: np.ndarray, top: int
+    paths: Paths,
+    node: int,
+    codes: np.ndarray,
+    count: int,
+    test: int,
+    right: np.ndarray,
+    left: np.ndarray,
 ) -> None:
     """Like `split_patterns`, for codes whose bit `test` is this split's."""
-    slot, left, right = at(paths.slot, node), stack[top + 1], stack[top]
-    for i in range(len(codes)):
-        goes_right, kept = np.int64(codes[i]) >> test & 1, np.int64(right[i])
-        left[i], right[i] = kept | goes_right << slot, kept | (1 - goes_right) << slot
+    slot = at(paths.slot, node)
+    for i in range(count):
+        goes_right, kept = np.int64(at(codes, i)) >> test & 1, np.int64(at(right, i))
+        put(left, i, kept | goes_right << slot)
+        put(right, i, kept | (1 - goes_right) << slot)

@@ -13,6 +13,7 @@ from apportion.exact.trees.patterns import (
     NO_END,
     PatternSummary,
     merged,
+    most_patterns,
     summarise,
     summarise_covers,
 )
@@ -80,13 +81,13 @@ class Summaries:
 
     def _cut(self, trees: Ints, references: int) -> list[LeafRange]:
         """Small trees go in batches, and a tree whose summary may be too large is cut."""
-        patterns = self._leaves[trees] * _most_patterns(self._paths.most_slots[trees], references)
+        patterns = self._leaves[trees] * most_patterns(self._paths.most_slots[trees], references)
         small = patterns <= PIECE_PATTERNS
         count = ceil(patterns[small].sum() / PIECE_PATTERNS)
         pieces = [LeafRange(batch) for batch in batches(trees[small], count)]
         for tree in trees[~small].tolist():
             root, end = self._forest.roots[tree : tree + 2]
-            sizes = _most_patterns(self._paths.slots[root:end], references)
+            sizes = most_patterns(self._paths.slots[root:end], references)
             places = (sizes * (self._forest.value[root:end] != 0)).cumsum() // PIECE_PATTERNS
             cuts = (root + 1 + np.flatnonzero(np.diff(places))).tolist()
             pieces += [LeafRange(np.array([tree]), *ends) for ends in pairwise([0, *cuts, NO_END])]
@@ -113,7 +114,3 @@ class Summaries:
         return merged(
             *(self._summarise(piece, part, like) for part in (tiles[:half], tiles[half:]))
         )
-
-
-def _most_patterns(slots: Ints, references: int) -> Floats:
-    return np.minimum(references, 2.0 ** np.minimum(slots, 40))
