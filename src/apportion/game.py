@@ -73,6 +73,14 @@ class Pairs(NamedTuple):
     live: Flags  # (pairs, n) false where the player cannot change the pair's payoff
 
 
+class DrawTable(NamedTuple):
+    """The draws that all rows share, and what tells which of them are alike."""
+
+    weights: Floats  # (draws,) adding up to 1
+    scores: Floats  # (draws, any)
+    cells: Floats  # (draws, any)
+
+
 class Game(ABC):
     """A subclass sets `n` and defines `evaluate`. One with several draws also defines `ends`."""
 
@@ -81,6 +89,9 @@ class Game(ABC):
     draw_kind: DrawKind = "single"
     # The usual number of draws of a row. One unit of budget buys that many.
     draws = 1
+    # Whether all rows have the same listed draws. Many of them may then be sampled, through
+    # `draw_table`, `live` and `base_values`.
+    shares_draws = False
     # The model rows that the payoff of one draw takes.
     cost = 1
     # For random draws: how many make it worth preparing a coalition for a row,
@@ -120,6 +131,17 @@ class Game(ABC):
 
     def ends(self, pairs: Pairs) -> tuple[Floats, Floats]:
         """Payoffs (pairs, outputs) of the empty and of the full coalition, which are cheap."""
+        raise NotImplementedError
+
+    def draw_table(self) -> DrawTable:
+        raise NotImplementedError
+
+    def live(self, row: Ints, draw: Ints) -> Flags:
+        """As `Pairs.live`, of just these pairs."""
+        raise NotImplementedError
+
+    def base_values(self, rows: Ints) -> Floats:
+        """The empty coalition's payoff (rows, outputs) over all draws."""
         raise NotImplementedError
 
     def seeds(self, rows: Ints) -> NDArray[np.uint64]:

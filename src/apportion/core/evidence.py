@@ -13,7 +13,7 @@ from apportion.estimators.entries import take_rows
 from apportion.estimators.enumeration import Enumeration, PairEnumeration
 from apportion.estimators.estimator import Estimator
 from apportion.estimators.journal import Entry, Journal
-from apportion.estimators.per_draw import PerDraw
+from apportion.estimators.per_draw import PerDraw, SampledDraws
 from apportion.estimators.samplers import SAMPLERS, as_sampler
 from apportion.estimators.store import Solver, Store
 from apportion.game import Ints
@@ -21,7 +21,7 @@ from apportion.game import Ints
 # By the kind of evidence that they leave. The kind "plain" serves any `Estimator`.
 SOLVERS: dict[str, Solver] = {
     solver.evidence_kind: solver
-    for solver in (Enumeration(), PairEnumeration(), PerDraw(), SharedDraws())
+    for solver in (Enumeration(), PairEnumeration(), PerDraw(), SampledDraws(), SharedDraws())
 }
 
 

@@ -23,7 +23,7 @@ from apportion.estimators.enumeration import (
 )
 from apportion.estimators.estimator import Estimator
 from apportion.estimators.journal import Journal
-from apportion.estimators.per_draw import PerDraw
+from apportion.estimators.per_draw import PerDraw, SampledDraws
 from apportion.estimators.replicates.choice import least_budget
 from apportion.estimators.resuming import check_same_game
 from apportion.estimators.samplers import SAMPLERS, as_sampler, default_sampler
@@ -41,11 +41,17 @@ MOST_MODEL_ROWS = 10**12
 MOST_ENUMERATED_RANDOM = 20
 
 # With no budget or tolerance, a table's row is enumerated if that takes at most this many payoffs,
-CHEAP_PAYOFFS = 1 << 18
+# which is about what a sample takes: of single players, and of interactions,
+CHEAP_PAYOFFS, CHEAP_INTERACTION_PAYOFFS = 1 << 14, 1 << 18
 # and is otherwise sampled to this tolerance.
 DEFAULT_TOLERANCE = 0.02
-# With no budget, a row may take this many replicates of random draws, or more if they are cheap.
-DEFAULT_REPLICATES = 64
+# With no budget, a row may take this many replicates of random draws, or else this many payoffs.
+DEFAULT_REPLICATES, DEFAULT_RANDOM_PAYOFFS = 64, 1 << 20
+# The same for listed draws. Sampled ones may also take this many replicates over the tolerance^2.
+DEFAULT_LISTED_REPLICATES, DEFAULT_LISTED_PAYOFFS, MOST_VARIANCE = 1 << 13, 1 << 22, 16
+# A stratified sample takes about 1 / tolerance^2 draws. So it replaces a list that is as long as
+# that, and as this.
+LEAST_SAMPLED_DRAWS = 256
 # With a tolerance alone, an `Estimator` ends at this many times the default budget.
 TOLERANCE_CAP = 16
 # So few players cost less to enumerate than to sample to any tolerance.
@@ -148,6 +154,7 @@ class GameSize(NamedTuple):
     live: int  # those that matter in some one pair of a row and a draw
     default_budget: int  # of an `Estimator`
     repeats: int = 0  # evaluations that look for noise; a budget that is a count includes them
+    shares_draws: bool = False
 
     @classmethod
     def plain(cls, n: int, default_budget: int, repeats: int = 0) -> Self:
@@ -157,7 +164,7 @@ class GameSize(NamedTuple):
     def of_table(cls, game: Game) -> Self:
         live = game.pairs(np.zeros(1, dtype=np.intp)).live.sum(1).max()
         sizes = game.rows, game.draws * game.cost, game.points, int(game.active.sum()), int(live)
-        return cls(game.draw_kind, *sizes, max(512, 8 * game.n))
+        return cls(game.draw_kind, *sizes, max(512, 8 * game.n), shares_draws=game.shares_draws)
 
 
 class _Choice(NamedTuple):
@@ -165,6 +172,7 @@ class _Choice(NamedTuple):
     solver: Solver
     stopping: Stopping
     least_budget: int
+    least_model_rows: int | None = None  # of a row, where that is not its draws x `least_budget`
 
 
 def plan_game(
@@ -193,7 +201,7 @@ def plan_game(
                 f"{argument('estimator', 'auto')} to sample."
             )
     choose = _by_row if by_row else _over_random_draws if kind == "random" else _over_listed_draws
-    route, solver, stopping, least = choose(
+    route, solver, stopping, least, least_rows = choose(
         size, n, estimand, k if enumerates else None, limit, method
     )
     if stopping.budget < least and not is_guess:
@@ -204,16 +212,17 @@ def plan_game(
         )
     # Leaving each player out takes no sampling, so it ends at its least budget.
     is_direct = isinstance(estimand, LeaveOneOut) and route in ("direct", "per-draw")
-    is_direct &= kind != "random"
+    is_direct &= kind != "random" and not isinstance(solver, SampledDraws)
     is_complete = enumerates or (stopping.budget >= 2**k and not stopping.tolerance)
     most = least if is_direct else stopping.most
+    least_rows = least_rows or size.draws * (least if stopping.tolerance else most)
     return EvaluationPlan(
         route,
         reason,
         exact=is_direct or (is_complete and kind != "random"),
         budget=stopping.most,
         tolerance=stopping.tolerance,
-        min_model_rows=size.rows * size.draws * (least if stopping.tolerance else most),
+        min_model_rows=size.rows * least_rows,
         max_model_rows=size.rows * size.draws * most,
         solver=solver,
         estimand=estimand,
@@ -245,8 +254,12 @@ def _enumerates(size: GameSize, k: int, limit: int | None, method: Method) -> tu
     if method.estimator != "auto":
         return method.estimator == "enumeration", "it was asked for"
     few, budget = FEW_PLAYERS[size.draw_kind], "the budget"
+    payoffs = CHEAP_PAYOFFS if method.estimand.order == 1 else CHEAP_INTERACTION_PAYOFFS
+    cheap = 2 + payoffs // size.draws  # both ends are known
+    if _samples_draws(size, limit, method) and 2**k > cheap:
+        return False, f"a sample of the {size.draws:,} background rows meets the tolerance sooner"
     if limit is None:
-        cheap = max(CHEAP_PAYOFFS // size.draws, 2**few)
+        cheap = max(cheap, 2**few)
         defaults = {"single": size.default_budget, "listed": cheap, "random": 64}
         limit, budget = defaults[size.draw_kind], "the default budget"
     if 2**k > limit:
@@ -254,6 +267,14 @@ def _enumerates(size: GameSize, k: int, limit: int | None, method: Method) -> tu
     if method.tolerance and k > few:
         return False, "a tolerance lets a sample stop early"
     return True, f"all 2^{k} coalitions fit in {budget}"
+
+
+def _samples_draws(size: GameSize, limit: int | None, method: Method) -> bool:
+    """Whether a row would take only some of its listed draws."""
+    by_default = limit is None and not isinstance(method.estimand, LeaveOneOut)
+    tolerance = method.tolerance or DEFAULT_TOLERANCE * by_default
+    is_long = size.draws >= LEAST_SAMPLED_DRAWS and size.draws * tolerance**2 >= 1
+    return size.shares_draws and is_long and size.active > 0
 
 
 def _by_row(
@@ -286,18 +307,26 @@ def _over_listed_draws(
         _check_model_rows(size, size.draws * 2**table)
         return _Choice("enumeration", PairEnumeration(), Stopping(2**table), 2**table)
     tolerance, terms = method.tolerance, estimand.term_count(size.live)
+    least = least_budget(estimand, n, size.active)
+    _check_cells(2 * terms, n)
+    if _samples_draws(size, limit, method):
+        tolerance = float(tolerance or DEFAULT_TOLERANCE)
+        payoffs = max(DEFAULT_LISTED_PAYOFFS, int(MOST_VARIANCE / tolerance**2) * least)
+        stopping = Stopping(min(limit or max(least, 2 + payoffs // size.draws), 2**40), tolerance)
+        _check_model_rows(size, first_round := 4 * SampledDraws.bands * least)
+        return _Choice("per-draw", SampledDraws(), stopping, least, first_round)
     if limit is None:
         # Few draws need many orders each, so the cap counts payoffs too.
-        limit = max(32 * (estimand.term_count(size.active) + 1), 16 * CHEAP_PAYOFFS // size.draws)
+        payoffs = max(DEFAULT_LISTED_PAYOFFS, DEFAULT_LISTED_REPLICATES * 2 * size.active)
+        limit = max(32 * (estimand.term_count(size.active) + 1), payoffs // size.draws)
         tolerance = tolerance or DEFAULT_TOLERANCE
     stopping = Stopping(min(limit, 2**n, 2**40), tolerance and float(tolerance))
     may_end_early = tolerance or isinstance(estimand, LeaveOneOut)
     needed = terms if may_end_early else min(stopping.budget, 2**size.active)
-    _check_cells(2 * terms, n)
     if size.active > MOST_ENUMERATED:
         _check_sampled(needed)
     _check_model_rows(size, size.draws * needed)
-    return _Choice("per-draw", PerDraw(), stopping, least_budget(estimand, n, size.active))
+    return _Choice("per-draw", PerDraw(), stopping, least)
 
 
 def _over_random_draws(
@@ -306,7 +335,7 @@ def _over_random_draws(
     tolerance, allowed = method.tolerance, inf if limit is None else (limit - 2) * size.draws
     shape = choose_shape(estimand, n, table is not None, size.points, allowed)
     if limit is None:
-        limit = 2 + -(-max(4 * CHEAP_PAYOFFS, DEFAULT_REPLICATES * shape.cost) // size.draws)
+        limit = 2 + -(-max(DEFAULT_RANDOM_PAYOFFS, DEFAULT_REPLICATES * shape.cost) // size.draws)
         tolerance = tolerance or DEFAULT_TOLERANCE
     fewest, most = LEAST_REPLICATES * shape.cost, MOST_REPLICATES * shape.cost
     _check_model_rows(size, fewest if tolerance else min(limit * size.draws, most))

@@ -22,6 +22,8 @@ CHECKPOINT = "checkpoint"
 TABLES = "tables"
 # How many replicates each pair or row got, for listed and for random draws.
 LISTED_DRAWS, RANDOM_DRAWS = "listed-draws", "random-draws"
+# The draws that each row took from a long list.
+SAMPLED_DRAWS = "sampled-draws"
 # The prefix of the topics of `Game.reference_scores`.
 SCORES = "scores"
 # In place of a draw: the row's own payoff, which is the mean over its draws.
@@ -62,14 +64,15 @@ _PAYOFFS = _LINES | {
     "coalitions": "uint8 lines octets",
     "payoffs": "finite lines outputs",
 }
+_SHARD = _LINES | _ENDS | {"place": "count k", "draws": "count k", "seed": "uint64 k"}
+_SHARD |= {"weight": "finite k", "live": "uint8 k octets"}
 _LAYOUTS = {
     PAYOFFS: _PAYOFFS,
     CHECKPOINT: _PAYOFFS,
     TABLES: {"row": "rows k", "payoffs": "finite k size outputs", "active": "bool players"},
-    LISTED_DRAWS: _LINES
-    | _ENDS
-    | dict.fromkeys(["place", "draws", "replicates"], "count k")
-    | {"seed": "uint64 k", "weight": "finite k", "live": "uint8 k octets", "enumerated": "bool k"},
+    LISTED_DRAWS: _SHARD | {"replicates": "count k", "enumerated": "bool k"},
+    SAMPLED_DRAWS: _SHARD
+    | {"round": "count k", "base": "finite k outputs", "active": "bool players"},
     RANDOM_DRAWS: _ENDS | {"replicates": "count k", "empty_stderr": "float k outputs"},
 }
 
@@ -89,6 +92,12 @@ def check_entry(entry: Entry, sizes: dict[str, int]) -> None:
     elif topic == LISTED_DRAWS:
         agrees &= header_as(ListedRecord, entry).active <= found["players"]
         agrees &= (np.diff(arrays["row"]) >= 0).all() and (arrays["place"] < arrays["draws"]).all()
+    elif topic == SAMPLED_DRAWS:
+        record = header_as(ListedRecord, entry)
+        agrees &= record.seed is not None and record.active == arrays["active"].sum()
+        agrees &= (np.diff(arrays["row"]) >= 0).all() and arrays["draws"].all()
+        # The two lines of a stratum stand together.
+        agrees &= all(np.array_equal(arrays[a][::2], arrays[a][1::2]) for a in ("row", "round"))
     elif topic == RANDOM_DRAWS:
         header_as(RandomRecord, entry)
     else:

@@ -30,6 +30,11 @@ class References(NamedTuple):
     def per_row(self) -> int:
         return len(self.weights)
 
+    @property
+    def is_shared(self) -> bool:
+        """Whether every row takes all the references."""
+        return self.matches is None and self.per_row == len(self.weights)
+
     def chosen_for(self, rows: Cells) -> "References":
         return self
 

@@ -12,6 +12,7 @@ from apportion.estimators.drawn.replicate import LEAST_REPLICATES
 from apportion.estimators.entries import (
     LISTED_DRAWS,
     RANDOM_DRAWS,
+    SAMPLED_DRAWS,
     as_entry,
     latest_run,
     stored_evaluations,
@@ -31,8 +32,13 @@ def replay(result: Explanation, row: int) -> list[Solution]:
     if not isinstance(result.evidence, StoredEvaluations):
         return []
     own = result.evidence.take(np.array([row]))
-    if own.kind in ("drawn", "per-draw"):
-        topic, thin = (RANDOM_DRAWS, _drawn) if own.kind == "drawn" else (LISTED_DRAWS, _per_draw)
+    thinnings = {
+        "drawn": (RANDOM_DRAWS, _drawn),
+        "per-draw": (LISTED_DRAWS, _per_draw),
+        "sampled-draws": (SAMPLED_DRAWS, _by_round),
+    }
+    if own.kind in thinnings:
+        topic, thin = thinnings[own.kind]
         rest = [entry for entry in own.entries() if entry.topic != topic]
         stages = ([*rest, *thinned] for thinned in thin(latest_run(own.journal, topic)))
     elif manifest.estimator in SAMPLERS:
@@ -59,6 +65,13 @@ def _drawn(runs: list[Entry]) -> Iterator[list[Entry]]:
     for count in np.unique(np.geomspace(min(LEAST_REPLICATES, last), last, STAGES).round()):
         counts = {"replicates": np.array([count], np.intp)}
         yield [runs[0]._replace(arrays=runs[0].arrays | counts)]
+
+
+def _by_round(runs: list[Entry]) -> Iterator[list[Entry]]:
+    arrays = runs[0].arrays
+    for last in np.unique(arrays["round"]):
+        kept = {name: arrays[name][arrays["round"] <= last] for name in arrays.keys() - {"active"}}
+        yield [runs[0]._replace(arrays=arrays | kept)]
 
 
 def _per_draw(shards: list[Entry]) -> Iterator[list[Entry]]:

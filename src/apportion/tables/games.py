@@ -13,7 +13,18 @@ from apportion.errors import InputError
 from apportion.estimators.replicates.bits import Words, pack
 from apportion.estimators.store import in_batch_order, row_means
 from apportion.exact.references import References
-from apportion.game import Batch, DrawKind, Flags, Floats, Game, Ints, Outcome, Pairs, batch_length
+from apportion.game import (
+    Batch,
+    DrawKind,
+    DrawTable,
+    Flags,
+    Floats,
+    Game,
+    Ints,
+    Outcome,
+    Pairs,
+    batch_length,
+)
 from apportion.parallel.compiled import kernel
 from apportion.tables.absence import Absence
 from apportion.tables.layout import Layout
@@ -90,6 +101,7 @@ class ReferenceGame(TableGame):
     def __init__(self, rows: ScoredRows, references: References, tables: Mixable) -> None:
         super().__init__(rows._replace(scores=tables.our_scores))
         self.references, self.draws = references, references.per_row
+        self.shares_draws = references.is_shared
         self._tables = tables._replace(ours=dense(tables.ours), theirs=dense(tables.theirs))
 
     @property
@@ -98,10 +110,29 @@ class ReferenceGame(TableGame):
 
     def pairs(self, rows: Ints) -> Pairs:
         row, draw, weight = self.references.match(self.table.matrix[rows])
+        return Pairs(rows[row], draw, weight, self.live(rows[row], draw))
+
+    def live(self, row: Ints, draw: Ints) -> Flags:
         ours, theirs, owners, read, *_ = self._tables
         bits = ours.view(np.int64), theirs.view(np.int64)
-        live = _differing(*bits, rows[row], draw, np.where(read, owners, -1), self.n)
-        return Pairs(rows[row], draw, weight, live)
+        return _differing(*bits, row, draw, np.where(read, owners, -1), self.n)
+
+    def draw_table(self) -> DrawTable:
+        scores = self._scored_background()
+        if self.scorer.truth is None:
+            scores = self._background_payoffs(0)
+        return DrawTable(self.references.weights, scores, self._tables.theirs)
+
+    def base_values(self, rows: Ints) -> Floats:
+        """Only a loss differs between rows, and only where their `y` does."""
+        truth = self.scorer.truth
+        kinds = np.zeros(len(rows)) if truth is None else truth[rows]
+        _, firsts, kind = np.unique(kinds, axis=0, return_index=True, return_inverse=True)
+        means = [self.references.weights @ self._background_payoffs(row) for row in rows[firsts]]
+        return np.array(means)[kind.ravel()]
+
+    def _background_payoffs(self, row: int) -> Floats:
+        return self.scorer.payoffs(self._scored_background(), np.full(self.draws, row))
 
     def ends(self, pairs: Pairs) -> tuple[Floats, Floats]:
         empty = self.scorer.payoffs(self._scored_background()[pairs.draw], pairs.row)

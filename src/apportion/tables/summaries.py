@@ -38,7 +38,8 @@ def mean_over(result: "TableExplanation", values: Floats, rows: Ints | slice) ->
     if not result.has_error_bars:
         return RowMean(values.mean(0), spread / count, np.zeros_like(spread))
     shared = result.as_cube(result.fit_stderr)[rows].mean(0) ** 2
-    if result.evidence.kind != "per-draw":  # rows share their design, so errors need not cancel
+    # Elsewhere rows share their design, so errors need not cancel.
+    if result.evidence.kind not in ("per-draw", "sampled-draws"):
         shared = shared + errors.mean(0) ** 2
     # The spread between rows already holds their sampling noise, unless rows are too few.
     return RowMean(values.mean(0), np.maximum(spread, (errors**2).mean(0)) / count, shared)

@@ -28,11 +28,12 @@ def check_workload(
 ) -> None:
     """Plan the cheapest game that this setting can turn out to be."""
     active = live = len(layout.players)
-    draws = 1
+    draws, shares_draws = 1, False
     if setting.is_drawn:
         check_modelled(layout)
     elif references is not None:
         active, draws = int(layout.active.sum()), references.per_row
+        shares_draws = references.is_shared and not setting.scale.follows_mean
         # Two references, since the row itself is often one.
         ends = references.match(rows.matrix[:1]).reference[[0, -1]]
         ours, theirs = rows.matrix[0], references.matrix[ends]
@@ -40,4 +41,6 @@ def check_workload(
         # A parsed model may not tell two values apart.
         live = 0 if is_parsed else max(len(np.unique(layout.owner[d])) for d in differs)
     size = GameSize("listed", len(rows), draws, 1, active, live, max(512, 8 * len(layout.players)))
-    plan_game(size, layout.players, setting.method, is_guess=True)
+    plan_game(
+        size._replace(shares_draws=shares_draws), layout.players, setting.method, is_guess=True
+    )

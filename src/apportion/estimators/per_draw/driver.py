@@ -1,23 +1,20 @@
 """Sampling shard by shard until each row is precise enough, and reading a finished run again."""
 
-import json
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from apportion.errors import BudgetError
-from apportion.estimands import Estimand, Semivalue, Shapley
+from apportion.estimands import Estimand
 from apportion.estimators.base import Solution, Stopping, joined
 from apportion.estimators.entries import LISTED_DRAWS, key_of, latest_run, next_run
 from apportion.estimators.journal import Entry
 from apportion.estimators.per_draw.payoffs import PairPayoffs
+from apportion.estimators.per_draw.runs import design_of, run_record, undetermined
 from apportion.estimators.per_draw.sample import Sample, Totals
 from apportion.estimators.per_draw.schedule import Costs, Schedule
 from apportion.estimators.per_draw.shard import Shard, shuffled_places
-from apportion.estimators.replicates.base import Design
-from apportion.estimators.replicates.bits import as_octets, from_octets, pack, unpack
 from apportion.estimators.replicates.choice import choose_design
 from apportion.estimators.replicates.tally import Rows
 from apportion.estimators.replicates.walks import LEAST_EFFECTIVE, BalancedOrderings, Reweighted
@@ -44,8 +41,8 @@ class PerDraw:
         stopping = Stopping(
             min(stopping.budget, 2 ** max(active, 1), _BOUNDLESS), stopping.tolerance
         )
-        run = {"run": next_run(store.journal, LISTED_DRAWS), "seed": seed, **_described(estimand)}
-        run |= {"active": active, "budget": stopping.budget}
+        number = next_run(store.journal, LISTED_DRAWS)
+        run = run_record(number, store.game, estimand, stopping, seed)
         return joined(store.by_rows(partial(_sample_rows, estimand, stopping, run)))
 
     def refit(self, store: Store, estimand: Estimand, seed: int) -> Solution:
@@ -55,12 +52,11 @@ class PerDraw:
         outputs = entries[0].arrays["full"].shape[1] if entries else 1
         totals, effective = Totals(range(rows), estimand.term_count(n), outputs), np.zeros(rows)
         for entry in entries:
-            arrays = entry.arrays | {"live": unpack(from_octets(entry.arrays["live"]), n)}
-            shard, run = Shard._make(arrays[name] for name in Shard._fields), entry.header
-            design = _design(estimand, n, run)
+            shard, run = Shard.stored(entry.arrays, n), entry.header
+            design = design_of(estimand, n, run)
             counts, enumerated = entry.arrays["replicates"], entry.arrays["enumerated"]
             if design is None and not enumerated.all():
-                raise _undetermined(estimand, run)
+                raise undetermined(estimand, run)
             known = PairPayoffs(store, shard, key_of(entry))
             own_seed = seed if run["seed"] is None else run["seed"]
             sample = Sample(shard, estimand, design or BalancedOrderings(), own_seed, known)
@@ -73,7 +69,7 @@ class PerDraw:
         if not np.allclose(totals.weight, 1):
             raise DamageError(MISSING_ENTRIES)
         if (effective[~totals.exact] < LEAST_EFFECTIVE).any():
-            raise _undetermined(estimand, run)
+            raise undetermined(estimand, run)
         return totals.solution()
 
 
@@ -89,8 +85,10 @@ def _sample_rows(
         sample = Sample(shard, estimand, design, run["seed"], payoffs)
         _fill(sample, totals, stopping, payoffs.reached)
         totals.add(sample)
-        arrays = shard._asdict() | {"live": as_octets(pack(shard.live), n)}
-        arrays |= {"replicates": sample.tally.count, "enumerated": sample.enumerated}
+        arrays = shard.arrays() | {
+            "replicates": sample.tally.count,
+            "enumerated": sample.enumerated,
+        }
         store.journal.add(Entry(LISTED_DRAWS, int(shard.row[0]), arrays, [run]))
         payoffs.reached(1)
     assert totals, "a block has at least one row"
@@ -109,8 +107,7 @@ def _shards(game: Game, block: range, most_pairs: int) -> Iterator[Shard]:
         whole = Shard(*names, pairs.weight, pairs.live, *game.ends(pairs))
         part = place * -(-draws // min(most_pairs, _SHARD_PAIRS)) // draws
         for index in range(part.max() + 1):
-            chosen = np.flatnonzero(part == index)
-            shard = Shard._make(array[chosen] for array in whole)
+            shard = whole.take(part == index)
             shard.live[shard.weight == 0] = False
             yield shard
 
@@ -152,25 +149,3 @@ def _aims(sample: Sample, totals: Totals, stopping: Stopping) -> Floats:
     errors = np.sqrt(np.where(np.isclose(weight, 1), settled + own, scaled))
     met = stopping.met(size[:, None, None], errors[..., None, None], spread)
     return np.where(met.any(0), steps[met.argmax(0)], steps[-1])
-
-
-def _design(estimand: Estimand, n: int, run: dict[str, Any]) -> Design | None:
-    """A design that lays out a finished run's coalitions, and reads the estimand from them."""
-    if _described(estimand).items() <= run.items():
-        return choose_design(estimand, n, run["active"], run["budget"])
-    if run["estimand"] == Shapley.name and isinstance(estimand, Semivalue):
-        return Reweighted(estimand)
-    return None
-
-
-def _described(estimand: Estimand) -> dict[str, Any]:
-    """The estimand as it will read back from an archive."""
-    parameters = json.dumps(estimand.parameters(), default=lambda array: array.tolist())
-    return {"estimand": estimand.name, "parameters": json.loads(parameters)}
-
-
-def _undetermined(estimand: Estimand, run: dict[str, Any]) -> BudgetError:
-    return BudgetError(
-        f"The coalitions that were sampled for {run['estimand']} do not determine "
-        f"{estimand.name}. Explain again with that estimand; an archive is reused."
-    )

@@ -10,7 +10,6 @@ from apportion.estimators.per_draw.enumerated import enumerate_pairs
 from apportion.estimators.per_draw.payoffs import PairPayoffs
 from apportion.estimators.per_draw.shard import Shard
 from apportion.estimators.replicates.base import INDEPENDENT, Design, Replicates, starts_of
-from apportion.estimators.replicates.bits import subkeys
 from apportion.estimators.replicates.tally import Rows, Tally
 from apportion.estimators.variance import ratio
 from apportion.game import BATCH_CELLS, Flags, Floats, Ints, batch_length
@@ -18,7 +17,7 @@ from apportion.game import BATCH_CELLS, Flags, Floats, Ints, batch_length
 NAME = "per-draw"
 # The chance that two draws have the same score, above which a payoff is taken to move in steps.
 STEPPED_TIES = 0.2
-_FLAT = (
+FLAT_NOTE = (
     "In some rows every payoff seen was equal, so the values are 0. Their errors allow for an "
     "unseen step of 1, or of the payoff's size if that is larger. A larger budget may find one."
 )
@@ -33,11 +32,11 @@ class Sample:
         self.sizes = shard.live.sum(1)
         count, outputs = shard.empty.shape
         self.enumerated = np.zeros(count, dtype=bool)
-        self._streams = subkeys(subkeys(shard.seed, np.full(count, seed)), np.zeros(count, int))
+        self._streams = shard.streams(seed)
 
         sizes, kinds = np.unique(self.sizes, return_inverse=True)
         groups = np.array([design.group_variances(size) for size in sizes.tolist()])[kinds]
-        self.stepped = _stepped(shard, self.rows)
+        self.stepped = is_stepped(shard, self.rows)
         # Many players share in a step, so only cancellation that is measured counts.
         groups[self.stepped] = INDEPENDENT
         self._live = estimand.term_index(shard.live.shape[1]).within(shard.live)
@@ -132,11 +131,11 @@ class Totals:
     def solution(self, converged: bool = True) -> Solution:
         stderr = None if self.exact.all() else np.sqrt(self.variances)
         used = int(np.ceil(self._used.max().round(6)))
-        notes = (_FLAT,) * bool((~self.exact & (self.spread == 0)).any())
+        notes = (FLAT_NOTE,) * bool((~self.exact & (self.spread == 0)).any())
         return Solution(NAME, self.values, stderr, self._empty, self._full, used, converged, notes)
 
 
-def _stepped(shard: Shard, rows: Rows) -> Flags:
+def is_stepped(shard: Shard, rows: Rows) -> Flags:
     """(pairs,) whether the row's payoff moves in steps, as a decision's does.
 
     Two of its draws then often tie. A background that merely repeats its rows has few ties.

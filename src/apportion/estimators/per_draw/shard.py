@@ -1,10 +1,17 @@
 """The pairs that are sampled together: those of a few rows, or some of one row's many."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from apportion.estimators.replicates.bits import Words
+from apportion.estimators.replicates.bits import (
+    Words,
+    as_octets,
+    from_octets,
+    pack,
+    subkeys,
+    unpack,
+)
 from apportion.estimators.replicates.tally import Rows
 from apportion.game import Flags, Floats, Ints
 
@@ -21,6 +28,23 @@ class Shard(NamedTuple):
     live: Flags  # (pairs, n)
     empty: Floats  # (pairs, outputs)
     full: Floats  # (pairs, outputs)
+
+    def take(self, pairs: Ints | Flags | slice) -> Self:
+        return self._make(array[pairs] for array in self)
+
+    def streams(self, seed: int) -> Words:
+        """The key of each pair's row in a run with this seed."""
+        count = len(self.row)
+        return subkeys(subkeys(self.seed, np.full(count, seed)), np.zeros(count, int))
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """As an archive stores it."""
+        return self._asdict() | {"live": as_octets(pack(self.live), self.live.shape[1])}
+
+    @classmethod
+    def stored(cls, arrays: dict[str, np.ndarray], n: int) -> Self:
+        arrays = arrays | {"live": unpack(from_octets(arrays["live"]), n)}
+        return cls._make(arrays[name] for name in cls._fields)
 
 
 def evenly_spread(numbers: Ints) -> Floats:
