@@ -96,7 +96,7 @@ def test_100_000_players(explain, method, assert_refused):
         (on_table(2000, 2000, 25), {"budget": "all"}, "smaller background or fewer rows"),
         (on_table(9000, 9000, 20), {"budget": 10**5}, "smaller background"),
         (on_table(9000, 9000, 20), {"budget": 10**5, "estimator": "regression"}, "fewer rows"),
-        (on_table(400_000, 400_000, 8), {}, "smaller background"),
+        (on_table(400_000, 400_000, 8), {"budget": "all"}, "smaller background"),
         (on_table(1, 50, 3000, absence="conditional"), {}, "groups="),
         (on_table(1, 50, 3000, absence=ap.Conditional("forest")), {}, "groups="),
         (on_table(1, 50, 3000, absence=ap.Causal([range(3000)])), {}, "groups="),

@@ -7,7 +7,7 @@ from archived_runs import STORED, Counted, X, curved
 import apportion as ap
 
 ROUTES = {
-    "tables": {},
+    "tables": {"budget": "all"},
     "per-draw": {"tolerance": 0.05},
     "plain": {"estimator": "regression", "budget": 80},
     "drawn": {"absence": ap.Conditional("gaussian"), "tolerance": 0.1},
