@@ -44,6 +44,7 @@ class Batch(NamedTuple):
     words: NDArray[np.uint64]  # (k, ceil(n / 64)) the coalitions, with player i as bit i
     n: int
     key: Draws | None = None  # for random draws; `draw` is then a part of these
+    guided: bool = False  # whether it asks for `Game.guide`
 
     @property
     def coalitions(self) -> Flags:
@@ -104,6 +105,8 @@ class Game(ABC):
     rounding = 0.0
     # Whether a payoff may differ at random when it is evaluated again.
     may_be_noisy = False
+    # About how many payoffs take as long as one line of `guide`; 0 for a game that has none.
+    guide_cost = 0.0
     _last_pairs: Pairs | None = None
 
     @abstractmethod
@@ -112,6 +115,21 @@ class Game(ABC):
 
         Each outcome is archived as it is yielded, so a costly game should yield often.
         """
+
+    def guide(self, batch: Batch) -> Iterable[Outcome]:
+        """As `evaluate`, with (1 + n) x outputs numbers in each line.
+
+        The line's payoff comes first. Then, for each player i, comes a cheap approximation of
+        v(S + i) - v(S - i). That only steers a sampler, so it may be wrong.
+        """
+        raise NotImplementedError
+
+    def steps(self, pairs: Pairs) -> Floats:
+        """(pairs, n) how far a player is from its draw, in any unit; 0 just where it is not live.
+
+        A guide is taken to be about proportional to that.
+        """
+        return pairs.live.astype(np.float64)
 
     @property
     def active(self) -> Flags:

@@ -20,10 +20,14 @@ PAYOFFS = "payoffs"
 # Payoffs that only a resumed run needs, as a table of `TABLES` sums them up.
 CHECKPOINT = "checkpoint"
 TABLES = "tables"
+# What `Game.guide` gave, in the form of payoffs.
+GUIDES = "guides"
 # How many replicates each pair or row got, for listed and for random draws.
 LISTED_DRAWS, RANDOM_DRAWS = "listed-draws", "random-draws"
 # The draws that each row took from a long list.
 SAMPLED_DRAWS = "sampled-draws"
+# The rows of a guided run, and those of their pairs that it sampled.
+GUIDED_ROWS, GUIDED_PAIRS = "guided-rows", "guided-pairs"
 # The prefix of the topics of `Game.reference_scores`.
 SCORES = "scores"
 # In place of a draw: the row's own payoff, which is the mean over its draws.
@@ -69,6 +73,7 @@ _SHARD |= {"weight": "finite k", "live": "uint8 k octets"}
 _LAYOUTS = {
     PAYOFFS: _PAYOFFS,
     CHECKPOINT: _PAYOFFS,
+    GUIDES: _PAYOFFS | {"payoffs": "finite lines width"},
     TABLES: {"row": "rows k", "payoffs": "finite k size outputs", "active": "bool players"},
     LISTED_DRAWS: _SHARD | {"replicates": "count k", "enumerated": "bool k"},
     SAMPLED_DRAWS: _SHARD
@@ -103,6 +108,9 @@ def check_entry(entry: Entry, sizes: dict[str, int]) -> None:
     else:
         validated(list[dict[str, Any]] | None, records, f"its {topic!r} entry")
         agrees &= sum(arrays["count"].tolist()) == found["lines"] and arrays["count"].all()
+        if topic == GUIDES:
+            outputs, rest = divmod(found["width"], 1 + found["players"])
+            agrees &= not rest and outputs == sizes.setdefault("outputs", outputs)
         agrees &= records is None or len(records) == found["lines"]
     check_agreement(entry, agrees)
 

@@ -18,6 +18,7 @@ from apportion.estimators.base import Solution, Stopping
 from apportion.estimators.distinct import Distinct
 from apportion.estimators.entries import (
     CHECKPOINT,
+    GUIDES,
     MEAN,
     PAYOFFS,
     TABLES,
@@ -46,7 +47,7 @@ class Store:
         self.checkpoint = journal.write
         # Told how many rows' worth of work has been done.
         self.advance: Callable[[float], object] = lambda rows: None
-        self._earlier = journal.entries(PAYOFFS, CHECKPOINT, TABLES)
+        self._earlier = journal.entries(PAYOFFS, CHECKPOINT, TABLES, GUIDES)
         self._index: dict[tuple[Draws | None, int], list[int]] = defaultdict(list)
         for position, entry in enumerate(self._earlier):
             key = key_of(entry)
@@ -70,6 +71,7 @@ class Store:
 
     def evaluate(self, batch: Batch, topic: str = PAYOFFS, share: float = 0.0) -> Floats:
         """Call the game, and store outcomes as they come. A payoff is `share` of a row's work."""
+        topic = GUIDES if batch.guided else topic
         write = self.checkpoint if topic == CHECKPOINT else self.journal.add
         # A noisy game's repeats are all evaluations of its one draw.
         is_plain, outcomes = self.game.draw_kind == "single", []
@@ -131,12 +133,18 @@ class Cache:
     """
 
     def __init__(
-        self, store: Store, row: Ints, draw: Ints | None = None, key: Draws | None = None
+        self,
+        store: Store,
+        row: Ints,
+        draw: Ints | None = None,
+        key: Draws | None = None,
+        guided: bool = False,
     ) -> None:
+        """With `guided`, it serves only batches that are."""
         self._store, self._hashes = store, Distinct(64)
         self.values = np.empty((0, 0))  # by position; longer than `len(self)`
         for entry in store.earlier(set(row.tolist()), key):
-            if entry.topic == TABLES:
+            if entry.topic == TABLES or (entry.topic == GUIDES) != guided:
                 continue
             theirs, ours = entry.arrays["row"] << 32, row << 32
             if draw is not None:
@@ -187,10 +195,11 @@ def in_order(parts: Iterable[tuple[slice, R]]) -> list[R]:
 
 
 def _outcomes(game: Game, batch: Batch) -> Iterable[Outcome]:
+    evaluate = game.guide if batch.guided else game.evaluate
     if batch.draw[0] != MEAN:
-        return game.evaluate(batch)
+        return evaluate(batch)
     if game.draw_kind == "single":
-        return game.evaluate(batch._replace(draw=np.zeros_like(batch.draw)))
+        return evaluate(batch._replace(draw=np.zeros_like(batch.draw)))
     return row_means(game, batch)
 
 

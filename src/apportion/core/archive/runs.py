@@ -19,7 +19,7 @@ from apportion.core.archive.lines import RESULT, Line
 from apportion.core.manifest import Question
 from apportion.core.method import Location
 from apportion.errors import ArchiveError
-from apportion.estimators.entries import CHECKPOINT, PAYOFFS, TABLES
+from apportion.estimators.entries import CHECKPOINT, GUIDES, PAYOFFS, TABLES
 from apportion.estimators.journal import Entry, Journal
 from apportion.estimators.schema import DamageError
 
@@ -142,7 +142,7 @@ def _lacking(stored: Contents, result: "Explanation", path: Location) -> list[Li
 def _of_parts(entries: list[Entry]) -> set[str]:
     """Checksums of the payoffs that a joined result stores with its parts, in whichever part."""
     own = (e._replace(topic=e.topic.partition("/")[2]) for e in entries)
-    return {Line.of(entry).sha256 for entry in own if entry.topic in (PAYOFFS, TABLES)}
+    return {Line.of(entry).sha256 for entry in own if entry.topic in (PAYOFFS, TABLES, GUIDES)}
 
 
 def _store(database: Database, result: "Explanation", lines: Iterable[Line] = ()) -> None:
