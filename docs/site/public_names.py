@@ -19,19 +19,20 @@ WITHOUT_MEMBERS = {
 INTERNAL = {
     "Adapter": {
         *("call", "call_native", "from_raw", "guarded", "is_positional", "linked_method"),
-        *("native", "takes_matrix", "without_offset"),
+        *("native", "suited_to", "takes_matrix", "without_offset"),
     },
     "CitedAnswer": {
         *("cited_by", "is_cited", "ranking", "singles", "source_numbers", "source_places"),
         "why_uncited",
     },
+    **{name: {"partition"} for name in ("Along", "Blocks", "Lags")},
     "Comparison": {"views"},
     "Estimand": {"of_table", "term_count", "term_index", "terms_among"},
     "Estimator": {"refit", "run"},
     "Evaluations": {"distinct", "unseen", "with_payoffs", "with_repeats"},
     "Explanation": {"as_cube", "as_pairs", "has_error_bars", "labelled", "of", "term_index"},
     "Manifest": {"has_rows", "is_same_game", "question", "rebuild_estimand", "statement"},
-    "TableExplanation": {"column_of", "output_positions", "per_row"},
+    "TableExplanation": {"cell_players", "column_of", "output_positions", "per_row"},
 }
 
 

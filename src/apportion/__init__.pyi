@@ -11,6 +11,9 @@ from .core.planner import Plan as Plan
 from .core.solve import solve as solve
 from .data.background import Background as Background
 from .data.background import Gaussian as Gaussian
+from .data.groupings import Along as Along
+from .data.groupings import Blocks as Blocks
+from .data.groupings import Lags as Lags
 from .errors import ApportionError as ApportionError
 from .errors import ArchiveError as ArchiveError
 from .errors import BudgetError as BudgetError

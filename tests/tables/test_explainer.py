@@ -107,7 +107,7 @@ def test_an_unfitted_model(model):
         ({"rows": np.zeros((1, 3))}, "takes 5 columns, but the rows have 3"),
         ({"rows": X.iloc[:1, ::-1], "background": X.to_numpy()}, "unclear which is which"),
         ({"rows": X[:1].assign(x1="12,5")}, "'x1' holds '12,5'"),
-        ({"rows": np.zeros((2, 2, 2))}, "table of rows and columns"),
+        ({"rows": np.zeros((2, 2, 2))}, "background has shape"),
         ({"background": X[:0]}, "background table is empty"),
         ({"background": None}, "needs a background"),
         ({"model": "model.json"}, "not a model"),

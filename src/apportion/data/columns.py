@@ -11,9 +11,11 @@ from typing import Any
 import numpy as np
 
 from apportion.errors import InputError
-from apportion.game import Floats
+from apportion.game import Flags, Floats
 
 FLOAT = np.dtype(np.float64)
+# A float holds every integer below this.
+EXACT_INTEGERS = 2**53
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,16 @@ class Numbered(Sequence[Column]):
 
     def __iter__(self) -> Iterator[Column]:
         return (Column(position, self.storage) for position in range(self.width))
+
+    def of_kind(self, kinds: str) -> Flags:
+        return np.full(self.width, self.storage.kind in kinds)
+
+
+def numbers_of_kind(columns: Sequence[Column], kinds: str) -> Flags:
+    """Which columns hold numbers of some of NumPy's kinds, such as "iu" for integers."""
+    if isinstance(columns, Numbered):
+        return columns.of_kind(kinds)
+    return np.array([c.levels is None and c.storage.kind in kinds for c in columns], dtype=bool)
 
 
 def with_levels(columns: Sequence[Column]) -> list[int]:

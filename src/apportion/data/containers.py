@@ -8,13 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from apportion.data.arrays import ArrayContainer, flattened, is_arrays
 from apportion.data.cells import MOST_CELLS as MOST_CELLS
 from apportion.data.cells import Cells, canonical, copied, is_sparse
-from apportion.data.columns import FLOAT, Column, Numbered, as_positions
+from apportion.data.columns import EXACT_INTEGERS, FLOAT, Column, Numbered, as_positions
 from apportion.errors import InputError
 from apportion.game import Floats, Ints
-
-_EXACT_INTEGERS = 2**53
 
 Coded = tuple[Sequence[Column], Cells]
 
@@ -30,7 +29,7 @@ class Container(NamedTuple):
         return next(name for name, value in globals().items() if value is self)
 
 
-def container_of(table: Any) -> tuple[Container, Any]:
+def container_of(table: Any) -> tuple[Container | ArrayContainer, Any]:
     """The kind of `table`, and the table itself; a lone row becomes a table of one."""
     pd, pl = sys.modules.get("pandas"), sys.modules.get("polars")
     if pd and isinstance(table, pd.Series):
@@ -47,10 +46,15 @@ def container_of(table: Any) -> tuple[Container, Any]:
             f"A {type(table).__name__} would lose its names or its mask here. Convert it first, "
             "with to_pandas() or filled(np.nan)."
         )
+    if is_arrays(table):
+        return flattened(table)
     array = np.asarray(table, dtype=object if isinstance(table, list | tuple) else None)
-    if array.ndim not in (1, 2) or array.dtype.names:
+    if array.ndim > 2:  # nested lists
+        return flattened(np.asarray(table))
+    if not array.ndim or array.dtype.names:
         raise InputError(
-            "Expected a table of rows and columns (NumPy, pandas, polars or SciPy sparse), not "
+            "Expected a table of rows and columns (NumPy, pandas, polars or SciPy sparse), or "
+            "arrays or tensors, not "
             f"{type(table).__name__} of shape {array.shape}."
         )
     if isinstance(table, list | tuple) and all(isinstance(cell, Real) for cell in array.flat):
@@ -75,7 +79,7 @@ def _is_plain(dtype: Any) -> bool:
 
 def _fits_floats(matrix: Floats, dtypes: Sequence[Any]) -> bool:
     wide = [dtype.kind in "iu" and dtype.itemsize == 8 for dtype in dtypes]
-    return not any(wide) or not (np.abs(matrix[:, wide]) >= _EXACT_INTEGERS).any()
+    return not any(wide) or not (np.abs(matrix[:, wide]) >= EXACT_INTEGERS).any()
 
 
 def _stacked(parts: list[tuple[Column, Floats]]) -> Coded:

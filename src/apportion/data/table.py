@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from apportion.data.arrays import ArrayContainer
 from apportion.data.cells import MOST_CELLS, Cells, dense, fingerprint_of, is_sparse
 from apportion.data.columns import (
     Column,
@@ -26,7 +27,7 @@ from apportion.game import Floats, Ints, Label, as_label
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    container: Container
+    container: Container | ArrayContainer
     columns: Sequence[Column]
     cells: Cells  # (rows, columns); sparse if they came so, until `matrix` is asked for
 
@@ -124,6 +125,8 @@ class Table:
     def conformed_to(self, rows: "Table") -> "Table":
         """This background, with columns already in the order of `rows`, typed to hold both."""
         ours, theirs, same = rows.columns, self.columns, self.container is rows.container
+        if isinstance(rows.container, ArrayContainer):  # a network takes one type of each input
+            return self.coded_like(rows)
         if isinstance(ours, Numbered) and isinstance(theirs, Numbered):
             ours = replace(ours, storage=np.result_type(ours.storage, theirs.storage))
         else:
@@ -161,7 +164,8 @@ class Table:
         return dense(self._decoded(_level_hashes))
 
     def fingerprint(self, *more: np.ndarray) -> str:
-        return fingerprint_of(repr(self.names), self._decoded(_level_hashes), *more)
+        names = self.container.shapes if isinstance(self.container, ArrayContainer) else self.names
+        return fingerprint_of(repr(names), self._decoded(_level_hashes), *more)
 
     def _decoded(self, entries_of: Callable[[Column], Any]) -> Cells:
         coded = with_levels(self.columns)

@@ -16,6 +16,7 @@ from apportion.errors import ApportionError, InputError, ModelError, argument
 from apportion.exact.base import ParsedModel
 from apportion.exact.checks import MalformedError
 from apportion.game import Floats, Ints, as_payoffs
+from apportion.models.outputs import OutputShapes
 
 SINGLE, DOUBLE = float(np.finfo(np.float32).eps), 1e-13
 # By a raw score's name: the method that is a function of it, and that function.
@@ -149,6 +150,14 @@ class Adapter:
     warnings: tuple[str, ...] = ()
     # What predicts its labels, where the user's own code does.
     labeller: "Adapter | None" = None
+    # Whether it is given tensors as they came. Other models get them as NumPy's arrays.
+    takes_tensors = False
+    # The form of its latest output, if that was more than one array (rows,) or (rows, outputs).
+    output_shapes: OutputShapes | None = None
+    # Whether it has the method "log-odds", which is finer than the logarithm of a probability.
+    gives_log_odds = False
+    # What is applied to its outputs to make probabilities of them: "sigmoid" or "softmax".
+    added_link = ""
 
     def __init__(self, subject: Any) -> None:
         self.subject, self.name = subject, qualified_name(subject)
@@ -184,6 +193,10 @@ class Adapter:
         array-like of shape (rows,) or (rows, outputs)
         """
         raise NotImplementedError
+
+    def suited_to(self, sample: Table, scale: object, target: object) -> "Adapter":
+        """The adapter for one game, whose rows and background are like `sample`."""
+        return self
 
     def parse(self) -> Parsed | None:
         """The raw score's terms, or None for a model that has no exact route."""
@@ -262,7 +275,7 @@ class Adapter:
 
     def takes_matrix(self, table: Table) -> bool:
         """Whether the table's own matrix may stand in for the user's container."""
-        if not self.takes_arrays or table.container.name == "sparse":
+        if not self.takes_arrays or table.container.name in ("sparse", "arrays"):
             return False
         if isinstance(table.columns, Numbered):
             return table.columns.storage == FLOAT

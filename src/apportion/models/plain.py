@@ -1,21 +1,85 @@
 """Models that are only called, as their user calls them: functions, and estimators' methods."""
 
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from copy import copy
+from inspect import signature
+from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
 from scipy.special import logit
 
+from apportion.data.arrays import as_numpy, library_of
+from apportion.data.table import Table
 from apportion.errors import ModelError, listing
 from apportion.game import Floats
 from apportion.models.base import Adapter, KnownCategories, Unreadable
+from apportion.models.outputs import (
+    OutputPath,
+    OutputShapes,
+    arrays_in,
+    side_by_side,
+    wanted_arrays,
+)
 
 # Probabilities are kept this far from 0 and 1 before a logarithm is taken.
 CLIP = 1e-7
 
 
-class FunctionAdapter(Adapter):
+class ArrayAdapter(Adapter):
+    """For models that may take several arrays, and return several of any shape."""
+
+    takes_tensors = True
+    target: object = None
+
+    def suited_to(self, sample: Table, scale: object, target: object) -> Adapter:
+        suited = copy(self)
+        suited.target = target
+        return suited
+
+    def apply(self, inputs: Any, signed_by: Any = None) -> Any:
+        """Several inputs are separate arguments, unless the signature takes only one."""
+        if not isinstance(inputs, tuple | list | dict):
+            return self.subject(inputs)
+        arguments, options = ((), inputs) if isinstance(inputs, dict) else (inputs, {})
+        try:
+            with suppress(ValueError):  # compiled code has no signature
+                signature(signed_by or self.subject).bind(*arguments, **options)
+        except TypeError:
+            return self.subject(inputs)
+        return self.subject(*arguments, **options)
+
+    def wanted(self, output: Any) -> dict[OutputPath, Any]:
+        """The arrays of an output that the target reads."""
+        arrays = wanted_arrays(output, self.target)
+        self.output_shapes = OutputShapes.of(arrays)
+        return arrays
+
+
+class FunctionAdapter(ArrayAdapter):
+    def suited_to(self, sample: Table, scale: object, target: object) -> Adapter:
+        """A function of tensors is a network, and so is one that JAX computes."""
+        inputs = getattr(sample.container, "inputs", ())
+        libraries = {own.library for own in inputs}
+        if "jax" in sys.modules and sample.container.name in ("numpy", "arrays"):
+            with suppress(Exception):  # the game's own call reports it
+                outputs = arrays_in(self.apply(sample.native())).values()
+                libraries |= {"jax"}.intersection(map(library_of, outputs))
+        for library, name in (("torch", "TorchAdapter"), ("jax", "JaxAdapter")):
+            if library in libraries:
+                network = resolve_name(f"apportion.models.{library}:{name}")(self.subject)
+                return network.suited_to(sample, scale, target)
+        return super().suited_to(sample, scale, target)
+
     def compute(self, method: str, table: Any) -> Any:
-        return self.subject(table)
+        output = self.apply(table)
+        # A list has an item for each row, as has a tuple of numbers.
+        is_several = isinstance(output, tuple | Mapping) and arrays_in(output)
+        if not (is_several or len(getattr(output, "shape", ())) > 2):
+            return as_numpy(output) if library_of(output) != "numpy" else output
+        return side_by_side(list(map(as_numpy, self.wanted(output).values())))
 
 
 class MethodsAdapter(Adapter):

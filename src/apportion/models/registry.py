@@ -18,7 +18,16 @@ from apportion.models.plain import (
 Factory = TypeVar("Factory", bound=Callable[[Any], Adapter])
 
 # Each has a module here, which registers its adapters when a model of that library is first seen.
-LIBRARIES = ("catboost", "keras", "lightgbm", "sklearn", "statsmodels", "torch", "xgboost")
+LIBRARIES = (
+    "catboost",
+    "keras",
+    "lightgbm",
+    "onnxruntime",
+    "sklearn",
+    "statsmodels",
+    "torch",
+    "xgboost",
+)
 _METHODS = ("predict", "predict_proba", "decision_function")
 _INNER_METHODS = ("score_samples", "_decision_function", "_raw_predict")
 # Its Pipeline replaces scikit-learn's methods only to skip its samplers.

@@ -22,7 +22,7 @@ def entries_of(table: TableExplanation, player: Label) -> "pd.Series | None":
     if (column := table.column_of(player)) is not None:
         return column
     names = table.manifest.details["groups"][str(player)]
-    if len(names) > MOST_ONE_HOT_COLUMNS:
+    if not 0 < len(names) <= MOST_ONE_HOT_COLUMNS:
         return None
     codes = np.full(len(table.index), len(names))
     for position, name in enumerate(names):

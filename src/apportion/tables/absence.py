@@ -15,6 +15,7 @@ import numpy as np
 
 from apportion.data.background import Background, Gaussian
 from apportion.data.cells import Cells, entry_rows, stays_sparse
+from apportion.data.columns import Numbered, numbers_of_kind
 from apportion.data.table import Table
 from apportion.errors import InputError, argument, choose
 from apportion.exact.references import References as References
@@ -112,6 +113,8 @@ class Mean(Rule):
         table, typical = background.table, []
         if stays_sparse(table.cells) and table.container.name == "sparse":
             return _shared(_typical_entries(table, background.weights), np.ones(1))
+        if table.container.name == "arrays" and isinstance(table.columns, Numbered):
+            return _shared(_mean_cells(table, background.weights), np.ones(1))
         for column, values in zip(table.columns, table.matrix.T, strict=True):
             known = ~np.isnan(values) & (background.weights > 0)
             values, weights = values[known], background.weights[known]
@@ -122,7 +125,8 @@ class Mean(Rule):
             else:
                 # A constant column keeps its value exactly, and so stays on its side of a split.
                 mean = np.clip(np.average(values, weights=weights), values.min(), values.max())
-                typical.append(column.stored(np.array([mean]))[0])
+                is_rounded = column.is_integer and table.container.name == "arrays"
+                typical.append(mean.round() if is_rounded else column.stored(np.array([mean]))[0])
         return _shared(np.array([typical], dtype=np.float64), np.ones(1))
 
 
@@ -232,6 +236,16 @@ def as_absence(absence: str | Rule | Absence) -> Rule:
 
 def _fields(absence: Rule | Absence) -> dict[str, Any]:
     return asdict(absence) if is_dataclass(absence) else {}
+
+
+def _mean_cells(table: Table, weights: Floats) -> Floats:
+    """The row of the mean game, for arrays. Their integers stay integers."""
+    cells, weights = _shared(table.matrix, weights)[:2]
+    known = ~np.isnan(cells)
+    with np.errstate(invalid="ignore"):
+        means = weights @ np.where(known, cells, 0) / (weights @ known)
+    means = means.clip(np.fmin.reduce(cells), np.fmax.reduce(cells))
+    return np.where(numbers_of_kind(table.columns, "biu"), means.round(), means)[None]
 
 
 def _typical_entries(table: Table, weights: Floats) -> Floats:

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from apportion.core.method import Budget, Location, Method, as_estimand
 from apportion.core.planner import Plan
+from apportion.data.arrays import is_arrays, without_tensors
 from apportion.data.background import as_background
 from apportion.data.containers import PANDAS
 from apportion.data.labels import by_index
@@ -191,8 +192,13 @@ class Explainer:
         return explain_partitions(Partitions(self, y, index), frame)
 
     def _when_prepared(self, task: Callable[..., T], rows: Any, y: Any) -> T:
-        table = Table.read(rows, "rows")
         background = self._setting.background
+        if is_arrays(rows) and not self._setting.adapter.takes_tensors:
+            rows = without_tensors(rows)
+        shapes = getattr(background and background.table.container, "shapes", ())
+        if shapes == (getattr(rows, "shape", None),) and hasattr(rows, "reshape"):
+            rows = rows[None]  # one image or series
+        table = Table.read(rows, "rows")
         if (
             background
             and table.container is background.table.container is PANDAS

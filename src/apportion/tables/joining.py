@@ -107,6 +107,8 @@ def _question_of(result: TableExplanation, chosen: set[str]) -> dict[str, Any]:
         name: [value for field in fields if (value := getattr(manifest, field))]
         for name, fields in _SHARED.items()
     }
+    cells = result.subject.cell_players
+    shared["shapes and masks"] = [cells.shapes, cells.fingerprint] if cells else []
     return shared | {"groups": manifest.details["groups"], "columns": result.subject.columns}
 
 

@@ -1,22 +1,26 @@
 """Which columns the model reads, which player owns each, and where the background has them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any
+from math import prod
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from apportion.data.arrays import ArrayContainer, Shape, Structure
 from apportion.data.background import Background
+from apportion.data.groupings import Grouping, described
 from apportion.data.table import Table
 from apportion.errors import InputError, argument, listing
 from apportion.estimands.orders import as_blocks, place_blocks
 from apportion.game import Flags, Ints, Label, as_label, locate
 from apportion.models.base import Adapter, Parsed, Unreadable, parsing
+from apportion.tables.cell_players import CellPlayers, divide_cells, is_for_arrays
 from apportion.tables.own_output import inputs_read_by_type
 
-Groups = Mapping[Any, Any]
+Groups: TypeAlias = Mapping[Any, Any] | Grouping | Sequence[Any] | np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +31,7 @@ class Layout:
     inputs: Ints  # the column behind each of the model's inputs; -1 for an unused one left out
     read: Flags  # (columns,) whether the column can reach the model's output
     groups: dict[str, list[Label]]
+    cells: CellPlayers | None = None  # where the columns are the cells of arrays
 
     @property
     def taken(self) -> Ints:
@@ -44,6 +49,12 @@ class Layout:
 
 def lay_out(model: Adapter, rows: Table, background: Table | None, groups: Groups | None) -> Layout:
     width, columns = len(rows.columns), rows.names
+    if isinstance(arrays := rows.container, ArrayContainer):
+        if model.offset:
+            raise InputError(f"{argument('offset')} names a table's column, and these are arrays.")
+        players, cells = divide_cells(arrays.structure, arrays.shapes, groups)
+        inputs, read = np.arange(width), np.ones(width, dtype=bool)
+        return Layout(columns, players, cells.owner, inputs, read, cells.groups(players), cells)
     offset = np.array(locate(model.offset, columns, "offset column"), dtype=np.intp)
     unused = _or_none(model.unused_inputs)
     if rows.container.named and _aligns_by_name(model, columns):
@@ -65,13 +76,15 @@ def lay_out(model: Adapter, rows: Table, background: Table | None, groups: Group
     read = np.zeros(width, dtype=bool)
     read[np.delete(inputs, list(unused))] = True
     members = _members(columns, groups)
-    described = {str(name): [columns[i] for i in group] for name, group in members.items()}
-    return Layout(columns, *_players(columns, members), inputs, read, described)
+    named_groups = {str(name): [columns[i] for i in group] for name, group in members.items()}
+    return Layout(columns, *_players(columns, members), inputs, read, named_groups)
 
 
 def background_columns(background: Table, rows: Table, layout: Layout, model: Adapter) -> Ints:
     """The position in the background of each column of the rows."""
     width = len(layout.columns)
+    if "arrays" in (rows.container.name, background.container.name):
+        return _background_cells(_shapes_of(background), _shapes_of(rows))
     if background.container.named and (rows.container.named or model.features is not None):
         positions = {model.spelled(name): i for i, name in enumerate(background.names)}
         if missing := [name for name in layout.columns if model.spelled(name) not in positions]:
@@ -105,6 +118,28 @@ def background_columns(background: Table, rows: Table, layout: Layout, model: Ad
     return np.arange(width)
 
 
+def _shapes_of(table: Table) -> dict[Label, Shape]:
+    if isinstance(arrays := table.container, ArrayContainer):
+        return dict(zip(arrays.structure.keys, arrays.shapes, strict=True))
+    return {0: (len(table.columns),)}
+
+
+def _background_cells(theirs: dict[Label, Shape], ours: dict[Label, Shape]) -> Ints:
+    """The inputs of dicts are matched by key."""
+    if theirs != ours:
+        found, wanted = (
+            ", ".join(f"{key!r} of " * (list(own) != [0]) + described(s) for key, s in own.items())
+            for own in (theirs, ours)
+        )
+        raise InputError(
+            f"The rows have {wanted}, but the background has {found}. Give it the same inputs and "
+            "shapes, with a first axis of rows even if it has only one."
+        )
+    ends = np.cumsum([prod(shape) for shape in theirs.values()])
+    cells = dict(zip(theirs, np.split(np.arange(ends[-1]), ends[:-1]), strict=True))
+    return np.concatenate([cells[key] for key in ours])
+
+
 def with_model_categories(background: Background, layout: Layout, model: Adapter) -> Background:
     """Rules that average or measure distances must not take a category's code for a number."""
     if background.is_distribution:
@@ -113,6 +148,8 @@ def with_model_categories(background: Background, layout: Layout, model: Adapter
     categories = [column for column in layout.inputs[inputs] if column >= 0]
     typed = inputs_read_by_type(model, background.table.select(layout.taken))
     categories += layout.taken[typed].tolist()
+    if isinstance(arrays := background.table.container, ArrayContainer):
+        categories += arrays.ids.tolist()
     return Background(background.table.with_categories(categories), background.weights)
 
 
@@ -163,6 +200,11 @@ def _inputs_by_name(model: Adapter, rows: Table, unused: set[int]) -> Ints:
 def _members(columns: tuple[Label, ...], groups: Groups | None) -> dict[Label, list[int]]:
     if groups is None:
         return {}
+    if is_for_arrays(groups):
+        players, cells = divide_cells(Structure(), ((len(columns),),), groups)
+        members = np.split(cells.owner.argsort(kind="stable"), np.bincount(cells.owner).cumsum())
+        pairs = zip(players, map(np.ndarray.tolist, members), strict=False)
+        return {name: group for name, group in pairs if group != [name]}
     if not isinstance(groups, Mapping):
         raise InputError(f'groups must be a dict such as {{"name": ["a", "b"]}}, not {groups!r}.')
     members, _ = place_blocks(as_blocks(groups.values()), columns, "column")

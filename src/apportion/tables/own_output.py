@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from apportion.data.cells import batch_rows, dense, row_batches
+from apportion.data.columns import numbers_of_kind
 from apportion.data.containers import taken_from
 from apportion.data.labels import index_of
 from apportion.data.table import Table
@@ -48,6 +49,8 @@ class OwnCall:
         `others` are the rows that it is mixed with. This raises `Unreadable` where the adapter is
         at fault, and refuses where the coding is.
         """
+        if given.container.name == "arrays":
+            return  # they are rebuilt as they came, and no parsed model reads them
         given, coded = given.select(self._taken), coded.select(self._taken)
         model = self._model
         if model.takes_matrix(coded) and given.container.named == (model.features is None):
@@ -219,7 +222,7 @@ def _most_telling(rows: Table, others: Table, own: Floats) -> Floats:
 
 def _integers(table: Table) -> list[int]:
     columns = () if table.container.name == "sparse" else table.columns
-    return [position for position, column in enumerate(columns) if column.is_integer]
+    return np.flatnonzero(numbers_of_kind(columns, "biu")).tolist()
 
 
 def _spread(count: int, total: int) -> Ints:

@@ -30,7 +30,7 @@ from apportion.tables.games import (
 )
 from apportion.tables.layout import background_columns, lay_out, with_model_categories
 from apportion.tables.own_output import OwnCall, check_batches
-from apportion.tables.parsed.blocks import Blocks
+from apportion.tables.parsed.blocks import RowBlocks
 from apportion.tables.parsed.choice import choose_route, fall_back
 from apportion.tables.parsed.links import through_parsed
 from apportion.tables.parsed.route import Checked, ExactRoute
@@ -53,14 +53,17 @@ class Outdated(Exception):
 
 class Prepared:
     def __init__(self, setting: Setting, rows: Table) -> None:
-        self.setting, model, background = setting, setting.model, setting.background
+        model, background = setting.model, setting.background
         self.layout = lay_out(model, rows, background.table if background else None, setting.groups)
         check_result_size(setting.method.estimand, len(self.layout.players), len(rows))
         self.estimand = setting.method.estimand.bind(self.layout.players)
-        self._own_call = OwnCall(model, setting.scale.method, self.layout.taken)
         if background is not None:
             columns = background_columns(background.table, rows, self.layout, model)
             given, background = background.table.select(columns), background.aligned(columns, rows)
+        self.setting = setting = setting.suited_to(rows, background)
+        model = setting.model
+        self._own_call = OwnCall(model, setting.scale.method, self.layout.taken)
+        if background is not None:
             if given.container is rows.container and self._own_call.is_retyped(
                 given, background.table
             ):
@@ -85,7 +88,8 @@ class Prepared:
             background=repr(background) if background else None,
             background_fingerprint=background.fingerprint() if background else None,
             model=model.name,
-            details={"groups": self.layout.groups},
+            details={"groups": self.layout.groups}
+            | ({"cells": self.layout.cells.fingerprint} if self.layout.cells else {}),
         )
         self._fit: ConditionalFit | None = None
         self._fitting = Lock()
@@ -101,7 +105,7 @@ class Prepared:
         except Unreadable as reason:
             self.route, self.closed_form, self.notes = None, False, fall_back(setting, reason)
         executor = setting.method.executor
-        self._blocks = self.route and executor and Blocks(self.route, self.estimand, executor)
+        self._blocks = self.route and executor and RowBlocks(self.route, self.estimand, executor)
 
     def explain(self, table: Table, original: Any, y: Any) -> TableExplanation:
         exactly = partial(self._by_exact_route, original=original)
@@ -278,7 +282,7 @@ class Prepared:
         outputs: Outputs,
         **fields: Any,
     ) -> TableExplanation:
-        method, subject = self.setting.method, ExplainedRows.of(rows, self.layout.columns, original)
+        method, subject = self.setting.method, ExplainedRows.of(rows, self.layout, original)
         fields["warnings"] = (*self.setting.model.warnings, *fields.get("warnings", ()))
         fields |= {"seed": method.seed, "outputs": outputs.labels, "unread": self.layout.unread}
         return TableExplanation.of(solution, question, method.estimand, evidence, subject, **fields)

@@ -10,12 +10,14 @@ from pydantic import BaseModel
 from apportion.core.explanation import Explanation
 from apportion.core.manifest import Manifest, fingerprint
 from apportion.core.to_shap import to_shap
+from apportion.data.arrays import Structure
 from apportion.errors import InputError, argument, choose, listing
 from apportion.estimands import Estimand
 from apportion.estimators.journal import Entry
 from apportion.estimators.schema import validated
 from apportion.game import Floats, Label, as_label
 from apportion.tables import summaries
+from apportion.tables.cell_players import CellPlayers
 from apportion.tables.reasons import Direction, reasons_frame
 from apportion.tables.selection import ByLabel, positions_of
 from apportion.tables.subject import ExplainedRows
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 ROW_ARRAYS = ("values", "stderr", "fit_stderr", "base_value", "prediction")
+_ARRAYS = dict.fromkeys(("values", "stderr", "fit_stderr", "total_stderr"))
 _LOSSES = {"loss": "mean loss", "loss-of-mean": "loss of the mean prediction"}
 
 
@@ -124,7 +127,7 @@ class TableExplanation(Explanation):
         """
         import pandas as pd
 
-        choose("of", of, dict.fromkeys(("values", "stderr", "fit_stderr", "total_stderr")))
+        choose("of", of, _ARRAYS)
         outputs, cube = self.output_positions(output), self.as_cube(getattr(self, of))
         names = [term[0] if len(term) == 1 else " x ".join(map(str, term)) for term in self.terms]
         if complete:
@@ -138,21 +141,64 @@ class TableExplanation(Explanation):
         frame.attrs["question"] = self.manifest.statement()
         return frame
 
+    def to_array(self, *, of: str = "values", output: Label | None = None) -> Any:
+        """The values in the input's own shape. A player's value is split evenly among its cells.
+
+        Parameters
+        ----------
+        of : {"values", "stderr", "fit_stderr", "total_stderr"}, default "values"
+            What the cells hold.
+        output : label, optional
+            One class or output. Where there are several, they otherwise add a last axis.
+
+        Returns
+        -------
+        ndarray
+            For several inputs, a tuple or dict like theirs. Interactions are left out.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import apportion as ap
+        >>> X = np.array([[[1.0, 2.0], [3.0, 4.0]]])
+        >>> total = lambda x: x.sum(axis=(1, 2))
+        >>> ap.explain(total, X, background=0 * X, groups=ap.Along(1)).to_array()
+        array([[[1.5, 1.5],
+                [3.5, 3.5]]])
+        """
+        choose("of", of, _ARRAYS)
+        outputs, cells = self.output_positions(output), self.cell_players
+        values = self.as_cube(getattr(self, of))[:, : len(self.players), outputs]
+        shares = (values / np.bincount(cells.owner)[:, None])[:, cells.owner]
+        return cells.shaped(shares if len(outputs) > 1 else shares[..., 0])
+
+    @property
+    def cell_players(self) -> CellPlayers:
+        """The shapes of the inputs, and the player of each cell. A table is one input."""
+        subject, groups = self.subject, self.manifest.details["groups"]
+        if subject.cell_players:
+            return subject.cell_players
+        owner = np.zeros(len(subject.columns), np.intp)
+        for position, player in enumerate(self.players):
+            owner[[subject.positions[name] for name in groups.get(str(player), [player])]] = (
+                position
+            )
+        return CellPlayers(Structure(), ((len(owner),),), owner, ({},))
+
     def to_frame(self, *, complete: bool = False) -> "pd.DataFrame":
         frame = super().to_frame(complete=complete)
         frame["row"] = self.index.to_flat_index()[frame["row"]]
         return frame
 
     def to_shap(self, *, relabel: bool = False) -> Any:
-        groups, frame = self.manifest.details["groups"], self.data
-        members = [groups.get(str(player), [player]) for player in self.players]
-        positions = [self.subject.positions[names[0]] for names in members]
-        shown = frame.to_numpy(object)[:, positions]
+        _, positions, counts = np.unique(self.cell_players.owner, True, return_counts=True)
+        frame = self.data
+        shown = frame.iloc[:, positions].to_numpy(object, copy=True)
         # shap's `data` holds numbers: categories and times as codes, and NaN for groups.
         for position in self.subject.levels:
             column = frame.iloc[:, position].astype("category")
             frame.isetitem(position, column.cat.codes.where(column.notna()))
-        data, several = frame.to_numpy(np.float64)[:, positions], [len(m) > 1 for m in members]
+        data, several = frame.to_numpy(np.float64)[:, positions], counts > 1
         data[:, several] = shown[:, several] = np.nan
         return to_shap(self, relabel, data=data, display_data=shown)
 

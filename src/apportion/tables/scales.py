@@ -4,7 +4,7 @@ A scale reads one of the model's methods, and turns its result into payoffs. It 
 mixed row, inside the expectation, unless it is the loss of the mean.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from math import isfinite
@@ -18,6 +18,7 @@ from apportion.data.table import Table
 from apportion.errors import InputError, ModelError, argument, choose, listing
 from apportion.game import Floats, Label, as_label, as_payoffs
 from apportion.models.base import Adapter, qualified_name
+from apportion.models.outputs import each_target
 from apportion.models.plain import CLIP, log_odds
 
 
@@ -105,11 +106,15 @@ def as_scale(scale: ScaleOption, model: Adapter) -> Scale:
     loss_scale = Scale("loss", "prediction", {"loss": "squared"})
     if model.classes:
         loss_scale = Scale("loss", "probability", {"loss": "log", "clip": CLIP})
+    link = {"link": model.added_link} if model.added_link else {}
+    odds_scale = Scale("log-odds", "probability", {"clip": CLIP} | link, log_odds)
+    if model.gives_log_odds:
+        odds_scale = Scale("log-odds", "log-odds", link)
     scales = {
         "raw": Scale(model.raw_name, "raw"),
         "prediction": Scale("prediction", "prediction"),
-        "probability": Scale("probability", "probability"),
-        "log-odds": Scale("log-odds", "probability", {"clip": CLIP}, log_odds),
+        "probability": Scale("probability", "probability", link),
+        "log-odds": odds_scale,
         "loss": loss_scale,
         "loss-of-mean": replace(loss_scale, name="loss-of-mean"),
         "rank": Scale("rank", "raw", {"of": model.raw_name}),
@@ -125,11 +130,16 @@ def as_scale(scale: ScaleOption, model: Adapter) -> Scale:
 
 def choose_outputs(model: Adapter, scale: Scale, width: int, target: object) -> Outputs:
     """What `target` picks from the `width` columns that the scale's method returns."""
-    classes = model.classes
+    classes, shapes = model.classes, model.output_shapes
+    if isinstance(target, list | range | Mapping):
+        return _several_outputs(model, scale, width, target)
+    picked = shapes.chosen(target) if shapes else {}
     if scale.is_loss and classes:
-        if target is not None:
+        if target is not None and (not shapes or picked != shapes.chosen(None)):
             raise InputError("The log loss follows y, and so takes no target. Leave target out.")
         return Outputs((), list(range(width)))
+    if picked:
+        return Outputs(tuple(picked.values()), list(picked))
     if classes and len(classes) == 2 and width <= 2:
         chosen = 1 if target is None else _find(target, classes, "The target is")
         return Outputs(
@@ -146,6 +156,22 @@ def choose_outputs(model: Adapter, scale: Scale, width: int, target: object) -> 
         )
     chosen = _find(target, labels, "The target is")
     return Outputs((as_label(labels[chosen]),), [chosen])
+
+
+def _several_outputs(model: Adapter, scale: Scale, width: int, targets: Any) -> Outputs:
+    each = {
+        name: choose_outputs(model, scale, width, t) for name, t in each_target(targets).items()
+    }
+    columns = [column for own in each.values() for column in own.columns]
+    labels = [label for own in each.values() for label in own.labels]
+    is_named = isinstance(targets, Mapping)
+    if not columns or len(set(columns)) < len(columns) or (is_named and len(each) < len(columns)):
+        raise InputError(
+            f"The targets {targets!r} must each pick another of the model's outputs, and a name "
+            "stands for only one."
+        )
+    negated = any(own.negated for own in each.values())
+    return Outputs(tuple(map(as_label, targets) if is_named else labels), columns, negated)
 
 
 def ranking(scores: Floats, weights: Floats) -> Callable[[Floats], Floats]:

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from apportion.core.method import Method
 from apportion.data.background import Background
+from apportion.data.cells import stacked
 from apportion.data.table import Table
 from apportion.errors import InputError, argument
 from apportion.game import Floats
@@ -15,6 +16,8 @@ from apportion.tables.absence import Rule
 from apportion.tables.layout import Groups, Layout
 from apportion.tables.scales import Scale, ScaleOption, as_scale, as_truth, choose_outputs
 from apportion.tables.scorer import Scorer, call_in_batches
+
+SAMPLE_ROWS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +49,16 @@ class Setting:
 
     def through(self, adapter: Adapter) -> Self:
         return replace(self, adapter=adapter)
+
+    def suited_to(self, rows: Table, background: Background | None) -> Self:
+        """With an adapter that has seen the target, and a few rows in the background's coding."""
+        if not self.adapter.takes_tensors:
+            return self
+        sample = rows.part(slice(SAMPLE_ROWS))
+        if background is not None:
+            sample = sample.coded_like(background.table)
+            sample = sample.holding(stacked([sample.cells, background.table.cells[:SAMPLE_ROWS]]))
+        return self.through(self.adapter.suited_to(sample, self.scale_option, self.target))
 
     def __post_init__(self) -> None:
         absence, scale, background = self.absence, self.scale, self.background

@@ -26,6 +26,8 @@ from apportion.data.table import Table
 from apportion.estimators.journal import Entry
 from apportion.estimators.schema import DamageError, check_agreement, check_arrays, header_as
 from apportion.game import Ints, Label, as_label
+from apportion.tables.cell_players import CellPlayers, CellPlayersRecord
+from apportion.tables.layout import Layout
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -44,6 +46,7 @@ class _RowsRecord(BaseModel):
     levels: list[list[str] | None]
     index_names: list[Label | None] = []
     ordered: list[int] = []
+    cell_players: CellPlayersRecord | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,9 +56,13 @@ class ExplainedRows:
     levels: Mapping[int, Sequence[Any]]  # by position, for the columns that are not numbers
     labels: Any  # a pandas index, an array, or None for the rows' positions
     ordered: frozenset[int] = frozenset()  # the columns whose levels are in a declared order
+    cell_players: CellPlayers | None = None  # where the columns are the cells of arrays
 
     @classmethod
-    def of(cls, rows: Table, columns: tuple[Label, ...], original: Any) -> Self:
+    def of(cls, rows: Table, layout: Layout, original: Any) -> Self:
+        columns = layout.columns
+        if layout.cells:
+            return cls(columns, rows.numbers(), {}, None, cell_players=layout.cells)
         levels = {i: rows.columns[i].levels or () for i in with_levels(rows.columns)}
         cells = rows.cells if stays_sparse(rows.cells) else rows.matrix
         declared = (i for i in levels if rows.columns[i].declared)
@@ -116,7 +123,7 @@ class ExplainedRows:
             cells[:, position], levels[position] = np.concatenate(recoded), tuple(known)
         ordered = first.ordered.intersection(*(part.ordered for part in rest))
         labels = first.index.append([part.index for part in rest])
-        return cls(first.columns, cells, levels, labels, ordered)
+        return cls(first.columns, cells, levels, labels, ordered, first.cell_players)
 
     def entry(self) -> Entry:
         """Levels that the rows do not use are left out: they may be a background's."""
@@ -132,6 +139,9 @@ class ExplainedRows:
         names = [None if name is None else as_label(name) for name in self.index.names]
         header = {"columns": self.columns, "levels": texts, "index_names": names}
         header["ordered"] = sorted(self.ordered)
+        if self.cell_players:
+            header["cell_players"] = self.cell_players.record().model_dump()
+            arrays["owner"] = self.cell_players.owner.astype(np.int64)
         return Entry("subject", 0, arrays | times | {"labels": _as_parquet(self.index)}, [header])
 
     @classmethod
@@ -142,6 +152,7 @@ class ExplainedRows:
         # Format 1 holds the labels as one array.
         layout = {"index": "any rows"} if "index" in arrays else {"labels": "uint8 bytes"}
         layout |= _SPARSE if "indptr" in arrays else _DENSE
+        layout |= {"owner": "count columns"} if record.cell_players else {}
         sizes = check_arrays(entry, layout, {"rows": rows})
         check_agreement(entry, _is_consistent(arrays, record, sizes))
         levels: dict[int, Sequence[Any]] = {}
@@ -155,7 +166,8 @@ class ExplainedRows:
         if labels is None:
             labels = _from_parquet(arrays["labels"], rows, record.index_names)
         cells = from_arrays(arrays) if "indptr" in arrays else arrays["matrix"]
-        return cls(tuple(record.columns), cells, levels, labels, frozenset(record.ordered))
+        players = record.cell_players and record.cell_players.owning(arrays["owner"])
+        return cls(tuple(record.columns), cells, levels, labels, frozenset(record.ordered), players)
 
     @cached_property
     def _by_column(self) -> Cells:

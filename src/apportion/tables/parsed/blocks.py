@@ -15,7 +15,7 @@ from apportion.tables.parsed.route import Checked, ExactRoute
 LEAST_ROWS = 256
 
 
-class Blocks:
+class RowBlocks:
     """The workers keep the route, with its summary of the background, from call to call."""
 
     def __init__(self, route: ExactRoute, estimand: Estimand, executor: Executor) -> None:

@@ -23,7 +23,7 @@ def choose_route(
     if needed not in ("auto", "tree", "linear"):
         return None, False
     route = None
-    if not setting.absence.is_custom and (
+    if not (setting.absence.is_custom or layout.cells) and (
         scale.is_raw or (needed == "auto" and is_linked(scale, model))
     ):
         pick = partial(choose_outputs, model, scale, target=setting.target)

@@ -1,0 +1,192 @@
+"""What the adapters of neural networks share: batches, outputs, and a final sigmoid or softmax.
+
+A call has two steps. `inputs` puts a table on the model's device, as one array for each input.
+`scores` turns those into an array (rows, outputs) of the same library, and gradients flow through.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from math import prod
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from apportion.data.arrays import ArrayContainer, Structure, as_numpy, unpacked
+from apportion.data.table import Table
+from apportion.errors import InputError, ModelError, argument
+from apportion.models.base import Adapter
+from apportion.models.outputs import OutputPath, namespace_of, side_by_side
+from apportion.models.plain import ArrayAdapter
+
+# A network's activations are far larger than its input, so one call takes only this many cells,
+MOST_CELLS = 1 << 19
+# but never fewer rows than this.
+LEAST_ROWS = 16
+# The scales that need to know whether the outputs are probabilities or logits.
+_LINKED_SCALES = ("probability", "log-odds", "loss", "loss-of-mean")
+
+# What an output is: the result of a final activation, or else as it appears to be.
+OutputKind = Literal["sigmoid", "softmax", "log_softmax", "logits", "probabilities"]
+
+
+class FinalLayer(NamedTuple):
+    """What computed one of a network's outputs."""
+
+    kind: OutputKind
+    # The output's log-odds from before the activation, where rounding has not yet made them equal.
+    log_odds: Callable[[], Any] | None = None
+
+
+class NetworkAdapter(ArrayAdapter):
+    """A subclass defines `forward`."""
+
+    is_positional = True
+    # Whether it compiles itself for each size of batch, so that few sizes should occur.
+    compiles = False
+    # The one size of batch that it takes, if it was exported so.
+    fixed_rows: int | None = None
+    _kinds: dict[OutputPath, OutputKind]
+
+    def forward(self, arrays: list[Any], structure: Structure) -> Any:
+        """The model's output, as it returns it."""
+        raise NotImplementedError
+
+    def predict(self, arrays: list[Any], structure: Structure) -> Any:
+        """As `forward`, where no gradient is wanted."""
+        return self.forward(arrays, structure)
+
+    def traced(
+        self, arrays: list[Any], structure: Structure
+    ) -> tuple[Any, dict[OutputPath, FinalLayer]]:
+        """`forward`, and the final layers that can be seen."""
+        return self.predict(arrays, structure), {}
+
+    def on_device(self, array: Any) -> Any:
+        """One input, as the model takes it."""
+        return array
+
+    def evaluating(self) -> AbstractContextManager[Any]:
+        """The model has no dropout and learns nothing while this lasts."""
+        return nullcontext()
+
+    def without_gradients(self) -> AbstractContextManager[Any]:
+        return nullcontext()
+
+    def native(self, table: Table) -> Any:
+        return table.native() if isinstance(table.container, ArrayContainer) else table.numbers()
+
+    def inputs(self, table: Table) -> tuple[list[Any], Structure]:
+        structure, arrays = unpacked(self.native(table))
+        return list(map(self.on_device, arrays)), structure
+
+    def scores(self, method: str, arrays: list[Any], structure: Structure) -> Any:
+        return self._scores(method, arrays, structure, self.forward)
+
+    def compute(self, method: str, table: Any) -> Any:
+        structure, arrays = unpacked(table)
+        parts = []
+        with self.evaluating(), self.without_gradients():
+            for batch, count in self._batches(arrays):
+                scores = as_numpy(self._scores(method, batch, structure, self.predict))
+                if len(scores) != len(batch[0]):
+                    raise ModelError(
+                        f"{self.name} returned {len(scores)} outputs for {len(batch[0])} rows. "
+                        "The first axis of its inputs and of its output must count the rows."
+                    )
+                parts.append(scores[:count])
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def suited_to(self, sample: Table, scale: object, target: object) -> Adapter:
+        suited: Any = super().suited_to(sample, scale, target)
+        if scale in _LINKED_SCALES:
+            suited.guarded(suited._read_final_layers, sample, scale)
+        return suited
+
+    def _batches(self, arrays: list[Any]) -> Iterator[tuple[list[Any], int]]:
+        """Batches on the device, each with the number of its rows that are not padding."""
+        rows, cells = len(arrays[0]), sum(prod(array.shape[1:]) for array in arrays)
+        most = self.fixed_rows or 1 << max(LEAST_ROWS, MOST_CELLS // cells).bit_length() - 1
+        for start in range(0, rows, most):
+            count = min(most, rows - start)
+            padded = max(LEAST_ROWS, 1 << (count - 1).bit_length()) if self.compiles else count
+            size = self.fixed_rows or padded
+            lines: Any = slice(start, start + count)
+            if size > count:
+                lines = start + np.arange(size) % count
+            yield [self.on_device(array[lines]) for array in arrays], count
+
+    def _scores(self, method: str, arrays: list[Any], structure: Structure, call: Any) -> Any:
+        layers: dict[OutputPath, FinalLayer] = {}
+        if method == "log-odds" and set(self._kinds.values()) != {"logits"}:
+            output, layers = self.traced(arrays, structure)
+        else:
+            output = call(arrays, structure)
+        outputs = self.wanted(output)
+        if method in ("probability", "log-odds") and hasattr(self, "_kinds"):
+            outputs = {
+                path: _on_scale(method, array, self._kinds[path], layers.get(path))
+                for path, array in outputs.items()
+            }
+        return side_by_side(list(outputs.values()))
+
+    def _read_final_layers(self, sample: Table, scale: object) -> None:
+        structure, arrays = unpacked(self.native(sample))
+        with self.evaluating(), self.without_gradients():
+            output, layers = self.traced(next(self._batches(arrays))[0], structure)
+        outputs = {path: as_numpy(a) for path, a in self.wanted(output).items()}
+        kinds = {p: layers[p].kind if p in layers else _kind_of(a) for p, a in outputs.items()}
+        if scale in ("loss", "loss-of-mean"):
+            (path, first), *others = outputs.items()
+            width = prod(first.shape[1:])
+            is_single = kinds[path] in ("softmax", "log_softmax") or (
+                kinds[path] == "sigmoid" and width == 1
+            )
+            if is_single and first.ndim <= 2 and not others:
+                self._kinds, self.classes = kinds, tuple(range(max(2, width)))
+            return
+        logits = [array for path, array in outputs.items() if kinds[path] == "logits"]
+        if wide := [a.shape[1:] for a in logits if sum(n > 1 for n in a.shape[1:]) > 1]:
+            raise InputError(
+                f"{self.name} returns scores of shape {wide[0]} for each row, and it is unclear "
+                f"which axis holds the classes. End it with a softmax or a sigmoid, or use "
+                f"{argument('scale', 'raw')}."
+            )
+        links = {"softmax" if prod(array.shape[1:]) > 1 else "sigmoid" for array in logits}
+        self._kinds, self.added_link = kinds, " and ".join(sorted(links))
+        self.gives_log_odds = all(
+            kind == "logits" or (path in layers and layers[path].log_odds)
+            for path, kind in kinds.items()
+        )
+
+
+def softmax_log_odds(logits: Any, axis: int) -> Any:
+    """Each class against the rest. The largest is summed apart, or it would swallow the others."""
+    xp = namespace_of(logits)
+    below = logits - xp.amax(logits, axis=axis, keepdims=True)
+    ties = xp.sum(xp.where(below == 0, 1, 0), axis=axis, keepdims=True)
+    is_top = xp.logical_and(below == 0, ties == 1)
+    others = xp.where(is_top, -np.inf, below)
+    second = xp.amax(others, axis=axis, keepdims=True)
+    beside_top = second + xp.log(xp.sum(xp.exp(others - second), axis=axis, keepdims=True))
+    total = xp.sum(xp.exp(below), axis=axis, keepdims=True)
+    return below - xp.where(is_top, beside_top, xp.log(total - xp.exp(others)))
+
+
+def _on_scale(method: str, output: Any, kind: OutputKind, layer: FinalLayer | None) -> Any:
+    xp = namespace_of(output)
+    if kind == "logits":
+        odds = side_by_side([output])
+        odds = odds if odds.shape[1] == 1 else softmax_log_odds(odds, 1)
+        return odds if method == "log-odds" else xp.exp(-xp.logaddexp(xp.zeros_like(odds), -odds))
+    if method == "log-odds":
+        assert layer and layer.log_odds
+        return layer.log_odds()
+    return xp.exp(output) if kind == "log_softmax" else output
+
+
+def _kind_of(output: np.ndarray) -> OutputKind:
+    """For an output whose last layer cannot be seen."""
+    if output.min() < 0 or output.max() > 1 + 1e-6:
+        return "logits"
+    adds_up = output.ndim == 2 and output.shape[1] > 1 and np.allclose(output.sum(1), 1, atol=1e-4)
+    return "softmax" if adds_up else "probabilities"
