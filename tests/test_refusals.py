@@ -124,9 +124,9 @@ def test_a_parsed_model_is_not_called_either(monkeypatch):
     result = ap.explain(model, wide[:1], background=wide, budget="all")
     monkeypatch.setattr(LinearRegression, "predict", never_called)
     for request in (
-        lambda: ap.explain(model, wide[:1], background=wide, **PAIRS),
+        lambda: ap.explain(model, wide[:1], background=wide, estimator="per-draw", **PAIRS),
         lambda: ap.explain(model, wide[:1], background=wide, scale="loss", y=[0], budget="all"),
-        lambda: result.reanalyze(**PAIRS),
+        lambda: result.reanalyze(estimand=ap.ShapleyInteractions(order=5)),
     ):
         with pytest.raises(ap.BudgetError, match="players into groups"):
             request()

@@ -1,15 +1,16 @@
-"""The term index, and estimands of an order that no built-in one has."""
+"""The term index, and interactions of any order in games that are only evaluated."""
 
 from itertools import combinations
-from math import factorial
 
 import brute_force as bf
 import numpy as np
 import pytest
+from interaction_truth import indices
 
 import apportion as ap
-from apportion.estimands import Diagonal
 from apportion.estimands.terms import TermIndex
+from apportion.estimators.replicates.base import Replicates
+from apportion.estimators.replicates.by_parts import PartNeighbourhoods
 
 
 @pytest.mark.parametrize(("n", "order"), [(1, 1), (1, 2), (2, 3), (7, 1), (7, 2), (7, 4)])
@@ -28,52 +29,68 @@ def test_positions_follow_the_labels(n, order):
     assert np.flatnonzero(index.within(present[None])[0]).tolist() == inside
 
 
-class Triples(Diagonal):
-    name, order = "triples", 3
-
-    def rule(self, n):
-        return ap.Shapley().rule(n)
-
-
-def interaction_index(game, n, term):
-    """Grabisch and Roubens' definition."""
-    total = 0.0
-    for coalition, payoff in zip(bf.coalitions(n), game(bf.coalitions(n)), strict=True):
-        inside = coalition[list(term)].sum()
-        others, rest = coalition.sum() - inside, n - len(term)
-        weight = factorial(others) * factorial(rest - others) / factorial(rest + 1)
-        total += (-1) ** (len(term) - inside) * weight * payoff
-    return total
+def test_kept_terms_are_the_subsets_of_their_groups():
+    groups = [np.array([[0, 4, 70, 999], [1, 4, 5, 70]]), np.array([[2, 998]])]
+    index = TermIndex(1000, 3).keeping(groups)
+    inside = {t for part in groups for g in part for k in (2, 3) for t in combinations(g, k)}
+    assert index.labels(range(1000))[1000:] == tuple(sorted(inside, key=lambda t: (len(t), t)))
+    places = np.concatenate(list(map(index.positions, index.members())))
+    assert places.tolist() == [*range(len(index))]
 
 
-def test_a_third_order_is_enumerated_saved_and_labelled(tmp_path):
-    ap.solve(bf.rough_game, 7, estimand=Triples()).save(tmp_path / "run")
-    result = ap.load(tmp_path / "run")
-    truth = [interaction_index(bf.rough_game, 7, term) for term in result.terms]
-    np.testing.assert_allclose(result.values, truth, atol=1e-12)
-    assert len(result.terms) == 63 and result.to_frame().iloc[-1, :3].tolist() == [4, 5, 6]
+@pytest.mark.parametrize(("n", "order"), [(1, 3), (3, 3), (3, 5), (6, 1), (6, 2), (6, 4), (11, 3)])
+def test_enumeration_follows_the_definitions(n, order):
+    table = np.random.default_rng(n).normal(size=1 << n) + 100
+    result = ap.solve(lambda S: table[S @ (1 << np.arange(n))], n)
+    for estimand, expected in indices(order):
+        values = result.reanalyze(estimand=estimand).values
+        np.testing.assert_allclose(values, expected(table), atol=1e-9)
+        weights = estimand.coefficients(bf.coalitions(n))
+        np.testing.assert_allclose(table @ weights, values, atol=1e-9)
 
 
-def test_a_third_order_of_product_games():
-    present, absent = np.random.default_rng(0).normal(size=(2, 3, 6))
+@pytest.mark.parametrize("order", [2, 4])
+def test_product_games_with_factors_of_zero(order):
+    present, absent = np.random.default_rng(0).integers(-1, 3, (2, 40, 6)) * 1.0
     tables = np.where(bf.coalitions(6)[:, None], present, absent).prod(2)
-    np.testing.assert_allclose(Triples().of_products(present, absent), Triples().of_table(tables).T)
+    for estimand, _ in indices(order):
+        values = estimand.of_products(present, absent)
+        np.testing.assert_allclose(values, estimand.of_table(tables).T, atol=1e-11)
 
 
-def cubic(coalitions):
-    return 2.0 * coalitions[:, :3].all(1) + coalitions[:, 3] * coalitions[:, 4]
+@pytest.mark.parametrize("order", [0, 2.5, "3", True, 17])
+def test_an_order_is_a_small_count(order):
+    with pytest.raises(ap.InputError, match="integer from 1 to 16"):
+        ap.ShapleyInteractions(order=order)
 
 
-@pytest.mark.parametrize("estimator", ["permutation", "surrogate", "per-draw"])
-def test_a_third_order_is_sampled(estimator):
-    options = {
-        "estimand": Triples(),
-        "estimator": estimator,
-        "budget": 400 if estimator != "surrogate" else 200,
-    }
-    row, background = np.r_[np.ones(9), 0], np.zeros((2, 10))
-    result = ap.explain(lambda table: cubic(table > 0), row, background=background, **options)
-    truth = ap.solve(cubic, 10, estimand=Triples()).values
-    assert not result.exact and truth[55] == pytest.approx(2)
-    assert (np.abs(result.values[0] - truth) <= 4 * result.stderr[0] + 1e-9).all()
-    np.testing.assert_allclose(result.values[0, 55:], truth[55:], atol=0.5)
+@pytest.mark.parametrize("antithetic", [False, True])
+def test_replicates_of_an_index_that_adds_up_are_unbiased(antithetic):
+    table = np.random.default_rng(0).normal(size=(64, 1))
+    for estimand, expected in indices(3)[2:]:
+        design = PartNeighbourhoods(estimand, 6, antithetic)
+        layout = design.lay_out(Replicates.of_one_game(6, 1, range(3000)))
+        values = design.read(layout, table[layout.coalitions[:, 0]]).mean(1)[..., 0]
+        np.testing.assert_allclose(values.sum(1), table[-1, 0] - table[0, 0])
+        error = np.abs(values.mean(0) - expected(table[:, 0]))
+        assert (error <= 4 * values.std(0) / 3000**0.5 + 1e-9).all()
+
+
+def rough(table):
+    return bf.rough_game(table > 0.5) + table[:, :9].sum(1) ** 2 / 10
+
+
+@pytest.mark.parametrize(
+    ("estimator", "budget"), [("permutation", 700), ("per-draw", 400), ("surrogate", 200)]
+)
+def test_a_third_order_is_sampled(estimator, budget):
+    row, background = np.r_[np.ones(9), 0], np.outer([0, 0.2, 0.4], np.arange(10) < 9)
+    exact = ap.explain(rough, row, background=background, budget="all")
+    for estimand, _ in indices(3)[:: 1 + (estimator == "surrogate")]:
+        options = {"estimand": estimand, "estimator": estimator, "budget": budget}
+        result = ap.explain(rough, row, background=background, **options)
+        error = result.values - exact.reanalyze(estimand=estimand).values
+        assert not result.exact and (np.abs(error) <= 3 * result.stderr + 1e-9).mean() > 0.97
+        if estimand.efficient:
+            total = result.values[0, : estimand.summands(10)].sum()
+            assert total == pytest.approx(result.prediction[0] - result.base_value[0])

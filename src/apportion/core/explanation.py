@@ -2,16 +2,17 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import islice
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from apportion.core.evidence import Evidence
+from apportion.core.evidence import Evidence, StoredEvaluations
 from apportion.core.manifest import Manifest, Question, describe_estimand, library_versions
 from apportion.core.method import Location, as_estimand, check_estimator, check_result_size
 from apportion.core.printing import as_text, precision
 from apportion.core.to_shap import to_shap
-from apportion.estimands import Estimand
+from apportion.estimands import BY_NAME, EfficientIndex, Estimand
 from apportion.estimands.terms import TermIndex
 from apportion.estimators.base import Solution
 from apportion.estimators.estimator import Estimator
@@ -47,7 +48,8 @@ class Explanation:
     players : tuple of str or int
         Their names.
     terms : tuple of tuples of players
-        Each player alone, and then each pair if the estimand has interactions.
+        Each player alone, and then the pairs, triples and so on, up to the estimand's order. Where
+        those are very many, a closed form leaves out the ones that the model makes zero.
     outputs : tuple of str or int
         The names of the outputs; empty for a single one without a name.
     unread : tuple of players
@@ -82,6 +84,8 @@ class Explanation:
     refits: Entry | None = field(default=None, kw_only=True)
     # What was explained, for labels and plots. It is saved with the values.
     subject: Any = field(default=None, kw_only=True)
+    # Where it has values for only some of the estimand's terms, those.
+    kept: TermIndex | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         for array in (self.values, self.stderr, self.fit_stderr, self.base_value, self.prediction):
@@ -146,12 +150,29 @@ class Explanation:
 
     @cached_property
     def terms(self) -> tuple[tuple[Label, ...], ...]:
-        """The players of each value: each alone, and then any pairs."""
+        """The players of each value: each alone, and then any larger sets."""
         return self.term_index.labels(self.players)
 
     @property
     def term_index(self) -> TermIndex:
-        return TermIndex.of_length(len(self.players), self.as_cube(self.values).shape[1])
+        return self.kept or TermIndex.of_length(
+            len(self.players), self.as_cube(self.values).shape[1]
+        )
+
+    @property
+    def terms_add_up(self) -> bool:
+        """Whether interactions hold part of the payoff, which the single players then lack."""
+        return issubclass(BY_NAME.get(self.manifest.estimand, Estimand), EfficientIndex)
+
+    def by_player(self, cube: Floats) -> Floats:
+        """(rows, players, ...) from (rows, terms, ...): each player's whole share of the payoff.
+
+        Terms that add up are divided evenly among their players, which gives Shapley values. Of
+        standard errors, that gives an upper bound.
+        """
+        if self.terms_add_up:
+            return self.term_index.by_player(cube)
+        return cube[:, : len(self.players)]
 
     def as_cube(self, array: Floats) -> Floats:
         """`values` or `stderr` as (rows, terms, outputs), whichever axes this result has."""
@@ -160,9 +181,10 @@ class Explanation:
 
     def as_pairs(self, array: Floats) -> Floats:
         """The pairs in (..., terms) as symmetric matrices (..., players, players) of zero trace."""
-        n = len(self.players)
+        n, terms = len(self.players), self.term_index.up_to(2)
         matrix = np.zeros((*array.shape[:-1], n, n))
-        matrix[..., *np.triu_indices(n, 1)] = array[..., n : len(TermIndex(n, 2))]
+        for pairs in islice(terms.members(), 1, None):
+            matrix[..., *pairs.T] = array[..., terms.span(2)]
         return matrix + matrix.swapaxes(-1, -2)
 
     def statement(self) -> str:
@@ -222,7 +244,8 @@ class Explanation:
         wanted = manifest.rebuild_estimand() if estimand is None else as_estimand(estimand)
         if estimator is not None:
             check_estimator(estimator)
-        check_result_size(wanted, len(self.players), np.size(self.prediction))
+        may_keep = not isinstance(self.evidence, StoredEvaluations)
+        check_result_size(wanted, len(self.players), np.size(self.prediction), may_keep)
         bound = wanted.bind(self.players)
         solution = self.evidence.solve(bound, estimator, manifest)
         if solution.prediction.size != np.size(self.prediction):
@@ -275,8 +298,8 @@ class Explanation:
         Returns
         -------
         pandas.DataFrame
-            `player`, `value` and `stderr`; also `row`, `partner`, `output` and `fit_stderr` where
-            the result has those. `attrs["question"]` states the question.
+            `player`, `value` and `stderr`; also `row`, `partner`, `partner_2` and so on, `output`
+            and `fit_stderr` where the result has those. `attrs["question"]` states the question.
 
         Examples
         --------
@@ -393,4 +416,5 @@ def _numbers(solution: Solution, manifest: Manifest, fit_stderr: Floats | None) 
         "prediction": solution.prediction[axes][()],
         "exact": solution.stderr is None,
         "converged": solution.converged,
+        "kept": solution.kept,
     }

@@ -7,8 +7,9 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 from pydantic import BaseModel
 
-from apportion.core.evidence import Evidence
+from apportion.core.evidence import Evidence, StoredEvaluations
 from apportion.core.manifest import Manifest
+from apportion.core.method import check_result_size
 from apportion.estimands import Estimand
 from apportion.estimators.base import Solution, joined
 from apportion.estimators.entries import Positive, check_entry
@@ -52,6 +53,8 @@ class JoinedEvidence:
         return cls(flat, np.concatenate(orders))
 
     def solve(self, estimand: Estimand, estimator: Any, manifest: Manifest) -> Solution:
+        if any(isinstance(part.evidence, StoredEvaluations) for part in self.parts):
+            check_result_size(estimand, len(manifest.players), len(self.order))
         solutions = [part.evidence.solve(estimand, estimator, part.manifest) for part in self.parts]
         if [len(each.values) for each in solutions] != [part.rows for part in self.parts]:
             raise DamageError("the evidence of its parts is about other rows")

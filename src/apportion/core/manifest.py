@@ -18,6 +18,11 @@ _LIBRARIES = (
     *("apportion", "numpy", "scipy", "numba", "pandas", "polars", "sklearn"),
     *("xgboost", "lightgbm", "catboost", "torch", "transformers"),
 )
+_TITLES = {
+    "faith-shapley": "Faith-Shapley interactions",
+    "shapley-taylor": "Shapley-Taylor interactions",
+    "k-shapley": "k-Shapley values",
+}
 
 
 class FrozenDict(dict[str, Any]):
@@ -188,6 +193,8 @@ def fingerprint(*parts: np.ndarray | str) -> str:
 
 
 def _titled(estimand: str) -> str:
+    if estimand in _TITLES:
+        return _TITLES[estimand]
     words = estimand.replace("-shapley", " Shapley").replace("-interactions", " interactions")
     return words[:1].upper() + words[1:] + ("" if words.endswith("interactions") else " values")
 

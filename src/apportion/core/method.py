@@ -11,6 +11,7 @@ from typing import Literal, TypeAlias
 
 from apportion.errors import BudgetError, InputError, argument, choose
 from apportion.estimands import BY_NAME, Estimand
+from apportion.estimands.terms import TermIndex
 from apportion.estimators.estimator import Estimator
 from apportion.estimators.samplers import SAMPLERS, as_sampler
 
@@ -124,11 +125,19 @@ def check_estimator(estimator: str | Estimator) -> None:
         )
 
 
-def check_result_size(estimand: Estimand, n: int, games: int = 1) -> None:
-    if (count := games * estimand.term_count(n)) > MOST_VALUES:
+def check_result_size(estimand: Estimand, n: int, games: int = 1, may_keep: bool = False) -> None:
+    """A route that `may_keep` only some terms of a long index checks their count itself."""
+    terms = estimand.term_index(n)
+    if not (may_keep and terms.is_long):
+        check_values(estimand, terms, games)
+
+
+def check_values(estimand: Estimand, terms: TermIndex, games: int) -> None:
+    terms.check_count()
+    if (count := games * terms.count) > MOST_VALUES:
         raise BudgetError(
-            f"{estimand.name} of {n:,} players would give {count:,} numbers, and the limit is "
-            f"{MOST_VALUES:,}. Merge players into groups, or explain fewer rows at a time."
+            f"{estimand.name} of {terms.n:,} players would give {count:,} numbers, and the limit "
+            f"is {MOST_VALUES:,}. Merge players into groups, or explain fewer rows at a time."
         )
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from apportion.core.evidence import StoredEvaluations
 from apportion.core.method import Method, check_result_size
 from apportion.errors import BudgetError, InputError, argument, listing
-from apportion.estimands import Diagonal, Estimand, LeaveOneOut
+from apportion.estimands import Cardinal, Estimand, LeaveOneOut
 from apportion.estimators.base import Solution, Stopping
 from apportion.estimators.drawn import SharedDraws
 from apportion.estimators.drawn.replicate import LEAST_REPLICATES, choose_shape
@@ -190,7 +190,7 @@ def plan_game(
         limit -= repeats
     size = size._replace(repeats=repeats)
     # Enumerating listed draws skips the players that never matter, if the estimand allows that.
-    k = size.active if not by_row and isinstance(estimand, Diagonal) else n
+    k = size.active if not by_row and isinstance(estimand, Cardinal) else n
     enumerates, reason = _enumerates(size, k, limit, method)
     if enumerates:
         check_enumerable(k, MOST_ENUMERATED_RANDOM if kind == "random" else MOST_ENUMERATED)

@@ -22,7 +22,7 @@ def import_shap(user: str) -> Any:
 
 def to_shap(result: "Explanation", relabel: bool, **inputs: Any) -> Any:
     """`inputs` holds a table's `data` and `display_data`, each (rows, players)."""
-    estimand, n = result.manifest.estimand, len(result.players)
+    estimand = result.manifest.estimand
     foreign = estimand not in (Shapley.name, ShapleyInteractions.name)
     if foreign and not relabel:
         raise InputError(
@@ -30,15 +30,19 @@ def to_shap(result: "Explanation", relabel: bool, **inputs: Any) -> Any:
             'reanalyze(estimand="shapley") first, or to_shap(relabel=True), which writes the '
             "estimand into every name."
         )
-    if foreign and len(result.terms) > n:
-        raise InputError(f"shap has no form for {estimand}. Use to_frame() or plot.interactions().")
+    order = result.term_index.order
+    if order > (1 if foreign else 2):
+        raise InputError(
+            f"shap has no form for {estimand} of order {order}. Use to_frame() or "
+            'plot.interactions(), or reanalyze(estimand="shapley-interactions") for pairs.'
+        )
     shap = import_shap("to_shap()")
     values, stderr = result.as_cube(result.values), result.as_cube(result.total_stderr)
     rows, _, outputs = values.shape
     base_value = np.reshape(result.base_value, (rows, outputs))
     names = [f"{player} ({estimand})" if relabel else str(player) for player in result.players]
     numbers = {"values": values, "base_values": base_value}
-    if len(result.terms) > n:
+    if order == 2:
         numbers["values"] = interaction_matrix(result, values)
     elif result.has_error_bars:
         numbers["error_std"] = stderr

@@ -1,16 +1,16 @@
 """What is estimated: each estimand is a set of weighted sums of a game's payoffs."""
 
-from apportion.estimands.base import Estimand, RandomOrder
+from apportion.estimands.base import Cardinal, Estimand, RandomOrder
+from apportion.estimands.efficient import EfficientIndex, FaithShapley, KShapley, ShapleyTaylor
+from apportion.estimands.interactions import BanzhafInteractions, ShapleyInteractions
 from apportion.estimands.orders import AsymmetricShapley, Owen
 from apportion.estimands.semivalues import (
     Banzhaf,
-    BanzhafInteractions,
     BetaShapley,
     Diagonal,
     LeaveOneOut,
     Semivalue,
     Shapley,
-    ShapleyInteractions,
 )
 
 BY_NAME: dict[str, type[Estimand]] = {
@@ -24,6 +24,9 @@ BY_NAME: dict[str, type[Estimand]] = {
         AsymmetricShapley,
         ShapleyInteractions,
         BanzhafInteractions,
+        FaithShapley,
+        ShapleyTaylor,
+        KShapley,
     )
 }
 
@@ -33,12 +36,17 @@ __all__ = [
     "Banzhaf",
     "BanzhafInteractions",
     "BetaShapley",
+    "Cardinal",
     "Diagonal",
+    "EfficientIndex",
     "Estimand",
+    "FaithShapley",
+    "KShapley",
     "LeaveOneOut",
     "Owen",
     "RandomOrder",
     "Semivalue",
     "Shapley",
     "ShapleyInteractions",
+    "ShapleyTaylor",
 ]

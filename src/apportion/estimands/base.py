@@ -25,7 +25,7 @@ class Estimand(ABC):
     efficient : bool, default False
         Whether the players' values add up to `prediction - base_value`.
     order : int, default 1
-        The most players in a term. With 2, every pair follows the single players.
+        The most players in a term. The single players come first, then the pairs, and so on.
 
     Examples
     --------
@@ -42,7 +42,7 @@ class Estimand(ABC):
 
     name: ClassVar[str]
     efficient: ClassVar[bool] = False
-    order: ClassVar[int] = 1
+    order: int = 1
 
     @abstractmethod
     def coefficients(self, coalitions: Flags) -> Floats:
@@ -82,7 +82,11 @@ class Estimand(ABC):
         return TermIndex(n, self.order)
 
     def term_count(self, n: int) -> int:
-        return len(self.term_index(n))
+        return self.term_index(n).count
+
+    def summands(self, n: int) -> int:
+        """How many of the first terms divide the payoff among them: those of single players."""
+        return n
 
     def terms_among(self, players: Ints, n: int) -> Ints:
         """Where the terms of some `players`, in rising order, stand among the terms of all n."""
@@ -118,6 +122,13 @@ class Estimand(ABC):
             f"The estimand {self.name!r} does not define of_products, which sampling needs. Define "
             f"it, or pass {argument('budget', 'all')}."
         )
+
+
+class Cardinal(Estimand):
+    """An estimand that treats all players alike, and to which an idle player makes no difference.
+
+    So a game may be solved among the players that matter in it, and other terms are zero.
+    """
 
 
 class RandomOrder(Estimand):

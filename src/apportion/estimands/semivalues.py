@@ -8,7 +8,7 @@ and the rule is all that an estimator needs to know.
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, reduce
 from itertools import islice
 from math import isfinite
 from numbers import Real
@@ -17,11 +17,16 @@ import numpy as np
 from scipy.special import gammaln, roots_jacobi, xlog1py, xlogy
 
 from apportion.errors import InputError
-from apportion.estimands.base import Estimand, RandomOrder, products_of_others
-from apportion.game import Flags, Floats, Ints
+from apportion.estimands.base import Cardinal, RandomOrder, products_of_others
+from apportion.game import BATCH_CELLS, Flags, Floats, Ints
+
+# Past so many players, listing each coalition's weight in each triple costs more than a transform.
+_MOST_WEIGHED = 10
+# A factor of zero becomes this share of its player's gap, so that it can be divided out.
+TINY = 2.0**-56
 
 
-class Diagonal(Estimand):
+class Diagonal(Cardinal):
     """An estimand that integrates derivatives of the multilinear extension along (t, ..., t)."""
 
     @abstractmethod
@@ -65,13 +70,25 @@ class Diagonal(Estimand):
             parts.append(np.where((size - inside) % 2, -weights, weights))
         return np.hstack(parts) if parts[1:] else singles
 
+    def of_table(self, payoffs: Floats) -> Floats:
+        n = len(payoffs).bit_length() - 1
+        if self.order <= 2 or n <= _MOST_WEIGHED:
+            return super().of_table(payoffs)
+        rule, order = zip(*self.checked_rule(n), strict=True), min(self.order, n)
+        parts = (weight * _derivatives_of_table(payoffs, t, order) for t, weight in rule)
+        return reduce(np.add, parts)
+
     def of_products(self, present: Floats, absent: Floats) -> Floats:
         n, gap = present.shape[1], present - absent
-        values, sizes = np.zeros((len(present), self.term_count(n))), range(min(self.order, n))
-        for t, weight in zip(*self.checked_rule(n), strict=True):
-            values += weight * np.hstack(
-                [_derivatives(absent + t * gap, gap, 1 + s) for s in sizes]
-            )
+        (chances, weights), order = self.checked_rule(n), min(self.order, n)
+        values = np.zeros((len(present), self.term_count(n)))
+        for t, weight in zip(chances, weights, strict=True):
+            values[:, :n] += weight * (gap * products_of_others(absent + t * gap))
+        step = max(1, BATCH_CELLS // 64 // max(values.shape[1], n * len(chances)))
+        for start in range(0, len(values) if order > 1 else 0, step):
+            games = slice(start, start + step)
+            factors = absent[games, None] + chances[:, None] * gap[games, None]
+            values[games, n:] = _interactions_of_products(factors, gap[games, None], weights, order)
         return values
 
 
@@ -143,7 +160,7 @@ class Banzhaf(Semivalue):
     p: float = 0.5
 
     def __post_init__(self) -> None:
-        _check_chance(self.p)
+        check_chance(self.p)
 
     def rule(self, n: int) -> tuple[Floats, Floats]:
         return np.array([float(self.p)]), np.ones(1)
@@ -204,61 +221,6 @@ class LeaveOneOut(Semivalue):
         return np.ones(1), np.ones(1)
 
 
-@dataclass(frozen=True)
-class ShapleyInteractions(Diagonal):
-    """Each player's Shapley value, then each pair's Shapley interaction index.
-
-    A pair's index is the mean of v(S + i + j) - v(S + i) - v(S + j) + v(S), which is twice the
-    off-diagonal entry of shap's matrix. It is named "shapley-interactions".
-
-    Examples
-    --------
-    >>> import apportion as ap
-    >>> both = lambda S: S[:, 0] & S[:, 1]
-    >>> result = ap.solve(both, ["a", "b"], estimand=ap.ShapleyInteractions())
-    >>> dict(zip(result.terms, result.values.round(3).tolist()))
-    {('a',): 0.5, ('b',): 0.5, ('a', 'b'): 1.0}
-    """
-
-    name = "shapley-interactions"
-    order = 2
-    efficient = True
-
-    def rule(self, n: int) -> tuple[Floats, Floats]:
-        return Shapley().rule(n)
-
-
-@dataclass(frozen=True)
-class BanzhafInteractions(Diagonal):
-    """Each player's Banzhaf value, then each pair's Banzhaf interaction index.
-
-    The name "banzhaf-interactions" stands for `BanzhafInteractions(0.5)`.
-
-    Parameters
-    ----------
-    p : float from 0 to 1, default 0.5
-        The chance that each other player is present.
-
-    Examples
-    --------
-    >>> import apportion as ap
-    >>> both = lambda S: S[:, 0] & S[:, 1]
-    >>> result = ap.solve(both, ["a", "b"], estimand=ap.BanzhafInteractions(0.2))
-    >>> dict(zip(result.terms, result.values.round(3).tolist()))
-    {('a',): 0.2, ('b',): 0.2, ('a', 'b'): 1.0}
-    """
-
-    name = "banzhaf-interactions"
-    order = 2
-    p: float = 0.5
-
-    def __post_init__(self) -> None:
-        _check_chance(self.p)
-
-    def rule(self, n: int) -> tuple[Floats, Floats]:
-        return Banzhaf(self.p).rule(n)
-
-
 @cache
 def _beta_rule(n: int, alpha: float, beta: float) -> tuple[Floats, Floats]:
     """The Gauss rule for the density t^(beta - 1) (1 - t)^(alpha - 1)."""
@@ -268,16 +230,34 @@ def _beta_rule(n: int, alpha: float, beta: float) -> tuple[Floats, Floats]:
     return chances, weights
 
 
-def _derivatives(factors: Floats, gap: Floats, size: int) -> Floats:
-    """For each set of `size` players, the product of their gaps and of the others' factors."""
-    if size == 1:
-        return gap * products_of_others(factors)
-    parts, before = [], np.ones((len(gap), 1))
-    for first in range(gap.shape[1] - size + 1):
-        later = _derivatives(factors[:, first + 1 :], gap[:, first + 1 :], size - 1)
-        parts.append(before * gap[:, [first]] * later)
-        before = before * factors[:, [first]]
+def _interactions_of_products(factors: Floats, gap: Floats, weights: Floats, order: int) -> Floats:
+    """For each set of 2 to `order` players, the mean product of its gaps and the other factors.
+
+    `factors` are (games, chances, n), and `gap` (games, 1, n).
+    """
+    factors = np.where(factors == 0, TINY * gap, factors)
+    ratios = (gap / np.where(factors == 0, 1, factors)).mT.copy()  # (games, n, chances)
+    products = (factors.prod(2) * weights)[:, None] * ratios
+    players = last = np.arange(gap.shape[2])
+    parts = []
+    for size in range(2, order + 1):
+        earlier, last = np.nonzero(last[:, None] < players)
+        parts.append((products @ ratios.mT)[:, earlier, last])
+        if size < order:
+            products = products[:, earlier] * ratios[:, last]
     return np.hstack(parts)
+
+
+def _derivatives_of_table(payoffs: Floats, t: float, order: int) -> Floats:
+    """Each term's mixed difference where the others are present with chance t: (terms, games)."""
+    # By size: (terms of the players so far, coalitions of the others, games). The last go first.
+    by_size = [payoffs[None], *[np.empty((0, *payoffs.shape))] * order]
+    while by_size[0].shape[1] > 1:
+        halves = [np.split(table, 2, axis=1) for table in by_size]
+        gaps = [present - absent for absent, present in halves]
+        means = [absent + t * gap for (absent, _), gap in zip(halves, gaps, strict=True)]
+        by_size = [means[0], *map(np.concatenate, zip(gaps, means[1:], strict=False))]
+    return np.concatenate(by_size[1:])[:, 0]
 
 
 def _log_choose(n: int) -> Floats:
@@ -289,6 +269,6 @@ def _is_one(total: float) -> bool:
     return abs(total - 1) < 1e-9
 
 
-def _check_chance(p: float) -> None:
+def check_chance(p: float) -> None:
     if not (isinstance(p, Real) and 0 <= p <= 1):
         raise InputError(f"p is a chance, so it must be between 0 and 1, not {p!r}.")

@@ -1,11 +1,12 @@
 """What estimators take and give."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from apportion.errors import InputError
+from apportion.estimands.terms import TermIndex
 from apportion.estimators.distinct import Distinct
 from apportion.estimators.replicates.bits import Words, pack
 from apportion.game import Flags, Floats, Ints
@@ -17,7 +18,7 @@ class Estimate(NamedTuple):
     Parameters
     ----------
     values : ndarray of shape (terms, outputs)
-        The estimate. The terms are the players, and then any pairs that the estimand has.
+        The estimate. The terms are the players, and then any larger sets of the estimand.
     stderr : ndarray of shape (terms, outputs)
         Its standard errors.
     notes : tuple of str, default ()
@@ -47,12 +48,19 @@ class Solution:
     evaluations: int = 0  # the most budget that a row used
     converged: bool = True  # false where a tolerance was not met
     notes: tuple[str, ...] = ()
+    kept: TermIndex | None = None  # the terms of `values`, where they are not all the estimand's
+
+    def over(self, terms: TermIndex) -> "Solution":
+        stderr = None if self.stderr is None else terms.spread(self.stderr, self.kept)
+        return replace(self, values=terms.spread(self.values, self.kept), stderr=stderr)
 
 
 def joined(parts: list[Solution], rows: list[Ints] | None = None) -> Solution:
     """One solution from parts that hold consecutive rows, or these `rows`, which may repeat."""
     if len(parts) == 1 and rows is None:
         return parts[0]
+    if terms := TermIndex.union([part.kept for part in parts]):
+        parts = [part.over(terms) for part in parts]
     order: Any = slice(None)
     if rows is not None:
         _, order = np.unique(np.concatenate(rows), return_index=True)
@@ -67,6 +75,7 @@ def joined(parts: list[Solution], rows: list[Ints] | None = None) -> Solution:
         max(part.evaluations for part in parts),
         all(part.converged for part in parts),
         tuple(dict.fromkeys(note for part in parts for note in part.notes)),
+        terms,
     )
 
 

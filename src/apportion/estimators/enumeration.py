@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from apportion.errors import BudgetError, argument
-from apportion.estimands import Diagonal, Estimand
+from apportion.estimands import Cardinal, Estimand
 from apportion.estimators.base import Estimate, Evaluations, Solution, Stopping, joined
 from apportion.estimators.entries import CHECKPOINT, TABLES, stored_evaluations
 from apportion.estimators.estimator import Estimator, from_table
@@ -97,7 +97,7 @@ def _solve(entry: Entry, estimand: Estimand) -> Solution:
     tables, active = entry.arrays["payoffs"], entry.arrays["active"]
     rows, size, outputs = tables.shape
     n, games = len(active), tables.transpose(1, 0, 2).reshape(size, -1)
-    if isinstance(estimand, Diagonal):
+    if isinstance(estimand, Cardinal):
         values = np.zeros((estimand.term_count(n), rows * outputs))
         if active.any():
             values[estimand.terms_among(np.flatnonzero(active), n)] = estimand.of_table(games)

@@ -1,13 +1,16 @@
 """The one interface of a model whose values have a closed form."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Self
 
 import numpy as np
 
 from apportion.data.cells import Cells
-from apportion.estimands import Estimand
+from apportion.estimands import Diagonal, EfficientIndex, Estimand, ShapleyInteractions
+from apportion.estimands.interactions import Derivatives
+from apportion.estimands.terms import TermIndex
 from apportion.estimators.journal import Entry, Journal
 from apportion.exact.references import References
 from apportion.game import Floats, Ints
@@ -49,6 +52,31 @@ class ParsedModel(ABC):
     @abstractmethod
     def arrays(self) -> list[np.ndarray]:
         """All that defines it, for a fingerprint."""
+
+    def interacting(self) -> Iterable[Ints] | None:
+        """Groups (count, size) of sorted players, such that each interaction lies within one.
+
+        None if any players may interact. A model that gives groups must take an estimand whose
+        `term_index` keeps only the terms within them.
+        """
+        return () if self.is_additive else None
+
+    def solves(self, estimand: Estimand, is_path: bool) -> bool:
+        """Like `supports`, for what `solve` takes."""
+        if isinstance(estimand, EfficientIndex):
+            estimand = ShapleyInteractions(estimand.order)
+        return self.supports(estimand, is_path)
+
+    def solve(
+        self, rows: Cells, references: References | None, estimand: Estimand, terms: TermIndex
+    ) -> Floats:
+        """Like `explain`, for these `terms`, and also for an index that is made of parts."""
+        explain = partial(self.explain, rows, references)
+        if isinstance(estimand, EfficientIndex):
+            return estimand.by_parts(explain, terms, axis=1)
+        if isinstance(estimand, Diagonal) and terms.kept is not None:
+            return explain(Derivatives(estimand, terms))
+        return explain(estimand)
 
     @property
     def is_cheap(self) -> bool:

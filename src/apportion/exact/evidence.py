@@ -6,8 +6,10 @@ from typing import ClassVar, Self, TypeAlias
 import numpy as np
 
 from apportion.core.manifest import Manifest
+from apportion.core.method import check_values
 from apportion.errors import BudgetError
 from apportion.estimands import Estimand, Shapley
+from apportion.estimands.terms import TermIndex
 from apportion.estimators.base import Solution
 from apportion.estimators.journal import Entry, Journal
 from apportion.exact import sums
@@ -37,13 +39,20 @@ class ParsedEvidence:
         return self.model.kind
 
     def compute(self, estimand: Estimand) -> Solution:
-        _, _, rows, references, base_value, prediction = self.query
-        values = self.model.explain(rows, references, estimand)
+        _, n, rows, references, base_value, prediction = self.query
+        terms = estimand.term_index(n)
+        groups = self.model.interacting() if terms.is_long else None
+        kept = None if groups is None else terms.keeping(groups)
+        check_values(estimand, kept or terms, len(prediction))
+        values = self.model.solve(rows, references, estimand, kept or terms)
         notes = self.model.path_notes() if references is None else ()
-        return Solution(self.model.route, values, None, base_value, prediction, notes=notes)
+        notes += _kept_notes(kept)
+        return Solution(
+            self.model.route, values, None, base_value, prediction, notes=notes, kept=kept
+        )
 
     def solve(self, estimand: Estimand, estimator: str | None, manifest: Manifest) -> Solution:
-        is_supported = self.model.supports(estimand, self.query.references is None)
+        is_supported = self.model.solves(estimand, self.query.references is None)
         _check_request(self.model.route, is_supported, self.query.n, estimand, estimator, manifest)
         return self.compute(estimand)
 
@@ -91,8 +100,11 @@ class AdditiveEvidence:
     prediction: Floats
 
     def compute(self, estimand: Estimand) -> Solution:
-        values = as_values(self.worth, estimand)
-        return Solution(self.kind, values, None, self.base_value, self.prediction)
+        terms = estimand.term_index(self.worth.shape[1])
+        kept = terms.keeping([]) if terms.is_long else None
+        values, notes = self.worth if kept else as_values(self.worth, estimand), _kept_notes(kept)
+        ends = self.base_value, self.prediction
+        return Solution(self.kind, values, None, *ends, notes=notes, kept=kept)
 
     def solve(self, estimand: Estimand, estimator: str | None, manifest: Manifest) -> Solution:
         n = self.worth.shape[1]
@@ -124,6 +136,12 @@ def evidence_of(model: ParsedModel, query: Query) -> ClosedForm:
         return ParsedEvidence(model, query)
     worth = model.explain(query.rows, query.references, Shapley())
     return AdditiveEvidence(worth, query.base_value, query.prediction)
+
+
+def _kept_notes(kept: TermIndex | None) -> tuple[str, ...]:
+    return ("Terms that are not listed are zero: the model never joins their players.",) * bool(
+        kept
+    )
 
 
 def _check_request(

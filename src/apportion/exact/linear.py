@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
 
 from apportion.data.cells import Cells, cells_per_row, is_sparse, over_rows, row_batches, stacked
-from apportion.estimands import Diagonal, Estimand, RandomOrder
+from apportion.estimands import Cardinal, Estimand, RandomOrder
 from apportion.exact.base import ParsedModel, Pick
 from apportion.exact.checks import require_finite
 from apportion.exact.references import References
@@ -69,7 +69,7 @@ class LinearModel(ParsedModel):
 
 def pays_own_worth(estimand: Estimand) -> bool:
     """Whether, in an additive game, it gives each player what that player adds."""
-    return isinstance(estimand, Diagonal | RandomOrder)
+    return isinstance(estimand, Cardinal | RandomOrder)
 
 
 def as_values(worth: Floats, estimand: Estimand) -> Floats:

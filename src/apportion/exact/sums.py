@@ -1,5 +1,6 @@
 """A parsed model plus linear terms in features of their own, such as an offset."""
 
+from collections.abc import Iterable
 from typing import Self
 
 import numpy as np
@@ -37,6 +38,9 @@ class SumModel(ParsedModel):
 
     def supports(self, estimand: Estimand, is_path: bool) -> bool:
         return all(part.supports(estimand, is_path) for part in (self._main, self._linear))
+
+    def interacting(self) -> Iterable[Ints] | None:
+        return self._main.interacting()
 
     @property
     def is_cheap(self) -> bool:

@@ -10,8 +10,8 @@ from apportion.core.archive import format1
 from apportion.core.archive.lines import RESULT, Line, extended, is_of_result
 from apportion.core.manifest import Manifest, Question
 from apportion.estimands import BY_NAME
-from apportion.estimands.terms import TermIndex
-from apportion.estimators.entries import check_entry
+from apportion.estimands.terms import MOST_RANKS, TermIndex
+from apportion.estimators.entries import Positive, check_entry
 from apportion.estimators.journal import Entry, Journal
 from apportion.estimators.schema import DamageError, header_as
 
@@ -24,6 +24,7 @@ class ResultRecord(BaseModel):
     converged: StrictBool
     evidence: str
     seal: str | None = None
+    order: Positive | None = None  # where it keeps only the terms of the array "terms"
 
     @model_validator(mode="after")
     def _names_a_method(self) -> Self:
@@ -83,6 +84,17 @@ def _evaluations(entries: list[Entry], sizes: dict[str, int]) -> list[Entry]:
     return entries
 
 
+def kept_terms(record: ResultRecord, arrays: dict[str, np.ndarray]) -> TermIndex | None:
+    if record.order is None:
+        return None
+    n, ranks = len(record.manifest.players), arrays.get("terms", np.empty(0))
+    count = TermIndex(n, min(record.order, 64)).count
+    is_list = ranks.dtype == np.int64 and ranks.ndim == 1 and (np.diff(ranks) > 0).all()
+    if not (is_list and np.array_equal(ranks[:n], range(n)) and ranks[-1] < count <= MOST_RANKS):
+        raise DamageError("the list of its terms does not fit its manifest")
+    return TermIndex(n, record.order, ranks)
+
+
 def _sizes_of(record: ResultRecord, arrays: dict[str, np.ndarray]) -> dict[str, int]:
     """The numbers of rows and outputs, if the result's arrays agree on them."""
     manifest, values = record.manifest, arrays.get("values", np.empty(0))
@@ -92,11 +104,12 @@ def _sizes_of(record: ResultRecord, arrays: dict[str, np.ndarray]) -> dict[str, 
     terms = TermIndex.of_length(n, min(values.shape[len(first) :][:1], default=0))
     if manifest.estimand in BY_NAME:
         terms = manifest.rebuild_estimand().term_index(n)
+    terms = kept_terms(record, arrays) or terms
     like_values = (
         ["values"] + ["stderr"] * (not record.exact) + ["fit_stderr"] * ("fit_stderr" in arrays)
     )
     expected = dict.fromkeys(["base_value", "prediction"], first + last)
-    expected |= dict.fromkeys(like_values, (*first, len(terms), *last))
+    expected |= dict.fromkeys(like_values, (*first, terms.count, *last))
     found = {name: array.shape for name, array in arrays.items() if array.dtype == np.float64}
     if not (values.size and expected.items() <= found.items()):
         raise DamageError("the arrays of its result do not fit its manifest")

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from apportion.core.archive.contents import Contents
+from apportion.core.archive.contents import Contents, kept_terms
 from apportion.core.archive.database import Database, located, reading, writing
 from apportion.core.archive.faults import explained
 from apportion.core.archive.format1 import evidence_kind
@@ -96,6 +96,7 @@ def read(path: Location) -> tuple[dict[str, Any], str, Journal]:
         "exact": record.exact,
         "converged": record.converged,
         "manifest": record.manifest,
+        "kept": kept_terms(record, arrays),
     }
     fields |= {topic: next(iter(journal.at(topic)), None) for topic in _ATTACHED}
     if ("fit_stderr" in arrays) != (fields["refits"] is not None):
@@ -151,6 +152,8 @@ def _store(database: Database, result: "Explanation", lines: Iterable[Line] = ()
     names = ["values", "base_value", "prediction"] + ["stderr"] * (not result.exact)
     names += ["fit_stderr"] * (result.refits is not None)
     arrays = {name: np.asarray(getattr(result, name)) for name in names}
+    if result.kept and result.kept.kept is not None:
+        arrays["terms"] = result.kept.kept
     with database.transaction():
         database.drop_result()
         for line in lines:
@@ -163,5 +166,5 @@ def _store(database: Database, result: "Explanation", lines: Iterable[Line] = ()
             "converged": result.converged,
             "evidence": result.evidence.kind,
             "seal": database.seal(),
-        }
+        } | ({"order": int(result.term_index.order)} if "terms" in arrays else {})
         database.insert(Line.of(Entry(RESULT, 0, arrays, [record])))

@@ -38,6 +38,7 @@ class RowMoments:
         sums = np.zeros((3, rows, estimand.term_count(n) + 1, outputs))
         self._mean, self._squares, self._products = sums
         self._empty_weights = estimand.coefficients(np.zeros((1, n), dtype=bool)).T
+        self._summands = estimand.summands(n)
 
     def add(self, replicate: Replicate, rows: Ints, store: Store) -> None:
         width = (len(replicate.part) + 2) * self._mean.shape[2] * self._shape.points
@@ -63,9 +64,9 @@ class RowMoments:
         """The values and their standard errors (rows, terms, outputs)."""
         mean, squares, count = self._mean[rows], self._squares[rows], self.count[rows, None, None]
         noise = np.sqrt(squares[:, :-1].clip(0))
-        total = noise.sum(1, keepdims=True)
-        weights = self._empty_weights
-        shares = np.where(total > 0, weights.sum() * ratio(noise, total), weights)
+        # The terms that divide the payoff share their part of the gap among themselves.
+        groups = slice(self._summands), slice(self._summands, None)
+        shares = np.hstack([_shares(noise[:, own], self._empty_weights[own]) for own in groups])
         values = mean[:, :-1] + shares * (self.ends.empty[rows, None] - mean[:, -1:])
         left = squares[:, :-1] - shares * (2 * self._products[rows, :-1] - shares * squares[:, -1:])
         # `widening` adds two degrees of freedom to the count - 1 that there are.
@@ -86,3 +87,8 @@ class RowMoments:
         return Solution(
             name, values, None if exact else stderr, ends.empty, ends.full, used, converged
         )
+
+
+def _shares(noise: Floats, weights: Floats) -> Floats:
+    total = noise.sum(1, keepdims=True)
+    return np.where(total > 0, weights.sum() * ratio(noise, total), weights)

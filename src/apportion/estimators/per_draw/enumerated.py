@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from apportion.estimands import AsymmetricShapley, Diagonal, Estimand, Owen
+from apportion.estimands import AsymmetricShapley, Cardinal, Estimand, Owen
 from apportion.estimators.per_draw.payoffs import PairPayoffs
 from apportion.estimators.replicates.bits import Words, copy_flipped
 from apportion.game import BATCH_CELLS, Flags, Floats, Ints, batch_length, coalitions_at
@@ -31,7 +31,7 @@ def _of_tables(estimand: Estimand, players: Ints, n: int, tables: Floats) -> Flo
     k = players.shape[1]
     values = np.zeros((len(tables), estimand.term_count(k), tables.shape[2]))
     # A semivalue weighs coalitions in the same way whichever players are live.
-    alike = np.zeros_like(players) if isinstance(estimand, Diagonal) else players
+    alike = np.zeros_like(players) if isinstance(estimand, Cardinal) else players
     _, examples, kinds = np.unique(alike, axis=0, return_index=True, return_inverse=True)
     step = max(1, BATCH_CELLS // 16 // max(n, values.shape[1]))
     for kind, example in enumerate(examples):
@@ -45,7 +45,7 @@ def _of_tables(estimand: Estimand, players: Ints, n: int, tables: Floats) -> Flo
 
 def _restricted(estimand: Estimand, players: Ints, n: int) -> Callable[[Flags], Floats]:
     """The estimand's coefficients in a game on which only `players` have an effect."""
-    if isinstance(estimand, Diagonal) or len(players) == n:
+    if isinstance(estimand, Cardinal) or len(players) == n:
         return estimand.coefficients
     if isinstance(estimand, Owen | AsymmetricShapley):
         places: dict[object, int] = {player: at for at, player in enumerate(players.tolist())}

@@ -68,7 +68,7 @@ class Rounds:
         if self._estimand.efficient:
             # The sample's base value misses the true one by a gap whose mean is zero. Any shares of
             # it leave the values unbiased, so they follow the noise, which is where it came from.
-            summed = slice(self._n)
+            summed = slice(self._estimand.summands(self._n))
             noise, gap = stderr[:, summed] ** 2, self._empty / total[:, 0] - self._base
             values[:, summed] += gap[:, None] * ratio(noise, noise.sum(1, keepdims=True))
         return values, stderr

@@ -1,10 +1,14 @@
 """Which design estimates which estimand, and at what least cost."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 
 from apportion.errors import InputError, argument
-from apportion.estimands import Diagonal, Estimand, RandomOrder, Shapley
+from apportion.estimands import Diagonal, EfficientIndex, Estimand, RandomOrder, Shapley
 from apportion.estimators.replicates.base import Design
+from apportion.estimators.replicates.by_parts import PartNeighbourhoods
 from apportion.estimators.replicates.neighbourhoods import Neighbourhoods
 from apportion.estimators.replicates.walks import BalancedOrderings, DrawnOrderings, UniformWalks
 
@@ -15,6 +19,8 @@ def choose_design(estimand: Estimand, n: int, active: int, budget: int) -> Desig
         return BalancedOrderings()
     if isinstance(estimand, RandomOrder):
         return DrawnOrderings(estimand)
+    if isinstance(estimand, EfficientIndex):
+        return _affordable(partial(PartNeighbourhoods, estimand, n), active, budget)
     if not isinstance(estimand, Diagonal):
         raise InputError(
             f"Marginal contributions cannot estimate {estimand.name!r}, which is neither a "
@@ -24,9 +30,13 @@ def choose_design(estimand: Estimand, n: int, active: int, budget: int) -> Desig
     is_banzhaf = estimand.order == 1 and estimand.checked_rule(n)[0].tolist() == [0.5]
     if is_banzhaf and not estimand.efficient:
         return UniformWalks()
-    antithetic = Neighbourhoods(estimand, n, antithetic=True)
-    fits = replicate_budget(antithetic, active) <= budget
-    return antithetic if fits else Neighbourhoods(estimand, n, antithetic=False)
+    return _affordable(partial(Neighbourhoods, estimand, n), active, budget)
+
+
+def _affordable(design: Callable[[bool], Design], active: int, budget: int) -> Design:
+    """The antithetic form of a design, if the budget buys a replicate of that."""
+    antithetic = design(True)
+    return antithetic if replicate_budget(antithetic, active) <= budget else design(False)
 
 
 def least_budget(estimand: Estimand, n: int, active: int | None = None) -> int:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from apportion.errors import BudgetError, argument
-from apportion.estimands import Diagonal, Estimand, RandomOrder, Semivalue
+from apportion.estimands import Diagonal, EfficientIndex, Estimand, RandomOrder, Semivalue
 from apportion.estimators.base import Estimate, Evaluations
 from apportion.estimators.estimator import Estimator
 from apportion.estimators.replicates.base import INDEPENDENT, Design
@@ -25,7 +25,7 @@ class Permutation(Estimator):
     requirement = "a Semivalue, a RandomOrder or an interaction index"
 
     def supports(self, estimand: Estimand, n: int) -> bool:
-        return isinstance(estimand, Diagonal | RandomOrder)
+        return isinstance(estimand, Diagonal | EfficientIndex | RandomOrder)
 
     def prepare(self) -> None:
         self._design = choose_design(self.estimand, self.n, self.n, budget=2**self.n)

@@ -35,7 +35,7 @@ VOTE = "Every payoff seen fits a weighted vote, and the error bars assume that t
 
 class Surrogate(Estimator):
     name = "surrogate"
-    requirement = f"at most {MOST_PLAYERS:,} players, or 406 for interactions"
+    requirement = f"at most {MOST_PLAYERS:,} players, 406 for pairs, or 119 for triples"
 
     def supports(self, estimand: Estimand, n: int) -> bool:
         return n <= MOST_PLAYERS and n * estimand.term_count(n) <= MOST_CELLS
@@ -105,8 +105,9 @@ class Surrogate(Estimator):
             values, variances, notes = self._regress(seen, payoffs, rng)
         if self.estimand.efficient:
             # The surrogate passes through both ends, so this spreads little more than rounding.
-            shares = variances[: self.n] + 1e-40
-            values[: self.n] += (payoffs[1] - values[: self.n].sum(0)) * shares / shares.sum(0)
+            count = self.estimand.summands(self.n)
+            shares = variances[:count] + 1e-40
+            values[:count] += (payoffs[1] - values[:count].sum(0)) * shares / shares.sum(0)
         values = values * span + np.outer(self._of_constant, seen.payoffs[0])
         return Estimate(values, np.sqrt(variances) * span, notes)
 

@@ -7,6 +7,7 @@ import numpy as np
 from apportion.estimands import Diagonal
 from apportion.exact.checks import check_forest
 from apportion.exact.references import References
+from apportion.exact.trees.any_order import AnyOrder
 from apportion.exact.trees.by_code import CodedForest
 from apportion.exact.trees.by_cover import explain_by_cover
 from apportion.exact.trees.by_pair import explain_by_pair, moment_table
@@ -14,6 +15,7 @@ from apportion.exact.trees.by_pattern import explain_by_pattern
 from apportion.exact.trees.forest import BLOCK, Forest, by_feature, predict, write_by_row
 from apportion.exact.trees.paths import trace_paths
 from apportion.exact.trees.patterns import MOST_SLOTS, pattern_type
+from apportion.exact.trees.subsets import TermRanks
 from apportion.exact.trees.summaries import PIECE_PATTERNS, LeafRange, Summaries, Tiles
 from apportion.exact.trees.tasks import Task, batches, chunks, for_each_chunk, sum_in_threads
 from apportion.game import Flags, Floats, Ints
@@ -76,6 +78,12 @@ class Ensemble:
         Without references it plays the path game. Those of all calls must hold the same rows.
         `advance` is told how many rows' worth of work has been done.
         """
+        index = estimand.term_index(n)
+        if index.order > 2 or index.kept is not None:
+            ranks = TermRanks.of(index, self.players)
+            subsets = AnyOrder(self._trees, self.paths, self._features, estimand, ranks)
+            subsets.explain(rows, references, self._summaries, out, advance)
+            return
         terms = estimand.terms_among(self.players, n)
         coded = self._coded_for(len(rows), references, estimand)
         tiles = references and Tiles(references, self._features, self.paths)

@@ -1,6 +1,6 @@
 """Trees whose splits each test one feature."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Self
 
 import numpy as np
@@ -12,6 +12,8 @@ from apportion.exact.checks import has_chances, require
 from apportion.exact.references import References
 from apportion.exact.trees.ensemble import Ensemble
 from apportion.exact.trees.forest import Forest
+from apportion.exact.trees.patterns import MOST_SLOTS
+from apportion.exact.trees.subsets import players_on_paths
 from apportion.game import Floats, Ints
 from apportion.parallel.progress import progress, scaled
 
@@ -70,7 +72,20 @@ class TreeModel(ParsedModel):
         return np.array([each.sum() for each in largest]), np.array(list(map(len, largest)))
 
     def supports(self, estimand: Estimand, is_path: bool) -> bool:
-        return isinstance(estimand, Diagonal)
+        return isinstance(estimand, Diagonal) and (estimand.order <= 2 or self._has_patterns)
+
+    @property
+    def _has_patterns(self) -> bool:
+        return all(each.paths.most_slots.max(initial=0) <= MOST_SLOTS for each in self._ensembles)
+
+    def interacting(self) -> Iterable[Ints] | None:
+        if not self._has_patterns:
+            return None
+        return (
+            each.players[own]
+            for each in self._ensembles
+            for own in players_on_paths(each.forest, each.paths)
+        )
 
     def explain(self, rows: Floats, references: References | None, estimand: Estimand) -> Floats:
         assert isinstance(estimand, Diagonal)
