@@ -25,11 +25,14 @@ from .estimands import Banzhaf as Banzhaf
 from .estimands import BanzhafInteractions as BanzhafInteractions
 from .estimands import BetaShapley as BetaShapley
 from .estimands import Estimand as Estimand
+from .estimands import FaithShapley as FaithShapley
+from .estimands import KShapley as KShapley
 from .estimands import LeaveOneOut as LeaveOneOut
 from .estimands import Owen as Owen
 from .estimands import Semivalue as Semivalue
 from .estimands import Shapley as Shapley
 from .estimands import ShapleyInteractions as ShapleyInteractions
+from .estimands import ShapleyTaylor as ShapleyTaylor
 from .estimators.base import Estimate as Estimate
 from .estimators.base import Evaluations as Evaluations
 from .estimators.estimator import Estimator as Estimator

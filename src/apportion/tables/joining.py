@@ -1,6 +1,7 @@
 """Joining the results of several calls, such as the folds of a cross-validation."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from apportion.core.joined import JoinedEvidence, Part, listed
 from apportion.core.manifest import Manifest, fingerprint
 from apportion.errors import InputError
+from apportion.estimands.terms import TermIndex
 from apportion.estimators.journal import Entry
 from apportion.estimators.variance import widening
 from apportion.tables.result import ROW_ARRAYS, TableExplanation
@@ -61,6 +63,7 @@ def concat(results: Iterable[TableExplanation]) -> TableExplanation:
     check_same_question(parts, "concat")
     if len(parts) == 1:
         return parts[0]
+    parts = with_same_terms(parts)
     evidence = JoinedEvidence.of(Part(part.evidence, part.manifest, len(part)) for part in parts)
     return TableExplanation(
         **{name: np.concatenate([getattr(part, name) for part in parts]) for name in ROW_ARRAYS},
@@ -70,7 +73,20 @@ def concat(results: Iterable[TableExplanation]) -> TableExplanation:
         evidence=evidence,
         subject=ExplainedRows.joined([part.subject for part in parts]),
         refits=_joined_refits(parts),
+        kept=parts[0].kept,
     )
+
+
+def with_same_terms(results: Sequence[TableExplanation]) -> list[TableExplanation]:
+    """Results of different models may keep different terms. Each gets zeros for those it lacks."""
+    terms = TermIndex.union([result.kept for result in results])
+    if terms is None:
+        return list(results)
+    names = "values", "stderr", "fit_stderr"
+    return [
+        replace(each, **{n: terms.spread(getattr(each, n), each.kept) for n in names}, kept=terms)
+        for each in results
+    ]
 
 
 def check_same_question(results: Sequence[TableExplanation], caller: str) -> None:

@@ -55,7 +55,7 @@ class Prepared:
     def __init__(self, setting: Setting, rows: Table) -> None:
         model, background = setting.model, setting.background
         self.layout = lay_out(model, rows, background.table if background else None, setting.groups)
-        check_result_size(setting.method.estimand, len(self.layout.players), len(rows))
+        check_result_size(setting.method.estimand, len(self.layout.players), len(rows), may_keep=True)
         self.estimand = setting.method.estimand.bind(self.layout.players)
         if background is not None:
             columns = background_columns(background.table, rows, self.layout, model)
@@ -134,7 +134,7 @@ class Prepared:
     ) -> T:
         """Take the closed form, or else payoffs: from the parsed model unless it proves wrong."""
         rows = table.coded_like(self.coding)
-        check_result_size(self.estimand, len(self.layout.players), len(rows))
+        check_result_size(self.estimand, len(self.layout.players), len(rows), self.closed_form)
         # A parsed model is checked on every row below, so its own call need not be made again.
         if not self._has_parsed or self._own_call.is_retyped(table, rows):
             self._own_call.check(original, table, rows, self.coding)

@@ -40,7 +40,7 @@ def choose_route(
         )
     if route is None:
         return None, False
-    is_supported = route.terms.supports(estimand, is_path)
+    is_supported = route.terms.solves(estimand, is_path)
     if needed != "auto" and not is_supported:
         raise InputError(
             f"The {'path game' if is_path else str(needed) + ' route'} of this {model.name} cannot "
