@@ -85,10 +85,10 @@ class BudgetError(ApportionError):
     --------
     >>> import apportion as ap
     >>> try:
-    ...     ap.solve(lambda S: S.sum(axis=1), 20, budget=10)
+    ...     ap.solve(lambda S: S.sum(axis=1), 20, budget=5)
     ... except ap.BudgetError as error:
-    ...     print(str(error)[:42])
-    A budget of 10 is too small for 20 players
+    ...     print(str(error)[:41])
+    A budget of 5 is too small for 20 players
     """
 
 

@@ -83,6 +83,7 @@ def test_the_least_budget_gives_every_player_a_bar_and_less_is_refused(sampler, 
     results = [ap.solve(game, N, budget=budget, seed=seed, **options) for seed in range(20)]
     assert all((result.stderr > 0).all() for result in results)
     assert_honest(results, truth(WEIGHTS[estimand]), coverage=0.88, width=30)
+    budget = 8 if sampler == "surrogate" else budget  # it has a sparse model for fewer
     with pytest.raises(BudgetError, match=f"at least {budget}"):
         ap.solve(logged, N, budget=budget - 1, **options)
     assert not logged.asked

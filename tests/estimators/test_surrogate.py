@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import apportion as ap
-from apportion.errors import BudgetError, InputError
+from apportion.errors import InputError
 from apportion.estimands import Estimand, Semivalue
 from apportion.estimators.base import Evaluations
 from apportion.estimators.surrogate import Surrogate, overflow, sampler
@@ -228,11 +228,13 @@ def test_unpaired_coalitions_from_another_design_are_enough(case):
     assert_honest(fit.values[:, 0], fit.stderr[:, 0], truth(), within=0.15)
 
 
-def test_players_that_always_come_together_are_refused():
+def test_players_that_always_come_together_share_their_worth_and_its_doubt():
     coalitions = np.random.default_rng(0).random((200, N)) < 0.5
     coalitions[:, 1] = coalitions[:, 0]
-    with pytest.raises(BudgetError, match="do not tell each"):
-        Surrogate().bind(N, ap.Shapley(), 0).fit(evaluations(coalitions, brute.rough_game))
+    seen = evaluations(coalitions, lambda S: 4.0 * S[:, 0] + S[:, 2])
+    values, stderr, _ = Surrogate().bind(N, ap.Shapley(), 0).fit(seen)
+    assert values[:2].sum() == pytest.approx(4, abs=0.05)
+    assert stderr[:2].min() > 1.2 and stderr[2:].max() < 0.2
 
 
 def test_too_many_players_are_refused_before_any_call():

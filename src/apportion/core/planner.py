@@ -26,7 +26,7 @@ from apportion.estimators.journal import Journal
 from apportion.estimators.per_draw import PerDraw, SampledDraws
 from apportion.estimators.replicates.choice import least_budget
 from apportion.estimators.resuming import check_same_game
-from apportion.estimators.samplers import SAMPLERS, as_sampler, default_sampler
+from apportion.estimators.samplers import SAMPLERS, as_sampler, default_sampler, for_stopping
 from apportion.estimators.store import Solver, Store
 from apportion.game import DrawKind, Game, Label
 from apportion.parallel.progress import progress
@@ -155,6 +155,7 @@ class GameSize(NamedTuple):
     default_budget: int  # of an `Estimator`
     repeats: int = 0  # evaluations that look for noise; a budget that is a count includes them
     shares_draws: bool = False
+    settles: bool = False  # whether the default budget ends once the leading players are settled
 
     @classmethod
     def plain(cls, n: int, default_budget: int, repeats: int = 0) -> Self:
@@ -283,6 +284,7 @@ def _by_row(
     """`table` is the number of players to enumerate, or None to sample."""
     tolerance, repeats = method.tolerance and float(method.tolerance), size.repeats
     takes_spare = repeats and (tolerance or method.budget not in (None, "all"))
+    settles = size.settles and limit is None and not tolerance and estimand.order == 1
     limit = size.default_budget * (TOLERANCE_CAP if tolerance else 1) if limit is None else limit
     spare = min(max(limit - 2**n, 0), MOST_SAMPLED) if takes_spare else 0
     if table is not None:
@@ -290,6 +292,8 @@ def _by_row(
         return _Choice("enumeration", Enumeration(), stopping, 2**n)
     stopping, name = Stopping(min(limit, 2**n), tolerance, repeats, spare), method.estimator
     estimator = default_sampler(estimand, n) if name == "auto" else as_sampler(name)
+    stopping = replace(stopping, settles=settles and estimator.name == "surrogate")
+    estimator = for_stopping(estimator, n, stopping)
     # The direct estimator ends once it has left out each player, and a tolerance may end early.
     needed = min(stopping.budget, size.default_budget if tolerance else MOST_SAMPLED)
     needed = n + 2 if estimator.name == "direct" else needed

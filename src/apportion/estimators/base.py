@@ -87,6 +87,7 @@ class Stopping:
     tolerance: float | None = None
     repeats: int = 0  # evaluations beside the budget, which look for noise
     spare: int = 0  # further ones, which average noise away once every coalition is known
+    settles: bool = False  # whether it ends once the leading players are settled
 
     @property
     def most(self) -> int:

@@ -21,11 +21,14 @@ from apportion.estimators.noise import (
     table_weights,
 )
 from apportion.estimators.schema import MISSING_ENTRIES, DamageError
+from apportion.estimators.settling import is_settled
 from apportion.estimators.store import Cache, Store
 from apportion.game import Flags, Floats
 
 # A tolerance is first tested at this many evaluations: a small pilot can miss a rare effect.
 LEAST_PILOT = 64
+# The same for settling the leading players, which does not ask for rare effects.
+LEAST_SETTLED = 24
 # An estimator has finished if this many batches in a row hold no new coalition.
 MOST_IDLE_BATCHES = 1000
 
@@ -175,9 +178,15 @@ class Estimator(ABC):
                 raise DamageError(MISSING_ENTRIES)
             seen = history.distinct()
             fit: Callable[[Evaluations], Solution] = partial(from_all_coalitions, estimand=estimand)
-            fit = fit if len(seen) == 2**n else self.bind(n, estimand, seed)._solution
-            noise = seen is not history and measure_noise(seen, history)
-            parts.append(fit_with_noise(fit, seen, noise, estimand, seed) if noise else fit(seen))
+            has_noise = False
+            if len(seen) < 2**n:
+                bound = self.bind(n, estimand, seed)
+                fit, has_noise = bound._solution, bound._fits_noise(seen)
+            if seen is history:
+                parts.append(fit(seen))
+            else:
+                noise = measure_noise(seen, history)
+                parts.append(fit_with_noise(fit, seen, noise, estimand, seed, has_noise))
         return joined(parts)
 
     def _run_rows(
@@ -197,7 +206,8 @@ class Estimator(ABC):
     ) -> Solution:
         seen, ends = Evaluations(self.n), np.repeat([[False], [True]], self.n, axis=1)
         seen.add(ends, payoffs(ends))
-        next_test, idle = max(LEAST_PILOT, 2 * self.least_budget), 0
+        pilot = LEAST_SETTLED if stopping.settles else LEAST_PILOT
+        next_test, idle = max(pilot, 2 * self.least_budget), 0
         for batch in self.propose(seen):
             lines = seen.unseen(batch)[: stopping.budget - len(seen)]
             if len(new := np.asarray(batch)[lines]):
@@ -205,8 +215,9 @@ class Estimator(ABC):
             idle = 0 if len(new) else idle + 1
             if len(seen) >= min(stopping.budget, 2**self.n) or idle == MOST_IDLE_BATCHES:
                 break
-            if stopping.tolerance and len(seen) >= next_test:
-                if (solution := self._conclude(store, seen, stopping)).converged:
+            if (stopping.tolerance or stopping.settles) and len(seen) >= next_test:
+                solution = self._conclude(store, seen, stopping)
+                if is_settled(solution) if stopping.settles else solution.converged:
                     return solution
                 next_test = int(1.25 * len(seen))
         return self._conclude(store, seen, stopping)
@@ -222,13 +233,19 @@ class Estimator(ABC):
             again = seen.coalitions[next_repeats(weights, noise.counts, goal - noise.repeats)]
             _repeat(store, again, 1 / stopping.most)
             noise = measure_noise(seen, stored_evaluations(store.journal, self.n))
-            solution = fit_with_noise(self._solution, seen, noise, self.estimand, self.seed)
+            solution = fit_with_noise(
+                self._solution, seen, noise, self.estimand, self.seed, self._fits_noise(seen)
+            )
             solution = _tested(solution, seen, stopping)
             precise = stopping.tolerance and solution.converged
             if precise or not noise.differing or noise.repeats >= most:
                 return solution
             weights = table_weights(seen, self.estimand)
             goal = min(most, 2 * noise.repeats + len(seen))
+
+    def _fits_noise(self, seen: Evaluations) -> bool:
+        """Whether the standard errors of this fit already hold any noise in the payoffs."""
+        return False
 
     def _solution(self, seen: Evaluations) -> Solution:
         if len(seen) == 2**self.n:

@@ -97,8 +97,9 @@ def fit_with_noise(
     noise: Repeats,
     estimand: Estimand,
     seed: int,
+    fits_noise: bool = False,
 ) -> Solution:
-    """`fit` of the mean payoffs, with the noise in its standard errors."""
+    """`fit` of the mean payoffs, with the noise in its standard errors unless it has it there."""
     solution = fit(seen.with_payoffs(noise.means))
     solution = replace(solution, evaluations=len(seen) + noise.repeats)
     if not noise.differing:
@@ -110,6 +111,8 @@ def fit_with_noise(
         variances = sum(
             estimand.coefficients(seen.coalitions[b]).T ** 2 @ of_means[b] for b in blocks
         )
+    elif fits_noise:
+        variances = solution.stderr[0] ** 2
     else:
         variances = solution.stderr[0] ** 2 + _scatter(fit, seen, noise.means, of_means, seed)
     note = (

@@ -9,6 +9,7 @@ from apportion.estimands import Estimand
 from apportion.estimators.base import Estimate, Evaluations
 from apportion.estimators.estimator import Estimator
 from apportion.estimators.surrogate import design, votes
+from apportion.estimators.surrogate.few import search
 from apportion.estimators.surrogate.model import FitSettings, fit_model
 from apportion.estimators.surrogate.overflow import estimate_part
 from apportion.estimators.surrogate.parts import GamePart, split
@@ -96,7 +97,9 @@ class Surrogate(Estimator):
         rng = np.random.default_rng([self.seed, 1])
         payoffs, span = _standardised(seen.payoffs)
         notes: tuple[str, ...]
-        if len(seen) >= self.least_budget and (vote := votes.fit_vote(self._reader, seen)):
+        if self._is_sparse(seen):
+            values, variances, notes = self._by_sparse_model(seen, payoffs, rng)
+        elif vote := votes.fit_vote(self._reader, seen):
             values, variances = vote_values(self._reader, vote, rng)
             margin = vote.margin / span
             values, variances = np.outer(values, margin), np.outer(variances, margin**2)
@@ -111,16 +114,29 @@ class Surrogate(Estimator):
         values = values * span + np.outer(self._of_constant, seen.payoffs[0])
         return Estimate(values, np.sqrt(variances) * span, notes)
 
+    def _is_sparse(self, seen: Evaluations) -> bool:
+        return len(seen) < 2 * self.n + 2
+
+    _fits_noise = _is_sparse
+
+    def _by_sparse_model(
+        self, seen: Evaluations, payoffs: Floats, rng: np.random.Generator
+    ) -> tuple[Floats, Floats, tuple[str, ...]]:
+        if len(seen) == self.n + 2 and (seen.coalitions[2:].sum(1) == self.n - 1).all():
+            raise BudgetError(
+                f"Leaving out one player at a time does not determine {self.estimand.name}. Run "
+                "the game again with that estimand."
+            )
+        note = search.SPARSE if payoffs.any() else ADDITIVE
+        return *search.fit(self._reader, seen, payoffs, rng), (note,)
+
     def _regress(
         self, seen: Evaluations, payoffs: Floats, rng: np.random.Generator
     ) -> tuple[Floats, Floats, tuple[str, ...]]:
         reader, parts = self._reader, split(seen, payoffs)
         linear = fit_linear(parts)
-        if len(seen) < self.least_budget or not linear.determined:
-            raise BudgetError(
-                f"These {len(seen):,} evaluations do not tell each of {self.n} players from the "
-                f"others. Run the game again with a budget of {self.least_budget:,} or more."
-            )
+        if not linear.determined:
+            return self._by_sparse_model(seen, payoffs, rng)
         values = reader.of_signs().T @ linear.slopes
         variances = np.broadcast_to(_rounding(seen) ** 2, values.shape).copy()
         rest = ~_additive(linear, seen)

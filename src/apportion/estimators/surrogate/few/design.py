@@ -1,0 +1,34 @@
+"""Which coalitions to evaluate next: those on which the plausible sparse models disagree most."""
+
+import numpy as np
+
+from apportion.estimators.surrogate.few.chains import inverse_root
+from apportion.estimators.surrogate.few.model import Models, Observed
+from apportion.game import Flags, Floats, Ints
+
+
+def predictions(
+    observed: Observed, models: Models, candidates: Flags, rng: np.random.Generator
+) -> Floats:
+    """(draws, candidates) what each model expects, less the mean, in units of the usual noise."""
+    features, unit = observed.features(models), np.sqrt(models.noise)[:, None]
+    root = inverse_root(features)
+    shocks = rng.standard_normal(features.shape[:2])
+    drawn = (root @ features @ observed.weighted / unit + shocks)[:, None] @ root
+    expected = (drawn * observed.scales(models)[:, None] @ observed.columns(models, candidates))[
+        :, 0
+    ]
+    return (expected - expected.mean(0)) / np.sqrt(len(expected) * models.noise.mean())
+
+
+def most_disputed(outputs: list[Floats], worth: Floats, count: int) -> Ints:
+    """Pick candidates in turn, each the one that tells most once the earlier picks are known."""
+    spreads, picks = np.array(outputs), np.empty(min(count, len(worth)), dtype=np.intp)
+    for turn in range(len(picks)):
+        variances = (spreads**2).sum(1)
+        gains = np.log1p(variances).sum(0) * worth
+        gains[picks[:turn]] = -1
+        picks[turn] = pick = gains.argmax()
+        total, column = 1 + variances[:, pick, None, None], spreads[..., [pick]]
+        spreads -= column * (column.mT @ spreads) / (total + np.sqrt(total))
+    return picks
