@@ -13,7 +13,7 @@ RESULTS = ap.Audit, ap.Comparison, ap.Drift, ap.Explanation, ap.Manifest, ap.Pla
 # These and their subclasses are only passed or caught, so users call none of their members.
 WITHOUT_MEMBERS = {
     *("ApportionError", "Background", "Diagonal", "RandomOrder", "Rule", "ParsedModel"),
-    *("Fill", "PromptAbsence", "Sentences", "Unit", "Value"),
+    *("Fill", "PromptAbsence", "Selection", "Sentences", "Unit", "Value"),
 }
 # Members that only the package calls. Any other member without an underscore is public.
 INTERNAL = {
@@ -33,6 +33,7 @@ INTERNAL = {
     "Explanation": {"as_cube", "as_pairs", "has_error_bars", "labelled", "of", "term_index"},
     "Manifest": {"has_rows", "is_same_game", "question", "rebuild_estimand", "statement"},
     "TableExplanation": {"cell_players", "column_of", "output_positions", "per_row"},
+    "PromptExplanation": {"given_names", "response_parts"},
 }
 
 

@@ -37,7 +37,26 @@ def test_another_form_of_a_message_is_the_same_message(index, message):
     chat = np.empty(4, dtype=object)
     chat[:] = CLEAN
     chat[index] = message
-    assert Conversation.of(chat).as_given() == Conversation.of(list(chat)).as_given() == CLEAN
+    assert Conversation.of(chat).as_prompt() == Conversation.of(list(chat)).as_prompt() == CLEAN
+
+
+def test_a_function_gets_messages_in_the_form_given(shown, tmp_path):
+    parts = ["Be brief. ", {"type": "input_text", "text": "Be kind."}]
+    chat = [("System", parts), ["user", "Go."], REPLY, {"role": "tool", "content": "Done."}]
+    prompts = shown(chat)
+    assert prompts["1111"] == chat
+    assert prompts["0100"][:2] == [("System", ["", parts[1]]), ["user", ""]]
+    assert shown(chat, players="turns")["011"] == chat[1:]
+    ap.explain_prompt(length, chat, archive=tmp_path / "run")
+    assert ap.load(tmp_path / "run").conversation.as_given() == chat
+
+
+def test_an_error_on_the_empty_prompt_says_what_was_sent():
+    def last_letter(chats):
+        return [ord(chat[0][1][-1]) for chat in chats]
+
+    with pytest.raises(IndexError, match=r"shortest was \[\('user', ''\)\]"):
+        ap.explain_prompt(last_letter, [("user", "Ann. Bo.")])
 
 
 def test_parts_do_not_merge_into_one_player():

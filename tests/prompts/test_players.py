@@ -31,6 +31,19 @@ def lengths(prompts):
             ["Q: a 👩\nwrapped line.", "Two", "- item"],
         ),
         ("sentences", "**Be brief.** <b>Go.</b>", ["**Be brief.**", "<b>Go.</b>"]),
+        ("sentences", "1. No jokes.\n  2. no emoji\n3.", ["1. No jokes.", "2. no emoji", "3."]),
+        ("sentences", "Rules: 1. Be. 2. Go.", ["Rules: 1. Be.", "2. Go."]),
+        (
+            "sentences",
+            "## 2.1. A\n**B.** Go.\nStep 3. Do.",
+            ["## 2.1. A", "**B.** Go.", "Step 3. Do."],
+        ),
+        ("sentences", "How many? 42. That is all.", ["How many?", "42.", "That is all."]),
+        (
+            "lines",
+            " no jokes\r\nno emoji. Ever\n\nbe kind\n",
+            ["no jokes", "no emoji. Ever", "be kind"],
+        ),
         (Sentences("de"), "Am 3. Mai kam er. Gut.", ["Am 3. Mai kam er.", "Gut."]),
         (
             "words",
@@ -47,7 +60,7 @@ def test_units_and_their_offsets(unit, text, expected):
     assert list(result.players) == expected == [text[a:b] for _, a, b in result.spans]
 
 
-@pytest.mark.parametrize("unit", ["words", "sentences", "paragraphs", "messages"])
+@pytest.mark.parametrize("unit", ["words", "sentences", "lines", "paragraphs", "messages"])
 @pytest.mark.parametrize("absence", ["delete", "placeholder", "filler"])
 def test_the_full_coalition_is_the_original(shown, unit, absence):
     prompts = shown(ODD, players=unit, absence=absence)

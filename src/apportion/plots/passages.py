@@ -22,6 +22,8 @@ class TextRun(NamedTuple):
     colour: str | None = None  # None for text that is no player
     value: float = 0.0
     stderr: float = 0.0
+    name: str = ""  # a player's, if it is not its text
+    marked: bool = False  # the piece of the response that is explained
 
 
 class Paragraph(NamedTuple):
@@ -67,17 +69,18 @@ def passages(view: View) -> list[Passage]:
     """The messages, then the response."""
     result, values = as_prompt(view.result), view.singles[0]
     conversation, limit = result.conversation, np.abs(values).max() or 1.0
-    found, stderr = [], view.stderr[0]
-    for number, cut in enumerate(cut_at_players(conversation, result.spans)):
+    found, stderr, names = [], view.stderr[0], result.given_names
+    for number, speaker, cut in cut_at_players(conversation, result.spans):
         pieces = _media(view, number, limit) + [
             TextRun(text)
             if k is None
-            else TextRun(text, tint(values[k] / limit), values[k], stderr[k])
+            else TextRun(text, tint(values[k] / limit), values[k], stderr[k], names[k])
             for text, k in cut
         ]
-        speaker = "prompt" if conversation.is_string else conversation.messages[number]["role"]
         found.append(Passage(speaker, [piece for piece in pieces if piece.text]))
-    return found + [Passage("response", [TextRun(result.response)])] * bool(result.response)
+    before, marked, after = result.response_parts
+    runs = [TextRun(before), TextRun(marked, marked=True), TextRun(after)]
+    return found + [Passage("response", [run for run in runs if run.text])] * bool(result.response)
 
 
 def _media(view: View, message: int, limit: float) -> list[TextRun]:

@@ -64,6 +64,8 @@ def conversation(
     for line, column, length, text, colour, style in words:
         if colour:
             ax.add_patch(Rectangle((column, line - 0.42), length, 0.84, color=colour, lw=0))
+        if style == "marked":
+            ax.hlines(line + 0.42, column, column + length, color="black", lw=0.8)
         ax.text(
             column + length / 2,
             line + 0.2,
@@ -71,7 +73,7 @@ def conversation(
             ha="center" if length else "left",
             family=["monospace", *rcParams["font.family"]],
             fontsize=_FONT_SIZE - 2 * (style == "number"),
-            fontweight="bold" if style == "speaker" else "normal",
+            fontweight="bold" if style in ("speaker", "marked") else "normal",
             **canvas.LITERAL,
         )
     key = [Patch(color=tint(1)), Patch(color=tint(-1))]
@@ -127,7 +129,7 @@ class SetWord(NamedTuple):
     length: int
     text: str
     colour: str | None = None
-    style: str = "word"  # or "number", "speaker", "gap"
+    style: str = "word"  # or "marked", "number", "speaker", "gap"
 
 
 def _typeset(text: list[Passage], width: int, view: View) -> Iterator[SetWord]:
@@ -168,7 +170,8 @@ def _in_reading_order(words: list[SetWord], way: str, width: int) -> Iterator[Se
             column = width - column - word.length if way == "rtl" else column
             # A word's punctuation follows its stretch, but at the stretch's end, the paragraph.
             flow = direction(word.text, way) if is_turned and word is not stretch[-1] else way
-            text = word.text.strip() if word.style != "word" else marked(word.text.strip(), flow)
+            is_text = word.style in ("word", "marked")
+            text = marked(word.text.strip(), flow) if is_text else word.text.strip()
             if word.style != "gap":
                 yield word._replace(column=column, text=text)
 
@@ -180,10 +183,10 @@ def _carried_on(directions: list[str]) -> list[str]:
 
 def _words(run: TextRun, width: int, view: View) -> Iterator[tuple[str, str]]:
     text = run.text.replace("\r\n", "\n").replace("\t", "  ")
-    kept = text.rstrip()
+    kept, style = text.rstrip(), "marked" if run.marked else "word"
     for word in re.findall(r"\n|\S+ ?|[^\S\n]+", kept):
         shown = word if word == "\n" else canvas.legible(word)
-        yield from ((shown[at : at + width], "word") for at in range(0, len(shown), width))
+        yield from ((shown[at : at + width], style) for at in range(0, len(shown), width))
     if run.colour:
         error = "" if view.result.exact else f"±{view.number(REACH * run.stderr, 2)}"
         yield f" {view.number(run.value, 3, signed=True)}{error}", "number"

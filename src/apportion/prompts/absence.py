@@ -7,7 +7,8 @@ from typing import Any
 
 from apportion.errors import InputError, argument, choose
 from apportion.prompts.backend import Backend
-from apportion.prompts.conversation import Conversation, Span, Variant
+from apportion.prompts.conversation import Conversation, Element, Span, Variant
+from apportion.prompts.elements import field_cuts, without
 from apportion.prompts.players import SPANS
 
 
@@ -30,11 +31,18 @@ class Delete(PromptAbsence):
 
     name = "delete"
 
-    def apply(self, conversation: Conversation, absent: Sequence[Span], unit: str) -> Variant:
+    def apply(
+        self, conversation: Conversation, absent: Sequence[Span | Element], unit: str
+    ) -> Variant:
+        spans = [part for part in absent if isinstance(part, Span)]
+        elements = [part for part in absent if isinstance(part, Element)]
         if unit == SPANS:
-            return Variant(conversation.edited((span, "") for span in absent))
-        runs = _runs(conversation, absent)
-        return Variant(conversation.edited(_closed_up(conversation, run, unit) for run in runs))
+            edits = [(span, "") for span in spans]
+        else:
+            edits = [_closed_up(conversation, run, unit) for run in _runs(conversation, spans)]
+        edits += [(span, "") for span in field_cuts(conversation, elements)]
+        edited = conversation.edited(edits)
+        return Variant(without(edited, elements) if elements else edited)
 
 
 @dataclass(frozen=True)

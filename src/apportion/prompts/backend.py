@@ -12,7 +12,9 @@ from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, runtime_checka
 
 from apportion.errors import InputError, argument
 from apportion.prompts.conversation import Conversation, Place, Variant
+from apportion.prompts.messages import Message
 from apportion.prompts.sampling import Sampling
+from apportion.prompts.tools import reply_text
 
 # How many evaluations are repeated to measure noise, unless a user says otherwise.
 REPEATS = 16
@@ -93,6 +95,8 @@ class Backend(ABC):
     determinism: Literal["deterministic", "unknown", "noisy"] = "deterministic"
     abilities: frozenset[str]
     default_value = "logprob"
+    # The fields of a chat request that reach the model beside its messages; None for all.
+    request_fields: tuple[str, ...] | None = ()
     sampling: Sampling | None = None  # handed back in each `Variant`, with a seed of its own
 
     @abstractmethod
@@ -117,6 +121,10 @@ class Backend(ABC):
     def why_unsupported(self, request: Request) -> str | None:
         """None if the model can serve `request`; else the reason, where there is one to give."""
         return None if request.ability in self.abilities else ""
+
+    def reply_text(self, conversation: Conversation, reply: Message, request: Request) -> str:
+        """An assistant's tool calls, as they are scored or as this model's answers are recorded."""
+        return reply_text(reply)
 
     def scorable(self, answer: Answer) -> Answer:
         """`answer` with its tokens, for a backend that looks them up only when they are scored."""

@@ -5,12 +5,12 @@ The text of a message is its content or, where that is a list of parts, the part
 
 import json
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
 from os import PathLike
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from PIL.Image import Image
@@ -18,11 +18,12 @@ from PIL.Image import Image
 from apportion.errors import InputError
 from apportion.prompts.media.medium import MediaPart, Medium
 from apportion.prompts.media.reading import bare_part, read_part
-from apportion.prompts.messages import Message, copied, read_message
+from apportion.prompts.messages import Form, Message, copied, read_message
+from apportion.prompts.requests import read_request
 from apportion.prompts.sampling import Sampling
 
 BareMedium: TypeAlias = Image | np.ndarray | tuple[np.ndarray, int] | PathLike[str]
-Prompt: TypeAlias = str | Sequence[Any] | BareMedium
+Prompt: TypeAlias = str | Sequence[Any] | Mapping[str, Any] | BareMedium
 
 
 class Span(NamedTuple):
@@ -44,7 +45,47 @@ class Patch(NamedTuple):
     layout: str  # the layout's fingerprint
 
 
-Place: TypeAlias = Span | Patch
+class Element(NamedTuple):
+    """What is removed whole. The offsets are those of its text; a tool or a call has none."""
+
+    message: int  # -1 for a tool
+    start: int
+    end: int
+    kind: Literal["turn", "tool", "call", "field"]
+    number: int  # of a tool, or of a call in its message
+
+
+Part: TypeAlias = Span | Patch | Element
+
+
+class Group(NamedTuple):
+    """Parts that are present or absent together. Its own place is that of the first."""
+
+    message: int
+    start: int
+    end: int
+    parts: tuple[Span | Element, ...]
+
+
+Place: TypeAlias = Part | Group
+
+
+def parts_of(place: Place) -> tuple[Part, ...]:
+    return place.parts if isinstance(place, Group) else (place,)
+
+
+def in_reading_order(places: Sequence[Place]) -> list[tuple[Part, int]]:
+    """Every part of these players, with its player's position."""
+    parts = [(part, player) for player, place in enumerate(places) for part in parts_of(place)]
+    return sorted(parts, key=lambda pair: pair[0][:3])
+
+
+def stored_place(fields: Sequence[Any]) -> Place:
+    """A place from a manifest, which keeps only the fields of each."""
+    kind: Any = {len(each._fields): each for each in (Span, Group, Element, Patch)}[len(fields)]
+    if kind is Group:
+        return kind(*fields[:3], tuple(map(stored_place, fields[3])))
+    return kind(*fields)
 
 
 class Attachment(NamedTuple):
@@ -60,10 +101,19 @@ class Conversation:
     messages: tuple[Message, ...]
     is_string: bool = False  # given as a string, which stands for one user message
     is_bare: bool = False  # given as just an image or a sound, which stands for one too
+    request: dict[str, Any] | None = None  # a chat request's other fields, such as its tools
+    forms: tuple[Form, ...] = ()  # of each message, if any was not given as a plain dict
 
     @classmethod
-    def of(cls, prompt: Prompt) -> Self:
-        """A checked copy of a string, of OpenAI-style messages, or of an image or a sound."""
+    def of(cls, prompt: Prompt, tools: Iterable[Any] | None = None) -> Self:
+        """A checked copy of a string, OpenAI-style messages or a request, an image or a sound."""
+        is_request = isinstance(prompt, Mapping) and "messages" in prompt
+        if is_request or tools is not None:
+            given: Any = prompt if is_request else {"messages": prompt}
+            fields = read_request(given, tools)
+            return replace(
+                cls.of(given["messages"]), is_string=False, is_bare=False, request=fields
+            )
         if part := bare_part(prompt):
             return cls(({"role": "user", "content": [read_part(part)]},), is_bare=True)
         if isinstance(prompt, np.ndarray) and prompt.dtype == object:
@@ -71,11 +121,14 @@ class Conversation:
         if not isinstance(prompt, str | list | tuple) or not prompt:
             raise InputError(
                 'prompt must be a text, or a list of messages like {"role": "user", "content": '
-                f'"Hello"}}, or an image, or a sound as (samples, rate), not {prompt!r:.80}.'
+                '"Hello"}, or a request with "messages", or an image, or a sound as (samples, '
+                f"rate), not {prompt!r:.80}."
             )
         if isinstance(prompt, str):
             return cls(({"role": "user", "content": copied(prompt)},), is_string=True)
-        return cls(tuple(read_message(index, message) for index, message in enumerate(prompt)))
+        messages = tuple(read_message(index, message) for index, message in enumerate(prompt))
+        forms = tuple(map(Form.of, prompt))
+        return cls(messages, forms=forms if set(forms) != {Form()} else ())
 
     @cached_property
     def texts(self) -> tuple[str, ...]:
@@ -98,6 +151,28 @@ class Conversation:
         return [attachment.medium for attachment in self.attachments]
 
     @property
+    def tools(self) -> list[dict[str, Any]]:
+        return (self.request or {}).get("tools") or []
+
+    def tool_text(self, number: int) -> str:
+        tool = self.tools[number]
+        return json.dumps(tool.get("function") or tool, ensure_ascii=False)
+
+    def with_only(self, fields: Iterable[str]) -> tuple[Self, list[str]]:
+        """This conversation with only these fields of its request, and the names of the others."""
+        given = {
+            name: field for name, field in (self.request or {}).items() if field not in (None, [])
+        }
+        kept = {name: given.pop(name) for name in fields if name in given}
+        return replace(self, request=kept or None), list(given)
+
+    def without_tools(self, *numbers: int) -> Self:
+        if not (numbers and self.request):
+            return self
+        kept = [tool for number, tool in enumerate(self.tools) if number not in numbers]
+        return replace(self, request=self.request | {"tools": kept})
+
+    @property
     def tool_calls(self) -> list[tuple[int, int]]:
         """The number of the message, and the position in it, of each call of a tool."""
         calls = (message.get("tool_calls") or () for message in self.messages)
@@ -116,18 +191,29 @@ class Conversation:
         return json.dumps(self.as_prompt())
 
     def as_prompt(self) -> Prompt:
-        """The string or the messages. As JSON, a medium is only its kind and fingerprint."""
-        return self.texts[0] if self.is_string else list(self.messages)
+        """The string, messages or request. As JSON, a medium is only its kind and fingerprint."""
+        if self.request is not None:
+            return {"messages": list(self.messages), **self.request}
+        return "".join(self.texts) if self.is_string else list(self.messages)
 
-    def as_openai(self) -> list[Message]:
-        """Fresh messages for a chat endpoint, with images and sounds as base64 data."""
-        return self.converted(MediaPart.as_openai)
+    def as_request(self) -> dict[str, Any]:
+        """A fresh request for a chat endpoint, with images and sounds as base64 data."""
+        return (self.request or {}) | {"messages": self.or_blank().converted(MediaPart.as_openai)}
+
+    def or_blank(self) -> Self:
+        """Templates and servers need a message, so an empty one stands for none."""
+        return self if self.messages else replace(self, messages=({"role": "user", "content": ""},))
 
     def as_given(self) -> Any:
         """A fresh copy in the form in which the prompt was given, for a user's function."""
         if self.is_bare:
             return self.media[0].as_given()
-        return self.texts[0] if self.is_string else self.converted(MediaPart.as_given)
+        if self.is_string:
+            return "".join(self.texts)
+        messages = self.converted(MediaPart.as_given)
+        if self.forms:
+            messages = list(map(Form.restored, self.forms, messages))
+        return messages if self.request is None else {"messages": messages, **copied(self.request)}
 
     def converted(self, convert: Callable[[MediaPart], dict[str, Any]]) -> list[Message]:
         """Fresh messages, with each image or sound converted."""

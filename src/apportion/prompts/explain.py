@@ -1,16 +1,19 @@
 """The front door for prompts."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from numbers import Integral
+from typing import Any, TypeAlias
+
+from pydantic import BaseModel
 
 from apportion.core.method import Budget, Location, Method, as_estimand
-from apportion.errors import InputError
+from apportion.errors import InputError, listing
 from apportion.estimands import Estimand
 from apportion.estimators.estimator import Estimator
 from apportion.parallel.progress import ProgressOption, check_progress, showing
 from apportion.parallel.threads import run_capped
-from apportion.prompts.backend import Backend
+from apportion.prompts.backend import Backend, Request
 from apportion.prompts.conversation import Conversation, Prompt
 from apportion.prompts.function import FunctionModel
 from apportion.prompts.game import DEFAULT_NEW_TOKENS, PromptSetting
@@ -19,14 +22,19 @@ from apportion.prompts.models import Model, as_backend
 from apportion.prompts.players import PlayerChoice, Players, find_players
 from apportion.prompts.result import PromptExplanation
 from apportion.prompts.run import plan_prompt, run_game
+from apportion.prompts.tools import read_reply, reply_text
 from apportion.prompts.values import Value, ValueChoice, as_value, check_supported
+from apportion.prompts.values.calls import SameCall
+
+Response: TypeAlias = str | Mapping[str, Any] | BaseModel | Sequence[Any]
 
 
 def explain_prompt(
     model: Model,
     prompt: Prompt,
     *,
-    response: str | None = None,
+    tools: Iterable[Any] | None = None,
+    response: Response | None = None,
     players: PlayerChoice | None = None,
     roles: str | Iterable[str] | None = None,
     absence: AbsenceChoice | None = None,
@@ -48,17 +56,24 @@ def explain_prompt(
     ----------
     model : str, path, LocalModel, ServedModel or callable
         A Hugging Face name or folder, a wrapped model, or a function (plain or async) that maps a
-        list of prompts to a number, a row of numbers or a text for each.
-    prompt : str, list of messages, image, sound or pathlib.Path
-        A text, or OpenAI-style messages of text, images and audio. Or just a PIL image, an array
-        of pixels, a sound as (samples, rate), or the Path of an image or a sound. Two messages to
-        a classifier without a chat template are a text pair.
-    response : str, optional
-        The text or class label to explain. By default the model's own, greedy one.
+        list of prompts to a number, a row of numbers, a text or an assistant's message for each.
+    prompt : str, list of messages, dict, image, sound or pathlib.Path
+        A text, or OpenAI-style messages of text, images and audio, or a whole chat request with
+        "messages" and maybe "tools". Or just a PIL image, an array of pixels, a sound as (samples,
+        rate), or the Path of an image or a sound. Two messages to a classifier without a chat
+        template are a text pair.
+    tools : list, optional
+        OpenAI-style tool definitions, or Python functions with type hints and docstrings. A
+        function then gets each prompt as a request: a dict of "messages" and "tools".
+    response : str, dict, list or object of the openai library, optional
+        The text or class label to explain. Or a tool call, such as {"name": ..., "arguments":
+        {...}}, a list of calls, or an assistant's message. By default the model's own, greedy one.
     players : str, list, dict or callable, optional
-        For text: "tokens", "words", "sentences", "paragraphs" or "messages"; a list or dict of
-        spans, each (message index, start, end) or a piece of the prompt; or a function that gives
-        the (start, end) pairs of a text. For images: "grid", "superpixels" or "images". For audio:
+        For text: "tokens", "words", "sentences", "lines", "paragraphs" or "messages", or a function
+        that gives the (start, end) pairs of a text. Removed whole: "turns", "tools", "calls" or the
+        "fields" of JSON, which also combine with those, as "tools+sentences". Or a list or dict of
+        players, each (message index, start, end), a piece of the prompt, such as `Turns(1, 2)`, or
+        a list of those. For images: "grid", "superpixels" or "images". For audio:
         "windows", "spoken-words" or "sounds". Objects from `apportion.prompts` set their options.
         Combine them as "words+grid" or {"text": "words", "image": Grid(3)}; other modalities stay
         present. By default the text's sentences, each image's grid and each sound's windows.
@@ -73,8 +88,9 @@ def explain_prompt(
         The number that is explained. Of the fixed response: "logprob", "divergence" or a
         `Contrast`. Of a classifier: also "probability", "log-odds", "logit" or "output". Of the
         text generated for each coalition: "tfidf", "embedding", "bertscore", "entailment",
-        "confidence", or a function of (text, response). By default "logprob"; for a function,
-        "output" if it returns numbers and "tfidf" if it returns text.
+        "same-call", "confidence", or a function of (text, response). By default "logprob"; for a
+        function, "output" if it returns numbers and "tfidf" if it returns text; and "same-call"
+        for a tool call that the model cannot score.
     max_new_tokens : int, optional
         The longest answer that the model may write. By default 64.
     estimand : str or Estimand, default "shapley"
@@ -127,24 +143,33 @@ def explain_prompt(
     method = Method(
         as_estimand(estimand), estimator, budget, tolerance, seed, archive, executor, threads
     )
-    conversation = Conversation.of(prompt)
-    check_response(response)
+    conversation = Conversation.of(prompt, tools)
+    reply = None if isinstance(response, str) else read_reply(response)
+    text = check_response(reply_text(reply) if reply else response)
+    calls = reply if reply and "tool_calls" in reply else None
     chosen = None if value is None else as_value(value)
     backend = as_backend(model, conversation, executor)
     with backend.exclusive():
         found = find_players(conversation, players, roles, backend)
         plan_prompt(found.labels, method)  # refuses what cannot finish, before a function is tried
+        if calls and not chosen and backend.why_unsupported(Request("score")) is not None:
+            chosen = SameCall()
         chosen = chosen or as_value(backend.default_value)
         setting = prompt_setting(
-            backend, conversation, found, response, absence, chosen, max_new_tokens
+            backend, conversation, found, text, absence, chosen, max_new_tokens
         )
+        if calls:
+            text = backend.reply_text(setting.conversation, calls, chosen.request)
         with showing(progress):
-            return run_capped(threads, run_game, PromptExplanation, setting, method, response)
+            return run_capped(threads, run_game, PromptExplanation, setting, method, text)
 
 
-def check_response(response: object) -> None:
-    if response is not None and not (isinstance(response, str) and response):
-        raise InputError(f"response must be a text or a class label, or None, not {response!r}.")
+def check_response(response: object) -> str | None:
+    if response is None or (isinstance(response, str) and response):
+        return response
+    raise InputError(
+        f"response must be a text, a class label, a tool call or None, not {response!r:.200}."
+    )
 
 
 def prompt_setting(
@@ -163,7 +188,12 @@ def prompt_setting(
         raise InputError(f"The value {value.name!r} reads no response. Drop one of the two.")
     limit = _new_token_limit(max_new_tokens, usual_new_tokens, backend, value, response)
     hiding = find_absence(absence, conversation, players, backend)
-    return PromptSetting(backend, conversation, players, hiding, value, limit)
+    notes: tuple[str, ...] = ()
+    if backend.request_fields is not None:
+        conversation, unused = conversation.with_only(backend.request_fields)
+        note = f"Of the request, {listing(unused)} had no effect: the model's own settings apply."
+        notes = (note,) * bool(unused)
+    return PromptSetting(backend, conversation, players, hiding, value, limit, notes=notes)
 
 
 def _new_token_limit(

@@ -25,6 +25,7 @@ from apportion.prompts.backend import (
 )
 from apportion.prompts.conversation import Conversation, Variant
 from apportion.prompts.pooling import pooled
+from apportion.prompts.tools import read_reply, reply_text
 
 # Small, because each batch is archived only when the whole of it has returned.
 BATCH = 32
@@ -34,6 +35,7 @@ class FunctionModel(Backend):
     """Its reply to the full prompt shows which kind of function it is, and serves the game too."""
 
     determinism = "unknown"
+    request_fields = None
 
     def __init__(self, caller: "BatchCaller", conversation: Conversation) -> None:
         self._caller, self._function, self._full = caller, caller.function, Variant(conversation)
@@ -53,6 +55,8 @@ class FunctionModel(Backend):
 
     @property
     def default_value(self) -> str:  # type: ignore[override]
+        if "calls" in self._first._full_record:
+            return "same-call"
         return "tfidf" if self._writes else "output"
 
     def identity(self, conversation: Conversation, request: Request) -> Identity:
@@ -140,8 +144,23 @@ def _as_given(variants: Sequence[Variant]) -> list[Any]:
 
 def _recorded(function: Callable[[list[Any]], Any], prompts: list[Any]) -> list[Record]:
     """Plain data, which can leave a worker whatever the function returned."""
-    count, replies = len(prompts), function(prompts)
+    count = len(prompts)
+    try:
+        replies = function(prompts)
+    except Exception as error:
+        shortest = min(map(repr, prompts), key=len)
+        error.add_note(
+            f"The function was sent {count} prompt(s), of which the shortest was "
+            f"{shortest:.300}. It must take prompts that lack some or all of their players, and "
+            'may be empty. To keep text in them, choose fewer players or absence="placeholder".'
+        )
+        raise
     items = list(replies) if isinstance(replies, list | tuple | np.ndarray) else [replies]
+    messages = list(map(read_reply, items)) if isinstance(replies, list | tuple) else []
+    if any(messages):
+        items = [
+            reply_text(ours) if ours else item for ours, item in zip(messages, items, strict=True)
+        ]
     if not any(isinstance(item, str) for item in items):
         numbers = as_payoffs(replies, count, "function")
         return [{"output": row} for row in numbers.reshape(count, -1).tolist()]
@@ -151,7 +170,11 @@ def _recorded(function: Callable[[list[Any]], Any], prompts: list[Any]) -> list[
             f"The function returned {replies!r:.80} for a batch of {count}. It must take a list of "
             "prompts, and return a list with one text for each."
         )
-    return [{"text": str(item)} for item in items]
+    records: list[Record] = [{"text": str(item)} for item in items]
+    for record, message in zip(records, messages, strict=False):
+        if message and "tool_calls" in message:
+            record["calls"] = len(message["tool_calls"])
+    return records
 
 
 def _form(record: Record) -> str:

@@ -13,7 +13,7 @@ from apportion.estimators.journal import Entry, Journal
 from apportion.game import Batch, Flags, Floats, Game, Outcome, as_payoffs
 from apportion.prompts.absence import PromptAbsence
 from apportion.prompts.backend import COARSE_ROUNDING, Answer, Backend, Prefetcher, Record, Task
-from apportion.prompts.conversation import Conversation, Variant
+from apportion.prompts.conversation import Conversation, Variant, in_reading_order
 from apportion.prompts.players import Players
 from apportion.prompts.pooling import unpooled
 from apportion.prompts.values import Value
@@ -37,6 +37,7 @@ class PromptSetting:
     value: Value
     max_new_tokens: int
     details: dict[str, Any] = field(default_factory=dict)  # more for the manifest
+    notes: tuple[str, ...] = ()
 
 
 class PromptGame(Game):
@@ -48,7 +49,8 @@ class PromptGame(Game):
         self._setting, self._journal = setting, journal
         self.task = Task(setting.conversation, answer, setting.max_new_tokens)
         self._observer = setting.backend.observer(setting.value.request, self.task)
-        self._reading_order = np.array(sorted(range(self.n), key=spans.__getitem__))
+        self._reading_order = np.array(sorted(range(self.n), key=lambda i: spans[i][:3]))
+        self._parts = in_reading_order(spans)
         self._stored = stored_evaluations(journal, self.n)
         self.rounding, determinism = setting.backend.rounding(), setting.backend.determinism
         was_repeated = len(self._stored.coalitions) > len(self._stored)
@@ -98,8 +100,8 @@ class PromptGame(Game):
                 self._journal.add(Entry(UNSCORED, 0, {}, [self._unstored]))
 
     def _variant(self, coalition: Flags) -> Variant:
-        setting, order = self._setting, self._reading_order
-        absent = [setting.players.spans[player] for player in order[~coalition[order]]]
+        setting = self._setting
+        absent = [part for part, player in self._parts if not coalition[player]]
         return setting.absence.apply(setting.conversation, absent, setting.players.unit)
 
     def _observe(self, variants: dict[str, Variant]) -> Iterator[list[str]]:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from apportion.core.manifest import Manifest
-from apportion.errors import InputError
+from apportion.errors import InputError, argument
 from apportion.prompts.absence import Delete, PromptAbsence, as_absence
 from apportion.prompts.backend import Backend
-from apportion.prompts.conversation import Conversation, Patch, Place, Span, Variant
+from apportion.prompts.conversation import Conversation, Element, Patch, Place, Variant, parts_of
 from apportion.prompts.media.fills import Blur, Cut, Fill, MeanColour, Noise, Occlusion, Silence
 from apportion.prompts.modalities import MODALITIES, by_modality
 from apportion.prompts.players import Players
@@ -40,13 +40,12 @@ class MixedAbsence(PromptAbsence):
         return dict(self.settings)
 
     def apply(self, conversation: Conversation, absent: Sequence[Place], unit: str) -> Variant:
-        spans = [place for place in absent if isinstance(place, Span)]
-        edited, hidden = self.text.apply(conversation, spans, unit)
         media = conversation.media
         for number, occlusion in self.occlusions.items():
             if pieces := [p.piece for p in absent if isinstance(p, Patch) and p.medium == number]:
                 media[number] = occlusion.without(media[number], pieces)
-        return Variant(edited.with_media(media), hidden)
+        others = [place for place in absent if not isinstance(place, Patch)]
+        return self.text.apply(conversation.with_media(media), others, unit)
 
 
 def find_absence(
@@ -54,7 +53,7 @@ def find_absence(
 ) -> PromptAbsence:
     media = {number: conversation.media[number] for number in players.layouts}
     playing = {medium.kind for medium in media.values()}
-    playing |= {"text"} if isinstance(players.spans[0], Span) else set()
+    playing |= set() if isinstance(players.spans[0], Patch) else {"text"}
     if isinstance(choice, str) and "baseline" in choice:
         raise InputError("A baseline needs its image. Pass apportion.prompts.Baseline(image).")
     chosen = {} if choice is None else by_modality("absence", choice, conversation, _RULES)
@@ -66,6 +65,12 @@ def find_absence(
         raise InputError("absence takes one rule for each modality, not a list. Choose one.")
     rules: dict[str, Any] = _DEFAULTS | chosen
     rules["text"] = as_absence(rules["text"], backend)
+    parts = (part for place in players.spans for part in parts_of(place))
+    if not isinstance(rules["text"], Delete) and any(isinstance(p, Element) for p in parts):
+        raise InputError(
+            'Turns, tools, calls and fields are removed whole, so their absence is "delete". '
+            f'Drop {argument("absence", rules["text"].name)}, or make "messages" the players.'
+        )
     if not media:
         return rules["text"]
     occlusions = {
@@ -83,7 +88,7 @@ def stored_absence(
     """The rule that a result was played under."""
     names, settings = str(manifest.absence).split(_JOINT), manifest.absence_parameters
     text: PromptAbsence = Delete()
-    if isinstance(players.spans[0], Span):
+    if not isinstance(players.spans[0], Patch):
         own = {"text": settings["text"]} if "text" in settings else {}
         text = as_absence(names[0], backend, **own)
     return MixedAbsence(text, occlusions, names, settings) if occlusions else text

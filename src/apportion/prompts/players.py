@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import pairwise
+from numbers import Integral
 from operator import index
 from types import MappingProxyType
 from typing import Any, NamedTuple, TypeAlias
@@ -13,20 +14,29 @@ from apportion.core.manifest import fingerprint
 from apportion.errors import InputError, choose, listing
 from apportion.prompts import segments
 from apportion.prompts.backend import Backend
-from apportion.prompts.conversation import Conversation, Patch, Place, Span
+from apportion.prompts.conversation import (
+    Conversation,
+    Element,
+    Group,
+    Patch,
+    Place,
+    Span,
+    parts_of,
+)
+from apportion.prompts.elements import SELECTIONS, Selection, text_of
 from apportion.prompts.media.speech import SpokenWords
 from apportion.prompts.media.units import Grid, Superpixels, Unit, WholeImage, WholeSound, Windows
 from apportion.prompts.messages import ROLES
 from apportion.prompts.modalities import by_modality
 
 Splitter: TypeAlias = Callable[[str], Iterable[tuple[int, int]]]
-Chosen: TypeAlias = str | tuple[int, int, int]
-PlayerChoice: TypeAlias = str | Unit | Splitter | Sequence[Chosen | Unit] | Mapping[str, Any]
+PlayerChoice: TypeAlias = str | Unit | Selection | Splitter | Sequence[Any] | Mapping[str, Any]
 
 # The unit of players that the user chose one by one.
 SPANS = "spans"
 _UNITS: dict[str, Unit | None] = {
     **dict.fromkeys(("tokens", "words", "sentences", "lines", "paragraphs", "messages")),
+    **dict.fromkeys(SELECTIONS),
     **{
         unit.name: unit
         for unit in (Grid(), Superpixels(), WholeImage(), Windows(), SpokenWords(), WholeSound())
@@ -52,20 +62,25 @@ def find_players(
 ) -> Players:
     roles = roles if roles is None or isinstance(roles, str) else list(roles)
     messages = _messages(conversation, roles)
+    choice, selections = _split_off_selections(choice)
     has_text = any(conversation.text_of(span).strip() for span in messages)
     open_to = {span.message for span in messages}
     media = {n: a for n, a in enumerate(conversation.attachments) if a.message in open_to}
     kinds = {attachment.medium.kind for attachment in media.values()}
-    if choice is None:
-        choices: dict[str, Any] = {kind: _DEFAULT_UNITS[kind] for kind in sorted(kinds)}
+    choices: dict[str, Any] = {}
+    if choice is None and not selections:
+        choices = {kind: _DEFAULT_UNITS[kind] for kind in sorted(kinds)}
         choices |= {"text": "sentences"} if has_text or not kinds else {}
     elif isinstance(choice, str) and choice == "words" and "audio" in kinds and not has_text:
         choices = {"audio": SpokenWords()}
-    else:
+    elif choice is not None:
         choices = by_modality("players", choice, conversation, _UNITS)
-    found = Players("", (), ())
-    if "text" in choices:
-        found = _text_players(conversation, choices.pop("text"), roles, backend)
+    text, more = _split_off_selections(choices.pop("text", None))
+    found = _selected(conversation, selections + more, None if roles is None else open_to)
+    if roles is not None and found.unit == "tools" and text is None and not choices:
+        raise InputError("roles does not apply to tools, which are in no message. Drop it.")
+    if text is not None:
+        found = _with_text(found, conversation, text, roles, backend)
     spans, names, layouts = list(found.spans), list(found.labels), {}
     units: dict[int, Unit] = {}
     for kind, chosen in choices.items():
@@ -86,24 +101,59 @@ def find_players(
         names += [prefix + piece for piece in pieces]
     if not spans:
         raise InputError("There are no players. Choose a unit for at least one modality.")
+    _check_disjoint(spans)
     unit_name = found.unit or " + ".join(dict.fromkeys(unit.name for unit in units.values()))
     return Players(unit_name, tuple(spans), _numbered(names), layouts)
 
 
-def _text_players(
-    conversation: Conversation, choice: Any, roles: str | Iterable[str] | None, backend: Backend
+def _split_off_selections(choice: Any) -> tuple[Any, list[Selection]]:
+    """What else is chosen, and the selections in such as "tools+sentences"."""
+    if isinstance(choice, Selection):
+        return None, [choice]
+    if not isinstance(choice, str):
+        return choice, []
+    names = [name.strip() for name in choice.split("+")]
+    rest = [name for name in names if name not in SELECTIONS]
+    return "+".join(rest) if rest else None, [SELECTIONS[n] for n in names if n in SELECTIONS]
+
+
+def _selected(
+    conversation: Conversation, selections: list[Selection], open_to: set[int] | None
 ) -> Players:
+    """`open_to` are the messages of the chosen roles. Tools have no role."""
+    found = [
+        candidate
+        for selection in selections
+        for candidate in selection.find(conversation)
+        if open_to is None or any(p.kind == "tool" or p.message in open_to for p in candidate.parts)
+    ]
+    places = tuple(_joined(candidate.parts) for candidate in found)
+    unit = " + ".join(selection.name for selection in selections)
+    return Players(unit, places, tuple(candidate.label for candidate in found))
+
+
+def _with_text(
+    found: Players,
+    conversation: Conversation,
+    choice: Any,
+    roles: str | Iterable[str] | None,
+    backend: Backend,
+) -> Players:
+    """`found` and the players of the text, in the messages whose text `found` leaves alone."""
     if isinstance(choice, str) or callable(choice):
-        regions = _messages(conversation, roles)
+        parts = [part for place in found.spans for part in parts_of(place)]
+        taken = {part.message for part in parts if part.start < part.end}
+        regions = [span for span in _messages(conversation, roles) if span.message not in taken]
         if choice != "messages":
             regions = [run for region in regions for run in _runs(conversation, region, choice)]
-        return split_into_players(conversation, choice, regions, backend)
+        own = split_into_players(conversation, choice, regions, backend)
+        return Players(own.unit, found.spans + own.spans, found.labels + own.labels)
     if roles is not None:
         raise InputError("roles does not apply to chosen spans, which fix the players. Drop it.")
     if not isinstance(choice, Iterable) or isinstance(choice, set):
         raise InputError(f"players must be a unit's name or a list of spans, not {choice!r:.80}.")
     chosen = choice.values() if isinstance(choice, Mapping) else choice
-    spans = [_as_span(conversation, item) for item in chosen]
+    spans = [_joined(_as_parts(conversation, item)) for item in chosen]
     names = list(map(str, choice)) if isinstance(choice, Mapping) else None
     return _checked(conversation, SPANS, spans, names)
 
@@ -174,6 +224,24 @@ def _runs(conversation: Conversation, message: Span, unit: str | Splitter) -> li
     return [Span(message.message, start, end) for start, end in pairwise(edges)]
 
 
+def _as_parts(conversation: Conversation, item: Any) -> list[Span | Element]:
+    """A chosen player is a span, a piece of the prompt, a selection, or a list of those."""
+    if isinstance(item, Selection):
+        return [part for candidate in item.find(conversation) for part in candidate.parts]
+    if isinstance(item, Element | Group):  # from a result's spans
+        raise InputError(
+            "Choose turns, tools, calls and fields with Turns, Tools, Calls or Fields."
+        )
+    if isinstance(item, list | tuple) and item and not isinstance(item[0], Integral):
+        return [part for each in item for part in _as_parts(conversation, each)]
+    return [_as_span(conversation, item)]
+
+
+def _joined(parts: Sequence[Span | Element]) -> Place:
+    first, *others = ordered = sorted(parts, key=lambda part: part[:3])
+    return Group(*first[:3], tuple(ordered)) if others else first
+
+
 def _as_span(conversation: Conversation, item: Any) -> Span:
     texts = conversation.texts
     if isinstance(item, str):
@@ -182,7 +250,8 @@ def _as_span(conversation: Conversation, item: Any) -> Span:
         span = Span(*map(index, item))
     except TypeError as error:
         raise InputError(
-            f"A player is (message index, start, end) or a piece of the prompt, not {item!r:.80}."
+            "A player is (message index, start, end), a piece of the prompt, such as Turns(1, 2), "
+            f"or a list of those, not {item!r:.80}."
         ) from error
     if span.message not in range(len(texts)):
         raise InputError(f"The span {tuple(span)} needs a message index below {len(texts)}.")
@@ -195,18 +264,28 @@ def _as_span(conversation: Conversation, item: Any) -> Span:
 
 
 def _checked(
-    conversation: Conversation, unit: str, spans: list[Span], names: list[str] | None = None
+    conversation: Conversation, unit: str, spans: Sequence[Place], names: list[str] | None = None
 ) -> Players:
     if not spans:
         raise InputError("There are no players. Give a prompt with text, or at least one span.")
-    for first, second in pairwise(sorted(spans)):
-        if first.message == second.message and second.start < first.end:
-            raise InputError(
-                f"The spans {tuple(first)} and {tuple(second)} overlap. Give each character to at "
-                "most one player."
-            )
-    texts = names or [conversation.text_of(span).strip() or " " for span in spans]
+    _check_disjoint(spans)
+    texts = names or [text_of(conversation, span).strip() or " " for span in spans]
     return Players(unit, tuple(spans), _numbered(texts))
+
+
+def _check_disjoint(places: Sequence[Place]) -> None:
+    parts = [part for place in places for part in parts_of(place)]
+    whole = {p.message: p for p in parts if isinstance(p, Element) and p.kind == "turn"}
+    texts = sorted((part for part in parts if part.start < part.end), key=lambda part: part[:3])
+    clashes = [(a, b) for a, b in pairwise(texts) if a.message == b.message and b.start < a.end]
+    clashes += [
+        (whole[part.message], part) for part in parts if whole.get(part.message, part) != part
+    ]
+    clashes += [(part, part) for part, count in Counter(parts).items() if count > 1]
+    for first, second in clashes:
+        raise InputError(
+            f"{first} and {second} overlap. Give each part of the prompt to at most one player."
+        )
 
 
 def _numbered(texts: list[str]) -> tuple[str, ...]:

@@ -11,6 +11,7 @@ from apportion.core.evidence import StoredEvaluations
 from apportion.core.explanation import Explanation
 from apportion.core.manifest import Manifest
 from apportion.core.method import Budget, Location, Method, as_estimand
+from apportion.core.to_shap import to_shap
 from apportion.errors import BudgetError, InputError, argument
 from apportion.estimands import Estimand
 from apportion.estimators.entries import as_entry, stored_evaluations
@@ -22,7 +23,8 @@ from apportion.game import Flags, Floats
 from apportion.parallel.progress import ProgressOption, showing
 from apportion.parallel.threads import run_capped
 from apportion.prompts.backend import Answer, Task
-from apportion.prompts.conversation import Conversation, Patch, Place, Span
+from apportion.prompts.conversation import Conversation, Patch, Place, Span, parts_of, stored_place
+from apportion.prompts.elements import text_of
 from apportion.prompts.faithfulness import Faithfulness, measure
 from apportion.prompts.game import (
     DEFAULT_NEW_TOKENS,
@@ -41,6 +43,8 @@ from apportion.prompts.players import Players, Splitter, split_into_players
 from apportion.prompts.run import run_game
 from apportion.prompts.stored import check_stored_prompt
 from apportion.prompts.values import BY_NAME, Value, ValueChoice, as_value, check_supported
+from apportion.prompts.values.calls import SameCall
+from apportion.prompts.values.scored import LogProb
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -92,7 +96,8 @@ class PromptExplanation(Explanation):
     def spans(self) -> tuple[Place, ...]:
         """The (message, start, end) of each player, in characters.
 
-        A piece of an image or a sound has no length, and also gives its `medium` and `piece`.
+        A piece of an image or a sound has no length, and also gives its `medium` and `piece`. A
+        turn, tool, call or field gives its `kind`, and a player of several parts its `parts`.
 
         Examples
         --------
@@ -100,8 +105,7 @@ class PromptExplanation(Explanation):
         >>> ap.explain_prompt(list, "Hi. Bye.").spans[1]
         Span(message=0, start=4, end=8)
         """
-        places = self.manifest.details["spans"]
-        return tuple(Span(*place) if len(place) == 3 else Patch(*place) for place in places)
+        return tuple(map(stored_place, self.manifest.details["spans"]))
 
     @cached_property
     def texts(self) -> tuple[str, ...]:
@@ -113,7 +117,22 @@ class PromptExplanation(Explanation):
         >>> ap.explain_prompt(list, "Hi. Bye.", players={"farewell": "Bye."}).texts
         ('Bye.',)
         """
-        return tuple(self.conversation.text_of(Span(*place[:3])) for place in self.spans)
+        return tuple(text_of(self.conversation, place) for place in self.spans)
+
+    @cached_property
+    def given_names(self) -> tuple[str, ...]:
+        """Each player's name if that does not show its text, and else ""."""
+        pairs = zip(map(str, self.players), self.texts, strict=True)
+        return tuple("" if text.strip() in name else name for name, text in pairs)
+
+    @cached_property
+    def response_parts(self) -> tuple[str, str, str]:
+        """The response before, in and after the span that is explained, if there is one."""
+        options, text = self.manifest.scale_parameters, self.response
+        if not (chosen := {name: options[name] for name in options.keys() & {"span", "argument"}}):
+            return text, "", ""
+        start, end = LogProb(**chosen).bounds(text)
+        return text[:start], text[start:end], text[end:]
 
     @property
     def modalities(self) -> tuple[str, ...]:
@@ -250,7 +269,8 @@ class PromptExplanation(Explanation):
         Returns
         -------
         PromptExplanation
-            Of the tokens that overlap the piece. The model is not called.
+            Of the tokens that overlap the piece, which it marks in the response. The model is not
+            called.
 
         Examples
         --------
@@ -260,7 +280,33 @@ class PromptExplanation(Explanation):
         >>> bool(result.for_span("Italy").prediction > result.prediction)
         True
         """
-        return self._for_tokens(span=span)
+        return self._for_tokens(span=span, argument=None)
+
+    def for_argument(self, name: str) -> Self:
+        """The explanation of one argument, where the response is a tool call.
+
+        Parameters
+        ----------
+        name : str
+            An argument that one call of the response has.
+
+        Returns
+        -------
+        PromptExplanation
+            Of the tokens of the argument's value. Under a value of generated text, of whether the
+            call is made with that value. The model is not called.
+
+        Examples
+        --------
+        >>> import apportion as ap
+        >>> def agent(prompts):
+        ...     return [{"name": "mail", "arguments": {"to": "Bo" * ("Bo" in p)}} for p in prompts]
+        >>> ap.explain_prompt(agent, "Hello. Write to Bo.").for_argument("to").values
+        array([0., 1.])
+        """
+        if "text" in self.records[0]:
+            return self.reanalyze(value=SameCall(name))
+        return self._for_tokens(span=None, argument=name)
 
     def by_token(self) -> Self:
         """The explanation of each token of the response, under "logprob" or "divergence".
@@ -334,17 +380,22 @@ class PromptExplanation(Explanation):
         )
         if not isinstance(top, int) or top < 1:
             raise InputError(f"top must be a positive integer, not {top!r}.")
-        texts = [span for span in self.spans if isinstance(span, Span)]
+        texts = {
+            player: spans
+            for player, place in enumerate(self.spans)
+            if (spans := [Span(*part[:3]) for part in parts_of(place) if part.start < part.end])
+        }
         if not texts:
             raise InputError("Only text is refined. For a finer game, pass Masks or Stretches.")
         setting = self._setting(model, value, executor)
         if isinstance(setting.absence, MixedAbsence):
             setting = replace(setting, absence=setting.absence.text)
-        sizes = np.abs(self.as_cube(self.values)[0, : len(texts)]).sum(1)
-        regions = sorted(texts[i] for i in np.argsort(-sizes, kind="stable")[:top])
+        sizes = np.abs(self.as_cube(self.values)[0]).sum(1)
+        best = sorted(texts, key=lambda player: -sizes[player])[:top]
+        regions = sorted(span for player in best for span in texts[player])
         finer = split_into_players(self.conversation, players, regions, setting.backend)
         note = (
-            f"Refined: the {finer.unit} of the top {len(regions)} of {len(texts)} "
+            f"Refined: the {finer.unit} of the top {len(best)} of {len(texts)} "
             f"{setting.players.unit}, with all other text always present. These are values of that "
             "smaller game, and need not add up to the coarse values."
         )
@@ -447,15 +498,28 @@ class PromptExplanation(Explanation):
         frame, messages = super().to_frame(complete=complete), self.conversation.messages
         places = dict(zip(self.players, self.spans, strict=True))
         frame[list(Span._fields)] = np.array([places[player][:3] for player in frame["player"]])
-        frame["role"] = [messages[number]["role"] for number in frame["message"]]
+        frame["role"] = [messages[n]["role"] if n >= 0 else "tools" for n in frame["message"]]
         frame["text"] = frame["player"].map(dict(zip(self.players, self.texts, strict=True)))
         if self.layouts:
             return frame.join(report.extents(self), on="player")
         return frame
 
+    def to_shap(self, *, relabel: bool = False) -> Any:
+        # shap.plots.text writes the `data` end to end, so a space follows where others do not.
+        starts = {span[:2] for span in self.spans if span.start < span.end}
+        data = [
+            f"{text or player}{' ' * ((span.message, span.end) not in starts)}"
+            for text, player, span in zip(self.texts, self.players, self.spans, strict=True)
+        ]
+        return to_shap(self, relabel, data=np.array(data, dtype=object))
+
     def __repr__(self) -> str:
         question, table = super().__repr__().split("\n", 1)
-        shown = self.response if len(self.response) <= 80 else self.response[:77] + "..."
+        before, marked, after = self.response_parts
+        if marked:
+            before = before if len(before) <= 30 else "..." + before[-27:]
+            before += f"[[{marked if len(marked) <= 40 else marked[:37] + '...'}]]{after}"
+        shown = before if len(before) <= 80 else before[:77] + "..."
         lines = [question, *[f"response: {shown!r}"] * bool(shown), table]
         return "\n".join(lines + report.share_lines(self))
 

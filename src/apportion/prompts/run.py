@@ -93,7 +93,7 @@ def run_game(
             outputs=output_labels(setting.value, answer, solution.prediction.shape[1]),
             unread=unread,
             versions=library_versions() | revision,
-            game_notes=identity.notes + notes,
+            game_notes=identity.notes + setting.notes + notes,
             **fields,
         )
         run.finish(result)

@@ -15,6 +15,12 @@ Bounds: TypeAlias = list[tuple[int, int]]
 _BLANK_LINE = re.compile(r"\n[^\S\n]*\n|\u2029")
 _CLINGING = re.compile(r"(?<=[!-~])[!-~]+")
 _LINE_START = re.compile(r"\n[^\S\n]*(?=\S)")
+# What numbers an item at the start of a line, as "1.", "## 2.1.", "**B.**" and "Step 3." do.
+_ITEM = re.compile(
+    r"^[ \t#>*_-]*(?:(?:Step|Rule) )?(?:\d{1,3}(?:\.\d+)*|[A-Za-z]|[IVX]+)\.[*_]*[ \t]+(?=\S)",
+    re.MULTILINE,
+)
+_ITEM_IN_LINE = re.compile(r"(?:^|(?<=[.:;!?] ))(\d{1,3})\. +(?=\S)", re.MULTILINE)
 
 
 def whole(text: str) -> Bounds:
@@ -33,7 +39,8 @@ def paragraphs(text: str) -> Bounds:
 class Sentences:
     """Sentences as `players`.
 
-    A line break also ends a sentence, unless the next line goes on in lower case.
+    A line break also ends a sentence, unless the next line goes on in lower case; `"lines"` keeps
+    such lines apart. The number of an item, as in "1. No jokes.", belongs to its sentence.
 
     Parameters
     ----------
@@ -59,7 +66,7 @@ class Sentences:
         for start, end in _cut(text, [*lines, *(start for start, _ in paragraphs(text))]):
             found = segmenter.get_sentence_boundaries(self.language, text[start:end])
             cuts += [start, *(start + sentence["start_index"] for sentence in found)]
-        return _cut(text, (_past_markup(text, cut) for cut in cuts))
+        return _cut(text, {_past_markup(text, cut) for cut in cuts} - _after_numbers(text))
 
 
 def words(text: str) -> Bounds:
@@ -111,6 +118,15 @@ def _past_markup(text: str, cut: int) -> int:
     """What clings to a full stop, as in "**Done.**" or "Done.</b>", stays with its sentence."""
     clinging = _CLINGING.match(text, cut)
     return clinging.end() if clinging else cut
+
+
+def _after_numbers(text: str) -> set[int]:
+    """The offsets between an item's number and its text. Within a line, items must count up."""
+    within = list(_ITEM_IN_LINE.finditer(text))
+    numbers = {int(item[1]) for item in within}
+    counted = [item for item in within if {int(item[1]) - 1, int(item[1]) + 1} & numbers]
+    items = [*_ITEM.finditer(text), *counted]
+    return {at for item in items for at in range(text.find(".", item.start()), item.end() + 1)}
 
 
 def _pieces(text: str) -> Iterator[str]:

@@ -9,7 +9,9 @@ from apportion.estimators.entries import PAYOFFS
 from apportion.estimators.journal import Entry, Journal
 from apportion.estimators.schema import DamageError, check_agreement, header_as, validated
 from apportion.prompts.backend import Answer
+from apportion.prompts.conversation import Element, Group, Patch, Span
 from apportion.prompts.game import ANSWER, UNSCORED, USAGE
+from apportion.prompts.messages import Form
 
 _RECORDS: dict[str, Any] = {
     ANSWER: Answer,
@@ -18,16 +20,21 @@ _RECORDS: dict[str, Any] = {
 }
 
 
+class _Request(BaseModel):
+    messages: list[dict[str, Any]]
+
+
 class _PromptDetails(BaseModel):
-    prompt: str | list[dict[str, Any]]
+    prompt: str | list[dict[str, Any]] | _Request
     unit: str
-    spans: list[Annotated[list[Any], Field(min_length=3)]]
+    spans: list[Span | Group | Element | Patch]
     max_new_tokens: NonNegativeInt
 
 
 class _MediaRecord(BaseModel):
     media: list[dict[str, Any]]
     is_bare: StrictBool
+    forms: list[Form] = []
 
 
 def check_stored_run(journal: Journal) -> None:

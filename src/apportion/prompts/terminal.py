@@ -24,9 +24,9 @@ def coloured(result: "PromptExplanation") -> Text:
     values = result.as_cube(result.values)[0, : len(result.players), column]
     shares = values / (np.abs(values).max() or 1.0)
     conversation, page = result.conversation, Text()
-    for number, pieces in enumerate(cut_at_players(conversation, result.spans)):
+    for number, speaker, pieces in cut_at_players(conversation, result.spans):
         if not conversation.is_string:
-            page.append(f"{conversation.messages[number]['role']}: ", "bold")
+            page.append(f"{speaker}: ", "bold")
         for text, player in pieces:
             page.append(_inert(text), None if player is None else _tint(shares[player]))
         page.append("\n")
@@ -36,7 +36,9 @@ def coloured(result: "PromptExplanation") -> Text:
                 if medium in result.layouts:
                     page.append(_medium(result, result.layouts[medium], shares))
     if result.response:
-        page.append("response: ", "bold").append(_inert(result.response) + "\n")
+        before, marked, after = map(_inert, result.response_parts)
+        page.append("response: ", "bold").append(before).append(marked, "bold underline")
+        page.append(after + "\n")
     output = f" of {result.outputs[column]}" if result.outputs else ""
     page.append("\n").append("raises", _tint(1)).append(" or ").append("lowers", _tint(-1))
     return page.append(_inert(f" the {result.manifest.scale}{output}"))

@@ -154,7 +154,7 @@ def test_stretches_leave_the_rest_in_place():
 
 def test_a_function_gets_the_form_that_was_given():
     assert isinstance(variants(Image.fromarray(PIXELS), players="images")[0,], Image.Image)
-    sent = ap.explain_prompt(three_way, MIXED, **MIXED_GAME).conversation.as_openai()
+    sent = ap.explain_prompt(three_way, MIXED, **MIXED_GAME).conversation.as_request()["messages"]
     seen = variants(sent, players="images+sounds")
     assert seen[1, 1] == sent
     assert [a == b for a, b in zip(seen[0, 1][0]["content"], sent[0]["content"], strict=True)] == [

@@ -104,7 +104,7 @@ def test_openai_parts_read_back_as_they_were_and_stay_out_of_the_json():
         {"type": "audio", "audio": (tone(8000) * 32768).astype(np.int16), "sampling_rate": 8000},
     ]
     ours = Conversation.of([{"role": "user", "content": parts}])
-    image, _, sound = (sent := json.loads(json.dumps(ours.as_openai())))[0]["content"]
+    image, _, sound = (sent := json.loads(json.dumps(ours.as_request()["messages"])))[0]["content"]
     assert image["image_url"]["detail"] == "low"
     assert soundfile.info(io.BytesIO(base64.b64decode(sound["input_audio"]["data"]))).frames == 4000
     assert Conversation.of(sent) == ours == Conversation.of(ours.as_prompt())

@@ -31,10 +31,20 @@ from apportion.prompts.backend import (
     Request,
     Task,
 )
-from apportion.prompts.conversation import Conversation, Place, Span, Variant
+from apportion.prompts.conversation import (
+    Conversation,
+    Element,
+    Patch,
+    Place,
+    Span,
+    Variant,
+    parts_of,
+)
+from apportion.prompts.elements import BEFORE_MESSAGES
 from apportion.prompts.local import checkpoints, network, views
 from apportion.prompts.local.encoding import Encoder
 from apportion.prompts.local.template import ChatTemplate
+from apportion.prompts.messages import Message
 from apportion.prompts.pooling import shared
 from apportion.prompts.reasoning import reasoning_notes
 from apportion.prompts.sampling import Sampling
@@ -47,6 +57,7 @@ _in_use: ContextVar[tuple["LocalBackend", ...]] = ContextVar("in_use", default=(
 
 class LocalBackend(Backend):
     reads: tuple[str, ...] = ("text",)
+    request_fields = ("tools",)
     revision: str | None = None
     encoder: Encoder
 
@@ -90,8 +101,8 @@ class LocalBackend(Backend):
         details: dict[str, Any] = {"template_fingerprint": template.fingerprint()}
         details |= {"reasoning_closed_by": template.closing} if template.closing else {}
         notes = reasoning_notes(template.reasoning_end, template.closes_reasoning)
+        template.check(conversation)
         if "text" in self.reads:
-            template.check(conversation)
             if self.encoder.is_pair(conversation):
                 settings = {"text_pair": True}
             elif not template.source and len(conversation.messages) > 1:
@@ -117,6 +128,9 @@ class LocalBackend(Backend):
 
     def answer(self, conversation: Conversation, response: str | None, limit: int) -> Answer:
         return self._answer(conversation, response, limit)._replace(date=self._template.date)
+
+    def reply_text(self, conversation: Conversation, reply: Message, request: Request) -> str:
+        return self._template.reply_text(conversation, reply)
 
     def observer(self, request: Request, task: Task) -> Observer:
         shared((self, "unbatched"), partial(setattr, self, "_unbatched", False))
@@ -196,10 +210,16 @@ class LocalBackend(Backend):
 
     def unread(self, conversation: Conversation, places: Sequence[Place]) -> list[int]:
         if "text" not in self.reads:
-            return [number for number, place in enumerate(places) if isinstance(place, Span)]
-        messages = {place.message for place in places}
+            return [number for number, place in enumerate(places) if not isinstance(place, Patch)]
+        parts = [part for place in places for part in parts_of(place)]
+        turns = any(isinstance(part, Element) and part.kind == "turn" for part in parts)
+        if turns and "classify" in self.abilities and not self._template.source:
+            # It would read two remaining messages as a pair, and more or fewer as one text.
+            raise InputError('A classifier without a chat template has no turns. Use "messages".')
+        messages = {part.message for part in parts if part.message != BEFORE_MESSAGES}
         dropped = {message for message in messages if self._template.drops(conversation, message)}
-        return [number for number, place in enumerate(places) if place.message in dropped]
+        own = ({part.message for part in parts_of(place)} for place in places)
+        return [number for number, messages in enumerate(own) if messages <= dropped]
 
     def token_offsets(self, text: str) -> list[tuple[int, int]]:
         return self.encoder.offsets(text) if "text" in self.reads else super().token_offsets(text)

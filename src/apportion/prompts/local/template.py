@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from copy import deepcopy
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from apportion.errors import InputError, argument
 from apportion.prompts.conversation import Conversation, Span
 from apportion.prompts.messages import Message
 from apportion.prompts.reasoning import closed, closing_text
+from apportion.prompts.replies import templated_reply
 
 # Stands for a message's text while we look for its place in a template's output.
 _MARK = "apportion7d1c9e4mark"
@@ -41,7 +42,7 @@ class ChatTemplate:
 
     def set_date(self, date: str | None) -> None:
         """Stop the clock that the template reads at `date`, or else now."""
-        if _CLOCK.search(self.source or ""):
+        if _CLOCK.search(f"{self.source}{self._tool_source}"):
             self.date = date or datetime.now().isoformat(timespec="seconds")
 
     def fingerprint(self) -> str | None:
@@ -51,14 +52,8 @@ class ChatTemplate:
     @cached_property
     def reasoning_end(self) -> str:
         """The text that closes a thinking model's reasoning."""
-
-        def render(messages: list[Message], **options: Any) -> str:
-            with suppress(InputError):
-                return self._applied(self._messages(Conversation(tuple(messages))), options)
-            return ""
-
         asks = self.source and self._options.get("add_generation_prompt")
-        return closing_text(render) if asks else ""
+        return closing_text(self._tried) if asks else ""
 
     @property
     def closing(self) -> str:
@@ -67,7 +62,12 @@ class ChatTemplate:
     def render(self, conversation: Conversation, **options: Any) -> str:
         if not self.source:
             return "\n\n".join(filter(None, conversation.texts))
-        return closed(self._applied(self._messages(conversation), options), self.closing)
+        options = _tools_of(conversation) | options
+        return closed(self._applied(self._messages(conversation.or_blank()), options), self.closing)
+
+    def reply_text(self, conversation: Conversation, reply: Message) -> str:
+        """What the model writes to make the tool calls of `reply`."""
+        return templated_reply(partial(self._tried, **_tools_of(conversation)), reply, self.closing)
 
     def drops(self, conversation: Conversation, message: int) -> bool:
         """Whether the template leaves a message's text out."""
@@ -85,6 +85,8 @@ class ChatTemplate:
                     f"The prompt holds the control token {token!r}, which this tokenizer would "
                     "escape and apportion cannot. Take it out of the prompt."
                 )
+        if conversation.tools and self._options.get("tools"):
+            raise InputError("Both the prompt and template_options give tools. Drop the latter.")
         others = {
             f"call {call} in message {number}": self.render(
                 conversation.with_call_renamed(number, call, _MARK)
@@ -92,7 +94,7 @@ class ChatTemplate:
             for number, call in conversation.tool_calls
         }
         for name in ("tools", "documents"):
-            given = list(self._options.get(name) or ())
+            given = list((self._options | _tools_of(conversation)).get(name) or ())
             for place in range(len(given)):
                 fewer = {name: given[:place] + given[place + 1 :] or None}
                 others[f"{name}[{place}]"] = self.render(conversation, **fewer)
@@ -119,11 +121,26 @@ class ChatTemplate:
             f'masked. Use {argument("absence", "delete")} or "placeholder".'
         )
 
+    @property
+    def _tool_source(self) -> str | None:
+        """The template for a prompt with tools, which a tokenizer may keep apart."""
+        named = getattr(self._tokenizer, "chat_template", None)
+        is_default = isinstance(named, dict) and self.source == named.get("default")
+        return named.get("tool_use", self.source) if named and is_default else self.source
+
+    def _tried(self, messages: list[Message], **options: Any) -> str:
+        """The template's text, or "" if it refuses."""
+        with suppress(InputError):
+            if self.source:
+                return self._applied(self._messages(Conversation(tuple(messages))), options)
+        return ""
+
     def _applied(self, messages: list[Message], options: Mapping[str, Any]) -> str:
         def stopped_clock(call: re.Match[str]) -> str:
             return json.dumps(datetime.fromisoformat(str(self.date)).strftime(call[2]))
 
-        source = _CLOCK.sub(stopped_clock, str(self.source)) if self.date else self.source
+        source = self._tool_source if options.get("tools") else self.source
+        source = _CLOCK.sub(stopped_clock, str(source)) if self.date else source
         options = {"chat_template": source, **self._options, **options}
         # Templates take a tool's arguments as an object, and would quote OpenAI's JSON text. The
         # few that were written for that text fail on an object.
@@ -133,7 +150,9 @@ class ChatTemplate:
             except (TemplateError, TypeError, ValueError) as error:
                 refusal = error
         raise InputError(
-            f"The chat template refuses these messages. Change their roles or order: {refusal}"
+            f"The chat template refuses messages of the roles {[m['role'] for m in messages]}. "
+            "Change their roles or order. If turns are players, make one of each exchange, as "
+            f"Turns(1, 2): {refusal}"
         ) from refusal
 
     def _messages(self, conversation: Conversation) -> list[Message]:
@@ -145,6 +164,10 @@ class ChatTemplate:
                 message["content"] = [{"type": "text", "text": text}]
         # Templates ask whether a message has "tool_calls", not whether they are None.
         return [{key: field for key, field in m.items() if field is not None} for m in messages]
+
+
+def _tools_of(conversation: Conversation) -> dict[str, Any]:
+    return {"tools": conversation.tools} if conversation.tools else {}
 
 
 def _with_parsed_arguments(message: Message) -> Message:

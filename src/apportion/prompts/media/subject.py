@@ -1,4 +1,4 @@
-"""A prompt's media, and their occlusions, as the entry that a result keeps beside its manifest."""
+"""A prompt's media, their occlusions and its messages' forms: the entry beside a manifest."""
 
 from typing import Any
 
@@ -7,11 +7,12 @@ from apportion.prompts.absence import PromptAbsence
 from apportion.prompts.conversation import Conversation
 from apportion.prompts.media.fills import Occlusion
 from apportion.prompts.media.medium import MediaPart, Medium
+from apportion.prompts.messages import Form, copied
 from apportion.prompts.mixed import MixedAbsence
 
 
 def subject_of(conversation: Conversation, absence: PromptAbsence) -> Entry | None:
-    if not conversation.media:
+    if not (conversation.media or conversation.forms):
         return None
     occlusions = absence.occlusions if isinstance(absence, MixedAbsence) else {}
     arrays = {f"medium {n}": medium.read() for n, medium in enumerate(conversation.media)}
@@ -20,7 +21,8 @@ def subject_of(conversation: Conversation, absence: PromptAbsence) -> Entry | No
         if occlusion.fill is not None:
             arrays[f"fill {number}"] = occlusion.fill
     media = [{"rate": medium.rate, "form": medium.form} for medium in conversation.media]
-    return Entry("subject", 0, arrays, [{"media": media, "is_bare": conversation.is_bare}])
+    header = {"media": media, "is_bare": conversation.is_bare, "forms": conversation.forms}
+    return Entry("subject", 0, arrays, [header])
 
 
 def conversation_of(prompt: Any, entry: Entry | None) -> Conversation:
@@ -36,13 +38,15 @@ def conversation_of(prompt: Any, entry: Entry | None) -> Conversation:
         options = {key: part[key] for key in part.keys() - {"type", "fingerprint"}}
         return part if part["type"] == "text" else MediaPart(next(media), options)
 
+    request = copied(prompt) if isinstance(prompt, dict) else None
     messages = tuple(
         {**message, "content": list(map(restored, message["content"]))}
         if isinstance(message.get("content"), list)
         else dict(message)
-        for message in prompt
+        for message in (request.pop("messages") if request else prompt)
     )
-    return Conversation(messages, is_bare=entry.header["is_bare"])
+    forms = tuple(Form(*form) for form in entry.header.get("forms", ()))
+    return Conversation(messages, is_bare=entry.header["is_bare"], request=request, forms=forms)
 
 
 def occlusions_of(entry: Entry | None) -> dict[int, Occlusion]:

@@ -20,7 +20,9 @@ from apportion.prompts.backend import (
     Task,
 )
 from apportion.prompts.conversation import Conversation
+from apportion.prompts.messages import Message
 from apportion.prompts.reasoning import check_response, reasoning_notes
+from apportion.prompts.requests import TOOL_FIELDS
 from apportion.prompts.served.chat import PROBE_PROMPT, UNSCORED_LOGPROB, Chat
 from apportion.prompts.served.dialect import BLANK
 from apportion.prompts.served.endpoint import RejectedRequestError, counting_usage
@@ -39,6 +41,7 @@ class ServedBackend(Backend):
     # Those that a server may have. `why_unsupported` asks this one, and only about what is needed.
     abilities = frozenset({"generate", "confidence", "score"})
     determinism = "noisy"
+    request_fields = (*TOOL_FIELDS, "response_format")
 
     def __init__(
         self, chat: Chat, closes: bool, concurrency: int, repeats: int, quiet: bool
@@ -56,6 +59,8 @@ class ServedBackend(Backend):
         return super().why_unsupported(request)
 
     def identity(self, conversation: Conversation, request: Request) -> Identity:
+        if twice := sorted((conversation.request or {}).keys() & self.chat.options.keys()):
+            raise InputError(f"Both the prompt and the model's options give {twice[0]}. Drop one.")
         # Without the url, so that an archive resumes on a server that has moved.
         settings = fingerprint(self.chat.name, json.dumps(self.chat.options, sort_keys=True))
         details, notes = {}, [f"Served at {self.chat.endpoint.url}."]
@@ -80,6 +85,11 @@ class ServedBackend(Backend):
                 f"max_new_tokens from {limit} if the model spends them on reasoning."
             )
         return Answer(record["text"], cut=record.get("flag") == "cut")
+
+    def reply_text(self, conversation: Conversation, reply: Message, request: Request) -> str:
+        if request.ability == "score":
+            return self._scorer.reply_text(conversation, reply)
+        return super().reply_text(conversation, reply, request)
 
     def scorable(self, answer: Answer) -> Answer:
         check_response(answer.text, self._scorer.closing)

@@ -8,8 +8,10 @@ from pydantic import BaseModel, Field, FiniteFloat, model_validator
 
 from apportion.prompts.backend import Record
 from apportion.prompts.conversation import Conversation
+from apportion.prompts.requests import with_options
 from apportion.prompts.served.dialect import Dialect, without_blanks
 from apportion.prompts.served.endpoint import Endpoint, RejectedRequestError, Reply
+from apportion.prompts.tools import reply_text
 
 # vLLM and OpenAI write -9999, and llama.cpp the lowest float, where they have no number.
 LEAST_LOGPROB = -9000.0
@@ -62,9 +64,7 @@ class _ChatChoice(BaseModel):
 
     @property
     def text(self) -> str:
-        message = self.message or _Message()
-        calls = [f"{c.function.name}({c.function.arguments})" for c in message.tool_calls or ()]
-        return "\n".join(filter(None, [message.content, message.refusal, *calls]))
+        return reply_text(self.message.model_dump()) if self.message else ""
 
     @property
     def flag(self) -> str | None:
@@ -153,9 +153,11 @@ class Chat:
         Every prompt is first sent as it is, so what is sent does not depend on earlier prompts.
         """
         url, first = f"{self.endpoint.url}/chat/completions", self.dialect
-        dialect, messages, filled = first, conversation.as_openai(), False
+        dialect, request, filled = first, conversation.as_request(), False
+        messages = request.pop("messages")
         while True:
-            body = dialect.body(self.options, limit) | {"model": self.name, "messages": messages}
+            body = dialect.body(with_options(self.options, request), limit)
+            body |= {"model": self.name, "messages": messages}
             try:
                 reply = self.endpoint.post(url, body | more, _ChatReply)
             except RejectedRequestError as error:

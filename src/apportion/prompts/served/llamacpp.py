@@ -75,7 +75,7 @@ class LlamaCpp(ServerScorer):
         return Answer(text, [token.id for token in tokens], np.c_[first, last + 1].tolist())
 
     def score(self, conversation: Conversation, responses: Sequence[Answer]) -> list[list[float]]:
-        prompt = closed(self._render(self._body(conversation.as_openai())), self.closing)
+        prompt = closed(self._render(self._body(conversation.as_request())), self.closing)
         return [
             [self._score_token(prompt, response, place) for place in range(len(response.tokens))]
             for response in responses

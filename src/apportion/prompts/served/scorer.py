@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar
 
 from apportion.errors import ModelError
@@ -10,6 +10,8 @@ from apportion.prompts.backend import Answer
 from apportion.prompts.conversation import Conversation
 from apportion.prompts.messages import Message
 from apportion.prompts.reasoning import closing_text
+from apportion.prompts.replies import templated_reply
+from apportion.prompts.requests import with_options
 from apportion.prompts.served.chat import PROBE_PROMPT, Chat
 from apportion.prompts.served.endpoint import RejectedRequestError, Shape
 
@@ -25,14 +27,11 @@ class ServerScorer(ABC):
     @cached_property
     def reasoning_end(self) -> str:
         """The text that closes a thinking model's reasoning."""
+        return closing_text(partial(self._tried, {}))
 
-        def render(messages: list[Message], **options: Any) -> str:
-            try:
-                return self._render(self._body(messages, **options))
-            except RejectedRequestError:
-                return ""
-
-        return closing_text(render)
+    def reply_text(self, conversation: Conversation, reply: Message) -> str:
+        """What the model writes to make the tool calls of `reply`."""
+        return templated_reply(partial(self._tried, conversation.as_request()), reply, self.closing)
 
     @property
     def closing(self) -> str:
@@ -65,7 +64,7 @@ class ServerScorer(ABC):
             return
         own, scored = (
             self.chat.count(conversation),
-            self._count(self._body(conversation.as_openai())),
+            self._count(self._body(conversation.as_request())),
         )
         if own not in (0, scored) and self.chat.counts_truly():
             raise ModelError(
@@ -86,7 +85,14 @@ class ServerScorer(ABC):
         endpoint = self.chat.endpoint
         return endpoint.post(endpoint.root + route, {"model": self.chat.name} | body, shape)
 
-    def _body(self, messages: list[Message], **template_options: Any) -> dict[str, Any]:
+    def _tried(self, request: dict[str, Any], messages: list[Message], **options: Any) -> str:
+        """The template's text for a request with these messages, or "" if it refuses."""
+        try:
+            return self._render(self._body(request | {"messages": messages}, **options))
+        except RejectedRequestError:
+            return ""
+
+    def _body(self, request: dict[str, Any], **template_options: Any) -> dict[str, Any]:
         """The chat's options, of which the server knows best which shape the prompt."""
         options = self.chat.options
         # vLLM's chat route hands these to the template, and its tokenizing route does not.
@@ -94,7 +100,7 @@ class ServerScorer(ABC):
             name: options[name] for name in ("reasoning_effort", "documents") if name in options
         }
         kwargs = options.get("chat_template_kwargs", {}) | kwargs
-        body = options | {"messages": messages}
+        body = with_options(options, request)
         for name, option in template_options.items():
             (body if name == "add_generation_prompt" else kwargs)[name] = option
         return body | ({"chat_template_kwargs": kwargs} if kwargs else {})

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from apportion.errors import ModelError
 from apportion.prompts.conversation import Conversation, Span
+from apportion.prompts.messages import copied
 from apportion.prompts.served.chat import Chat
 
 # A prompt of fewer bytes fits any server's context, so no call is spent on it.
@@ -53,6 +54,12 @@ def _lengthened(conversation: Conversation) -> Iterator[tuple[Conversation, tupl
             last = Span(number, len(texts[number]) - 1, len(texts[number]))
             edit = last, conversation.text_of(last) + PADDING
             yield conversation.edited([edit]), (f"message {number}", CUT)
+    if conversation.tools:
+        tools = copied(conversation.tools)
+        last = tools[-1].get("function") or tools[-1]
+        last["description"] = f"{last.get('description', '')}{PADDING}"
+        request = (conversation.request or {}) | {"tools": tools}
+        yield replace(conversation, request=request), ("the tools", DROPPED)
     for number, call in conversation.tool_calls[-1:]:
         renamed = conversation.with_call_renamed(number, call, PADDING.replace(" ", "_"))
         yield renamed, (f"the tool calls in message {number}", DROPPED)

@@ -95,7 +95,7 @@ class Vllm(ServerScorer):
         return 1 + sum(len(r.tokens) if self._forces(prompt, r) else 1 for r in responses)
 
     def _tokens_of(self, conversation: Conversation) -> list[int]:
-        return self._closed(self._prompt(self._body(conversation.as_openai())))
+        return self._closed(self._prompt(self._body(conversation.as_request())))
 
     def _forces(self, prompt: list[int], response: Answer) -> bool:
         return len(prompt) >= CALL_TOKENS * len(response.tokens) and self._can_force
@@ -152,7 +152,7 @@ class Vllm(ServerScorer):
 
     def _as_last_message(self, conversation: Conversation, response: Answer) -> list[float]:
         """Only the chat route takes images and sounds."""
-        body: dict[str, Any] = self._body(conversation.as_openai()) | SCORING
+        body: dict[str, Any] = self._body(conversation.as_request()) | SCORING
         body["messages"].append({"role": "assistant", "content": response.text})
         body |= {"add_generation_prompt": False, "continue_final_message": True}
         return self._post("/v1/chat/completions", body, _ScoredChat).of_last(response.tokens)

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 from apportion.errors import InputError, choose, listing
 from apportion.prompts.backend import Backend
 from apportion.prompts.values.base import Value
+from apportion.prompts.values.calls import SameCall
 from apportion.prompts.values.generated import (
     BertScore,
     Confidence,
@@ -30,6 +31,7 @@ BY_NAME: dict[str, Callable[..., Value]] = {
     "embedding": Embedding,
     "bertscore": BertScore,
     "entailment": Entailment,
+    "same-call": SameCall,
     "confidence": Confidence,
 }
 

@@ -11,6 +11,7 @@ from apportion.errors import InputError, choose
 from apportion.game import Floats, Label
 from apportion.prompts.backend import Answer, Record, Request, Task, foil_field
 from apportion.prompts.players import find_once
+from apportion.prompts.tools import find_argument
 from apportion.prompts.values.base import Value
 
 
@@ -18,15 +19,19 @@ from apportion.prompts.values.base import Value
 class TokenWise(Value):
     """A sum over the response's tokens, or over those that overlap `span`.
 
-    `span` is a piece of the response, or its (start, end) characters. `mean` divides by the number
-    of tokens, and `per_token` makes each of them an output.
+    `span` is a piece of the response, or its (start, end) characters, and `argument` names the span
+    of an argument of a tool call. `mean` divides by the number of tokens, and `per_token` makes
+    each of them an output.
     """
 
     span: str | tuple[int, int] | None = None
+    argument: str | None = None
     mean: bool = False
     per_token: bool = False
 
     def __post_init__(self) -> None:
+        if self.span is not None and self.argument is not None:
+            raise InputError("span and argument each choose a piece of the response. Drop one.")
         if self.mean and self.per_token:
             raise InputError("mean averages over tokens, and per_token keeps them apart. Drop one.")
 
@@ -41,6 +46,8 @@ class TokenWise(Value):
     def bounds(self, response: str) -> tuple[int, int]:
         """The characters of the response that count."""
         span, length = self.span, len(response)
+        if self.argument is not None:
+            return find_argument(response, self.argument)[1][1:]
         if span is None:
             return 0, length
         if isinstance(span, str):
@@ -53,7 +60,7 @@ class TokenWise(Value):
         return span[0], span[1]
 
     def _tokens(self, answer: Answer) -> list[int]:
-        if self.span is None:
+        if self.span is None and self.argument is None:
             return list(range(len(answer.tokens)))
         start, end = self.bounds(answer.text)
         found = [i for i, (a, b) in enumerate(answer.offsets) if a < end and start < b]
@@ -69,6 +76,8 @@ class LogProb(TokenWise):
     ----------
     span : str or (int, int), optional
         Only the tokens that overlap this piece of the response, or these characters of it.
+    argument : str, optional
+        Only the tokens of this argument's value, where the response is a tool call.
     mean : bool, default False
         Divide by the number of tokens.
     per_token : bool, default False
@@ -101,6 +110,8 @@ class Divergence(TokenWise):
         Kullback-Leibler or Jensen-Shannon.
     span : str or (int, int), optional
         Only the tokens that overlap this piece of the response, or these characters of it.
+    argument : str, optional
+        Only the tokens of this argument's value, where the response is a tool call.
     mean : bool, default False
         Divide by the number of tokens.
     per_token : bool, default False
