@@ -8,7 +8,7 @@ import numpy as np
 from brute_force import banzhaf_weight, coalitions, shapley_weight
 from scipy.special import bernoulli
 
-from apportion import estimands as ap
+import apportion as ap
 
 
 def terms_of(payoffs, order):

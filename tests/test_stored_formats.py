@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 from archived_runs import RUNS, X, curved
 from brute_force import rough_game
+from sklearn.tree import DecisionTreeRegressor
 
 import apportion as ap
 
@@ -55,6 +56,12 @@ def noisy_prompt():
     return ap.explain_prompt(model, "Ann has a cat.", players="words")
 
 
+def wide_tree():
+    rows = np.random.default_rng(0).integers(2, size=(20, 80))
+    tree = DecisionTreeRegressor(max_depth=3, random_state=0).fit(rows, rows[:, :4].sum(1))
+    return ap.explain(tree, rows[:1], absence="path", estimand=ap.KShapley(order=3))
+
+
 def route(function, **arguments):
     return lambda: function(**arguments)
 
@@ -70,6 +77,8 @@ ROUTES = RUNS | {
     "per-draw of 70 players": route(table, n=70, budget=300),
     "direct": route(game, estimand="leave-one-out"),
     "drawn": drawn,
+    "per-draw triples": route(table, n=9, budget=300, estimand=ap.FaithShapley(order=3)),
+    "kept terms": wide_tree,
     "stratified banzhaf": route(game, estimator="stratified", estimand="banzhaf"),
     "regression banzhaf": route(game, estimator="regression", estimand="banzhaf"),
     "permutation owen": route(game, estimator="permutation", estimand=ESTIMANDS["owen"]),

@@ -10,7 +10,7 @@ from apportion.core.printing import aligned, printable, term_name
 from apportion.errors import InputError, argument
 from apportion.formatting import format_number
 from apportion.game import Label
-from apportion.tables.joining import check_same_question
+from apportion.tables.joining import check_same_question, with_same_terms
 from apportion.tables.result import TableExplanation
 from apportion.tables.summaries import mean_over
 
@@ -140,7 +140,7 @@ class Drift:
     def _frame(self) -> "pd.DataFrame":
         from scipy.special import stdtr
 
-        results = self.before, self.after
+        results = with_same_terms([self.before, self.after])
         old, new = (mean_over(each, each.as_cube(each.values), slice(None)) for each in results)
         change, stderr = new.mean - old.mean, np.hypot(old.stderr, new.stderr)
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -150,16 +150,20 @@ class Drift:
             p = 2 * stdtr(np.nan_to_num(stderr**4 / spread, nan=1.0), -np.abs(change) / stderr)
         p[np.abs(change) <= 1e-9 * np.abs([old.mean, new.mean]).max()] = 1.0  # rounding
         numbers = {"before": old.mean, "after": new.mean, "change": change, "stderr": stderr}
-        frame = self.before.labelled(numbers | {"p_value": p})
+        frame = results[0].labelled(numbers | {"p_value": p})
         term, output = np.indices(change.shape).reshape(2, -1)
-        frame = frame[(term < len(self.before.players)) & np.isin(output, self._outputs)]
-        frame = frame.drop(columns="partner", errors="ignore").sort_values("p_value")
+        frame = frame[np.isin(output, self._outputs)]
+        if not self.before.terms_add_up:
+            frame = frame[term[frame.index] < len(self.before.players)]
+            frame = frame.drop(columns=frame.filter(like="partner").columns)
+        frame = frame.sort_values("p_value")
         passes = frame["p_value"].to_numpy() * np.arange(len(frame), 0, -1) <= FALSE_ALARMS
         frame["significant"] = np.logical_and.accumulate(passes)
         return frame.sort_values("change", key=abs, ascending=False, ignore_index=True)
 
     def _names(self, lines: "pd.DataFrame") -> list[str]:
-        names = [term_name((player,)) for player in lines["player"]]
+        terms = lines.filter(regex="^player|^partner").iterrows()
+        names = [term_name(tuple(term.dropna())) for _, term in terms]
         if len(self._outputs) > 1:
             names = [f"{name} ({own})" for name, own in zip(names, lines["output"], strict=True)]
         return [

@@ -62,9 +62,7 @@ def reason_lines(
     found = codes.of(result.players) if codes else {}
     for part in pieces_of(parts, 8 * PIECE):
         cubes = part.values, part.total_stderr
-        row, output, reasons = reason_columns(
-            result.players, *cubes, top, direction, found.get("code")
-        )
+        row, output, reasons = reason_columns(result, *cubes, top, direction, found.get("code"))
         lines = _place_columns(result, part, row, output)
         for name, cells in reasons.items():
             lines[name] = as_arrow(pd.Series(cells, dtype=cells.dtype))

@@ -33,7 +33,7 @@ _SCALES = (
     "raw, prediction, probability, log-odds, loss, loss-of-mean, rank, decision(0.5) or "
     "module:object."
 )
-_ESTIMANDS = "shapley, banzhaf, banzhaf(p=0.3), shapley-interactions, ... or module:object."
+_ESTIMANDS = "shapley, banzhaf, shapley-interactions, faith-shapley(order=3), ... or module:object."
 _STAGE = "For causal: columns a,b of one stage. Repeat it, causes first."
 _CONFOUNDED = "For causal: a stage's columns share a hidden cause."
 _OFFSET = "The column of a base margin, init score or log exposure. Repeat it for each class."

@@ -178,12 +178,15 @@ class TermIndex:
 
     def by_player(self, values: Floats) -> Floats:
         """(rows, players, ...) from (rows, terms, ...), each term divided evenly among its own."""
-        totals = np.zeros((self.n, len(values), *values.shape[2:]))
-        for size, members in enumerate(self.members(), 1):
-            shares = values[:, self.span(size)].swapaxes(0, 1) / size
-            for players in members.T:
-                np.add.at(totals, players, shares)
-        return totals.swapaxes(0, 1)
+        from scipy.sparse import csc_array
+
+        members = list(self.members())
+        sizes = np.repeat(self.sizes, list(map(len, members)))
+        players = np.concatenate(members, axis=None)
+        cells = 1 / sizes.repeat(sizes), players, np.append(0, sizes.cumsum())
+        by_term = values.swapaxes(0, 1)
+        totals = csc_array(cells, (self.n, len(self))) @ by_term.reshape(len(self), -1)
+        return totals.reshape(self.n, *by_term.shape[1:]).swapaxes(0, 1)
 
     def within(self, coalitions: Flags) -> Flags:
         """(k, terms) whether each coalition holds all the players of each term."""

@@ -268,7 +268,8 @@ def gap_note(view: View) -> list[str]:
 
 
 def pairs_note(result: Explanation) -> list[str]:
-    return ["Interactions are not shown."] * (len(result.terms) > len(result.players))
+    is_hidden = len(result.terms) > len(result.players) and not result.terms_add_up
+    return ["Interactions are not shown."] * is_hidden
 
 
 def _write_numbers(

@@ -139,9 +139,10 @@ def _media_figures(view: View) -> list[str]:
 
 def _token_map(result: Explanation, outputs: list[int]) -> dict[str, Any] | None:
     """Only of a result that has several outputs: showing a result must not fit it again."""
-    if not 1 < len(outputs) <= MOST_MAP_CELLS // (n := len(result.players)):
+    if not 1 < len(outputs) <= MOST_MAP_CELLS // len(result.players):
         return None
-    values, stderr = result.values[:n, outputs], result.stderr[:n, outputs]
+    arrays = result.values, result.stderr
+    values, stderr = (result.by_player(array[None, :, outputs])[0] for array in arrays)
     scale = scale_of(values, result.prediction) or 1.0
     cells = np.stack([values, REACH * stderr, values / scale], axis=-1)
     return {

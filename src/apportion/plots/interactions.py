@@ -1,16 +1,18 @@
-"""The matrix of pairwise interactions."""
+"""The matrix of pairwise interactions, or the leading terms of a higher order."""
 
 from functools import partial
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.colors import Colormap
+from matplotlib.colors import Colormap, to_hex
 
 from apportion.core.explanation import Explanation
 from apportion.errors import InputError, argument
 from apportion.formatting import format_number, scale_of
 from apportion.game import Label
 from apportion.plots import canvas
+from apportion.plots.bars import signed_bars
+from apportion.plots.colours import GREY
 from apportion.plots.shading import colour_map
 from apportion.plots.view import REACH, Players, Row, View, largest, left_out, positions_of
 
@@ -30,7 +32,8 @@ def interactions(
 ) -> Axes:
     """Each pair's interaction: its value in one row, or its mean absolute value over many.
 
-    The result must be of an estimand that has pairs.
+    The result must be of an estimand that has pairs. Above order 2, the matrix gives way to bars
+    of the largest terms of two or more players.
 
     Parameters
     ----------
@@ -40,9 +43,10 @@ def interactions(
     output : label, optional
         One of `result.outputs`. Needed where there are several.
     top : int, default 10
-        How many players to show, of those that interact most. At least 2.
+        How many players to show, of those that interact most; at least 2. For bars, how many terms.
     players : label or list of labels, optional
-        The players to show, in this order, in place of the `top` largest.
+        The players to show, in this order, in place of the `top` largest. For bars, only terms
+        among these are shown.
     color : str or Colormap, optional
         The matplotlib colormap of the values, with zero in its middle.
     ax : matplotlib.axes.Axes, optional
@@ -62,11 +66,13 @@ def interactions(
     >>> ax = result.reanalyze(estimand="shapley-interactions").plot.interactions()
     """
     view, n = View.of(result, output, row), len(result.players)
-    if len(result.terms) == n:
+    if result.term_index.order < 2 or n < 2:
         raise InputError(
             f"This result holds {result.manifest.estimand} values and no pairs. Use "
             'reanalyze(estimand="shapley-interactions") or "banzhaf-interactions".'
         )
+    if result.term_index.order > 2:
+        return _leading_terms(view, top, players, color, ax)
     values, stderr = (result.as_pairs(x) for x in (view.heights, view.stderr.mean(0)))
     order = largest(np.abs(values).sum(0), top)
     order = order if players is None else positions_of(result, players)
@@ -93,3 +99,22 @@ def interactions(
     canvas.name_lines(ax, view.names(order))
     canvas.name_columns(ax, [str(result.players[player]) for player in order])
     return canvas.caption(ax, [view.caption()], notes)
+
+
+def _leading_terms(
+    view: View, top: int, players: Players | None, color: Colormap | str | None, ax: Axes | None
+) -> Axes:
+    result, n = view.result, len(view.result.players)
+    chosen = np.isin(np.arange(n), range(n) if players is None else positions_of(result, players))
+    terms = n + np.flatnonzero(result.term_index.within(chosen[None])[0, n:])
+    if not len(terms):
+        raise InputError(f"No interaction is among these players. Pass more {argument('players')}.")
+    order = terms[largest(view.heights[terms], top)]
+    errors = view.errors[order] if result.has_error_bars else None
+    colours = list(map(to_hex, colour_map(color, canvas.SIGNED)([0.9, 0.1])))
+    shade = GREY if color is None and not view.is_one_row else colours
+    heights = view.heights[order]
+    ax = signed_bars(view.names(order), heights, errors, ax, shade, plus=view.is_one_row)
+    canvas.name_axes(ax, f"{view.measure} ({view.unit})")
+    notes = left_out(len(order), len(result.terms) - n, "interactions")
+    return canvas.caption(ax, [view.caption()], notes + [canvas.ERROR_BARS] * result.has_error_bars)

@@ -97,7 +97,7 @@ def _stacked(result: Explanation, outputs: Ints) -> View:
         np.reshape(end, (len(result.values), -1))[rows, columns]
         for end in (result.base_value, result.prediction)
     )
-    return View(result, 0, None, values, stderr, base_value, prediction)
+    return View(result, 0, None, values, stderr, base_value, prediction).by_player()
 
 
 def _names_and_entries(

@@ -38,7 +38,7 @@ class MediumView(NamedTuple):
     def of(
         cls, result: Explanation, kind: str, number: int | None, output: Label | None
     ) -> "MediumView":
-        prompt, view = as_prompt(result), View.of(result, output)
+        prompt, view = as_prompt(result), View.of(result, output).by_player()
         media = prompt.conversation.media
         choices = [n for n in prompt.layouts if media[n].kind == kind]
         if not choices:

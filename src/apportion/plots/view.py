@@ -83,10 +83,23 @@ class View:
     def is_one_row(self) -> bool:
         return self.rows == 1 and not self.is_cohort
 
-    @property
+    @cached_property
     def singles(self) -> Floats:
-        """The values (rows, players), without interactions."""
-        return self.values[:, : len(self.result.players)]
+        """Each player's whole value (rows, players), as in `Explanation.by_player`."""
+        return self.result.by_player(self.values) if self._has_terms else self.values
+
+    @property
+    def _has_terms(self) -> bool:
+        return self.values.shape[1] > len(self.result.players)
+
+    def by_player(self) -> "View":
+        """For a picture that has a place for each player, and none for an interaction."""
+        return replace(self, values=self.singles, stderr=self.result.by_player(self.stderr))
+
+    @property
+    def summands(self) -> Floats:
+        """The values (rows, the first terms) among which the payoff is divided."""
+        return self.values if self.result.terms_add_up else self.singles
 
     @cached_property
     def heights(self) -> Floats:
@@ -131,7 +144,7 @@ class View:
     @cached_property
     def gaps(self) -> Floats:
         """What each row's values leave of prediction - base value, beyond rounding."""
-        parts = np.column_stack([self.prediction, -self.base_value, -self.singles])
+        parts = np.column_stack([self.prediction, -self.base_value, -self.summands])
         return np.where(np.abs(parts.sum(1)) > 1e-6 * np.abs(parts).max(1), parts.sum(1), 0.0)
 
     def order(self, top: int, players: Players | None, pairs: bool = True) -> Ints:
@@ -139,13 +152,13 @@ class View:
         check_top(top)
         if players is not None:
             return positions_of(self.result, players)
-        return largest(self.heights[: None if pairs else len(self.result.players)], top)
+        return largest(self.heights[: None if pairs else self.summands.shape[1]], top)
 
     def steps(self, order: Ints) -> Steps:
-        names, values, errors = self.names(order), [self.singles[:, order]], self.errors[order]
-        if rest := len(self.result.players) - len(order):
-            names.append(other_players(rest))
-            values.append(np.delete(self.singles, order, axis=1).sum(1))
+        names, values, errors = self.names(order), [self.summands[:, order]], self.errors[order]
+        if rest := self.summands.shape[1] - len(order):
+            names.append(other_players(rest, "term" if self.result.terms_add_up else "player"))
+            values.append(np.delete(self.summands, order, axis=1).sum(1))
         if self.gaps.any():
             names.append(GAP)
             values.append(self.gaps)
@@ -214,8 +227,8 @@ def spread_over(terms: Sequence[Term], view: View, numbers: Floats) -> Floats:
     return spread
 
 
-def other_players(count: int) -> str:
-    return f"{count:,} other player{'s' * (count > 1)}"
+def other_players(count: int, what: str = "player") -> str:
+    return f"{count:,} other {what}{'s' * (count > 1)}"
 
 
 def left_out(shown: int, count: int, what: str = "terms") -> list[str]:

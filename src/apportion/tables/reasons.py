@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from apportion.core.explanation import Explanation
 from apportion.data.cells import over_rows
 from apportion.errors import InputError, argument, choose
 from apportion.game import Flags, Floats, Ints, Label, locate
@@ -87,7 +88,7 @@ def reasons_frame(
     values, stderr = (
         result.as_cube(array)[..., outputs] for array in (result.values, result.total_stderr)
     )
-    row, place, reasons = reason_columns(result.players, values, stderr, top, direction, codes)
+    row, place, reasons = reason_columns(result, values, stderr, top, direction, codes)
     columns: dict[str, Any] = {"row": result.index.to_flat_index()[row]}
     if len(result.outputs) > 1:
         columns["output"] = np.array(result.outputs, dtype=object)[outputs][place]
@@ -97,7 +98,7 @@ def reasons_frame(
 
 
 def reason_columns(
-    players: tuple[Label, ...],
+    result: Explanation,
     values: Floats,
     stderr: Floats,
     top: int,
@@ -110,8 +111,8 @@ def reason_columns(
     choose("direction", direction, SIGNS)
     if isinstance(top, bool) or not isinstance(top, int | np.integer) or top < 1:
         raise InputError(f"{argument('top')} must be a positive integer, not {top!r}.")
-    n, outputs = len(players), values.shape[2]
-    values, stderr = (cube[:, :n].transpose(0, 2, 1).reshape(-1, n) for cube in (values, stderr))
+    players, outputs = result.players, values.shape[2]
+    values, stderr = (result.by_player(x).mT.reshape(-1, len(players)) for x in (values, stderr))
     texts = None if codes is None else _texts(codes, players)
     groups = None if texts is None else pd.factorize(texts)[0]
     ranking = rank_reasons(values, stderr, int(top), direction, groups)

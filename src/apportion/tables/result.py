@@ -44,7 +44,7 @@ class TableExplanation(Explanation):
     Attributes
     ----------
     values, stderr, fit_stderr : ndarray of shape (rows, terms) or (rows, terms, outputs)
-        The values and their errors. The terms are the players, and then any pairs.
+        The values and their errors. The terms are the players, and then any larger sets.
     base_value, prediction : ndarray of shape (rows,) or (rows, outputs)
         The model's output with every column absent, and with all present.
 
@@ -168,7 +168,7 @@ class TableExplanation(Explanation):
         """
         choose("of", of, _ARRAYS)
         outputs, cells = self.output_positions(output), self.cell_players
-        values = self.as_cube(getattr(self, of))[:, : len(self.players), outputs]
+        values = self.by_player(self.as_cube(getattr(self, of)))[..., outputs]
         shares = (values / np.bincount(cells.owner)[:, None])[:, cells.owner]
         return cells.shaped(shares if len(outputs) > 1 else shares[..., 0])
 

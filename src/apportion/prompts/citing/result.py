@@ -120,7 +120,7 @@ class CitedAnswer(PromptExplanation):
                 "source": [places[i].name for i in player],
                 "text": [self.texts[i] for i in player],
                 "value": self.as_cube(self.values)[0, player, sentence],
-                "stderr": self.as_cube(self.stderr)[0, player, sentence],
+                "stderr": self.by_player(self.as_cube(self.stderr))[0, player, sentence],
                 "cited": self.is_cited[player, sentence],
                 "supported": self.support[sentence] >= LEAST_SUPPORT,
                 "sentence": sentence,
@@ -154,8 +154,8 @@ class CitedAnswer(PromptExplanation):
 
     @cached_property
     def singles(self) -> Floats:
-        """(players, sentences), without interactions."""
-        return self.as_cube(self.values)[0, : len(self.players)]
+        """(players, sentences), as in `by_player`."""
+        return self.by_player(self.as_cube(self.values))[0]
 
     @cached_property
     def ranking(self) -> Ints:
@@ -172,7 +172,7 @@ class CitedAnswer(PromptExplanation):
         return [int(i) for i in self.ranking[:, sentence] if self.is_cited[i, sentence]]
 
     def __repr__(self) -> str:
-        lines, stderr = [self.statement()], self.as_cube(self.stderr)[0]
+        lines, stderr = [self.statement()], self.by_player(self.as_cube(self.stderr))[0]
         for k, sentence in enumerate(self.outputs):
             lines += ["", str(sentence)]
             cited = self.cited_by(k)
