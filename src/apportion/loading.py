@@ -1,9 +1,12 @@
 """Opening an archive as the kind of result that wrote it."""
 
 from pkgutil import resolve_name
+from typing import Any
 
 from apportion.core.archive import read
+from apportion.core.archive.contents import Contents
 from apportion.core.archive.faults import explained
+from apportion.core.archive.runs import unpacked
 from apportion.core.evidence import SOLVERS, Evidence, StoredEvaluations
 from apportion.core.explanation import Explanation
 from apportion.core.joined import JoinedEvidence
@@ -19,6 +22,7 @@ _RESULTS = {
     "prompt": "apportion.prompts.result:PromptExplanation",
 }
 _CITED = "apportion.prompts.citing.result:CitedAnswer"
+_SET = "apportion.prompts.sets.result:PromptSetExplanation"
 _PARSED = {
     "linear": "apportion.exact.evidence:AdditiveEvidence.from_journal",
     "tree": "apportion.exact.evidence:ParsedEvidence.from_journal",
@@ -26,7 +30,7 @@ _PARSED = {
 }
 
 
-def load(path: Location) -> Explanation:
+def load(path: Location) -> Explanation | Any:
     """Open the latest finished result in an archive. The file is not changed.
 
     Parameters
@@ -36,7 +40,7 @@ def load(path: Location) -> Explanation:
 
     Returns
     -------
-    Explanation
+    Explanation or PromptSetExplanation
         Of the class that was saved, and ready to be reanalysed without its model.
 
     Raises
@@ -53,7 +57,18 @@ def load(path: Location) -> Explanation:
     ...     ap.load(path).reanalyze(estimand="banzhaf").values
     array([0.5, 0.5, 0.5])
     """
-    fields, kind, journal = read(path)
+    stored = read(path)
+    if stored.members is None:
+        return _result(stored, path)
+    keys = stored.members.games
+    results = {key: _result(stored.games[key], path) for key in set(keys)}
+    if any(result.manifest.kind != "prompt" for result in results.values()):
+        raise DamageError("one of its games is no prompt's", repr(str(path)))
+    return resolve_name(_SET)([results[key] for key in keys], stored.members.labels)
+
+
+def _result(stored: Contents, path: Location) -> Explanation:
+    fields, kind, journal = unpacked(stored, path)
     manifest = fields["manifest"]
     if manifest.kind not in _RESULTS or kind not in (*SOLVERS, *_PARSED, JoinedEvidence.kind):
         raise ArchiveError(f"{str(path)!r} holds a newer kind of result. Upgrade apportion.")

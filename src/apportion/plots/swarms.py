@@ -222,7 +222,7 @@ def _dots(ax: Axes, view: View, swarms: list[Swarm], scale: Colormap) -> list[st
     for term, members, line, height, shades in swarms:
         rows = drawn[np.isin(drawn, members)]
         values, colours = view.values[rows, term], shades.colours(scale, shades.entries[rows])
-        heights = line + height * _offsets(values, span)
+        heights = line + height * fanned_out(values, span)
         parts.append((values, heights, REACH * view.stderr[rows, term], colours))
     x, y, reach, colours = map(np.concatenate, zip(*parts, strict=True))
     if view.result.has_error_bars:
@@ -232,7 +232,7 @@ def _dots(ax: Axes, view: View, swarms: list[Swarm], scale: Colormap) -> list[st
     return notes
 
 
-def _offsets(x: Floats, span: float) -> Floats:
+def fanned_out(x: Floats, span: float) -> Floats:
     """Offsets from a line that fan out the dots which share a place on it."""
     bins = np.floor(x / span * SLICES).astype(np.int64)
     order = np.argsort(bins, kind="stable")

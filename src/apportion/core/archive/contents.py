@@ -1,7 +1,7 @@
 """An archive's entries, once they are known to be whole and to fit together."""
 
 from collections.abc import Iterable
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from pydantic import BaseModel, StrictBool, model_validator
@@ -14,6 +14,15 @@ from apportion.estimands.terms import MOST_RANKS, TermIndex
 from apportion.estimators.entries import Positive, check_entry
 from apportion.estimators.journal import Entry, Journal
 from apportion.estimators.schema import DamageError, header_as
+
+# The kind of question of a set of games, and the topic that lists those of its result.
+SET, MEMBERS = "prompts", f"{RESULT}/members"
+
+
+class SetRecord(BaseModel):
+    games: list[str]
+    labels: list[Any]
+    seal: str
 
 
 class ResultRecord(BaseModel):
@@ -39,19 +48,30 @@ class ResultRecord(BaseModel):
 
 
 class Contents:
-    def __init__(self, lines: Iterable[Line]) -> None:
+    @classmethod
+    def of(cls, lines: Iterable[Line]) -> Self:
         entries, seals = [], [""]
         for line in lines:
             entries.append(line.entry())
             seals.append(extended(seals[-1], line.topic, line.sha256))
+        return cls(entries, seals)
+
+    def __init__(self, entries: list[Entry], seals: list[str] | None = None) -> None:
+        """`seals` are those before each entry. The games of a set have none of their own."""
         topics = [entry.topic for entry in entries]
         if topics[:1] != ["question"]:
             raise DamageError("its question is missing")
         if max(map(topics.count, ("question", RESULT))) > 1:
             raise DamageError("its question or its result is there twice")
         self.question: Question = header_as(Question, entries[0])
-        if not (n := len(self.question.players)):
+        # Of a set: each game by its key, and the list of those that its result holds.
+        self.games: dict[str, Contents] = {}
+        self.members: SetRecord | None = None
+        if self.question.kind == SET and seals:
+            self._read_set(entries, seals)
+        elif not self.question.players:
             raise DamageError("its question has no players")
+        n = len(self.question.players)
         sizes = {"players": n, "octets": (n + 7) // 8} | (
             {} if self.question.has_rows else {"rows": 1}
         )
@@ -65,7 +85,7 @@ class Contents:
                 entries[place].arrays,
             )
             sizes |= _sizes_of(self.record, self.arrays)
-            if self.record.seal not in (None, seals[place]):
+            if seals and self.record.seal not in (None, seals[place]):
                 raise DamageError("its result does not follow the entries that it rests on")
             if not self.record.manifest.is_same_game(self.question):
                 raise DamageError("its result answers another question than its own")
@@ -75,6 +95,23 @@ class Contents:
         own = (entry for entry in entries[:place] if is_of_result(entry.topic))
         own = (entry._replace(topic=entry.topic.removeprefix(f"{RESULT}/")) for entry in own)
         self.journal = Journal([*before, *own])
+
+    def _read_set(self, entries: list[Entry], seals: list[str]) -> None:
+        grouped: dict[str, list[Entry]] = {}
+        for entry, seal in zip(entries[1:], seals[1:], strict=False):
+            if entry.topic == MEMBERS:
+                self.members = header_as(SetRecord, entry)
+                if self.members.seal != seal:
+                    raise DamageError("its result does not follow the entries that it rests on")
+            else:
+                key, _, topic = entry.topic.removeprefix(f"{RESULT}/").partition("/")
+                grouped.setdefault(key, []).append(entry._replace(topic=topic))
+        self.games = {key: Contents(own) for key, own in grouped.items()}
+        finished = {key for key, game in self.games.items() if game.record}
+        if (members := self.members) and not (
+            set(members.games) == finished and len(members.labels) == len(members.games) > 0
+        ):
+            raise DamageError("the result of one of its prompts is missing")
 
 
 def _evaluations(entries: list[Entry], sizes: dict[str, int]) -> list[Entry]:

@@ -54,10 +54,10 @@ def recording(
     # Only our own statements are wrapped: a game may raise SQLite errors of its own.
     with ExitStack() as stack:
         with explained(path):
-            database = stack.enter_context(writing(path, _as_entry(question)))
-            stored = Contents(database.lines())
+            database = stack.enter_context(writing(path, question_entry(question)))
+            stored = Contents.of(database.lines())
         if stored.question != question and stored.question != rephrased():
-            _confirm_question(stored.question, question, path)
+            confirm_question(stored.question, question, path)
         journal = Journal(stored.evaluations, explained(path)(database.append))
         del stored  # the earlier result may be large
         stack.callback(setattr, journal, "write", None)
@@ -66,23 +66,34 @@ def recording(
 
 def save(result: "Explanation", path: Location) -> None:
     """Write a new archive in one step. A file is replaced only if that loses no evaluation."""
-    first, lines = _as_entry(result.manifest.question), _evaluations(result)
-    with explained(path):
-        target = located(path)
-        if target.exists() and target.stat().st_size:
-            with writing(path, first) as database:
-                _store(database, result, _lacking(Contents(database.lines()), result, path))
-            return
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".apportion") as folder:
-            with writing(Path(folder, "draft"), first) as database:
-                _store(database, result, lines)
-            os.replace(Path(folder, "draft"), target)
+    question = result.manifest.question
+    with explained(path), saving(path, question_entry(question)) as database:
+        stored = Contents.of(database.lines())
+        is_new = not (stored.evaluations or stored.record) and stored.question == question
+        _store(database, result, _evaluations(result) if is_new else _lacking(stored, result, path))
 
 
-def read(path: Location) -> tuple[dict[str, Any], str, Journal]:
-    """The fields of a file's `Explanation`, then the kind and the entries of its evidence."""
+@contextmanager
+def saving(path: Location, first: Entry) -> Iterator[Database]:
+    """Hold an archive that exists, or else a draft that takes its place once it is whole."""
+    target = located(path)
+    if target.exists() and target.stat().st_size:
+        with writing(path, first) as database:
+            yield database
+        return
+    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".apportion") as folder:
+        with writing(Path(folder, "draft"), first) as database:
+            yield database
+        os.replace(Path(folder, "draft"), target)
+
+
+def read(path: Location) -> Contents:
     with explained(path), reading(path) as database:
-        stored = Contents(database.lines())
+        return Contents.of(database.lines())
+
+
+def unpacked(stored: Contents, path: Location) -> tuple[dict[str, Any], str, Journal]:
+    """The fields of a stored `Explanation`, then the kind and the entries of its evidence."""
     if stored.record is None:
         raise ArchiveError(
             f"{str(path)!r} holds an unfinished run. Its evaluations are safe: make the same call "
@@ -105,11 +116,11 @@ def read(path: Location) -> tuple[dict[str, Any], str, Journal]:
     return fields, evidence_kind(record.evidence, record.manifest, evidence), evidence
 
 
-def _as_entry(question: Question) -> Entry:
+def question_entry(question: Question) -> Entry:
     return Entry("question", 0, {}, [question.model_dump()])
 
 
-def _confirm_question(stored: Question, question: Question, path: Location) -> None:
+def confirm_question(stored: Question, question: Question, path: Location) -> None:
     if differing := [name for name, value in question if getattr(stored, name) != value]:
         raise ArchiveError(
             f"{str(path)!r} belongs to another game: it differs in {', '.join(differing)}. "
@@ -125,7 +136,7 @@ def _lacking(stored: Contents, result: "Explanation", path: Location) -> list[Li
     """The lines to add to an archive, provided that it holds no evaluation which they lack."""
     question = result.manifest.question
     if not (stored.record and stored.record.manifest.question == question):
-        _confirm_question(stored.question, question, path)
+        confirm_question(stored.question, question, path)
     held, lacking = Counter((e.topic, Line.of(e).sha256) for e in stored.evaluations), []
     for line in _evaluations(result):
         held[line.topic, line.sha256] -= 1
@@ -133,11 +144,15 @@ def _lacking(stored: Contents, result: "Explanation", path: Location) -> list[Li
             lacking.append(line)
     joined = _of_parts(stored.journal.entries()) - _of_parts(result.evidence.entries())
     if joined or any(topic != CHECKPOINT for topic, _ in +held):
-        raise ArchiveError(
-            f"{str(path)!r} holds evaluations that this result lacks. It is unchanged; name "
-            "another file, or delete it first."
-        )
+        raise lacking_error(path)
     return lacking
+
+
+def lacking_error(path: Location) -> ArchiveError:
+    return ArchiveError(
+        f"{str(path)!r} holds evaluations that this result lacks. It is unchanged; name another "
+        "file, or delete it first."
+    )
 
 
 def _of_parts(entries: list[Entry]) -> set[str]:
@@ -148,23 +163,28 @@ def _of_parts(entries: list[Entry]) -> set[str]:
 
 def _store(database: Database, result: "Explanation", lines: Iterable[Line] = ()) -> None:
     """Add the `lines` of evaluations, and replace the result."""
+    with database.transaction():
+        database.drop_result()
+        for line in lines:
+            database.insert(line)
+        for entry in result_entries(result, database.seal()):
+            database.insert(Line.of(entry))
+
+
+def result_entries(result: "Explanation", seal: str | None) -> Iterator[Entry]:
     parsed = [] if hasattr(result.evidence, "journal") else result.evidence.entries()
+    for entry in filter(None, (*parsed, result._subject_entry(), result.refits)):
+        yield entry._replace(topic=f"{RESULT}/{entry.topic}")
     names = ["values", "base_value", "prediction"] + ["stderr"] * (not result.exact)
     names += ["fit_stderr"] * (result.refits is not None)
     arrays = {name: np.asarray(getattr(result, name)) for name in names}
     if result.kept and result.kept.kept is not None:
         arrays["terms"] = result.kept.kept
-    with database.transaction():
-        database.drop_result()
-        for line in lines:
-            database.insert(line)
-        for entry in filter(None, (*parsed, result._subject_entry(), result.refits)):
-            database.insert(Line.of(entry._replace(topic=f"{RESULT}/{entry.topic}")))
-        record = {
-            "manifest": result.manifest.model_dump(),
-            "exact": result.exact,
-            "converged": result.converged,
-            "evidence": result.evidence.kind,
-            "seal": database.seal(),
-        } | ({"order": int(result.term_index.order)} if "terms" in arrays else {})
-        database.insert(Line.of(Entry(RESULT, 0, arrays, [record])))
+    record = {
+        "manifest": result.manifest.model_dump(),
+        "exact": result.exact,
+        "converged": result.converged,
+        "evidence": result.evidence.kind,
+        "seal": seal,
+    } | ({"order": int(result.term_index.order)} if "terms" in arrays else {})
+    yield Entry(RESULT, 0, arrays, [record])
