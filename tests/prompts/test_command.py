@@ -3,12 +3,16 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
+from prompts.served.mock_server import Server, completion
 from typer import Typer
 from typer.testing import CliRunner
 
 import apportion as ap
-from apportion.cli.prompt import prompt, read_prompt
+from apportion.cli.app import app as whole_app
+from apportion.cli.language import read_prompt
+from apportion.cli.prompt import prompt
 from apportion.cli.writing import OutputArguments
 from apportion.prompts import Grid
 from apportion.prompts.terminal import coloured
@@ -59,12 +63,12 @@ def test_colours_follow_the_signs():
 def test_a_conversation_as_editors_save_it(tmp_path, encoding):
     file = tmp_path / "TALK.JSON"
     file.write_text(json.dumps(TALK, ensure_ascii=False, indent=2), encoding, newline="\r\n")
-    assert read_prompt(file) == (TALK, {})
+    assert read_prompt(file) == TALK
 
 
 def test_a_text_saved_on_windows(tmp_path):
     (tmp_path / "a.txt").write_text("One.\nTwo.", "utf-8-sig", newline="\r\n")
-    assert read_prompt(tmp_path / "a.txt") == ("One.\nTwo.", {})
+    assert read_prompt(tmp_path / "a.txt") == "One.\nTwo."
 
 
 def test_the_plot_of_an_image_shows_the_image(tmp_path):
@@ -112,3 +116,48 @@ def test_a_value_and_an_estimand_may_be_the_users_own(run, tmp_path, monkeypatch
     (tmp_path / "run.toml").write_text('value = "own_value:seven"\nestimand = "banzhaf(p=0.3)"\n')
     data = json.loads(run("One. Two.", "--config", "run.toml", "--max-new-tokens", "2", "--json"))
     assert (data["prediction"], data["manifest"]["estimand_parameters"]) == (7, {"p": 0.3})
+
+
+@pytest.fixture
+def served(tmp_path, monkeypatch):
+    """Runs a command on a model that answers with whichever facts it is told."""
+
+    def invoke(command, *arguments):
+        line = [command, "m", *arguments, "--url", server.url, "--repeats", "2"]
+        return CliRunner().invoke(whole_app, line, catch_exceptions=False).stdout
+
+    monkeypatch.chdir(tmp_path)
+    with Server("ollama") as server:
+        server.write = lambda prompt: "Hello. " + "=Bo has a dog." * ("dog" in prompt)
+        invoke.server = server
+        yield invoke
+        server.shutdown()
+
+
+def test_citations_of_files(served, tmp_path):
+    (tmp_path / "a.txt").write_text("Ann sings.\n=Bo has a dog.\n", "utf-8-sig", newline="\r\n")
+    (tmp_path / "b.md").write_text("Velm lies by the sea.")
+    shown = served("cite", "a.txt", "b.md", "-q", "Who?", "--out", "c.csv")
+    assert "Hello.\n  UNSUPPORTED" in shown and "[a.txt] =Bo has a dog." in shown
+    cited = pd.read_csv("c.csv").query("cited")
+    assert cited[["source", "text", "value"]].values.tolist() == [["a.txt", "'=Bo has a dog.", 1]]
+
+    (tmp_path / "s.json").write_text('["Hm.", "A dog."]')
+    (tmp_path / "p.json").write_text('{"messages": [["user", "Hm. A dog. Who?"]]}')
+    (tmp_path / "run.toml").write_text('sources = ["s.json"]\nfile = "p.json"')
+    data = json.loads(served("cite", "--config", "run.toml", "--json"))
+    assert [(line["source"], line["text"]) for line in data["citations"]] == [(1, "A dog.")]
+    assert data["unsupported"] == ["Hello."]
+
+
+def test_the_tools_of_a_request_and_an_argument_of_a_call(served, tmp_path):
+    def answer(sent, number):
+        arguments = json.dumps({"tools": len(sent.body.get("tools", ()))})
+        calls = [{"function": {"name": "a", "arguments": arguments}}]
+        return (200, completion(None, tool_calls=calls), {}) if "chat" in sent.path else None
+
+    served.server.fault, tools = answer, [{"function": {"name": name}} for name in "ab"]
+    (tmp_path / "r.json").write_text(json.dumps({"messages": TALK, "tools": tools}))
+    call = "--call", '{"name": "a", "arguments": {"tools": 2}}', "--argument", "tools"
+    data = json.loads(served("prompt", "-f", "r.json", "--players", "tools", *call, "--json"))
+    assert [(line["player"], line["value"]) for line in data["values"]] == [("a", 0.5), ("b", 0.5)]

@@ -12,6 +12,7 @@ import typer
 from apportion import __version__
 from apportion.cli.archives import reanalyze, show
 from apportion.cli.audit import audit
+from apportion.cli.cite import cite
 from apportion.cli.demo import demo
 from apportion.cli.explain import explain
 from apportion.cli.lab import lab
@@ -23,7 +24,7 @@ from apportion.errors import ApportionError, InputError
 _USAGE_ERROR: Any = typer.BadParameter.__base__
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
-for command in (explain, audit, prompt, show, reanalyze, lab, demo):
+for command in (explain, audit, prompt, cite, show, reanalyze, lab, demo):
     app.command()(command)
 
 

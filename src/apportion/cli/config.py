@@ -24,6 +24,7 @@ _FILES = (
     "save",
     "file",
     "attach",
+    "sources",
 )
 
 
@@ -42,13 +43,15 @@ def _apply(context: Context, path: Path | None) -> Path | None:
     defaults = {}
     for name, value in (shared | content.get(context.info_name or "", {})).items():
         parameter = choose(f"option in {str(path)!r}:", name.lower().replace("_", "-"), parameters)
-        texts = _as_texts(value, parameter.multiple)
+        several = parameter.multiple or parameter.nargs == -1
+        texts = _as_texts(value, several)
         # A prompt's model is a hub's or a server's name, which is no path.
-        if parameter.name in _FILES and (context.info_name, parameter.name) != ("prompt", "model"):
+        is_name = parameter.name == "model" and context.info_name in ("prompt", "cite")
+        if parameter.name in _FILES and not is_name:
             texts = [_beside(path, text, named=isinstance(value, dict)) for text in texts]
-        if len(texts) != 1 and not parameter.multiple:
+        if len(texts) != 1 and not several:
             raise InputError(f"{name} in {str(path)!r} takes one value, not {value!r}.")
-        defaults[str(parameter.name)] = texts if parameter.multiple else texts[0]
+        defaults[str(parameter.name)] = texts if several else texts[0]
     context.default_map = defaults
     return path
 

@@ -175,6 +175,9 @@ def write_result(
 def as_json(result: "Explanation") -> str:
     frame = result.to_frame(complete=True)
     response = {"response": result.response} if hasattr(result, "response") else {}
+    if hasattr(result, "citations") and hasattr(result, "unsupported"):
+        cited = result.citations().query("cited").drop(columns=["cited", "supported"])
+        response |= {"citations": cited.to_dict("records"), "unsupported": result.unsupported}
     data = {
         "question": result.manifest.statement(),
         **response,
@@ -191,7 +194,7 @@ def as_json(result: "Explanation") -> str:
 def _show(result: "Explanation", rows: int | None) -> None:
     from apportion.core.printing import as_text
 
-    if result.manifest.kind == "prompt":
+    if result.manifest.kind == "prompt" and not hasattr(result, "citations"):
         from rich.console import Console
 
         from apportion.plots.passages import as_prompt
