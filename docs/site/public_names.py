@@ -19,7 +19,7 @@ WITHOUT_MEMBERS = {
 INTERNAL = {
     "Adapter": {
         *("call", "call_native", "from_raw", "guarded", "is_positional", "linked_method"),
-        *("native", "suited_to", "takes_matrix", "without_offset"),
+        *("link", "native", "suited_to", "takes_matrix", "with_log_odds", "without_offset"),
     },
     "CitedAnswer": {
         *("cited_by", "is_cited", "ranking", "singles", "source_numbers", "source_places"),

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -80,6 +81,14 @@ class Parsed:
     sources: Sequence[frozenset[int]]
     precision: float = DOUBLE
     assumed: bool = False
+
+
+class Link(NamedTuple):
+    """How the result of one of a model's methods follows from raw scores."""
+
+    scores: "Adapter"  # whose they are: the model's own, or those of the models that it wraps
+    function: Callable[[Floats], Floats]
+    has_steps: bool = False  # whether it is constant between jumps, as a label is
 
 
 class KnownCategories(NamedTuple):
@@ -272,6 +281,17 @@ class Adapter:
         if self.classes and result.shape[1] == 1 and self.linked_method == "probability":
             result = np.hstack([1 - result, result])
         return result if method == self.linked_method else np.eye(result.shape[1])[result.argmax(1)]
+
+    def link(self, method: str) -> Link | None:
+        is_smooth = method in ("raw", self.linked_method)
+        gives_labels = self.classes and self.linked_method == "probability" and not self.labeller
+        if is_smooth or (method == "prediction" and gives_labels):
+            return Link(self, partial(self.from_raw, method), not is_smooth)
+        return None
+
+    def with_log_odds(self) -> "Adapter":
+        """An adapter whose raw score is the log-odds, if those are affine in what it wraps."""
+        return self
 
     def takes_matrix(self, table: Table) -> bool:
         """Whether the table's own matrix may stand in for the user's container."""

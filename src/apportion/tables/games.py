@@ -148,15 +148,17 @@ class ReferenceGame(TableGame):
         return self.background_scores
 
     def payoffs(self, batch: Batch) -> Floats:
-        (ours, theirs, owners, *_, score), (row, draw, words, *_) = self._tables, batch
-        scores = np.empty((len(row), self.scores.shape[1]))
+        return self.scorer.payoffs(self.over_mixtures(batch, self._tables.score), batch.row)
+
+    def over_mixtures(self, batch: Batch, score: Callable[[Floats], Floats]) -> Floats:
+        (ours, theirs, owners, *_), (row, draw, words, *_), scores = self._tables, batch, []
         bits = ours.view(np.int64), theirs.view(np.int64)
         step = batch_rows(max(1, len(owners)))
         for start in range(0, len(row), step):
             lines = slice(start, start + step)
             mixed = _mix(*bits, row[lines], draw[lines], words[lines], owners)
-            scores[lines] = score(mixed.view(np.float64))
-        return self.scorer.payoffs(scores, row)
+            scores.append(score(mixed.view(np.float64)))
+        return np.concatenate(scores)
 
 
 class CustomGame(TableGame):

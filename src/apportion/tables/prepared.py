@@ -32,7 +32,7 @@ from apportion.tables.layout import background_columns, lay_out, with_model_cate
 from apportion.tables.own_output import OwnCall, check_batches
 from apportion.tables.parsed.blocks import RowBlocks
 from apportion.tables.parsed.choice import choose_route, fall_back
-from apportion.tables.parsed.links import through_parsed
+from apportion.tables.parsed.links import LinkedGame
 from apportion.tables.parsed.route import Checked, ExactRoute
 from apportion.tables.result import TableExplanation
 from apportion.tables.scales import Outputs
@@ -55,7 +55,9 @@ class Prepared:
     def __init__(self, setting: Setting, rows: Table) -> None:
         model, background = setting.model, setting.background
         self.layout = lay_out(model, rows, background.table if background else None, setting.groups)
-        check_result_size(setting.method.estimand, len(self.layout.players), len(rows), may_keep=True)
+        check_result_size(
+            setting.method.estimand, len(self.layout.players), len(rows), may_keep=True
+        )
         self.estimand = setting.method.estimand.bind(self.layout.players)
         if background is not None:
             columns = background_columns(background.table, rows, self.layout, model)
@@ -206,11 +208,9 @@ class Prepared:
                 game.background_scores = fit.scored.scores
             return game
         assert references is not None
-        if route is None:
-            tables = through_model(rows, references)
-        else:
-            tables = through_parsed(route, rows.table, scorer, rows.scores)
-        return ReferenceGame(rows, references, tables)
+        if route is not None:
+            return LinkedGame(rows, references, route)
+        return ReferenceGame(rows, references, through_model(rows, references))
 
     def _replacements(self, rows: Table) -> Table:
         """Rows like those that absent columns are taken from."""

@@ -35,7 +35,9 @@ class Setting:
 
     @cached_property
     def model(self) -> Adapter:
-        return self.adapter if self.offset is None else OffsetAdapter(self.adapter, self.offset)
+        if self.offset is not None:
+            return OffsetAdapter(self.adapter, self.offset)
+        return self.adapter.with_log_odds() if self.scale_option == "log-odds" else self.adapter
 
     @cached_property
     def scale(self) -> Scale:

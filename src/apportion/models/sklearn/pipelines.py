@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from apportion.game import Floats
-from apportion.models.base import Adapter, KnownCategories, Parsed, Unreadable, own_sources
+from apportion.models.base import Adapter, KnownCategories, Link, Parsed, Unreadable, own_sources
 from apportion.models.plain import UnparsedAdapter, inputs_of
 from apportion.models.sklearn.calls import ThreadedAdapter
 from apportion.models.sklearn.categories import encoder_categories
@@ -45,6 +45,20 @@ class PipelineAdapter(ThreadedAdapter):
 
     def compute_with_offset(self, method: str, table: Any, offset: Floats) -> Any:
         return self.last.compute_with_offset(method, self._transform(table), offset)
+
+    def link(self, method: str) -> Link | None:
+        link = self.last.link(method)
+        return link and link._replace(scores=self._ending_in(link.scores))
+
+    def with_log_odds(self) -> Adapter:
+        return self._ending_in(self.last.with_log_odds())
+
+    def _ending_in(self, last: Adapter) -> Adapter:
+        if last is self.last:
+            return self
+        other = PipelineAdapter(self.subject, last)
+        other.outermost = self.outermost
+        return other
 
     def spelled(self, column: object) -> str:
         return str(column) if self.steps else self.last.spelled(column)

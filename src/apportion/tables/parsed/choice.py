@@ -1,12 +1,10 @@
 """Whether a setting is played inside a parsed model, and what happens where parsing fails."""
 
-from functools import partial
-
 from apportion.errors import InputError, ModelError, argument
 from apportion.estimands import Estimand
 from apportion.models.base import Unreadable, parsing
 from apportion.tables.layout import Layout
-from apportion.tables.parsed.links import is_linked
+from apportion.tables.parsed.links import link_for
 from apportion.tables.parsed.route import ExactRoute
 from apportion.tables.scales import Outputs, choose_outputs
 from apportion.tables.setting import Setting
@@ -22,15 +20,8 @@ def choose_route(
     needed = "tree" if is_path else "auto" if setting.is_drawn else wanted
     if needed not in ("auto", "tree", "linear"):
         return None, False
-    route = None
-    if not (setting.absence.is_custom or layout.cells) and (
-        scale.is_raw or (needed == "auto" and is_linked(scale, model))
-    ):
-        pick = partial(choose_outputs, model, scale, target=setting.target)
-        with parsing():
-            if parsed := model.parse():
-                outputs = (pick if scale.is_raw else Outputs.every)(len(parsed.intercept))
-                route = ExactRoute(model, parsed, outputs, layout)
+    with parsing():
+        route = _parsed_route(setting, layout, takes_link=needed == "auto")
     remedy = f"Pass a background and {argument('estimator', 'auto')}."
     if needed != "auto" and (route is None or route.name != needed):
         raise InputError(
@@ -47,7 +38,23 @@ def choose_route(
             f"compute {estimand.name}. {remedy}"
         )
     is_affordable = needed != "auto" or route.terms.is_cheap
-    return route, scale.is_raw and not setting.is_drawn and is_supported and is_affordable
+    return route, not route.link and not setting.is_drawn and is_supported and is_affordable
+
+
+def _parsed_route(setting: Setting, layout: Layout, takes_link: bool) -> ExactRoute | None:
+    model, scale = setting.model, setting.scale
+    if setting.absence.is_custom or layout.cells or not (link := link_for(scale, model)):
+        return None
+    is_raw = scale.is_raw and link.scores is model
+    # Only a game of reference rows can leave some of its mixtures to the model.
+    takes_link &= not setting.is_drawn or (link.scores is model and not link.has_steps)
+    if not (is_raw or takes_link) or not (parsed := link.scores.parse()):
+        return None
+    width = len(parsed.intercept)
+    if is_raw:
+        outputs = choose_outputs(model, scale, width, setting.target)
+        return ExactRoute(model, parsed, outputs, layout, None)
+    return ExactRoute(link.scores, parsed, Outputs.every(width), layout, link)
 
 
 def fall_back(setting: Setting, reason: Unreadable) -> tuple[str, ...]:

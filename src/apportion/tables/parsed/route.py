@@ -6,6 +6,7 @@ model's, so they also test that each feature belongs to the player that we think
 """
 
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -28,8 +29,10 @@ from apportion.errors import InputError, ModelError
 from apportion.exact.evidence import ClosedForm, evidence_of
 from apportion.exact.query import Query
 from apportion.exact.references import References
+from apportion.exact.trees.leaf_masks import MaskTable, mask_tables
+from apportion.exact.trees.model import TreeModel
 from apportion.game import Floats
-from apportion.models.base import Adapter, Parsed, Unreadable, parsing
+from apportion.models.base import Adapter, Link, Parsed, Unreadable, parsing
 from apportion.parallel.progress import tracked
 from apportion.tables.layout import Layout, feature_owners
 from apportion.tables.parsed.mixtures import Encoded, mixtures, toss
@@ -51,7 +54,11 @@ class Checked(NamedTuple):
 
 
 class ExactRoute:
-    def __init__(self, model: Adapter, parsed: Parsed, outputs: Outputs, layout: Layout) -> None:
+    def __init__(
+        self, model: Adapter, parsed: Parsed, outputs: Outputs, layout: Layout, link: Link | None
+    ) -> None:
+        """`link` leads from the model's raw scores to what the scale reads, unless that is them."""
+        self.link = link
         self.model, self.parsed, self.outputs, self.layout = model, parsed, outputs, layout
         self.owners = feature_owners(parsed, layout)
         self.terms = parsed.terms.bound(outputs.pick, self.owners, len(layout.players))
@@ -81,6 +88,18 @@ class ExactRoute:
     def scores(self, features: Cells) -> Floats:
         """Raw scores (rows, outputs)."""
         return self.terms.predict(features) + self.intercept
+
+    def rounding(self, features: Cells) -> Floats:
+        """How far the model's own raw scores may be from `scores`: (1 or rows, outputs)."""
+        # Rounding errors add up like a random walk whose steps follow the running total.
+        size, additions = self.terms.magnitude(features)
+        size = size + np.abs(self.intercept) + self._link_rounding
+        return np.atleast_2d(size * (4 + np.sqrt(additions)) * self.parsed.precision)
+
+    @cached_property
+    def leaf_masks(self) -> list[list[MaskTable]] | None:
+        is_trees = isinstance(self.terms, TreeModel)
+        return mask_tables(self.terms.forests, self.owners) if is_trees else None
 
     def evidence(self, rows: Table, checked: Checked) -> ClosedForm:
         references = None
@@ -198,10 +217,7 @@ class ExactRoute:
         """The parsed model's scores, if they are the model's `own`."""
         scores = self.scores(features)
         gaps = np.abs(scores - own)
-        # Rounding errors add up like a random walk whose steps follow the running total.
-        size, additions = self.terms.magnitude(features)
-        rounding = (size + np.abs(self.intercept) + self._link_rounding) * (4 + np.sqrt(additions))
-        if not (gaps <= rounding * self.parsed.precision).all():
+        if not (gaps <= self.rounding(features)).all():
             raise Unreadable(
                 "the parsed model differs from the model's own output, "
                 f"by {gaps.max():.3g} on the {what}"
