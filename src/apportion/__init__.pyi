@@ -47,6 +47,7 @@ from .tables.absence import Absence as Absence
 from .tables.absence import Local as Local
 from .tables.conditional.custom import ConditionalSampler as ConditionalSampler
 from .tables.conditional.report import compare_conditionals as compare_conditionals
+from .tables.conditional.rules import Autoregressive as Autoregressive
 from .tables.conditional.rules import Causal as Causal
 from .tables.conditional.rules import Conditional as Conditional
 from .tables.explainer import Explainer as Explainer

@@ -242,6 +242,7 @@ class Explanation:
         """
         manifest = self.manifest
         wanted = manifest.rebuild_estimand() if estimand is None else as_estimand(estimand)
+        wanted = self._over_players(wanted)
         if estimator is not None:
             check_estimator(estimator)
         may_keep = not isinstance(self.evidence, StoredEvaluations)
@@ -254,6 +255,10 @@ class Explanation:
         changes = _method_fields(solution, wanted) | {"tolerance": None}
         manifest = Manifest.model_validate(dict(manifest) | changes)
         return replace(self, **_numbers(solution, manifest, fit_stderr), manifest=manifest)
+
+    def _over_players(self, estimand: Estimand) -> Estimand:
+        """With groups of players in place of any that it names in the input's own terms."""
+        return estimand
 
     def _subject_entry(self) -> Entry | None:
         return self.subject

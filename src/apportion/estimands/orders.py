@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -24,8 +24,10 @@ class Owen(RandomOrder):
 
     Parameters
     ----------
-    groups : list of lists of players, or a dict of such lists
+    groups : list of lists of players, a dict of such lists, or a grouping
         Players by name or position, each at most once. One in no group is a group of its own.
+        In `explain`, an `Along`, `Lags` or `Blocks` groups the players by their cells, as does a
+        dict of them by input. An input that it leaves out is one group.
 
     Examples
     --------
@@ -37,12 +39,25 @@ class Owen(RandomOrder):
 
     name = "owen"
     groups: Blocks
+    # What stands for the groups until the input's shape is known.
+    grouping: Any = field(default=None, repr=False)
 
-    def __init__(self, groups: Iterable[Any] | Mapping[Any, Any]) -> None:
-        members = groups.values() if isinstance(groups, Mapping) else groups
+    def __init__(self, groups: Any) -> None:
+        members = list(groups.values()) if isinstance(groups, Mapping) else groups
+        if any(map(_is_grouping, members if isinstance(groups, Mapping) else [groups])):
+            object.__setattr__(self, "grouping", groups)
+            members = ()
         object.__setattr__(self, "groups", as_blocks(members))
 
+    def parameters(self) -> dict[str, Any]:
+        return {"groups": self.groups}
+
     def bind(self, players: Sequence[Label]) -> Self:
+        if self.grouping:
+            raise InputError(
+                f"{self.grouping} makes groups only for the cells of an array or a table. Pass "
+                "Owen lists of players."
+            )
         groups, unnamed = place_blocks(self.groups, players)
         return type(self)(groups + [[player] for player in unnamed])
 
@@ -149,6 +164,10 @@ def place_blocks(
     remaining = iter(positions)
     placed = [[next(remaining) for _ in block] for block in blocks]
     return placed, [position for position in range(len(labels)) if position not in uses]
+
+
+def _is_grouping(value: object) -> bool:
+    return hasattr(value, "partition") and not isinstance(value, Iterable)
 
 
 def _is_list(value: object) -> bool:

@@ -18,6 +18,7 @@ from apportion.plots import (
     interactions,
     media,
     prompts,
+    series,
     swarms,
 )
 
@@ -68,5 +69,7 @@ class Plots:
     deletion = _method(deletion.deletion)
     conversation = _method(prompts.conversation)
     token_map = _method(prompts.token_map)
+    time_map = _method(series.time_map)
+    series = _method(series.series)
     overlay = _method(media.overlay)
     waveform = _method(media.waveform)

@@ -1,4 +1,4 @@
-"""Figures of a prompt's media: values over an image, and along a waveform."""
+"""Values over an image, of a prompt or of a network, and along a prompt's waveform."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -11,18 +11,27 @@ from matplotlib.patches import Patch
 from scipy.ndimage import distance_transform_edt
 
 from apportion.core.explanation import Explanation
+from apportion.data.groupings import colour_axis, described
 from apportion.errors import InputError, argument
+from apportion.estimators.variance import ratio
 from apportion.formatting import format_number
-from apportion.game import Label
+from apportion.game import Floats, Label
 from apportion.plots import canvas
+from apportion.plots.cells import CellView
 from apportion.plots.colours import INK, tint
 from apportion.plots.passages import as_prompt
-from apportion.plots.view import REACH, View, largest
+from apportion.plots.view import REACH, Row, View, largest
 from apportion.prompts.media.medium import Medium
 from apportion.prompts.media.report import bounds, share_lines
+from apportion.tables.result import TableExplanation
 
 MOST_PIXELS_A_SIDE = 1200
 MOST_COLUMNS = 1500
+# With more regions, a number would be larger than its region.
+MOST_LABELLED_REGIONS = 100
+# Borders are left out where they would take more than this share of the pixels.
+MOST_BORDERS = 0.15
+_LUMA = 0.299, 0.587, 0.114
 
 
 class MediumView(NamedTuple):
@@ -56,18 +65,11 @@ class MediumView(NamedTuple):
     def labelled(self, players: list[int], top: int) -> list[int]:
         return sorted(players[i] for i in largest(self.view.values[0, players], top))
 
-    def number(self, player: int, joint: str) -> str:
-        value, error = self.view.values[0, player], REACH * self.view.stderr[0, player]
-        text = format_number(value, 3, scale=self.limit, signed=True, fixed=True)
-        margin = format_number(error, 3, scale=self.limit, fixed=True)
-        return text if self.view.result.exact else f"{text}{joint}±{margin}"
-
     def caption(self, ax: Axes, labelled: int, players: int) -> Axes:
         result = as_prompt(self.view.result)
         response = [f"response: {canvas.short(result.response, 120)!r}"] * bool(result.response)
         notes = [f"{line}." for line in share_lines(result)]
-        notes += [f"The largest {labelled} of {players} values are written."] * (labelled < players)
-        notes += [f"± gives {REACH} standard errors."] * (not result.exact)
+        notes += _notes_on_numbers(self.view, labelled, players)
         return canvas.caption(ax, [self.view.caption(), *response], notes)
 
 
@@ -75,6 +77,8 @@ def overlay(
     result: Explanation,
     *,
     medium: int | None = None,
+    row: Row | None = None,
+    input: Label | None = None,
     top: int = 16,
     output: Label | None = None,
     ax: Axes | None = None,
@@ -85,6 +89,10 @@ def overlay(
     ----------
     medium : int, optional
         Which of the prompt's images and sounds, counted from 0. Needed among several of its kind.
+    row : int, optional
+        Which of the images that a network was given. Needed among several.
+    input : label, optional
+        One of a network's inputs, by key or position. By default, the first with the most axes.
     top : int, default 16
         How many of the largest values to write in.
     output : label, optional
@@ -109,18 +117,65 @@ def overlay(
     >>> result = ap.explain_prompt(corner, chat, players=Grid(2, 2), absence=Baseline((0, 0, 0)))
     >>> ax = result.plot.overlay()
     """
+    is_table = isinstance(result, TableExplanation)
+    if (medium if is_table else input) is not None:
+        raise InputError("Pick a prompt's image with medium=, and a network's with input=.")
+    view = View.of_one_row(result, output, row)
+    if is_table:
+        return _overlay_of_cells(CellView.of(view, input), top, ax)
     shown = MediumView.of(result, "image", medium, output)
-    height, width = shown.layout.shape
-    step = -(-max(height, width) // MOST_PIXELS_A_SIDE)
-    layout, pixels = shown.layout[::step, ::step], shown.medium.read()[::step, ::step]
     players = list(bounds(shown.layout))
     labelled = shown.labelled(players, top)
-    colours = ScalarMappable(Normalize(-shown.limit, shown.limit), canvas.SIGNED)
+    brightness = shown.medium.read() @ np.array(_LUMA, np.float32) / 255
+    ax = _draw_regions(view, view.singles[0], shown.layout, brightness, labelled, ax)
+    return shown.caption(ax, len(labelled), len(players))
+
+
+def _overlay_of_cells(cells: CellView, top: int, ax: Axes | None) -> Axes:
+    view, shape, colours = cells.view, cells.owner.shape, colour_axis(cells.owner.shape)
+    if colours is None and len(shape) != 2:
+        raise InputError(
+            f"An overlay needs images, with any 1 to 4 colours before or after their height and "
+            f"width, but this input has {described(shape)}. Use plot.time_map() or plot.bar()."
+        )
+    owner, entries, shares = (
+        array[None] if colours is None else np.moveaxis(array, colours, 0)
+        for array in (cells.owner, cells.entries, cells.shares(view.singles[0]))
+    )
+    grey = np.nan_to_num(entries[:3]).mean(0)
+    values, layout, notes = view.singles[0], owner[0], cells.notes
+    players = np.unique(layout)
+    labelled = players[largest(values[players], top)].tolist()
+    if (owner != layout).any():
+        values, layout = shares.sum(0).ravel(), np.arange(grey.size).reshape(grey.shape)
+        labelled, notes = [], [*notes, "Each pixel shows the sum over its colours."]
+    elif len(players) > MOST_LABELLED_REGIONS:
+        labelled = []
+    ax = _draw_regions(view, values, layout, ratio(grey - grey.min(), np.ptp(grey)), labelled, ax)
+    errors = canvas.largest_error(view.stderr)
+    notes += _notes_on_numbers(view, len(labelled), len(players)) if labelled else errors
+    return canvas.caption(ax, [view.caption()], notes)
+
+
+def _draw_regions(
+    view: View,
+    values: Floats,
+    regions: np.ndarray,
+    brightness: Floats,
+    labelled: list[int],
+    ax: Axes | None,
+) -> Axes:
+    """`regions` holds each pixel's position in `values`, or -1. `brightness` is from 0 to 1."""
+    height, width = regions.shape
+    step = -(-max(height, width) // MOST_PIXELS_A_SIDE)
+    layout, limit = regions[::step, ::step], np.abs(values).max() or 1.0
+    colours = ScalarMappable(Normalize(-limit, limit), canvas.SIGNED)
     # Grey, or the picture's own colours would be read as values. Tints multiply it, as inks do.
-    grey = 0.45 + 0.55 * (pixels @ [0.299, 0.587, 0.114])[..., None] / 255
-    inks = np.vstack([colours.to_rgba(shown.view.singles[0])[:, :3], np.ones(3)])
+    grey = 0.45 + 0.55 * brightness[::step, ::step, None]
+    inks = np.vstack([colours.to_rgba(values)[:, :3], np.ones(3)])
     picture = grey * inks[layout]
-    picture[_borders(layout)] = 1
+    if (borders := _borders(layout)).mean() < MOST_BORDERS:
+        picture[borders] = 1
 
     ax = canvas.prepared(ax, min(5.0, 6.2 * height / width))
     ax.imshow(picture.clip(0, 1), extent=(0, width, height, 0))
@@ -132,15 +187,15 @@ def overlay(
             ax.text(
                 (column + 0.5) * step,
                 (row + 0.5) * step,
-                shown.number(player, "\n"),
+                _number(view, player, "\n"),
                 ha="center",
                 va="center",
                 fontsize=8,
                 color=INK,
                 bbox={"boxstyle": "round,pad=0.2", "fc": "white", "ec": "none", "alpha": 0.75},
             )
-    canvas.colour_bar(ax, colours, f"value ({shown.view.unit})")
-    return shown.caption(ax, len(labelled), len(players))
+    canvas.colour_bar(ax, colours, f"value ({view.unit})")
+    return ax
 
 
 def waveform(
@@ -205,7 +260,7 @@ def waveform(
         ax.text(
             (runs[player][0].start + runs[player][0].stop) / 2 / rate,
             -1.1 * peak,
-            name + joint + shown.number(player, joint),
+            name + joint + _number(shown.view, player, joint),
             ha="center",
             va="top",
             rotation=0 if upright else 90,
@@ -230,6 +285,19 @@ def figures(result: Explanation, output: Label | None = None) -> Iterator[Axes]:
     prompt = as_prompt(result)
     for number, layout in prompt.layouts.items():
         yield (overlay if layout.ndim == 2 else waveform)(result, medium=number, output=output)
+
+
+def _number(view: View, player: int, joint: str) -> str:
+    value, error = view.values[0, player], REACH * view.stderr[0, player]
+    limit = np.abs(view.singles).max() or 1.0
+    text = format_number(value, 3, scale=limit, signed=True, fixed=True)
+    margin = format_number(error, 3, scale=limit, fixed=True)
+    return text if view.result.exact else f"{text}{joint}±{margin}"
+
+
+def _notes_on_numbers(view: View, labelled: int, players: int) -> list[str]:
+    notes = [f"The largest {labelled} of {players} values are written."] * (labelled < players)
+    return notes + [f"± gives {REACH} standard errors."] * (not view.result.exact)
 
 
 def _borders(layout: np.ndarray) -> np.ndarray:

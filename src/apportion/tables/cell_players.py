@@ -12,9 +12,10 @@ from pydantic import BaseModel, NonNegativeInt
 
 from apportion.core.manifest import fingerprint
 from apportion.data.arrays import Shape, Structure, as_numpy, split_cells
-from apportion.data.groupings import Grouping, Partition, described
+from apportion.data.groupings import Blocks, Grouping, Partition, described
 from apportion.errors import InputError, listing
-from apportion.estimands.orders import as_blocks, place_blocks
+from apportion.estimands import Estimand
+from apportion.estimands.orders import Owen, as_blocks, place_blocks
 from apportion.estimators.schema import DamageError
 from apportion.game import Ints, Label, as_label
 
@@ -25,6 +26,10 @@ class CellPlayers:
     shapes: tuple[Shape, ...]
     owner: Ints  # (cells,)
     axis_names: tuple[dict[int, list[Label]], ...]  # for each input, by the axis of one row
+
+    @classmethod
+    def of_table(cls, owner: Ints) -> "CellPlayers":
+        return cls(Structure(), ((len(owner),),), owner, ({},))
 
     @cached_property
     def fingerprint(self) -> str:
@@ -37,6 +42,22 @@ class CellPlayers:
     def shaped(self, cells: np.ndarray) -> Any:
         """(rows, cells, ...) in the form of the input."""
         return self.structure.pack(split_cells(cells, self.shapes))
+
+    def nested(self, estimand: Estimand, players: Sequence[Label]) -> Estimand:
+        """An `Owen` of a grouping, with the players of each group. Others stay as they are."""
+        if not (isinstance(estimand, Owen) and estimand.grouping):
+            return estimand
+        each = _per_input(self.structure, estimand.grouping)
+        inputs = self.structure._replace(kind="tuple")
+        outer = divide_cells(inputs, self.shapes, [own or Blocks(()) for own in each])[1]
+        outer_owner, group = outer.owner, np.zeros(len(players), np.intp)
+        group[self.owner] = outer_owner
+        if len(split := self.owner[group[self.owner] != outer_owner]):
+            raise InputError(
+                f"The player {players[split[0]]!r} has cells in several of Owen's groups. Make "
+                "players that each lie within one, as with groups=ap.Lags() * ap.Along(2)."
+            )
+        return Owen([players[i] for i in members] for members in members_of(group))
 
     def groups(self, players: Sequence[Label]) -> dict[str, list[Label]]:
         """As a manifest lists them. A player of several cells leaves them to `owner`."""
@@ -74,6 +95,12 @@ def divide_cells(
     if repeated := [name for name, count in Counter(players).items() if count > 1]:
         raise InputError(f"Each player needs its own name, but {listing(repeated)} repeats.")
     return tuple(players), CellPlayers(structure, shapes, np.concatenate(owners), tuple(axis_names))
+
+
+def members_of(owner: Ints) -> list[list[int]]:
+    """The positions that each player owns."""
+    ends = np.bincount(owner).cumsum()[:-1]
+    return [members.tolist() for members in np.split(owner.argsort(kind="stable"), ends)]
 
 
 def is_for_arrays(groups: Any) -> bool:

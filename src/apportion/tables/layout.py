@@ -17,7 +17,7 @@ from apportion.errors import InputError, argument, listing
 from apportion.estimands.orders import as_blocks, place_blocks
 from apportion.game import Flags, Ints, Label, as_label, locate
 from apportion.models.base import Adapter, Parsed, Unreadable, parsing
-from apportion.tables.cell_players import CellPlayers, divide_cells, is_for_arrays
+from apportion.tables.cell_players import CellPlayers, divide_cells, is_for_arrays, members_of
 from apportion.tables.own_output import inputs_read_by_type
 
 Groups: TypeAlias = Mapping[Any, Any] | Grouping | Sequence[Any] | np.ndarray
@@ -41,6 +41,12 @@ class Layout:
     @property
     def active(self) -> Flags:
         return np.bincount(self.owner[self.read], minlength=len(self.players)) > 0
+
+    def columns_of(self, name: Label) -> list[Label]:
+        """The columns of a group, or else the column of that name."""
+        if self.cells and name in self.players:
+            return np.flatnonzero(self.owner == self.players.index(name)).tolist()
+        return self.groups.get(str(name), [name])
 
     @property
     def unread(self) -> tuple[Label, ...]:
@@ -202,8 +208,7 @@ def _members(columns: tuple[Label, ...], groups: Groups | None) -> dict[Label, l
         return {}
     if is_for_arrays(groups):
         players, cells = divide_cells(Structure(), ((len(columns),),), groups)
-        members = np.split(cells.owner.argsort(kind="stable"), np.bincount(cells.owner).cumsum())
-        pairs = zip(players, map(np.ndarray.tolist, members), strict=False)
+        pairs = zip(players, members_of(cells.owner), strict=True)
         return {name: group for name, group in pairs if group != [name]}
     if not isinstance(groups, Mapping):
         raise InputError(f'groups must be a dict such as {{"name": ["a", "b"]}}, not {groups!r}.')

@@ -9,8 +9,9 @@ from pydantic import BaseModel
 
 from apportion.core.explanation import Explanation
 from apportion.core.manifest import Manifest, fingerprint
-from apportion.core.to_shap import to_shap
-from apportion.data.arrays import Structure
+from apportion.core.to_shap import import_shap, to_shap
+from apportion.data.arrays import unpacked
+from apportion.data.groupings import colour_axis
 from apportion.errors import InputError, argument, choose, listing
 from apportion.estimands import Estimand
 from apportion.estimators.journal import Entry
@@ -183,15 +184,50 @@ class TableExplanation(Explanation):
             owner[[subject.positions[name] for name in groups.get(str(player), [player])]] = (
                 position
             )
-        return CellPlayers(Structure(), ((len(owner),),), owner, ({},))
+        return CellPlayers.of_table(owner)
 
     def to_frame(self, *, complete: bool = False) -> "pd.DataFrame":
         frame = super().to_frame(complete=complete)
         frame["row"] = self.index.to_flat_index()[frame["row"]]
         return frame
 
-    def to_shap(self, *, relabel: bool = False) -> Any:
-        _, positions, counts = np.unique(self.cell_players.owner, True, return_counts=True)
+    def to_shap(self, *, relabel: bool = False, image: bool | None = None) -> Any:
+        """This result for shap's plots. It needs the shap package.
+
+        Parameters
+        ----------
+        relabel : bool, default False
+            Whether to write the estimand into each name. Estimands other than Shapley's need it.
+        image : bool, optional
+            Whether it has a value for each pixel, with colours last, for `shap.plots.image`.
+            Otherwise it has one for each player, as shap's other plots take it. By default it is
+            true for the Shapley values of one input with three axes, of which one holds colours.
+
+        Returns
+        -------
+        shap.Explanation
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import apportion as ap
+        >>> X = np.ones((1, 3, 8, 8))
+        >>> patches = ap.Blocks((4, 4))
+        >>> result = ap.explain(lambda x: x[:, 0, 0, 0], X, background=0 * X, groups=patches)
+        >>> result.to_shap().shape, result.to_shap(image=False).shape
+        ((1, 8, 8, 3), (1, 4))
+        """
+        cells = self.cell_players
+        colours = colour_axis(cells.shapes[0])
+        is_plain = len(cells.shapes) == 1 and self.manifest.estimand == "shapley" and not relabel
+        if image and not (is_plain and (colours is not None or len(cells.shapes[0]) == 2)):
+            raise InputError(
+                "image=True needs the Shapley values of one input of images, with no relabelling. "
+                "Use to_array() or plot.overlay()."
+            )
+        if image or (image is None and is_plain and colours is not None):
+            return self._to_shap_image(colours)
+        _, positions, counts = np.unique(cells.owner, True, return_counts=True)
         frame = self.data
         shown = frame.iloc[:, positions].to_numpy(object, copy=True)
         # shap's `data` holds numbers: categories and times as codes, and NaN for groups.
@@ -201,6 +237,16 @@ class TableExplanation(Explanation):
         data, several = frame.to_numpy(np.float64)[:, positions], counts > 1
         data[:, several] = shown[:, several] = np.nan
         return to_shap(self, relabel, data=data, display_data=shown)
+
+    def _to_shap_image(self, colours: int | None) -> Any:
+        values, pixels = (
+            np.expand_dims(array, 3) if colours is None else np.moveaxis(array, 1 + colours, 3)
+            for shaped in (self.to_array(), self.cell_players.shaped(self.subject.cells.copy()))
+            for array in unpacked(shaped)[1]
+        )
+        names = list(map(str, self.outputs)) if len(self.outputs) > 1 else None
+        shap = import_shap("to_shap()")
+        return shap.Explanation(values, self.base_value.copy(), pixels, output_names=names)
 
     def reasons(
         self,
@@ -357,6 +403,9 @@ class TableExplanation(Explanation):
         from apportion.tables.conditional.fit_error import fit_stderr
 
         return fit_stderr(refits, estimand)
+
+    def _over_players(self, estimand: Estimand) -> Estimand:
+        return self.cell_players.nested(estimand, self.players)
 
     def _subject_entry(self) -> Entry:
         return self.subject.entry()

@@ -150,7 +150,7 @@ def choose_outputs(model: Adapter, scale: Scale, width: int, target: object) -> 
         labels = tuple(range(width)) if width > 1 else ()
     if target is None:
         return Outputs(tuple(map(as_label, labels)), list(range(width)))
-    if width == 1:
+    if not labels:
         raise InputError(
             f"The model has one output, so {argument('target', target)} picks nothing. Omit it."
         )
@@ -222,6 +222,8 @@ def _find(value: Any, labels: tuple[Any, ...], what: str) -> int:
     """The position of a class or output. Equality lets 1, 1.0 and True name the same class."""
     if np.ndim(value) == 0 and value in labels:
         return labels.index(value)
+    if isinstance(value, float) and str(value) in labels:  # a time, since labels hold no fractions
+        return labels.index(str(value))
     raise InputError(f"{what} {value!r}, but the model's outputs are {listing(labels)}.")
 
 

@@ -11,10 +11,17 @@ from apportion.tables.setting import Setting
 
 # Most players x columns where the columns are modelled. A row's least sample grows with both.
 MOST_MODELLED = 1_000_000
+# Most cells of arrays that are modelled. The fit holds a number for each pair of them.
+MOST_MODELLED_CELLS = 8192
 
 
 def check_modelled(layout: Layout) -> None:
     players, columns = len(layout.players), len(layout.columns)
+    if layout.cells and columns > MOST_MODELLED_CELLS:
+        raise BudgetError(
+            f"Modelling the {columns:,} cells of each row is past the limit of "
+            f"{MOST_MODELLED_CELLS:,}. Pass {argument('absence', 'interventional')}."
+        )
     if players * columns > MOST_MODELLED:
         raise BudgetError(
             f"Modelling {columns:,} columns for {players:,} players is past the limit of "

@@ -57,8 +57,13 @@ class Approximation:
         features = self._features(coded)
         # Only the nonlinear terms are shrunk, so that a linear model is reproduced.
         ridge = np.where(np.arange(len(features)) > len(self._read), RIDGE, RIDGE**2)
-        gram = (features * weights) @ features.T + np.diag(ridge)
-        self._slopes = np.linalg.solve(gram, (features * weights) @ centred)
+        if len(features) > len(coded):  # the same fit, from the smaller system
+            scaled = features / ridge[:, None]
+            gram = features.T @ scaled + np.diag(1 / weights)
+            self._slopes = scaled @ np.linalg.solve(gram, centred)
+        else:
+            gram = (features * weights) @ features.T + np.diag(ridge)
+            self._slopes = np.linalg.solve(gram, (features * weights) @ centred)
         return centred - features.T @ self._slopes
 
     def _coded(self, rows: Floats) -> Floats:

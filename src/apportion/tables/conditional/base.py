@@ -59,6 +59,8 @@ class ColumnSampler(ABC):
     smooth = True
     # Whether they are linear in it, so that zero noise gives the mean.
     linear = False
+    # Whether conditioning on a coalition takes no matrix of all pairs of columns.
+    is_banded = False
     # Whether a row's draws would depend on the rows drawn with it.
     one_row_at_a_time = False
     # Whether draws given nothing are the background's rows, so that their mean payoff is known.

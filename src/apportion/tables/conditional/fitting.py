@@ -7,6 +7,7 @@ the gap between the two would be credited to the players, even to a coin flip.
 from collections.abc import Callable
 from contextlib import suppress
 from copy import deepcopy
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from apportion.errors import ModelError, argument
 from apportion.estimators.journal import Entry
 from apportion.game import Flags, Floats, Ints
 from apportion.tables.absence import Rule
+from apportion.tables.conditional.autoregression import AutoregressiveSampler, series_grid
 from apportion.tables.conditional.base import ColumnSampler, Training
 from apportion.tables.conditional.causal import ChainSampler
 from apportion.tables.conditional.comparison import LEAST_ROWS, compare
@@ -29,7 +31,7 @@ from apportion.tables.conditional.normal import GaussianSampler, MarginalSampler
 from apportion.tables.conditional.notes import BackgroundSummary
 from apportion.tables.conditional.refits import Refits
 from apportion.tables.conditional.regression import MaskedRegression
-from apportion.tables.conditional.rules import Causal, Conditional, MethodOption
+from apportion.tables.conditional.rules import Autoregressive, Causal, Conditional, MethodOption
 from apportion.tables.conditional.scored import ScoredBackground
 from apportion.tables.games import ScoredRows
 from apportion.tables.layout import Layout
@@ -55,7 +57,9 @@ class ConditionalFit:
         self._refits: Refits | None = None
 
         method = rule.method if isinstance(rule, Conditional | Causal) else None
-        if isinstance(background, Gaussian) and method in (None, "auto", "gaussian"):
+        if isinstance(rule, Autoregressive):
+            self._fit_series(rule)
+        elif isinstance(background, Gaussian) and method in (None, "auto", "gaussian"):
             normal = Normal(background.mean, background.cov)
             self.model = self._chained((GaussianSampler if method else MarginalSampler)(normal))
             self.parameters |= {"method": "gaussian"} if method else {}
@@ -134,6 +138,15 @@ class ConditionalFit:
         if len(scored.table) > 1 and getattr(method, "refit", True):
             with suppress(*self._tolerated):
                 self._refits = Refits(self.model, refit, scored)
+
+    def _fit_series(self, rule: Autoregressive) -> None:
+        scored, grid = self.scored, series_grid(self.scored.layout, rule.axis)
+        self._summary = BackgroundSummary(scored.table, scored.layout.columns)
+        self.model = fitted = AutoregressiveSampler(scored.training, grid, rule.lags)
+        self.parameters["lags"], self._tolerated = fitted.lags, ()
+        if len(scored.table) > 1:
+            refit = partial(AutoregressiveSampler, grid=grid, lags=fitted.lags)
+            self._refits = Refits(fitted, refit, scored)
 
     def _choose(self, methods: list[str], fitter: MethodFitter) -> str:
         scores = []

@@ -26,7 +26,9 @@ def drawn_means(
     (count, columns), points = rows.shape, noise.shape[1]
     at_once = max(1, batch_rows(columns) // points)
     row_step = 1 if sampler.one_row_at_a_time else min(count, at_once)
-    step = max(1, min(at_once // row_step, BATCH_CELLS // columns**2))
+    step = max(
+        1, min(at_once // row_step, at_once if sampler.is_banded else BATCH_CELLS // columns**2)
+    )
     blocks = []
     for first in range(0, count, row_step):
         block, parts = rows[first : first + row_step], []

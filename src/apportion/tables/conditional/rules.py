@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, is_dataclass
+from itertools import chain
+from numbers import Integral
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -71,6 +73,51 @@ class Conditional(Rule):
         return _described(self.method)
 
 
+@dataclass(frozen=True)
+class Autoregressive(Rule):
+    """Draw an absent stretch of a series given its neighbours in time, before and after it.
+
+    This is the conditional game under a normal autoregression, in which each step of each channel
+    depends on the latest steps of all channels. One set of coefficients serves all steps, so a few
+    background rows can fit a long series. The result's `fit_stderr` is the error of that fit.
+
+    Of several inputs, the series is the first with the most axes. The others are drawn from the
+    background's rows, whatever is present.
+
+    Parameters
+    ----------
+    axis : int, default 1
+        The axis of time, counted as for `Along`. The others hold the channels.
+    lags : int, optional
+        How many earlier steps each step depends on. By default, the number up to 24 that Schwarz's
+        criterion picks.
+
+    Examples
+    --------
+    The model reads only the last step of a random walk, which the steps before it foretell.
+
+    >>> import numpy as np
+    >>> import apportion as ap
+    >>> X = np.random.default_rng(0).normal(size=(500, 3, 1)).cumsum(axis=1)
+    >>> rule, row = ap.Autoregressive(), np.full((1, 3, 1), 3.0)
+    >>> result = ap.explain(lambda x: x[:, -1], row, background=X, absence=rule)
+    >>> bool((result.values > 0.5).all())
+    True
+    """
+
+    name = "conditional"
+    is_drawn = True
+    axis: int = 1
+    lags: int | None = None
+
+    def __post_init__(self) -> None:
+        if not (self.lags is None or (isinstance(self.lags, Integral) and self.lags > 0)):
+            raise InputError(f"lags must be a whole number from 1 up, or None, not {self.lags!r}.")
+
+    def parameters(self) -> dict[str, Any]:
+        return {"method": "autoregressive"} | asdict(self)
+
+
 @dataclass(frozen=True, init=False)
 class Causal(Rule):
     """Draw absent columns as if the present ones had been set, along a causal order.
@@ -134,10 +181,7 @@ class Causal(Rule):
 
     def groups(self, layout: Layout) -> Flags:
         """(groups, columns). The name of a merged player stands for its columns."""
-        blocks = tuple(
-            tuple(column for name in block for column in layout.groups.get(str(name), [name]))
-            for block in self.order
-        )
+        blocks = tuple(tuple(chain(*map(layout.columns_of, block))) for block in self.order)
         placed, unnamed = place_blocks(blocks, layout.columns, "column")
         if unnamed:
             left_out = listing(layout.columns[position] for position in unnamed)

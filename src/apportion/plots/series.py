@@ -1,0 +1,180 @@
+"""Figures of a series: a map of time by channel, and the values over the series itself."""
+
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from apportion.core.explanation import Explanation
+from apportion.data.groupings import axis_of_row
+from apportion.estimators.variance import ratio
+from apportion.game import Floats, Label
+from apportion.plots import canvas
+from apportion.plots.cells import CellView
+from apportion.plots.colours import GREY, INK, LOWERS, RAISES
+from apportion.plots.view import Row, View, largest, left_out
+
+
+class ChannelView(NamedTuple):
+    """The largest channels of a series, in their own order. Arrays are (channels, steps)."""
+
+    names: list[str]
+    values: Floats
+    stderr: Floats
+    entries: Floats
+    step_totals: Floats  # over all channels, also those that are not shown
+    notes: list[str]
+
+    @classmethod
+    def of(cls, cells: CellView, axis: int, top: int) -> "ChannelView":
+        time, shape = axis_of_row(axis, cells.owner.shape), cells.owner.shape
+
+        def grid(array: np.ndarray) -> np.ndarray:
+            return np.moveaxis(array, time, -1).reshape(-1, shape[time])
+
+        values, view = grid(cells.shares(cells.view.heights)), cells.view
+        kept = np.sort(largest(np.abs(values).sum(1), top))
+        others = [own for own in range(len(shape)) if own != time]
+        labels = [cells.axis_names.get(own, range(shape[own])) for own in others]
+        places = (np.unravel_index(k, list(map(len, labels))) if labels else () for k in kept)
+        names = [", ".join(str(a[i]) for a, i in zip(labels, at, strict=True)) for at in places]
+        stderr, entries = grid(cells.shares(view.stderr.mean(0))), grid(cells.entries)
+        notes = left_out(len(kept), len(values), "channels") + cells.notes
+        notes += ["A player's value is split evenly among its cells."] * cells.has_groups
+        return cls(names, values[kept], stderr[kept], entries[kept], values.sum(0), notes)
+
+
+def time_map(
+    result: Explanation,
+    *,
+    row: Row | None = None,
+    output: Label | None = None,
+    axis: int = 1,
+    input: Label | None = None,
+    top: int = 30,
+    ax: Axes | None = None,
+) -> Axes:
+    """A series' values by time step and channel, with the totals of each in the margins.
+
+    Parameters
+    ----------
+    row : int, optional
+        The row to show. By default, the mean absolute value over all rows.
+    output : label, optional
+        One of `result.outputs`, such as a horizon. Needed where there are several.
+    axis : int, default 1
+        The axis of time, counted as for `Along`. The others hold the channels.
+    input : label, optional
+        One of several inputs, by key or position. By default, the first with the most axes.
+    top : int, default 30
+        How many of the largest channels to show.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The map, with the result's question as its caption.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import apportion as ap
+    >>> X = np.random.default_rng(0).normal(size=(5, 4, 2))
+    >>> result = ap.explain(lambda x: x[:, -1].prod(axis=1), X[:1], background=X)
+    >>> ax = result.plot.time_map()
+    """
+    view = View.of(result, output, row)
+    shown = ChannelView.of(CellView.of(view, input), axis, top)
+    channels, steps = shown.values.shape
+    ax = canvas.prepared(ax, max(2.2, 0.3 * channels + 1))
+    _draw_grid(ax, shown, view)
+    # The margins share the map's axes, so that the figure stays one that can be placed anywhere.
+    above, beside = 0.3 * max(channels, 3), 0.18 * steps
+    start, edge = steps - 0.5 + 0.02 * steps, -0.5 - 0.08 * above
+    level, heights = _fitted(shown.step_totals, above)
+    ax.bar(range(steps), -heights, 0.9, edge - level, color=_colours(heights))
+    ax.hlines(edge - level, -0.5, steps - 0.5, GREY, linewidth=0.6)
+    totals = shown.values.sum(1)
+    level, widths = _fitted(totals, beside)
+    ax.barh(range(channels), widths, 0.7, start + level, color=_colours(widths))
+    ax.vlines(start + level, -0.5, channels - 0.5, GREY, linewidth=0.6)
+    for line, total in enumerate(totals):
+        text = view.number(total, 3, signed=view.is_one_row)
+        ax.text(start + 1.05 * beside, line, text, va="center", fontsize=8, color=INK)
+    ax.set(xlim=(-0.5, start + 1.75 * beside), ylim=(channels - 0.5, edge - above))
+    peak = view.number(np.abs(shown.step_totals).max(), 3)
+    notes = [f"Bars add up each step (the longest is {peak}) and each channel.", *shown.notes]
+    notes += canvas.mark_unsettled(ax, shown.values, shown.stderr)
+    return canvas.caption(ax, [view.caption()], notes)
+
+
+def series(
+    result: Explanation,
+    *,
+    row: Row | None = None,
+    output: Label | None = None,
+    axis: int = 1,
+    input: Label | None = None,
+    top: int = 8,
+    ax: Axes | None = None,
+) -> Axes:
+    """One row's channels as lines, on a ground that is tinted by their values.
+
+    Parameters
+    ----------
+    row : int, optional
+        The row to show. Needed where there are several.
+    output, axis, input, ax
+        As in `time_map`.
+    top : int, default 8
+        How many of the largest channels to show.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The plot, with the result's question as its caption.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import apportion as ap
+    >>> X = np.random.default_rng(0).normal(size=(5, 12, 2))
+    >>> result = ap.explain(lambda x: x.max(axis=(1, 2)), X[:1], background=X, groups=ap.Lags())
+    >>> ax = result.plot.series()
+    """
+    view = View.of_one_row(result, output, row)
+    shown = ChannelView.of(CellView.of(view, input), axis, top)
+    channels, steps = shown.values.shape
+    ax = canvas.prepared(ax, max(1.6, 0.6 * channels))
+    _draw_grid(ax, shown, view)
+    low, high = (end.reduce(shown.entries, 1, keepdims=True) for end in (np.fmin, np.fmax))
+    lines = np.arange(channels)[:, None] - 0.75 * ratio(
+        shown.entries - (low + high) / 2, high - low
+    )
+    ax.plot(range(steps), lines.T, color=INK, linewidth=1.1)
+    ax.hlines(np.arange(1, channels) - 0.5, -0.5, steps - 0.5, "white", linewidth=2)
+    notes = ["Each line spans its own range.", *shown.notes]
+    return canvas.caption(ax, [view.caption()], notes + canvas.largest_error(shown.stderr))
+
+
+def _draw_grid(ax: Axes, shown: ChannelView, view: View) -> None:
+    steps = shown.values.shape[1]
+    canvas.signed_grid(ax, shown.values, f"{view.measure} ({view.unit})")
+    canvas.name_lines(ax, shown.names)
+    ages = MaxNLocator(8, integer=True).tick_values(0, steps - 1).astype(int)
+    ages = np.unique(ages[(ages >= 0) & (ages < steps)])
+    ax.set_xticks(steps - 1 - ages, [f"t-{age}" if age else "t" for age in ages])
+    canvas.name_axes(ax, "time step")
+
+
+def _fitted(totals: Floats, room: float) -> tuple[float, Floats]:
+    """Where zero lies in a margin of this size, and the bars' lengths."""
+    low, high = min(0, totals.min()), max(0, totals.max())
+    scale = room / (high - low or 1)
+    return -low * scale, totals * scale
+
+
+def _colours(lengths: Floats) -> list[str]:
+    return [RAISES if length > 0 else LOWERS for length in lengths]
