@@ -46,4 +46,6 @@ $(VENV)/.docs: $(VENV)/.product
 
 $(VENV)/.tests: $(VENV)/.product
 	$(BIN)/pip install --quiet --editable ".[api,audio,dask,image,text]" $(TEST_GROUPS)
+# It requires lifelines, which it does not import, and which would hold pandas back.
+	$(BIN)/pip install --quiet --no-deps ngboost
 	touch $@

@@ -13,6 +13,9 @@ import numpy as np
 import pytest
 from archived_runs import RUNS, X, curved
 from brute_force import rough_game
+from sklearn.ensemble import VotingRegressor
+from sklearn.linear_model import Ridge
+from sklearn.svm import SVR
 from sklearn.tree import DecisionTreeRegressor
 
 import apportion as ap
@@ -47,6 +50,11 @@ def drawn(n=6, budget=6, **arguments):
     return ap.explain(wavy, rows, budget=budget, **game, **arguments)
 
 
+def vote(*members):
+    model = VotingRegressor([(str(i), member) for i, member in enumerate(members)])
+    return ap.explain(model.fit(X[:9], curved(X[:9])), X[:2], background=X[9:12])
+
+
 def noisy_prompt():
     rng = np.random.default_rng(0)
 
@@ -68,6 +76,8 @@ def route(function, **arguments):
 
 ROUTES = RUNS | {
     "noisy prompt": noisy_prompt,
+    "rbf": lambda: vote(SVR()),
+    "sum": lambda: vote(SVR(), Ridge(), DecisionTreeRegressor(max_depth=2)),
     "rows taken": lambda: table()[[1, 0, 1]],
     "joined": lambda: ap.concat([table(), table(seed=1)]),
     "enumerated table": route(

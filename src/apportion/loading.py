@@ -25,8 +25,10 @@ _CITED = "apportion.prompts.citing.result:CitedAnswer"
 _SET = "apportion.prompts.sets.result:PromptSetExplanation"
 _PARSED = {
     "linear": "apportion.exact.evidence:AdditiveEvidence.from_journal",
-    "tree": "apportion.exact.evidence:ParsedEvidence.from_journal",
-    "combination": "apportion.exact.evidence:ParsedEvidence.from_journal",
+    **dict.fromkeys(
+        ("tree", "combination", "rbf", "sum"),
+        "apportion.exact.evidence:ParsedEvidence.from_journal",
+    ),
 }
 
 

@@ -221,6 +221,7 @@ def test_a_users_step_is_called_from_one_thread(table):
         callers.add(threading.get_ident())
         return rows
 
-    model = make_pipeline(FunctionTransformer(noted), SVR()).fit(frame[:30], outcome[:30])
+    model = make_pipeline(FunctionTransformer(noted), SVR(kernel="poly"))
+    model.fit(frame[:30], outcome[:30])
     ap.explain(model, frame[-2:], background=frame[:20], threads=3)
     assert callers == {threading.get_ident()}

@@ -97,9 +97,19 @@ def test_a_pipeline_that_drops_the_column_and_a_model_without_names():
 
 def test_statsmodels_says_when_its_exposure_is_left_out():
     model = sm.GLM(COUNTS, X, sm.families.Poisson(), exposure=np.exp(OFFSET)).fit()
-    assert_own(model, lambda t: model.predict(t[COLUMNS], exposure=np.exp(t.base)))
+
+    def own(table):
+        return model.predict(table[COLUMNS], exposure=np.exp(table.base))
+
+    assert_own(model, own, scale="prediction")
+    assert assert_own(model, lambda t: np.log(own(t))).manifest.estimator == "linear"
     without = ap.explain(model, X[:1], background=X[:9])
     assert "exposure is left out" in str(without).splitlines()[0]
+
+
+def test_a_probit_takes_its_offset_inside_the_link():
+    model = sm.Probit(Y > 0, X, offset=OFFSET).fit(disp=0)
+    assert_own(model, lambda t: model.predict(t[COLUMNS], offset=t.base), scale="probability")
 
 
 @pytest.mark.parametrize(

@@ -205,7 +205,8 @@ def test_statsmodels_gets_its_columns_by_name_and_its_constant():
 )
 def test_a_binomial_model_gives_probabilities(fit):
     model = fit(X.assign(y=(Y > 0) * 1))
-    assert assert_own(model, model.predict).manifest.scale == "probability"
+    assert_own(model, lambda t: model.predict(t, which="linear"))
+    assert_own(model, model.predict, scale="probability")
     assert_own(model, lambda t: logit(model.predict(t)), scale="log-odds")
     assert_own(model, lambda t: 1 - model.predict(t), scale="probability", target=0)
 
@@ -509,7 +510,7 @@ def test_a_count_model_has_more_parameters_than_columns(kind):
     def own(table):
         return model.predict(table.assign(const=1.0)[["const", *X]])
 
-    assert_own(model, own, ROWS.iloc[:, ::-1], BACKGROUND.iloc[:, ::-1])
+    assert_own(model, own, ROWS.iloc[:, ::-1], BACKGROUND.iloc[:, ::-1], scale="prediction")
 
 
 def test_a_pipeline_step_that_reads_its_batch_is_refused():

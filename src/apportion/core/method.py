@@ -15,7 +15,9 @@ from apportion.estimands.terms import TermIndex
 from apportion.estimators.estimator import Estimator
 from apportion.estimators.samplers import SAMPLERS, as_sampler
 
-ESTIMATORS = ("auto", "tree", "linear", "enumeration", "per-draw", *SAMPLERS)
+# The routes of parsed models.
+CLOSED_FORMS = ("tree", "linear", "rbf")
+ESTIMATORS = ("auto", *CLOSED_FORMS, "enumeration", "per-draw", *SAMPLERS)
 # Most numbers in one result: 8 GB, and as much again for standard errors.
 MOST_VALUES = 1 << 30
 

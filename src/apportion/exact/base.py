@@ -31,6 +31,10 @@ class ParsedModel(ABC):
     is_additive = False
 
     @abstractmethod
+    def weighted(self, matrix: Floats) -> Self:
+        """The model whose outputs are this one's times `matrix` (outputs, new outputs)."""
+
+    @abstractmethod
     def bound(self, pick: Pick, owners: Ints, n: int) -> Self:
         """A validated copy for some outputs. `owners` holds each feature's player, among `n`."""
 
@@ -90,11 +94,11 @@ class ParsedModel(ABC):
     def path_notes(self) -> tuple[str, ...]:
         return ()
 
+    @abstractmethod
     def entries(self) -> list[Entry]:
         """The model as an archive stores it."""
-        raise NotImplementedError
 
     @classmethod
+    @abstractmethod
     def from_journal(cls, journal: Journal, width: int) -> Self:
         """The model that `entries` stored, over `width` features."""
-        raise NotImplementedError

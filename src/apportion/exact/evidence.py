@@ -12,18 +12,16 @@ from apportion.estimands import Estimand, Shapley
 from apportion.estimands.terms import TermIndex
 from apportion.estimators.base import Solution
 from apportion.estimators.journal import Entry, Journal
-from apportion.exact import sums
 from apportion.exact.base import ParsedModel
 from apportion.exact.checks import reading_stored, require, require_finite
-from apportion.exact.combinations.model import CombinationModel
-from apportion.exact.linear import LinearModel, as_values, pays_own_worth
+from apportion.exact.linear import as_values, pays_own_worth
 from apportion.exact.query import Query
-from apportion.exact.trees.model import TreeModel
+from apportion.exact.sums import PARTS, SumModel
 from apportion.game import Floats, Ints
 
 # By the topic that holds their query.
 _STORED: dict[str, type[ParsedModel]] = {
-    f"{model.kind}-game": model for model in (TreeModel, CombinationModel)
+    f"{model.kind}-game": model for model in (*PARTS.values(), SumModel)
 }
 
 
@@ -67,10 +65,7 @@ class ParsedEvidence:
         with reading_stored("trees"):
             topic = next(filter(journal.at, _STORED), "tree-game")
             query = Query.from_arrays(journal.at(topic)[0].arrays)
-            added = [LinearModel(**entry.arrays) for entry in journal.at(sums.TOPIC)]
-            width = len(query.owners) - sum(len(linear.weights) for linear in added)
-            model = _STORED[topic].from_journal(journal, width)
-            model = sums.SumModel(model, *added) if added else model
+            model = _STORED[topic].from_journal(journal, len(query.owners))
             evidence = cls(model.bound(np.asarray, query.owners, query.n), query)
             evidence._check_predictions()
             return evidence

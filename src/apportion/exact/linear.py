@@ -8,6 +8,7 @@ from scipy.sparse import csr_array
 
 from apportion.data.cells import Cells, cells_per_row, is_sparse, over_rows, row_batches, stacked
 from apportion.estimands import Cardinal, Estimand, RandomOrder
+from apportion.estimators.journal import Entry, Journal
 from apportion.exact.base import ParsedModel, Pick
 from apportion.exact.checks import require_finite
 from apportion.exact.references import References
@@ -39,6 +40,9 @@ class LinearModel(ParsedModel):
     def __init__(self, weights: ArrayLike) -> None:
         self.weights = np.asarray(weights, dtype=np.float64)
 
+    def weighted(self, matrix: Floats) -> Self:
+        return type(self)(self.weights @ matrix)
+
     def bound(self, pick: Pick, owners: Ints, n: int) -> Self:
         model = type(self)(pick(self.weights))
         require_finite("coefficients", model.weights, len(owners), None)
@@ -65,6 +69,13 @@ class LinearModel(ParsedModel):
 
     def arrays(self) -> list[np.ndarray]:
         return [self.weights]
+
+    def entries(self) -> list[Entry]:
+        return [Entry("coefficients", 0, {"weights": self.weights})]
+
+    @classmethod
+    def from_journal(cls, journal: Journal, width: int) -> Self:
+        return cls(**journal.at("coefficients")[0].arrays)
 
 
 def pays_own_worth(estimand: Estimand) -> bool:

@@ -3,17 +3,18 @@
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from apportion.data.cells import Cells, side_by_side
+from apportion.data.cells import Cells
 from apportion.data.table import Table
 from apportion.errors import InputError, argument
 from apportion.exact.linear import LinearModel
-from apportion.exact.sums import SumModel
 from apportion.game import Floats
 from apportion.models.base import Adapter, Parsed, own_sources
+from apportion.models.combining import combined
 
 OffsetOption: TypeAlias = Hashable | Sequence[Hashable]
 
@@ -57,6 +58,9 @@ class OffsetAdapter(Adapter):
     def linked_method(self) -> str:
         return self._model.linked_method
 
+    def from_raw(self, method: str, raw: Floats) -> Floats:
+        return self._model.from_raw(method, raw)
+
     def native(self, table: Table) -> _Inputs:
         own = range(len(table.columns) - len(self.offset))
         offset = table.select(range(len(own), len(table.columns))).numbers()
@@ -73,13 +77,10 @@ class OffsetAdapter(Adapter):
     def parse(self) -> Parsed | None:
         if (parsed := self._model.parse_with_offset()) is None:
             return None
-        count = len(self.offset)
-        return replace(
-            parsed,
-            terms=SumModel(parsed.terms, LinearModel(np.eye(count))),
-            encode=partial(_encode, parsed.encode),
-            sources=[*parsed.sources, *own_sources(np.arange(-count, 0))],
-        )
+        each, last = np.eye(len(self.offset)), own_sources(np.arange(-len(self.offset), 0))
+        added = Parsed(LinearModel(each), np.zeros(len(each)), attrgetter("offset"), last)
+        own = replace(parsed, encode=partial(_encode, parsed.encode))
+        return combined([own, added], np.vstack([each, each]))
 
     def unused_inputs(self) -> set[int]:
         return self._model.unused_inputs()
@@ -92,4 +93,4 @@ class OffsetAdapter(Adapter):
 
 
 def _encode(encode: Callable[[Any], Cells], inputs: _Inputs) -> Cells:
-    return side_by_side([encode(inputs.table), inputs.offset])
+    return encode(inputs.table)

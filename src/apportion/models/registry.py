@@ -22,6 +22,7 @@ LIBRARIES = (
     "catboost",
     "keras",
     "lightgbm",
+    "ngboost",
     "onnxruntime",
     "sklearn",
     "statsmodels",

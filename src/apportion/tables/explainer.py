@@ -302,7 +302,7 @@ def explain(
         "shapley", "banzhaf", "leave-one-out", "shapley-interactions", "banzhaf-interactions", or
         an object such as `Owen`.
     estimator : str, default "auto"
-        The route, which changes only the cost and the precision: "auto", "tree", "linear",
+        The route, which changes only the cost and the precision: "auto", "tree", "linear", "rbf",
         "enumeration", "per-draw", or any estimator that `solve` takes.
     budget : int, "all" or Share, optional
         The most coalitions for each row. Each costs as many model rows as the background has.

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
-from apportion.core.method import Method
+from apportion.core.method import CLOSED_FORMS, Method
 from apportion.data.background import Background
 from apportion.data.cells import stacked
 from apportion.data.table import Table
@@ -94,7 +94,7 @@ class Setting:
                 f"The {absence.name} game takes no background. Leave it out, or pass "
                 f"{argument('absence', 'interventional')}."
             )
-        if self.is_drawn and self.method.estimator in ("tree", "linear"):
+        if self.is_drawn and self.method.estimator in CLOSED_FORMS:
             raise InputError(
                 f"The {self.method.estimator} route needs a list of background rows, and this "
                 f"{absence.name} game draws from a distribution. Pass {automatic}."

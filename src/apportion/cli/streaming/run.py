@@ -17,6 +17,7 @@ from apportion.cli.streaming.keys import block_key, run_key
 from apportion.cli.streaming.store import BlockStore, ExplainedBlock
 from apportion.core.explanation import Explanation
 from apportion.core.manifest import Manifest, fingerprint
+from apportion.core.method import CLOSED_FORMS
 from apportion.errors import ApportionError
 from apportion.files import atomically
 from apportion.parallel.progress import progress
@@ -50,7 +51,7 @@ class StreamedRun:
         rows, y = next(inputs.blocks(1))
         self._first = first = explainer(rows, y=y)
         self._key = run_key(first, rows, [inputs.model_name, *words])
-        self._parsed = first.manifest.estimator in ("tree", "linear")
+        self._parsed = first.manifest.estimator in CLOSED_FORMS
         draws = len(inputs.backgrounds[0].table) if inputs.backgrounds else 1
         if first.manifest.absence != "interventional":
             draws = min(draws, _USUAL_DRAWS)

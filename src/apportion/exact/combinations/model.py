@@ -23,6 +23,10 @@ class CombinationModel(SymmetricModel, ParsedModel):
     _interventional: InterventionalGame
     _path: PathGame
 
+    def weighted(self, matrix: Floats) -> Self:
+        trees = self.trees._replace(values=matrix.T @ self.trees.values)
+        return type(self)(trees, self.splits, self.statistics, self.width)
+
     def bound(self, pick: Pick, owners: Ints, n: int) -> Self:
         trees = self.trees._replace(values=pick(self.trees.values.T).T)
         model = type(self)(trees, self.splits, self.statistics, self.width)

@@ -1,6 +1,6 @@
 """One form for every library's trees: flat arrays in preorder, and how a row moves through them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from math import prod
 from typing import NamedTuple
 
@@ -32,6 +32,12 @@ class Forest(NamedTuple):
     words: np.ndarray  # each set's length, then its bits, 32 to a word
     value: Floats  # of a leaf
     share: Floats  # of its parent's training cover
+
+
+NO_TREES = Forest(
+    *(np.zeros(1, np.intp), np.zeros(0, np.intp), np.zeros(0, np.intp), np.zeros(0)),
+    *(np.zeros(0, bool), np.zeros(0, np.intp), np.zeros(1, np.int64), np.zeros(0), np.zeros(0)),
+)
 
 
 class Nodes:
@@ -137,6 +143,22 @@ class Nodes:
         return Forest(
             starts, right, feature, threshold, missing_left, set_start, self._words, value, share
         )
+
+
+def joined_forests(forests: Sequence[Forest], first_features: Ints | int = 0) -> Forest:
+    """The trees of them all. The features of each are numbered from its `first_features` on."""
+    if len(forests) == 1 and not np.any(first_features):
+        return forests[0]
+    sizes, words = np.array([(len(each.right), len(each.words)) for each in forests]).T
+    joined = Forest._make(map(np.concatenate, zip(*forests, strict=True)))
+    first_node, is_split = (sizes.cumsum() - sizes).repeat(sizes), joined.right > 0
+    first_word = (words.cumsum() - words).repeat(sizes)
+    return joined._replace(
+        roots=np.concatenate([[0], *(np.diff(each.roots) for each in forests)]).cumsum(),
+        right=joined.right + is_split * first_node,
+        feature=joined.feature + is_split * np.full(len(sizes), first_features).repeat(sizes),
+        set_start=joined.set_start + (joined.set_start > 0) * first_word,
+    )
 
 
 def zeros(shape: tuple[int, ...]) -> Floats:

@@ -11,7 +11,7 @@ from apportion.exact.base import ParsedModel, Pick
 from apportion.exact.checks import has_chances, require
 from apportion.exact.references import References
 from apportion.exact.trees.ensemble import Ensemble
-from apportion.exact.trees.forest import Forest
+from apportion.exact.trees.forest import NO_TREES, Forest, joined_forests
 from apportion.exact.trees.patterns import MOST_SLOTS
 from apportion.exact.trees.subsets import players_on_paths
 from apportion.game import Floats, Ints
@@ -51,6 +51,14 @@ class TreeModel(ParsedModel):
 
     def __init__(self, forests: Sequence[Forest]) -> None:
         self.forests = forests
+
+    def weighted(self, matrix: Floats) -> Self:
+        def mixture(weights: Floats) -> Forest:
+            parts = zip(self.forests, weights, strict=True)
+            kept = [own._replace(value=weight * own.value) for own, weight in parts if weight]
+            return joined_forests(kept) if kept else NO_TREES
+
+        return type(self)(list(map(mixture, matrix.T)))
 
     def bound(self, pick: Pick, owners: Ints, n: int) -> Self:
         # Picking among the outputs' numbers shows which are taken, and which are negated.

@@ -23,13 +23,10 @@ from apportion.models.plain import MethodsAdapter, default_raw_name
 from apportion.models.registry import adapt, library_behind
 from apportion.models.sklearn.calls import ThreadedAdapter, reads_numbers, without_names
 from apportion.models.sklearn.categories import encoder_categories
+from apportion.models.sklearn.ensembles import ENSEMBLES, read_ensemble
 from apportion.models.sklearn.lineage import is_sklearn
-from apportion.models.sklearn.outputs import joined_outputs
+from apportion.models.sklearn.machines import read_machine
 from apportion.models.sklearn.trees import mean_path_length, read_trees
-
-_ONE_PER_OUTPUT = ("MultiOutputRegressor", "OneVsRestClassifier")
-# These pass all their columns to each of their `estimators_`.
-_ENSEMBLES = (*_ONE_PER_OUTPUT, "MultiOutputClassifier", "_BaseVoting", "_BaseStacking")
 
 
 class EstimatorAdapter(ThreadedAdapter, MethodsAdapter):
@@ -97,7 +94,7 @@ class EstimatorAdapter(ThreadedAdapter, MethodsAdapter):
             return [adapt(subject.regressor_)]
         if is_sklearn(subject, "BaseThresholdClassifier"):
             return [adapt(getattr(subject, "estimator_", subject.estimator))]
-        return list(map(adapt, subject.estimators_)) if is_sklearn(subject, *_ENSEMBLES) else []
+        return list(map(adapt, subject.estimators_)) if is_sklearn(subject, *ENSEMBLES) else []
 
     def compute(self, method: str, table: Any) -> Any:
         is_nameless = self.takes_arrays and isinstance(table, np.ndarray)
@@ -110,14 +107,9 @@ class EstimatorAdapter(ThreadedAdapter, MethodsAdapter):
         return self._by_method(subject, name, table)
 
     def parse(self) -> Parsed | None:
-        if is_sklearn(self.subject, *_ONE_PER_OUTPUT):
-            return self._read_members()
-        return read_trees(self.subject) or self._read_linear()
-
-    def _read_members(self) -> Parsed | None:
-        members, is_decision = self._members, self.raw_name == "decision-function"
-        plain = is_decision or all(member.raw_name == "prediction" for member in members)
-        return joined_outputs([member.parse() for member in members]) if plain else None
+        if is_sklearn(self.subject, *ENSEMBLES):
+            return read_ensemble(self.subject, self._members)
+        return read_trees(self.subject) or read_machine(self.subject) or self._read_linear()
 
     def _read_linear(self) -> Parsed | None:
         """Whatever scikit-learn scores with coefficients is tried, and checked on its output."""

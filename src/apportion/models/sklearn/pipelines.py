@@ -101,7 +101,8 @@ class PipelineAdapter(ThreadedAdapter):
             raise Unreadable("its steps do not say how many columns they take")
         traced = [frozenset().union(*(sources[i] for i in inputs)) for inputs in parsed.sources]
         encode = partial(self._encode, parsed.encode)
-        return replace(parsed, encode=encode, sources=traced, assumed=sources != certain)
+        assumed = parsed.assumed or sources != certain
+        return replace(parsed, encode=encode, sources=traced, assumed=assumed)
 
     def _sources(self, rule: StepRule) -> Sources | None:
         width = self.width

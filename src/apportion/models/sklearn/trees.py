@@ -28,14 +28,14 @@ def read_trees(model: Any) -> Parsed | None:
         values = (_path_lengths(tree.tree_)[:, None] / len(trees) for tree in trees)
         # Its trees see all the columns in their own order, unless they were given fewer.
         fewer = len(model.estimators_features_[0]) < model.n_features_in_
-        nodes = _read_nodes(trees, model.estimators_features_ if fewer else None)
+        nodes = read_nodes(trees, model.estimators_features_ if fewer else None)
     elif is_sklearn(model, "BaseDecisionTree", "BaseForest", "BaseBagging"):
         values = (_predictions(tree, model) / len(trees) for tree in trees)
-        nodes = _read_nodes(trees, getattr(model, "estimators_features_", None))
+        nodes = read_nodes(trees, getattr(model, "estimators_features_", None))
     elif is_sklearn(model, "AdaBoostClassifier"):
         weights = model.estimator_weights_ / model.estimator_weights_.sum()
         values = (weight * _votes(tree) for tree, weight in zip(trees, weights, strict=False))
-        nodes = _read_nodes(trees, None)
+        nodes = read_nodes(trees, None)
     else:
         return None
     forests = [nodes.forest(line) for line in _by_output(values, trees)]
@@ -88,7 +88,7 @@ def _votes(tree: Any) -> Floats:
     return np.diff(votes) if classes == 2 else votes
 
 
-def _read_nodes(trees: list[Any], features: list[Ints] | None) -> Nodes:
+def read_nodes(trees: list[Any], features: list[Ints] | None) -> Nodes:
     parts = [tree.tree_ for tree in trees]
 
     def joined(name: str) -> np.ndarray:
@@ -118,7 +118,7 @@ def _read_booster(model: Any) -> Parsed:
     if not (model.init_ == "zero" or is_sklearn(model.init_, "DummyRegressor", "DummyClassifier")):
         raise Unreadable("it starts from another model's predictions")
     trees, outputs = list(model.estimators_.flat), model.estimators_.shape[1]
-    nodes = _read_nodes(trees, None)
+    nodes = read_nodes(trees, None)
     values = model.learning_rate * np.concatenate([tree.tree_.value[:, 0, 0] for tree in trees])
     forests = [nodes.forest(values, np.arange(len(trees)) % outputs == k) for k in range(outputs)]
     if model.init_ == "zero":

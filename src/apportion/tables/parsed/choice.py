@@ -1,5 +1,6 @@
 """Whether a setting is played inside a parsed model, and what happens where parsing fails."""
 
+from apportion.core.method import CLOSED_FORMS
 from apportion.errors import InputError, ModelError, argument
 from apportion.estimands import Estimand
 from apportion.models.base import Unreadable, parsing
@@ -18,7 +19,7 @@ def choose_route(
     is_path = setting.absence.needs_trees
     # In a drawn game, every estimator gains from a linear model's closed form.
     needed = "tree" if is_path else "auto" if setting.is_drawn else wanted
-    if needed not in ("auto", "tree", "linear"):
+    if needed not in ("auto", *CLOSED_FORMS):
         return None, False
     with parsing():
         route = _parsed_route(setting, layout, takes_link=needed == "auto")
@@ -64,7 +65,7 @@ def fall_back(setting: Setting, reason: Unreadable) -> tuple[str, ...]:
             f"The path game exists only in parsed trees, and {reason}. Pass a background and "
             f"{argument('absence', 'interventional')}."
         ) from reason
-    if setting.method.estimator in ("tree", "linear"):
+    if setting.method.estimator in CLOSED_FORMS:
         raise ModelError(
             f"The {setting.method.estimator} route is closed, because {reason}. "
             f"Pass {argument('estimator', 'auto')}."
