@@ -82,6 +82,20 @@ def test_a_table_takes_windows_too():
     np.testing.assert_allclose(result.to_array(), result.values[:, owner] / [1, 2, 2, 1])
 
 
+def test_owen_values_nest_players_in_coarser_groups():
+    def owen(game):
+        late = lambda order: np.ptp([order.index(step) for step in (2, 3)]) == 1  # noqa: E731
+        return over_orders(game, lambda o: late(o) and abs(o.index(0) - o.index(1)) == 1)
+
+    estimand = ap.Owen(ap.Lags(first=2))
+    check(explain(groups=ap.Along(1), estimand=estimand), STEPS, estimate=owen)
+    check(explain(groups=ap.Along(1)).reanalyze(estimand=estimand), STEPS, estimate=owen)
+    with pytest.raises(ap.InputError, match="player 0 has cells in several"):
+        explain(groups=ap.Along(2), estimand=estimand)
+    with pytest.raises(ap.InputError, match="only for the cells"):
+        ap.solve(lambda S: S.sum(1), 3, estimand=estimand)
+
+
 def test_other_estimands_and_absence_rules():
     steps = {"groups": ap.Along(1)}
     check(explain(estimand="shapley-interactions", **steps), STEPS, estimate=interactions)
@@ -187,6 +201,20 @@ def test_other_masks_of_the_same_names_are_another_question(tmp_path):
         explain(groups=other, archive=tmp_path / "run")
     with pytest.raises(ap.InputError, match="shapes and masks"):
         ap.concat([result, explain(groups=other)])
+
+
+def test_a_large_image_reaches_the_model_in_small_batches_and_leaves_a_small_manifest():
+    image, sizes = np.ones((1, 3, 224, 224), np.float32), []
+
+    def model(x):
+        sizes.append(len(x))
+        return x[:, :, 16:32, :24].sum((1, 2, 3))
+
+    cheap = {"estimand": "leave-one-out"}
+    result = ap.explain(model, image, background=0 * image, groups=ap.Blocks((16, 16)), **cheap)
+    assert result.values[0].nonzero()[0].tolist() == [14, 15]
+    assert result.values[0, 14:16].tolist() == pytest.approx([768, 384])
+    assert max(sizes) < 32 and len(result.manifest.model_dump_json()) < 20_000
 
 
 @pytest.mark.parametrize(

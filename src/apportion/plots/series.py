@@ -161,7 +161,9 @@ def series(
 
 def _draw_grid(ax: Axes, shown: ChannelView, view: View) -> None:
     steps = shown.values.shape[1]
-    canvas.signed_grid(ax, shown.values, f"{view.measure} ({view.unit})")
+    image = canvas.signed_grid(ax, shown.values, f"{view.measure} ({view.unit})")
+    if image.colorbar and not view.is_one_row:  # sizes are never negative
+        image.colorbar.ax.set_ylim(bottom=0)
     canvas.name_lines(ax, shown.names)
     ages = MaxNLocator(8, integer=True).tick_values(0, steps - 1).astype(int)
     ages = np.unique(ages[(ages >= 0) & (ages < steps)])

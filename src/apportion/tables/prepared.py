@@ -20,6 +20,7 @@ from apportion.game import Floats
 from apportion.models.base import Unreadable
 from apportion.parallel.threads import Lock
 from apportion.tables.absence import CustomRule, Interventional
+from apportion.tables.cell_players import CellPlayers
 from apportion.tables.games import (
     CustomGame,
     LossOfMeanGame,
@@ -58,7 +59,10 @@ class Prepared:
         check_result_size(
             setting.method.estimand, len(self.layout.players), len(rows), may_keep=True
         )
-        self.estimand = setting.method.estimand.bind(self.layout.players)
+        cells = self.layout.cells or CellPlayers.of_table(self.layout.owner)
+        estimand = cells.nested(setting.method.estimand, self.layout.players)
+        setting = replace(setting, method=replace(setting.method, estimand=estimand))
+        self.estimand = estimand.bind(self.layout.players)
         if background is not None:
             columns = background_columns(background.table, rows, self.layout, model)
             given, background = background.table.select(columns), background.aligned(columns, rows)
