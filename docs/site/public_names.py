@@ -6,10 +6,12 @@ from importlib import import_module
 
 import apportion as ap
 from apportion.plots.accessor import Plots
+from apportion.plots.sets import PromptSetPlots
 
 MODULES = ("apportion", "apportion.prompts", "apportion.models", "apportion.shap")
 # Users read the attributes of these and of their subclasses, and never call the class.
 RESULTS = ap.Audit, ap.Comparison, ap.Drift, ap.Explanation, ap.Manifest, ap.Plan
+RESULTS += (ap.PromptSetExplanation,)
 # These and their subclasses are only passed or caught, so users call none of their members.
 WITHOUT_MEMBERS = {
     *("ApportionError", "Background", "Diagonal", "RandomOrder", "Rule", "ParsedModel"),
@@ -45,7 +47,7 @@ def public_names():
         for module in map(import_module, MODULES)
         for name in module.__all__
     }
-    return names | {"apportion.plots.accessor.Plots": Plots}
+    return names | {f"{c.__module__}.{c.__name__}": c for c in (Plots, PromptSetPlots)}
 
 
 def public_bases(cls):

@@ -43,6 +43,8 @@ from .prompts.explain import explain_prompt as explain_prompt
 from .prompts.local import LocalModel as LocalModel
 from .prompts.result import PromptExplanation as PromptExplanation
 from .prompts.served import ServedModel as ServedModel
+from .prompts.sets.explain import explain_prompts as explain_prompts
+from .prompts.sets.result import PromptSetExplanation as PromptSetExplanation
 from .tables.absence import Absence as Absence
 from .tables.absence import Local as Local
 from .tables.conditional.custom import ConditionalSampler as ConditionalSampler

@@ -45,6 +45,10 @@ class ApportionError(Exception):
         self._message = str(message)
         super().__init__(_ARGUMENT.sub(r"\3", self._message))
 
+    def prefix(self, text: str) -> None:
+        """Begin the message with `text`, such as the name of the input that it is about."""
+        ApportionError.__init__(self, text + self._message)
+
     def spelled(self, spell: Callable[[str, str], str]) -> str:
         """The message, with each argument that it names written as `spell(name, value)`."""
         return _ARGUMENT.sub(lambda found: spell(found[1], found[2]), self._message)

@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 from apportion.errors import InputError, argument
-from apportion.prompts.conversation import Conversation, Place, Variant
+from apportion.prompts.conversation import Conversation, Place, Span, Variant
 from apportion.prompts.messages import Message
 from apportion.prompts.sampling import Sampling
 from apportion.prompts.tools import reply_text
@@ -44,6 +44,7 @@ class Answer(NamedTuple):
     outputs: Sequence[str | int] = ()  # the names of the numbers in a record's "output"
     cut: bool = False  # the limit on new tokens ended it
     date: str | None = None  # the moment, in ISO form, that a chat template is told is now
+    place: Sequence[int] = ()  # the `Span` of the prompt that is an extracted answer or an entity
 
 
 class Request(NamedTuple):
@@ -87,6 +88,8 @@ class Backend(ABC):
     generate   "text": the model's own answer
     confidence "text_logprobs": of each token of that answer
     classify   "log-odds": of each class
+    logits     "output": the raw score of each class
+    similarity "output": that of a pair's embeddings
     output     "output": the model's raw numbers
     attention  nothing: the backend honours `Variant.hidden`
     """
@@ -95,6 +98,8 @@ class Backend(ABC):
     determinism: Literal["deterministic", "unknown", "noisy"] = "deterministic"
     abilities: frozenset[str]
     default_value = "logprob"
+    reads_pairs = False  # whether a prompt may be {"text": ..., "text_pair": ...}
+    truncates = False  # whether the user's own object was told to cut long prompts
     # The fields of a chat request that reach the model beside its messages; None for all.
     request_fields: tuple[str, ...] | None = ()
     sampling: Sampling | None = None  # handed back in each `Variant`, with a seed of its own
@@ -117,6 +122,17 @@ class Backend(ABC):
     def check_prompt(self, conversation: Conversation, response: str | None, limit: int) -> None:
         """Refuse what `answer` would, as far as that shows without calling the model."""
         return
+
+    def fitting(self, conversation: Conversation, response: str | None, limit: int) -> list[Span]:
+        """What the model would keep of each message, if it cut the prompt to its window."""
+        raise InputError(
+            f"{argument('truncate', python='truncate')} needs a local model of text, whose window "
+            "is known. Drop it."
+        )
+
+    def is_additive(self, value: str) -> bool:
+        """Whether the value of this name is a constant plus a weight for each word of the text."""
+        return False
 
     def why_unsupported(self, request: Request) -> str | None:
         """None if the model can serve `request`; else the reason, where there is one to give."""

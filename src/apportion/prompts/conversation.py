@@ -24,6 +24,8 @@ from apportion.prompts.sampling import Sampling
 
 BareMedium: TypeAlias = Image | np.ndarray | tuple[np.ndarray, int] | PathLike[str]
 Prompt: TypeAlias = str | Sequence[Any] | Mapping[str, Any] | BareMedium
+# The keys of a pair of texts, which become the roles of its two messages.
+PAIRS = ("text", "text_pair"), ("question", "context")
 
 
 class Span(NamedTuple):
@@ -116,19 +118,35 @@ class Conversation:
             )
         if part := bare_part(prompt):
             return cls(({"role": "user", "content": [read_part(part)]},), is_bare=True)
+        for keys in PAIRS:
+            if isinstance(prompt, Mapping) and prompt.keys() == set(keys):
+                if not all(isinstance(prompt[key], str) for key in keys):
+                    raise InputError(f"A pair holds two texts, not {prompt!r:.80}.")
+                return cls(tuple({"role": key, "content": copied(prompt[key])} for key in keys))
         if isinstance(prompt, np.ndarray) and prompt.dtype == object:
             prompt = prompt.tolist()  # as pandas reads a list from Parquet
         if not isinstance(prompt, str | list | tuple) or not prompt:
             raise InputError(
                 'prompt must be a text, or a list of messages like {"role": "user", "content": '
-                '"Hello"}, or a request with "messages", or an image, or a sound as (samples, '
-                f"rate), not {prompt!r:.80}."
+                '"Hello"}, or a request with "messages", or a pair like {"text": ..., '
+                '"text_pair": ...}, or an image, or a sound as (samples, rate), '
+                f"not {prompt!r:.80}."
             )
         if isinstance(prompt, str):
             return cls(({"role": "user", "content": copied(prompt)},), is_string=True)
         messages = tuple(read_message(index, message) for index, message in enumerate(prompt))
         forms = tuple(map(Form.of, prompt))
         return cls(messages, forms=forms if set(forms) != {Form()} else ())
+
+    @property
+    def is_pair(self) -> bool:
+        return tuple(message["role"] for message in self.messages) in PAIRS
+
+    @property
+    def form(self) -> str:
+        """How the prompt was given, in words."""
+        forms = {"a text": self.is_string, "a pair": self.is_pair, "a medium": self.is_bare}
+        return next(filter(forms.get, forms), "a list of messages")
 
     @cached_property
     def texts(self) -> tuple[str, ...]:
@@ -194,6 +212,8 @@ class Conversation:
         """The string, messages or request. As JSON, a medium is only its kind and fingerprint."""
         if self.request is not None:
             return {"messages": list(self.messages), **self.request}
+        if self.is_pair:
+            return {message["role"]: message["content"] for message in self.messages}
         return "".join(self.texts) if self.is_string else list(self.messages)
 
     def as_request(self) -> dict[str, Any]:
@@ -208,8 +228,8 @@ class Conversation:
         """A fresh copy in the form in which the prompt was given, for a user's function."""
         if self.is_bare:
             return self.media[0].as_given()
-        if self.is_string:
-            return "".join(self.texts)
+        if self.is_string or self.is_pair:
+            return self.as_prompt()
         messages = self.converted(MediaPart.as_given)
         if self.forms:
             messages = list(map(Form.restored, self.forms, messages))
@@ -262,6 +282,8 @@ class Variant(NamedTuple):
     conversation: Conversation
     hidden: tuple[Span, ...] = ()  # still in the text, but masked from attention
     sampling: Sampling | None = None  # how an answer to it is drawn, if not greedily
+    # What is left of `Answer.place`: () if nothing is, and None if it has not moved.
+    place: Span | tuple[()] | None = None
 
 
 def _parts(message: Message) -> list[dict[str, Any]]:

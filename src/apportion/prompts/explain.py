@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from numbers import Integral
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
 from pydantic import BaseModel
 
 from apportion.core.method import Budget, Location, Method, as_estimand
@@ -23,10 +24,11 @@ from apportion.prompts.players import PlayerChoice, Players, find_players
 from apportion.prompts.result import PromptExplanation
 from apportion.prompts.run import plan_prompt, run_game
 from apportion.prompts.tools import read_reply, reply_text
+from apportion.prompts.truncation import truncated
 from apportion.prompts.values import Value, ValueChoice, as_value, check_supported
 from apportion.prompts.values.calls import SameCall
 
-Response: TypeAlias = str | Mapping[str, Any] | BaseModel | Sequence[Any]
+Response: TypeAlias = str | int | Mapping[str, Any] | BaseModel | Sequence[Any]
 
 
 def explain_prompt(
@@ -40,6 +42,7 @@ def explain_prompt(
     absence: AbsenceChoice | None = None,
     value: ValueChoice | None = None,
     max_new_tokens: int | None = None,
+    truncate: bool = False,
     estimand: str | Estimand = "shapley",
     estimator: str | Estimator = "auto",
     budget: Budget = None,
@@ -54,20 +57,24 @@ def explain_prompt(
 
     Parameters
     ----------
-    model : str, path, LocalModel, ServedModel or callable
-        A Hugging Face name or folder, a wrapped model, or a function (plain or async) that maps a
-        list of prompts to a number, a row of numbers, a text or an assistant's message for each.
+    model : str, path, pipeline, estimator, LocalModel, ServedModel or callable
+        A Hugging Face name, folder or `pipeline`; a `SentenceTransformer` or `CrossEncoder`; a
+        scikit-learn pipeline that takes texts; a wrapped model; or a function (plain or async)
+        that maps a list of prompts to a number, a row of numbers, a text or an assistant's message
+        for each.
     prompt : str, list of messages, dict, image, sound or pathlib.Path
         A text, or OpenAI-style messages of text, images and audio, or a whole chat request with
         "messages" and maybe "tools". Or just a PIL image, an array of pixels, a sound as (samples,
-        rate), or the Path of an image or a sound. Two messages to a classifier without a chat
-        template are a text pair.
+        rate), or the Path of an image or a sound. A pair of texts is {"text": ..., "text_pair":
+        ...} or {"question": ..., "context": ...}.
     tools : list, optional
         OpenAI-style tool definitions, or Python functions with type hints and docstrings. A
         function then gets each prompt as a request: a dict of "messages" and "tools".
-    response : str, dict, list or object of the openai library, optional
+    response : str, int, dict, list or object of the openai library, optional
         The text or class label to explain. Or a tool call, such as {"name": ..., "arguments":
         {...}}, a list of calls, or an assistant's message. By default the model's own, greedy one.
+        For a model that extracts answers or tags entities it is a piece of the prompt: "Paris", or
+        "to [Paris]" if that repeats, or "[Paris](LOC)" with its label.
     players : str, list, dict or callable, optional
         For text: "tokens", "words", "sentences", "lines", "paragraphs" or "messages", or a function
         that gives the (start, end) pairs of a text. Removed whole: "turns", "tools", "calls" or the
@@ -79,7 +86,7 @@ def explain_prompt(
         present. By default the text's sentences, each image's grid and each sound's windows.
     roles : str or iterable of str, optional
         Only messages of these roles hold players: "system", "developer", "user", "assistant" or
-        "tool". By default, all.
+        "tool", or a key of a pair. By default, all.
     absence : str, object, list or dict, optional
         What replaces an absent player. For text: "delete" (the default), "placeholder", "mask",
         "filler" or "attention". For images: "blur" (default), "mean" or a `Baseline`. For audio:
@@ -90,9 +97,13 @@ def explain_prompt(
         text generated for each coalition: "tfidf", "embedding", "bertscore", "entailment",
         "same-call", "confidence", or a function of (text, response). By default "logprob"; for a
         function, "output" if it returns numbers and "tfidf" if it returns text; and "same-call"
-        for a tool call that the model cannot score.
+        for a tool call that the model cannot score. An embedding model gives "similarity". Other
+        libraries' models have defaults of their own, which the result names.
     max_new_tokens : int, optional
         The longest answer that the model may write. By default 64.
+    truncate : bool, default False
+        Cut a text or a pair that the model cannot read whole, which is otherwise refused. The
+        players that are cut off get no value, and are listed in the result's `unread`.
     estimand : str or Estimand, default "shapley"
         "shapley", "banzhaf", "leave-one-out", "shapley-interactions", "banzhaf-interactions",
         or an object such as `Owen`.
@@ -144,24 +155,69 @@ def explain_prompt(
         as_estimand(estimand), estimator, budget, tolerance, seed, archive, executor, threads
     )
     conversation = Conversation.of(prompt, tools)
-    reply = None if isinstance(response, str) else read_reply(response)
-    text = check_response(reply_text(reply) if reply else response)
-    calls = reply if reply and "tool_calls" in reply else None
-    chosen = None if value is None else as_value(value)
+    wanted = as_response(response)
+    options = GameOptions(
+        roles, absence, None if value is None else as_value(value), max_new_tokens, truncate
+    )
     backend = as_backend(model, conversation, executor)
     with backend.exclusive():
-        found = find_players(conversation, players, roles, backend)
-        plan_prompt(found.labels, method)  # refuses what cannot finish, before a function is tried
-        if calls and not chosen and backend.why_unsupported(Request("score")) is not None:
-            chosen = SameCall()
-        chosen = chosen or as_value(backend.default_value)
-        setting = prompt_setting(
-            backend, conversation, found, text, absence, chosen, max_new_tokens
-        )
-        if calls:
-            text = backend.reply_text(setting.conversation, calls, chosen.request)
+        setting, text = options.setting(backend, conversation, wanted, players, method)
         with showing(progress):
             return run_capped(threads, run_game, PromptExplanation, setting, method, text)
+
+
+class GivenResponse(NamedTuple):
+    text: str | None
+    calls: dict[str, Any] | None  # the reply, if it calls tools
+
+
+def as_response(response: Any) -> GivenResponse:
+    """A class that is a number or a truth value goes by its text."""
+    if isinstance(response, str | Integral | np.bool_):
+        return GivenResponse(check_response(str(response)), None)
+    reply = read_reply(response)
+    text = check_response(reply_text(reply) if reply else response)
+    return GivenResponse(text, reply if reply and "tool_calls" in reply else None)
+
+
+class GameOptions(NamedTuple):
+    """The arguments that set a prompt's game, but for its response and its players."""
+
+    roles: str | Iterable[str] | None
+    absence: AbsenceChoice | None
+    value: Value | None
+    max_new_tokens: int | None
+    truncate: bool
+
+    def setting(
+        self,
+        backend: Backend,
+        conversation: Conversation,
+        response: GivenResponse,
+        players: PlayerChoice | None,
+        method: Method,
+    ) -> tuple[PromptSetting, str | None]:
+        """The game, and the response as the model would write it."""
+        if not isinstance(self.truncate, bool):
+            raise InputError(f"truncate must be True or False, not {self.truncate!r}.")
+        (text, calls), value = response, self.value
+        truncates = self.truncate or backend.truncates
+        found = find_players(conversation, players, self.roles, backend)
+        if not truncates:
+            plan_prompt(found.labels, method)  # refuses what cannot finish, before any call
+        if calls and not value and backend.why_unsupported(Request("score")) is not None:
+            value = SameCall()
+        value = value or as_value(backend.default_value)
+        setting = prompt_setting(
+            backend, conversation, found, text, self.absence, value, self.max_new_tokens
+        )
+        if calls:
+            text = backend.reply_text(setting.conversation, calls, value.request)
+        if truncates:
+            setting = truncated(setting, text)
+            plan_prompt(setting.players.labels, method)
+        backend.check_prompt(setting.conversation, text, setting.max_new_tokens)
+        return setting, text
 
 
 def check_response(response: object) -> str | None:
@@ -183,6 +239,11 @@ def prompt_setting(
     usual_new_tokens: int = DEFAULT_NEW_TOKENS,
 ) -> PromptSetting:
     """The game of these arguments, once the model is known to support them."""
+    if conversation.is_pair and not backend.reads_pairs:
+        raise InputError(
+            "The prompt is a pair of texts, and this model reads no pairs. Write it as one text or "
+            "as messages. For a classifier with a chat template, pass chat_template=False."
+        )
     check_supported(value, backend)
     if response is not None and not value.reads_response:
         raise InputError(f"The value {value.name!r} reads no response. Drop one of the two.")

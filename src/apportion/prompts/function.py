@@ -35,6 +35,7 @@ class FunctionModel(Backend):
     """Its reply to the full prompt shows which kind of function it is, and serves the game too."""
 
     determinism = "unknown"
+    reads_pairs = True
     request_fields = None
 
     def __init__(self, caller: "BatchCaller", conversation: Conversation) -> None:
@@ -105,8 +106,10 @@ class FunctionModel(Backend):
 class BatchCaller:
     """Calls a function in batches: here, or on an executor's workers."""
 
-    def __init__(self, function: Callable[[list[Any]], Any], executor: Executor | None) -> None:
-        self.function = function
+    def __init__(
+        self, function: Callable[[list[Any]], Any], executor: Executor | None, batch: int = BATCH
+    ) -> None:
+        self.function, self._batch = function, batch
         self._workers = executor and Workers(executor, function)
 
     def records(self, prompts: list[Any], here: bool = False) -> Iterator[tuple[Any, list[Record]]]:
@@ -114,11 +117,11 @@ class BatchCaller:
         return pooled((self, here), partial(self._batches, here), prompts)
 
     def _batches(self, here: bool, prompts: Any) -> Iterator[tuple[range, list[Record]]]:
-        count = len(prompts)
-        spans = (slice(start, start + BATCH) for start in range(0, count, BATCH))
+        count, size = len(prompts), self._batch
+        spans = (slice(start, start + size) for start in range(0, count, size))
         batches: Iterator[Any] = ((span, _recorded(self._call, prompts[span])) for span in spans)
         if self._workers and not here:
-            batches = self._workers.over(_recorded, count, prompts.__getitem__, most=BATCH)
+            batches = self._workers.over(_recorded, count, prompts.__getitem__, most=size)
         return ((range(count)[span], records) for span, records in batches)
 
     @cached_property

@@ -1,8 +1,10 @@
 """The game of a prompt: coalition -> variant of the prompt -> the model's record -> payoff."""
 
+import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,7 @@ from apportion.estimators.journal import Entry, Journal
 from apportion.game import Batch, Flags, Floats, Game, Outcome, as_payoffs
 from apportion.prompts.absence import PromptAbsence
 from apportion.prompts.backend import COARSE_ROUNDING, Answer, Backend, Prefetcher, Record, Task
-from apportion.prompts.conversation import Conversation, Variant, in_reading_order
+from apportion.prompts.conversation import Conversation, Span, Variant, in_reading_order
 from apportion.prompts.players import Players
 from apportion.prompts.pooling import unpooled
 from apportion.prompts.values import Value
@@ -24,6 +26,7 @@ ANSWER, UNSCORED, USAGE = "answer", "unscored", "usage"
 # Most characters of prompts that are rendered at a time.
 CHUNK_CHARACTERS = 1 << 21
 DEFAULT_NEW_TOKENS = 64
+_MARK = "\ufdd3"  # Unicode keeps this for a program's own use
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,7 @@ class PromptSetting:
     value: Value
     max_new_tokens: int
     details: dict[str, Any] = field(default_factory=dict)  # more for the manifest
+    cut: tuple[str, ...] | None = None  # of a prompt that was truncated: the players that it lost
     notes: tuple[str, ...] = ()
 
 
@@ -73,6 +77,7 @@ class PromptGame(Game):
             for place in order[start : start + step]:
                 variant = self._variant(coalitions[place])
                 key = fingerprint(variant.conversation.as_json, repr(variant.hidden))
+                key = key if variant.place is None else fingerprint(key, repr(variant.place))
                 # Error bars take each evaluation to be independent.
                 if self.may_be_noisy or draws[place]:
                     key = fingerprint(key, coalitions[place], str(draws[place]))
@@ -102,7 +107,11 @@ class PromptGame(Game):
     def _variant(self, coalition: Flags) -> Variant:
         setting = self._setting
         absent = [part for part, player in self._parts if not coalition[player]]
-        return setting.absence.apply(setting.conversation, absent, setting.players.unit)
+        without = partial(setting.absence.apply, absent=absent, unit=setting.players.unit)
+        variant, place = without(setting.conversation), self.task.answer.place
+        if place:
+            return variant._replace(place=_traced(setting.conversation, Span(*place), without))
+        return variant
 
     def _observe(self, variants: dict[str, Variant]) -> Iterator[list[str]]:
         """The keys of the variants, in groups, as their records come in."""
@@ -121,6 +130,17 @@ class PromptGame(Game):
             [found] = self._stored.find(coalition[None])
             if found >= 0 and "text" in self._stored.records[found]:
                 self._records[key] = self._stored.records[found]
+
+
+def _traced(
+    conversation: Conversation, span: Span, edit: Callable[[Conversation], Variant]
+) -> Span | tuple[()]:
+    """Where what is left of a span stands after an edit."""
+    marks = re.sub(r"\S", _MARK, conversation.text_of(span))
+    for number, text in enumerate(edit(conversation.edited([(span, marks)])).conversation.texts):
+        if _MARK in text:
+            return Span(number, text.index(_MARK), text.rindex(_MARK) + 1)
+    return ()
 
 
 def payoffs_of(value: Value, records: Sequence[Record], task: Task) -> Floats:

@@ -12,6 +12,12 @@ from apportion.prompts.conversation import Conversation
 from apportion.prompts.extras import require
 from apportion.prompts.function import BatchCaller, FunctionModel
 
+_ADAPTERS = "apportion.prompts.adapters"
+_SENTENCE_MODELS = {
+    "CrossEncoder": "CrossEncoderBackend",
+    "SentenceTransformer": "EmbeddingBackend",
+}
+
 
 class BuiltModel(Protocol):
     """A `LocalModel` or a `ServedModel`."""
@@ -20,14 +26,22 @@ class BuiltModel(Protocol):
     def _backend(self) -> Backend: ...
 
 
-Model: TypeAlias = str | PathLike[str] | BuiltModel | Callable[[list[Any]], Any]
+class Predictor(Protocol):
+    """An estimator in the manner of scikit-learn."""
+
+    def predict(self, texts: Any, /) -> Any: ...
+
+
+Model: TypeAlias = str | PathLike[str] | BuiltModel | Predictor | Callable[..., Any]
 
 
 def as_backend(
     model: Model, conversation: Conversation, executor: Executor | None = None
 ) -> Backend:
     backend = getattr(model, "_backend", None)
-    is_named, is_wrapped = isinstance(model, str | PathLike), isinstance(backend, Backend)
+    is_named = isinstance(model, str | PathLike)
+    is_pipeline = _is_a(getattr(model, "func", model), "transformers", "Pipeline")
+    is_wrapped = is_pipeline or isinstance(backend, Backend)
     if executor and (is_named or is_wrapped or iscoroutinefunction(model)):
         raise InputError(
             "An executor runs a plain function of a list of prompts. Drop it: a local model "
@@ -37,10 +51,24 @@ def as_backend(
         return backend
     if is_named:
         return require("apportion.prompts.local").LocalModel(model)._backend
+    if is_pipeline:
+        return require(f"{_ADAPTERS}.pipelines").pipeline_backend(model, conversation)
+    for kind, name in _SENTENCE_MODELS.items():
+        if _is_a(model, "sentence_transformers", kind):
+            return getattr(require(f"{_ADAPTERS}.sentence_transformers"), name)(model, executor)
+    if hasattr(model, "predict") and not callable(model):
+        return require(f"{_ADAPTERS}.sklearn").SklearnText(model, executor)
     if hasattr(model, "save_pretrained") or not callable(model):
         raise InputError(
-            "model must be a Hugging Face name or folder, ap.LocalModel(model, tokenizer), "
-            "ap.ServedModel(name, url=...), or a function of a list of prompts, not a "
+            "model must be a Hugging Face name, folder or pipeline, ap.LocalModel(model, "
+            "tokenizer), ap.ServedModel(name, url=...), a SentenceTransformer or CrossEncoder, a "
+            "scikit-learn pipeline, or a function of a list of prompts, not a "
             f"{type(model).__name__}."
         )
     return FunctionModel(BatchCaller(model, executor), conversation)
+
+
+def _is_a(model: object, library: str, name: str) -> bool:
+    """Whether it is of a library's class, which is not imported for the test."""
+    bases = type(model).__mro__
+    return any(b.__name__ == name and b.__module__.startswith(f"{library}.") for b in bases)

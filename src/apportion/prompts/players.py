@@ -200,10 +200,11 @@ def find_once(piece: str, texts: Sequence[str], where: str) -> Span:
 
 
 def _messages(conversation: Conversation, roles: str | Iterable[str] | None) -> list[Span]:
-    wanted = ROLES if roles is None else [roles] if isinstance(roles, str) else list(roles)
-    for role in wanted:
-        choose("role", role, dict.fromkeys(ROLES))
     present = [message["role"] for message in conversation.messages]
+    known = present if conversation.is_pair else ROLES
+    wanted = known if roles is None else [roles] if isinstance(roles, str) else list(roles)
+    for role in wanted:
+        choose("role", role, dict.fromkeys(known))
     if not set(wanted) & set(present):
         raise InputError(
             f"No message has one of the roles {list(wanted)}. Choose from "

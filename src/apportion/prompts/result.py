@@ -22,6 +22,7 @@ from apportion.estimators.store import Store
 from apportion.game import Flags, Floats
 from apportion.parallel.progress import ProgressOption, showing
 from apportion.parallel.threads import run_capped
+from apportion.prompts.additive import Additive
 from apportion.prompts.backend import Answer, Task
 from apportion.prompts.conversation import Conversation, Patch, Place, Span, parts_of, stored_place
 from apportion.prompts.elements import text_of
@@ -255,6 +256,8 @@ class PromptExplanation(Explanation):
         >>> result.reanalyze(value=lambda text, response: len(text)).values
         array([3.5, 4.5])
         """
+        if self.manifest.estimator == Additive.name and estimator in (None, "auto", Additive.name):
+            estimator = Additive()
         source = self if value is None else self._rescored(as_value(value))
         return Explanation.reanalyze(source, estimand=estimand, estimator=estimator)
 

@@ -18,6 +18,7 @@ from apportion.estimators.base import Solution
 from apportion.estimators.entries import stored_evaluations
 from apportion.estimators.journal import Entry, Journal
 from apportion.game import Label
+from apportion.prompts.additive import additive_method
 from apportion.prompts.backend import REPEATS, Answer, Identity
 from apportion.prompts.determinism import UNCHECKED, affordable_checks, shows_noise
 from apportion.prompts.game import (
@@ -54,10 +55,15 @@ def run_game(
     """Explain `answer`; by default the archive's, or else the backend's for `response`."""
     backend, conversation, labels = setting.backend, setting.conversation, setting.players.labels
     plan = plan_prompt(labels, method, backend.repeats())
+    if not plan.exact and (shortcut := additive_method(setting, method)):
+        plan = plan_prompt(labels, method := shortcut)
     identity = backend.identity(conversation, setting.value.request)
     question = _question(setting, identity, response)
     revision = {"model_revision": identity.revision} if identity.revision else {}
     unread = tuple(labels[i] for i in backend.unread(conversation, setting.players.spans))
+    if setting.cut is not None:
+        unread += setting.cut
+        notes += ("The prompt was cut to the model's window, and what was cut is never present.",)
 
     def prepared(known: Answer | None) -> Answer:
         found = known or backend.answer(conversation, response, setting.max_new_tokens)

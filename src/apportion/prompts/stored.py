@@ -25,7 +25,7 @@ class _Request(BaseModel):
 
 
 class _PromptDetails(BaseModel):
-    prompt: str | list[dict[str, Any]] | _Request
+    prompt: str | list[dict[str, Any]] | dict[str, Any] | _Request
     unit: str
     spans: list[Span | Group | Element | Patch]
     max_new_tokens: NonNegativeInt

@@ -18,6 +18,8 @@ from apportion.prompts.local.views import uncompiled
 WEIGHTS_SHARE = 0.8
 _TEXT_CLASSES = (
     transformers.AutoModelForSequenceClassification,
+    transformers.AutoModelForQuestionAnswering,
+    transformers.AutoModelForTokenClassification,
     transformers.AutoModelForSeq2SeqLM,
     transformers.AutoModelForCausalLM,
 )
@@ -118,8 +120,9 @@ def _numbers(item: Any) -> list[Any]:
 
 def _auto_class(config: Any) -> Any:
     architecture = (config.architectures or [""])[0]
-    if architecture.endswith("ForSequenceClassification"):
-        return transformers.AutoModelForSequenceClassification
+    for head in ("ForSequenceClassification", "ForQuestionAnswering", "ForTokenClassification"):
+        if architecture.endswith(head):
+            return getattr(transformers, f"AutoModel{head}")
     if "ForImageClassification" in architecture:
         return transformers.AutoModelForImageClassification
     if architecture == "WhisperForConditionalGeneration":
@@ -133,6 +136,7 @@ def _auto_class(config: Any) -> Any:
         return transformers.AutoModelForCausalLM
     raise ModelError(
         f"{config.name_or_path!r} is a {architecture or 'model without a named head'}. Name a "
-        "causal or sequence-to-sequence language model, a vision-language model, Whisper, or a "
-        "text or image classifier."
+        "causal or sequence-to-sequence language model, a vision-language model, Whisper, a text "
+        "or image classifier, an entity tagger or an extractor of answers. For embeddings, pass a "
+        "SentenceTransformer."
     )

@@ -1,14 +1,15 @@
-"""Classifiers of text and images. The response is a class: one token of a vocabulary of labels."""
+"""Classifiers of text and images."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
 import torch
 from PIL import Image
 
-from apportion.errors import choose
 from apportion.prompts.backend import Answer, Observations, Observer, Request, Task
-from apportion.prompts.conversation import Conversation, Variant
+from apportion.prompts.classes import Classes
+from apportion.prompts.conversation import Conversation, Span, Variant
 from apportion.prompts.local import network
 from apportion.prompts.local.backend import LocalBackend
 from apportion.prompts.local.batching import BatchSizer
@@ -30,48 +31,55 @@ class ClassifierBackend(LocalBackend):
     def __init__(self, model: Any, template: ChatTemplate | None = None) -> None:
         super().__init__(model, template)
         config = model.config
-        self._labels = [str(config.id2label[index]) for index in range(config.num_labels)]
+        labels = [str(config.id2label[index]) for index in range(config.num_labels)]
+        self.classes, self._function = Classes(labels, False), None
         single = config.problem_type in (None, "single_label_classification")
-        self._exclusive = config.num_labels > 1 and single
+        function = "softmax" if config.num_labels > 1 and single else "sigmoid"
+        self._use("none" if config.problem_type == "regression" else function)
+
+    def apply(self, function: str) -> None:
+        """Turn logits into scores by "softmax", "sigmoid" or "none", whatever the model states."""
+        self._function = function  # type: ignore[assignment]
+        self._use(function)
+
+    def _use(self, function: str) -> None:
+        self.classes = self.classes._replace(exclusive=function == "softmax")
         self.abilities = frozenset({"output", *["attention"] * ("text" in self.reads)})
-        if config.problem_type == "regression":
-            self.default_value = "output"
-        else:
-            self.abilities |= {"score", "classify"}
+        self.abilities |= set() if function == "none" else {"score", "classify", "logits"}
+        self.default_value = "output" if function == "none" else "logprob"
+
+    def settings(self) -> dict[str, object]:
+        return {"function_to_apply": self._function} if self._function else {}
 
     def check_prompt(self, conversation: Conversation, response: str | None, limit: int) -> None:
         super().check_prompt(conversation, response, limit)
         if response is not None:
-            self._index(response)
+            self.classes.position(response)
 
     def _answer(self, conversation: Conversation, response: str | None, limit: int) -> Answer:
-        self.check_prompt(conversation, response, limit)
-        if response is None:
-            [(_, [logits])] = self._route(conversation, fast=False)([Variant(conversation)])
-        index = int(logits.argmax()) if response is None else self._index(response)
-        label = self._labels[index]
-        return Answer(label, [index], [[0, len(label)]], self._labels)
+        if response is not None:
+            self.check_prompt(conversation, response, limit)
+            return self.classes.answer(self.classes.position(response))
+        [(_, [logits])] = self._route(conversation, fast=False)([Variant(conversation)])
+        return self.classes.answer(int(logits.argmax()))
 
     def _observer(self, route: Logits, request: Request, task: Task) -> Observer:
         index = task.answer.tokens[0]
-        classes = [index, self._index(request.foil)] if request.foil else [index]
         if request.divergence:
-            [(_, full)] = route([Variant(task.conversation)])
-
-        def record(logits: Any) -> dict[str, Any]:
-            if "classify" not in self.abilities:
-                return {"output": logits.tolist()}
-            odds, gap = self._log_odds(logits), None
-            if request.divergence:
-                pair = (self._distribution(each, index) for each in (full[0], logits))
-                gap = [divergence(request.divergence, *pair).item()]
-            logprobs = torch.nn.functional.logsigmoid(odds)[classes, None].tolist()
-            raw = {"output": logits.tolist(), "log-odds": odds.tolist()}
-            return raw | request.record(logprobs, gap)
+            [(_, [full])] = route([Variant(task.conversation)])
 
         def observe(variants: Sequence[Variant]) -> Observations:
-            for batch, logits in route(variants):
-                yield list(zip(batch, map(record, logits), strict=True))
+            for batch, rows in route(variants):
+                logits = np.array([row.numpy() for row in rows])
+                if "classify" in self.abilities:
+                    records = self.classes.records(logits, request, task.answer)
+                else:
+                    records = [{"output": row} for row in logits.tolist()]
+                if kind := request.divergence:
+                    for record, row in zip(records, rows, strict=True):
+                        pair = (self._distribution(each, index) for each in (full, row))
+                        record[kind] = [divergence(kind, *pair).item()]
+                yield list(zip(batch, records, strict=True))
 
         return observe
 
@@ -79,20 +87,9 @@ class ClassifierBackend(LocalBackend):
         [(_, logits)] = self._route(conversation, fast=False)([Variant(conversation)])
         return float(logits[0].softmax(-1)[index])
 
-    def _index(self, label: str) -> int:
-        return choose("class", label, {name: index for index, name in enumerate(self._labels)})
-
-    def _log_odds(self, logits: Any) -> Any:
-        if not self._exclusive:
-            return logits
-        # The rivals' share is 1 - p, but for the top class, where that would cancel.
-        logprobs, top = logits.log_softmax(-1), logits.argmax(-1, keepdim=True)
-        rivals_of_top = logprobs.scatter(-1, top, -torch.inf).logsumexp(-1, keepdim=True)
-        return logprobs - (-logprobs.exp()).log1p().scatter(-1, top, rivals_of_top)
-
     def _distribution(self, logits: Any, index: int) -> Any:
         """Log-probabilities of the classes or, where several can hold, of yes and no to one."""
-        if self._exclusive:
+        if self.classes.exclusive:
             return logits.log_softmax(-1)
         return torch.nn.functional.logsigmoid(logits[index] * torch.tensor([1, -1]))
 
@@ -100,7 +97,10 @@ class ClassifierBackend(LocalBackend):
 class TextClassifier(ClassifierBackend):
     def __init__(self, model: Any, encoder: Encoder) -> None:
         super().__init__(model, encoder.template)
-        self.encoder = encoder
+        self.encoder, self.reads_pairs = encoder, not encoder.template.source
+
+    def fitting(self, conversation: Conversation, response: str | None, limit: int) -> list[Span]:
+        return self.encoder.fitting(conversation)
 
     def _route(self, conversation: Conversation, fast: bool) -> Logits:
         model = self._model(fast)
@@ -110,14 +110,20 @@ class TextClassifier(ClassifierBackend):
 
         def logits(prompts: Sequence[Tokens]) -> Iterator[tuple[list[int], Any]]:
             def work(batch: list[int]) -> Any:
-                inputs = as_inputs(
-                    [prompts[i] for i in batch], network.device_of(model), filler or 0
-                )
-                return model(**inputs).logits.cpu().double()
+                own = [prompts[i] for i in batch]
+                inputs = as_inputs(own, network.device_of(model), filler or 0)
+                return self._read(model(**inputs), own)
 
             return sizer.batches([len(prompt.ids) for prompt in prompts], work)
 
-        return lambda variants: pooled(logits, logits, self.encoder.encode(variants))
+        return lambda variants: pooled(logits, logits, self._encode(variants))
+
+    def _encode(self, variants: Sequence[Variant]) -> list[Tokens]:
+        return self.encoder.encode(variants)
+
+    def _read(self, output: Any, prompts: Sequence[Tokens]) -> Any:
+        """The logits (prompts, classes) in the model's output."""
+        return output.logits.cpu().double()
 
 
 class ImageClassifier(ClassifierBackend):

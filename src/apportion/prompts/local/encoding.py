@@ -21,6 +21,8 @@ class Tokens(NamedTuple):
     visible: Flags  # false where a token is masked from attention; never all false
     types: Mapping[str, Any] = {}  # more inputs with a number for each token, such as its segment
     media: Mapping[str, Any] = {}  # the inputs of its images or sound; such a prompt goes alone
+    piece: Any = ()  # the positions of the tokens of an answer or an entity that stands in it,
+    among: Any = ()  # and of all the tokens of that text
 
     @classmethod
     def of(cls, ids: Sequence[int]) -> "Tokens":
@@ -54,7 +56,7 @@ class Encoder:
         self.check_fits(max(len(tokens.ids) for tokens in encoded.values()), extra)
         tokens = [encoded[variant.conversation.as_json] for variant in variants]
         if hidden := {span for variant in variants for span in variant.hidden}:
-            owned = self._tokens_of_spans(variants[0].conversation, hidden)
+            owned = self.tokens_of_spans(variants[0].conversation, hidden)
             for place, variant in enumerate(variants):
                 visible = tokens[place].visible.copy()
                 for span in variant.hidden:
@@ -67,8 +69,38 @@ class Encoder:
             answer = f" and its answer up to {extra}, {length + extra} in all" if extra else ""
             raise InputError(
                 f"The {what} has {length} tokens{answer}, but the model's context window holds "
-                f"{self.window}. Nothing is truncated: shorten it, or use a model that reads more."
+                f"{self.window}. Shorten it, or use a model that reads more."
+                + f" Or pass {argument('truncate', True)}."
+                * (what == "prompt" and not self.template.source)
             )
+
+    def fitting(
+        self, conversation: Conversation, strategy: str = "longest_first", extra: int = 0
+    ) -> list[Span]:
+        """What the tokenizer's truncation keeps of each text, with room for `extra` more tokens."""
+        texts = conversation.texts
+        if self.template.source or not (len(texts) == 1 or self.is_pair(conversation)):
+            raise InputError(
+                f"{argument('truncate', python='truncate')} cuts a text or a pair, for a model "
+                "without a chat template. Drop it, and shorten the messages yourself."
+            )
+        kept = [Span(number, 0, len(text)) for number, text in enumerate(texts)]
+        [encoding] = self._tokenize([conversation]).encodings
+        excess = len(encoding.ids) + extra - self.window
+        offsets = [self.offsets(text) for text in texts]
+        counts = list(map(len, offsets))
+        for _ in range(excess):
+            # Of equal lengths, the text that was shorter at first loses a token, or else the first.
+            longest = max(range(len(texts)), key=lambda i: (counts[i], -len(offsets[i])))
+            counts[{"only_first": 0, "only_second": -1}.get(strategy, longest)] -= 1
+        for number, (count, own) in enumerate(zip(counts, offsets, strict=True)):
+            if count <= 0 < len(own):
+                self.check_fits(len(encoding.ids), extra, "prompt, of which no text can be kept,")
+            if count < len(own) and self.tokenizer.truncation_side == "left":
+                kept[number] = kept[number]._replace(start=own[-count - 1][1])
+            elif count < len(own):
+                kept[number] = kept[number]._replace(end=own[count][0])
+        return kept
 
     def offsets(self, text: str) -> list[tuple[int, int]]:
         return self._call(text, add_special_tokens=False).encodings[0].offsets
@@ -134,7 +166,7 @@ class Encoder:
             np.append(start, tokens.ids[1:]), np.append(True, tokens.visible[1:]), tokens.types
         )
 
-    def _tokens_of_spans(self, conversation: Conversation, spans: set[Span]) -> dict[Span, Ints]:
+    def tokens_of_spans(self, conversation: Conversation, spans: set[Span]) -> dict[Span, Ints]:
         """A token belongs to the span that holds its first character other than white space."""
         text, [encoding] = (
             self.template.render(conversation),

@@ -8,7 +8,7 @@ from typing import Any
 
 from apportion.errors import ModelError
 from apportion.prompts.backend import Answer, Observations, Observer, Request, Task
-from apportion.prompts.conversation import Conversation, Variant
+from apportion.prompts.conversation import Conversation, Span, Variant
 from apportion.prompts.local import network
 from apportion.prompts.local.backend import LocalBackend
 from apportion.prompts.local.encoding import Encoder
@@ -39,6 +39,12 @@ class LanguageBackend(LocalBackend):
             self._check_fits(conversation, limit)
         else:
             self._answer(conversation, response, limit)
+
+    def fitting(self, conversation: Conversation, response: str | None, limit: int) -> list[Span]:
+        given = 0 if response is None else len(self.encoder.given_answer(response).tokens)
+        if self.reads != ("text",):
+            return super().fitting(conversation, response, limit)
+        return self.encoder.fitting(conversation, extra=max(given, limit) * self._is_causal)
 
     def _answer(self, conversation: Conversation, response: str | None, limit: int) -> Answer:
         if response is not None:

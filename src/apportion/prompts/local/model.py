@@ -11,21 +11,28 @@ from apportion.prompts.local.backend import LocalBackend
 from apportion.prompts.local.classifier import ImageClassifier, TextClassifier
 from apportion.prompts.local.encoding import Encoder
 from apportion.prompts.local.language import LanguageBackend
+from apportion.prompts.local.spans import AnswerExtractor, EntityTagger
 from apportion.prompts.local.template import ChatTemplate
 from apportion.prompts.local.vision import VisionBackend, VisionEncoder
 from apportion.prompts.local.whisper import WhisperBackend
 from apportion.prompts.reasoning import closes_reasoning
 from apportion.prompts.sampling import Sampling
 
-TEXT_HEAD, IMAGE_HEAD = "ForSequenceClassification", "ForImageClassification"
+IMAGE_HEAD = "ForImageClassification"
+# The backends of the heads that score a text, or a piece of one.
+_TEXT_HEADS = {
+    "ForSequenceClassification": TextClassifier,
+    "ForQuestionAnswering": AnswerExtractor,
+    "ForTokenClassification": EntityTagger,
+}
 
 
 class LocalModel:
     """A transformers model that runs in this process, for `explain_prompt`.
 
-    It may be a causal or sequence-to-sequence language model, a vision-language model, Whisper, or
-    a classifier of text or images. The model is never changed. Faster routes are used only where
-    they reproduce a plain call of it.
+    It may be a causal or sequence-to-sequence language model, a vision-language model, Whisper, a
+    classifier of text or images, an entity tagger, or a model that extracts answers. The model is
+    never changed. Faster routes are used only where they reproduce a plain call of it.
 
     Parameters
     ----------
@@ -102,7 +109,7 @@ class LocalModel:
             tokenizer = own if tokenizer is None else tokenizer
         elif device or dtype:
             raise InputError("device and dtype are for loading by name. Move your model yourself.")
-        classifies = network.has_head(model, TEXT_HEAD) or network.has_head(model, IMAGE_HEAD)
+        classifies = any(network.has_head(model, head) for head in (*_TEXT_HEADS, IMAGE_HEAD))
         if not hasattr(model, "can_generate") or not (model.can_generate() or classifies):
             raise InputError(
                 f"A {type(model).__name__} is not a transformers language model or classifier. "
@@ -165,11 +172,13 @@ def _backend_of(model: Any, processor: Any, options: dict[str, Any]) -> LocalBac
             raise InputError("Pass a WhisperForConditionalGeneration with its WhisperProcessor.")
         return WhisperBackend(model, processor, options.pop("language", None))
     tokenizer = getattr(processor, "tokenizer", processor)
-    classifies = network.has_head(model, TEXT_HEAD)
+    scorers = [kind for head, kind in _TEXT_HEADS.items() if network.has_head(model, head)]
+    classifies = bool(scorers)
     is_causal = not (classifies or model.config.is_encoder_decoder)
     window = options.pop("context_window", 0) or network.context_window(model, tokenizer, is_causal)
     sees = is_causal and hasattr(processor, "image_processor")
-    source, given = options.pop("chat_template", True), options.pop("template_options", {})
+    source = options.pop("chat_template", scorers in ([], [TextClassifier]))
+    given = options.pop("template_options", {})
     if source is True and sees and processor.chat_template:
         source = processor.chat_template
     elif source is True:
@@ -186,7 +195,7 @@ def _backend_of(model: Any, processor: Any, options: dict[str, Any]) -> LocalBac
         image_options = _image_options(processor.image_processor, options)
         return VisionBackend(model, VisionEncoder(processor, image_options, template, window))
     encoder = Encoder(tokenizer, template, window, classifies)
-    return TextClassifier(model, encoder) if classifies else LanguageBackend(model, encoder)
+    return scorers[0](model, encoder) if classifies else LanguageBackend(model, encoder)
 
 
 def _image_options(image_processor: Any, options: dict[str, Any]) -> dict[str, Any]:

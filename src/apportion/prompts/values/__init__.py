@@ -16,7 +16,14 @@ from apportion.prompts.values.generated import (
     Judge,
     TfIdf,
 )
-from apportion.prompts.values.scored import ClassScore, Contrast, Divergence, LogProb, Output
+from apportion.prompts.values.scored import (
+    ClassScore,
+    Contrast,
+    Divergence,
+    LogProb,
+    Output,
+    Similarity,
+)
 from apportion.prompts.values.sentences import PerSentence
 
 ValueChoice: TypeAlias = str | Value | Callable[[str, str], Any]
@@ -27,6 +34,7 @@ BY_NAME: dict[str, Callable[..., Value]] = {
     "divergence": Divergence,
     **{scale: partial(ClassScore, scale) for scale in ("probability", "log-odds", "logit")},
     "output": Output,
+    "similarity": Similarity,
     "tfidf": TfIdf,
     "embedding": Embedding,
     "bertscore": BertScore,

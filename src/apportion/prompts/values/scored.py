@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from apportion.errors import InputError, choose
+from apportion.errors import InputError, ModelError, argument, choose
 from apportion.game import Floats, Label
 from apportion.prompts.backend import Answer, Record, Request, Task, foil_field
 from apportion.prompts.players import find_once
@@ -36,7 +36,7 @@ class TokenWise(Value):
             raise InputError("mean averages over tokens, and per_token keeps them apart. Drop one.")
 
     def payoffs(self, records: Sequence[Record], task: Task) -> Floats:
-        scores = _table(records, self.fields[0])[:, self._tokens(task.answer)]
+        scores = _finite(_table(records, self.fields[0])[:, self._tokens(task.answer)], self.name)
         return scores if self.per_token else scores.mean(1) if self.mean else scores.sum(1)
 
     def outputs(self, answer: Answer) -> Sequence[Label]:
@@ -211,8 +211,6 @@ class ClassScore(Value):
     ('NEGATIVE', 'POSITIVE')
     """
 
-    request = Request("classify")
-    fields = ("log-odds", "output")
     scale: str = "probability"
     every_class: bool = False
 
@@ -224,13 +222,23 @@ class ClassScore(Value):
         return self.scale
 
     @property
+    def request(self) -> Request:
+        return Request("logits" if self.scale == "logit" else "classify")
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        return ("output",) if self.scale == "logit" else ("log-odds",)
+
+    @property
     def reads_response(self) -> bool:
         return not self.every_class
 
     def payoffs(self, records: Sequence[Record], task: Task) -> Floats:
-        scores = _table(records, "output" if self.scale == "logit" else "log-odds")
+        scores = _table(records, self.fields[0])
+        if not task.answer.tokens:
+            raise InputError(f"The value {self.name!r} is a classifier's, and this model is none.")
         scores = scores if self.every_class else scores[:, task.answer.tokens[0]]
-        return expit(scores) if self.scale == "probability" else scores
+        return expit(scores) if self.scale == "probability" else _finite(scores, self.name)
 
     def outputs(self, answer: Answer) -> Sequence[Label]:
         return answer.outputs if self.every_class else ()
@@ -252,6 +260,23 @@ class Output(Value):
 
     def outputs(self, answer: Answer) -> Sequence[Label]:
         return answer.outputs if len(answer.outputs) > 1 else ()
+
+
+class Similarity(Output):
+    """What an embedding model's own measure, usually the cosine, gives the two texts of a pair."""
+
+    name = "similarity"
+    request = Request("similarity")
+
+
+def _finite(scores: Floats, name: str) -> Floats:
+    if np.isinf(scores).any():
+        raise ModelError(
+            f"With some players absent, the response has a probability of 0 or 1, so its {name} is "
+            f"infinite. For a classifier, pass {argument('value', 'probability')}. For a piece of "
+            "the prompt, you can also leave that piece outside the players."
+        )
+    return scores
 
 
 def _table(records: Sequence[Record], field: str) -> Floats:
