@@ -81,7 +81,7 @@ class Diagonal(Cardinal):
     def of_products(self, present: Floats, absent: Floats) -> Floats:
         n, gap = present.shape[1], present - absent
         (chances, weights), order = self.checked_rule(n), min(self.order, n)
-        values = np.zeros((len(present), self.term_count(n)))
+        values = np.zeros((len(present), self.term_count(n)), np.result_type(gap, float))
         for t, weight in zip(chances, weights, strict=True):
             values[:, :n] += weight * (gap * products_of_others(absent + t * gap))
         step = max(1, BATCH_CELLS // 64 // max(values.shape[1], n * len(chances)))

@@ -69,7 +69,7 @@ def passages(view: View) -> list[Passage]:
     """The messages, then the response."""
     result, values = as_prompt(view.result), view.singles[0]
     conversation, limit = result.conversation, np.abs(values).max() or 1.0
-    found, stderr, names = [], view.stderr[0], result.given_names
+    found, stderr, names = [], view.by_player().stderr[0], result.given_names
     for number, speaker, cut in cut_at_players(conversation, result.spans):
         pieces = _media(view, number, limit) + [
             TextRun(text)
@@ -91,7 +91,7 @@ def _media(view: View, message: int, limit: float) -> list[TextRun]:
             name = f"[{result.conversation.name_of(number)}]"
             own = [isinstance(span, Patch) and span.medium == number for span in result.spans]
             # The sum of the errors bounds the error of the sum.
-            value, stderr = view.singles[0, own].sum(), view.stderr[0, : len(own)][own].sum()
+            value, stderr = view.singles[0, own].sum(), view.by_player().stderr[0, own].sum()
             colour = tint(np.clip(value / limit, -1, 1)) if any(own) else None
             marks += [TextRun(name, colour, value, stderr), TextRun(" ")]
     return marks

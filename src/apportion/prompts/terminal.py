@@ -21,7 +21,7 @@ MAP_SIDE = 12
 def coloured(result: "PromptExplanation") -> Text:
     """The messages and the response. Of several outputs, the one predicted highest is shown."""
     column = ranked_outputs(result)[0]
-    values = result.as_cube(result.values)[0, : len(result.players), column]
+    values = result.by_player(result.as_cube(result.values))[0, :, column]
     shares = values / (np.abs(values).max() or 1.0)
     conversation, page = result.conversation, Text()
     for number, speaker, pieces in cut_at_players(conversation, result.spans):

@@ -134,7 +134,7 @@ class ProductKernel(NamedTuple):
         return self.height * self.envelope_at(signs)[:, None] * values
 
     def probes(self, rng: np.random.Generator) -> FeatureKernel:
-        return self._walsh_probes(rng) if self.reader.diagonal is None else self._wave_probes(rng)
+        return self._wave_probes(rng) if self.reader.takes_complex else self._walsh_probes(rng)
 
     def _wave_probes(self, rng: np.random.Generator) -> FeatureKernel:
         """Random Fourier features. Each holds every interaction, so no term's error is missed."""

@@ -66,7 +66,7 @@ def link_prior(reader: Reader, parts: list[GamePart], slopes: Floats, variances:
     """Functions of a learnt score, and the first-order effects of an error in its weights."""
     leading = np.linalg.svd(slopes, full_matrices=False)[2][0]
     start = slopes @ leading
-    if reader.diagonal is None or not np.abs(start).max() > 1e-6:
+    if not reader.takes_complex or not np.abs(start).max() > 1e-6:
         return []
     spreads = np.sqrt(variances @ leading**2 + 0.1 * start**2 + 0.01 * np.mean(start**2))
     thinned = [part.thinned(max(LINK_ROWS, 3 * reader.n)) for part in parts]

@@ -1,7 +1,7 @@
 """An estimand's values for the product games that a surrogate is made of.
 
 Any estimand can read them through `of_products`. For semivalues and their interaction indices the
-same sums are written as matrix products, which is far quicker and allows complex factors.
+same sums are written as matrix products, which is far quicker. They all allow complex factors.
 """
 
 from typing import Any, NamedTuple, TypeAlias
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from apportion.estimands import Diagonal, Estimand
+from apportion.estimands import Cardinal, Diagonal, Estimand
 from apportion.estimators.surrogate.parts import EVEN, ODD
 from apportion.game import BATCH_CELLS, Flags, Floats
 
@@ -36,6 +36,7 @@ class Reader:
         self.parities: tuple[int, ...] = (ODD, EVEN)  # the parts that the values depend on
         # The matrix products below go up to pairs. Higher orders take the general way.
         self.diagonal = estimand if isinstance(estimand, Diagonal) and estimand.order <= 2 else None
+        self.takes_complex = isinstance(estimand, Cardinal)
         self.weighs_ends = True  # whether coalitions of one player, or all but one, count much
         if self.diagonal is None:
             return
@@ -73,7 +74,7 @@ class Reader:
         return self.products(np.eye(self.n, dtype=bool), present, present * [[1], [-1]], ODD, None)
 
     def exponentials(self, exponents: Numbers) -> Numbers:
-        """Values (k, terms) of the games exp(s . exponents[r]), complex only on the diagonal."""
+        """Values (k, terms) of the games exp(s . exponents[r]), complex if `takes_complex`."""
         present, absent = np.exp(exponents), np.exp(-exponents)
         if self.diagonal is None:
             return self.estimand.of_products(present, absent)
@@ -96,7 +97,7 @@ class Reader:
             values = np.zeros((len(kinds), self.terms))
             for height, *tables in zip(heights, present, absent, strict=True):
                 chosen = (np.where(kinds, table[1], table[0]) for table in tables)
-                values += height * self.estimand.of_products(*chosen)
+                values += (height * self.estimand.of_products(*chosen)).real
             return values
         # One node for each height and chance: (2, nodes, n).
         gap = np.repeat((present - absent).swapaxes(0, 1), len(self._chances), axis=1)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from apportion.errors import BudgetError
-from apportion.estimands import Estimand
+from apportion.estimands import EfficientIndex, Estimand
 from apportion.estimators.base import Estimate, Evaluations
 from apportion.estimators.estimator import Estimator
 from apportion.estimators.surrogate import design, votes
@@ -22,6 +22,8 @@ from apportion.parallel.threads import blas_threads
 
 # The fit holds matrices of players x players, and of fitted coalitions x terms.
 MOST_PLAYERS, MOST_CELLS = 4096, 1 << 25
+# Without the reader's fast sums, a fit takes about a millisecond for each term.
+MOST_GENERAL_TERMS = 1 << 15
 # Past these counts of pairs or of terms, planning costs more than it saves, and pairs are random.
 MOST_PLANNED, MOST_PLANNED_TERMS = 1024, 500
 MOST_FITTED = 3328
@@ -36,10 +38,16 @@ VOTE = "Every payoff seen fits a weighted vote, and the error bars assume that t
 
 class Surrogate(Estimator):
     name = "surrogate"
-    requirement = f"at most {MOST_PLAYERS:,} players, 406 for pairs, or 119 for triples"
+    requirement = (
+        f"at most {MOST_PLAYERS:,} players, 406 for Shapley or Banzhaf pairs, or "
+        f"{MOST_GENERAL_TERMS:,} terms for other interactions"
+    )
 
     def supports(self, estimand: Estimand, n: int) -> bool:
-        return n <= MOST_PLAYERS and n * estimand.term_count(n) <= MOST_CELLS
+        terms = estimand.term_count(n)
+        is_general = estimand.order > 2 or isinstance(estimand, EfficientIndex)
+        most = MOST_GENERAL_TERMS if is_general else MOST_CELLS // n
+        return n <= MOST_PLAYERS and terms <= most
 
     def prepare(self) -> None:
         self._reader = Reader(self.estimand, self.n)
