@@ -19,6 +19,7 @@ from sklearn.svm import SVR
 from sklearn.tree import DecisionTreeRegressor
 
 import apportion as ap
+from apportion.prompts import Fields, Tools, Turns
 
 STORED = Path(__file__).parent / "fixtures" / "format-2"
 ESTIMANDS = {
@@ -70,6 +71,21 @@ def wide_tree():
     return ap.explain(tree, rows[:1], absence="path", estimand=ap.KShapley(order=3))
 
 
+def cited():
+    def model(prompts):
+        return ["Hello. " + "Bo has a dog." * ("dog" in prompt) for prompt in prompts]
+
+    return ap.cite(model, {"pets": "Ann has a cat. Bo has a dog."}, "Who?")
+
+
+def agent():
+    call = {"id": "1", "function": {"name": "look", "arguments": "{}"}}
+    chat = [("user", "Go."), {"role": "assistant", "tool_calls": [call]}, ("tool", '{"a": 1}')]
+    players = {"look": [Tools("look"), Turns(1)], "a": Fields("a"), "go": "Go."}
+    request = {"messages": chat, "tools": [{"function": {"name": "look"}}]}
+    return ap.explain_prompt(lambda sent: [len(str(s)) for s in sent], request, players=players)
+
+
 def route(function, **arguments):
     return lambda: function(**arguments)
 
@@ -78,6 +94,8 @@ ROUTES = RUNS | {
     "noisy prompt": noisy_prompt,
     "rbf": lambda: vote(SVR()),
     "sum": lambda: vote(SVR(), Ridge(), DecisionTreeRegressor(max_depth=2)),
+    "cited": cited,
+    "agent": agent,
     "rows taken": lambda: table()[[1, 0, 1]],
     "joined": lambda: ap.concat([table(), table(seed=1)]),
     "enumerated table": route(

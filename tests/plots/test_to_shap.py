@@ -52,3 +52,14 @@ def test_a_sampled_game_keeps_its_errors():
     result = ap.solve(lambda c: np.sqrt(c @ np.arange(9)), 9, budget=80, estimator="permutation")
     converted = result.to_shap()
     assert converted.values.shape == (9,) and converted.error_std == pytest.approx(result.stderr)
+
+
+@pytest.mark.parametrize("outputs", [1, 2])
+def test_shap_shows_a_prompts_text(outputs):
+    def model(prompts):
+        return [["<b>" in prompt, len(prompt)][:outputs] for prompt in prompts]
+
+    named = ap.explain_prompt(model, "A <b>cat. Go", players={"x": "A <b>", "y": "cat."}).to_shap()
+    assert (named.data.tolist(), named.feature_names) == (["A <b>", "cat. "], ["x", "y"])
+    page = shap.plots.text(named, display=False)
+    assert "A &lt;b&gt;" in page and "cat." in page

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 # A sentence is flagged below this support.
-LEAST_SUPPORT = 0.3
+LEAST_SUPPORT = 0.2
 # A piece of a source is cited from this share of the strongest one's value.
 LEAST_SHARE = 0.25
 MOST_SHOWN = 5
@@ -57,7 +57,7 @@ class CitedAnswer(PromptExplanation):
         (sentences,). The share of a sentence's surprise, in nats and at least 1, that all sources
         together remove. Under a value of generated text, the similarity that they add.
     unsupported : tuple of str
-        The sentences whose support is below 0.3. The model made them up, knew them already, or
+        The sentences whose support is below 0.2. The model made them up, knew them already, or
         took them from the question.
 
     Examples
@@ -188,7 +188,7 @@ class CitedAnswer(PromptExplanation):
 
     def why_uncited(self, sentence: int) -> str:
         if self.support[sentence] < LEAST_SUPPORT:
-            return "UNSUPPORTED: no source supports this sentence."
+            return "UNSUPPORTED: the sources hardly make this sentence likelier."
         return "The sources support this sentence together, and no single one stands out."
 
     def _check_stored(self) -> None:
