@@ -12,6 +12,7 @@ from table_truth import mixed_table, numeric_table, truth
 from xgboost import XGBRegressor
 
 import apportion as ap
+from apportion.data.table import Table
 
 X, Y = numeric_table()
 X = X.where(X.abs() > 0.5, 0.0)
@@ -119,3 +120,11 @@ def test_a_model_that_writes_to_its_input_changes_nothing():
     result = ap.explain(model, table[:1], background=table[1:])
     np.testing.assert_allclose(result.values, [[-12, -12, -12]])
     assert table[1, 0] == 3
+
+
+@pytest.mark.parametrize("dtype", ["str", "string", "string[python]", "object"])
+@pytest.mark.parametrize("repeats", [1, 20])
+def test_text_with_gaps_is_rebuilt_as_it_came_in_short_tables_and_long(dtype, repeats):
+    frame = pd.DataFrame({"text": pd.Series(["b", None, "", "b", "nan"] * repeats, dtype=dtype)})
+    frame["count"] = np.arange(len(frame), dtype=np.uint8)
+    pd.testing.assert_frame_equal(Table.read(frame, "rows").native(), frame)

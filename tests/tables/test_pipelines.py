@@ -159,3 +159,41 @@ def test_a_users_own_step_that_mixes_columns_is_found_out(function):
 def test_a_pipeline_spells_names_as_its_only_step_does():
     model = make_pipeline(LGBMRegressor(n_estimators=3, verbose=-1))
     assert_exact(model, "tree", FILLED.add_prefix("the "))
+
+
+@pytest.mark.parametrize("dtype", ["str", "string", "object", "category"])
+@pytest.mark.parametrize("last", LAST)
+def test_a_served_record_goes_through_the_steps_once(dtype, last, monkeypatch):
+    table, outcome = mixed_table(100, dtype)
+    table = table.drop(columns="x2")
+    encoder = pre.OneHotEncoder(handle_unknown="ignore")
+    steps = make_column_transformer(
+        (encoder, ["shop", "plan"]), remainder="passthrough", sparse_threshold=1
+    )
+    model = make_pipeline(steps, LAST[last]()).fit(table, outcome)
+    background, record = table[table.shop != table.shop[1]][:4], table[1:2]
+    expected = truth(semivalue, model.predict, record, background)
+    explainer = ap.Explainer(model, background=background)
+    explainer(table[:1])
+    batches, transform = [], type(steps).transform
+
+    def counted(step, batch):
+        batches.append(len(batch))
+        return transform(step, batch)
+
+    monkeypatch.setattr(type(steps), "transform", counted)
+    np.testing.assert_allclose(explainer(record).values, expected, atol=1e-9)
+    assert len(batches) == 1
+
+
+def test_a_step_that_mixes_columns_only_in_a_later_record_is_found_out():
+    def capped(cells):
+        return np.where(cells[:, :1] > 50, cells[:, :1] * cells, cells)
+
+    cells = np.random.default_rng(0).normal(size=(20, 3))
+    model = make_pipeline(pre.FunctionTransformer(capped), Ridge())
+    explainer = ap.Explainer(model.fit(cells, cells.sum(1)), background=cells[:4])
+    assert explainer(cells[5]).manifest.estimator == "linear"
+    record = np.array([[99.0, 1.0, 2.0]])
+    expected = ap.explain(model.predict, record, background=cells[:4], budget="all")
+    np.testing.assert_allclose(explainer(record).values, expected.values)

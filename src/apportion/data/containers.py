@@ -15,6 +15,9 @@ from apportion.data.columns import EXACT_INTEGERS, FLOAT, Column, Numbered, as_p
 from apportion.errors import InputError
 from apportion.game import Floats, Ints
 
+# For this many rows of text, such as one record, Python is quicker than a call to Arrow.
+_FEW_ROWS = 64
+
 Coded = tuple[Sequence[Column], Cells]
 
 
@@ -145,6 +148,16 @@ def _read_series(name: Any, series: Any) -> tuple[Column, Floats]:
     import pandas as pd
 
     dtype = series.dtype
+    if _is_plain(dtype):
+        values = series.values.astype(np.float64)
+        if _fits_floats(values[:, None], [dtype]):
+            return Column(name, np.dtype(dtype.type)), values
+    if isinstance(dtype, pd.StringDtype) and len(series) <= _FEW_ROWS:
+        cells = series.array.tolist()
+        texts = dict.fromkeys(cell for cell in cells if isinstance(cell, str))
+        places = {text: place for place, text in enumerate(texts)}
+        values = np.array([places.get(cell, np.nan) for cell in cells], dtype=np.float64)
+        return Column(name, FLOAT, tuple(places), dtype), values
     if isinstance(dtype, pd.CategoricalDtype):
         codes, levels = series.array.codes, tuple(dtype.categories.tolist())
         return Column(name, FLOAT, levels, dtype, True), np.where(codes < 0, np.nan, codes)
@@ -162,8 +175,7 @@ def _read_series(name: Any, series: Any) -> tuple[Column, Floats]:
         raise InputError(f"The column {name!r} must hold single values: {error}.") from error
     levels = distinct.tolist()
     values = np.where(codes < 0, np.nan, codes)
-    if dtype == np.dtype(object):
-        gaps = np.flatnonzero(codes < 0)
+    if dtype == np.dtype(object) and len(gaps := np.flatnonzero(codes < 0)):
         for blank in (None, pd.NA, pd.NaT):
             if found := [
                 i for i, cell in zip(gaps, series.iloc[gaps], strict=True) if cell is blank
@@ -201,6 +213,9 @@ def _build_series(column: Column, values: Floats) -> Any:
         if len(levels) > len(native.categories):
             native = pd.CategoricalDtype(levels, native.ordered)
         return pd.Categorical.from_codes(as_positions(values), dtype=native, validate=False)
+    if isinstance(native, pd.StringDtype) and len(values) <= _FEW_ROWS:
+        texts = [None if code != code else levels[int(code)] for code in values.tolist()]
+        return pd.array(texts, dtype=native)
     distinct = pd.Series(levels, dtype=native)
     if distinct.dtype == np.dtype(object):
         return pd.Series(np.append(distinct.to_numpy(), np.nan)[as_positions(values)], dtype=object)

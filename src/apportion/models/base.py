@@ -305,6 +305,10 @@ class Adapter:
         """A coded table as `compute` takes it."""
         return table.matrix if self.takes_matrix(table) else table.native()
 
+    def preprocessed(self, native: Any) -> Any:
+        """The table after any steps that `compute` and `Parsed.encode` share. Both take it."""
+        return native
+
     def call(self, method: str, table: Table) -> Floats:
         """A checked result (rows, outputs). Probabilities have a column for each class."""
         if method == "prediction" and self.labeller:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,10 @@ from apportion.models.sklearn.lineage import (
     transforms_of,
     unchanged,
 )
+
+
+class _Transformed(NamedTuple):
+    table: Any
 
 
 class PipelineAdapter(ThreadedAdapter):
@@ -112,7 +116,12 @@ class PipelineAdapter(ThreadedAdapter):
             return None
         return trace(self.steps, own_sources(np.arange(width)), self.last.width, rule)
 
+    def preprocessed(self, native: Any) -> _Transformed:
+        return _Transformed(self.last.preprocessed(self._transform(native)))
+
     def _transform(self, table: Any) -> Any:
+        if isinstance(table, _Transformed):
+            return table.table
         for step in self.steps:
             table = step.transform(table)
         return table

@@ -35,7 +35,7 @@ from apportion.game import Floats
 from apportion.models.base import Adapter, Link, Parsed, Unreadable, parsing
 from apportion.parallel.progress import tracked
 from apportion.tables.layout import Layout, feature_owners
-from apportion.tables.parsed.mixtures import Encoded, mixtures, toss
+from apportion.tables.parsed.mixtures import Encoded, mixtures, toss, with_mixtures
 from apportion.tables.scales import Outputs
 
 # A route's first call checks the most mixtures. A later one checks one for every few rows, and
@@ -117,22 +117,41 @@ class ExactRoute:
 
     def check(self, rows: Table) -> Checked:
         inputs = rows.select(self.layout.taken)
-        ours = Encoded(inputs.cells, self._encode(inputs))
         count = (
             max(LEAST_MIXTURES, len(rows) // ROWS_PER_MIXTURE) if self._trusted else MOST_MIXTURES
         )
-        parts = [ours, *self._mixtures(ours, self._coins[:count])]
-        # A few rows share one call to the model with their mixtures.
-        if len(parts) == 2 and len(rows) * max(map(cells_per_row, parts[1])) <= _JOINED_CELLS:
-            parts = [Encoded(*map(stacked, zip(*parts, strict=True)))]
+        coins = self._coins[:count]
+        width = cells_per_row(self.reference_features) if self.references else len(self.owners)
+        is_few = (len(rows) + count) * max(_batch_width(inputs), width) <= _JOINED_CELLS
+        # Encoded alone, the first call's rows also show a step that reads the rest of its batch.
+        check = self._check_in_one_pass if self._trusted and is_few else self._check_in_parts
+        checked = check(inputs, coins)
+        if self.parsed.assumed:
+            self._confirm_column_by_column(inputs, Encoded(inputs.cells, checked.features))
+        self._trusted = True
+        return checked
+
+    def _check_in_parts(self, inputs: Table, coins: np.ndarray) -> Checked:
+        ours = Encoded(inputs.cells, self._encode(inputs))
         scores = [
             self._confirmed(part.features, self._own_output(inputs.holding(part.inputs)), "rows")
-            for part in parts
+            for part in (ours, *self._mixtures(ours, coins))
         ]
-        if self.parsed.assumed:
-            self._confirm_column_by_column(inputs, ours)
-        self._trusted = True
-        return Checked(ours.features, scores[0][: len(rows)])
+        return Checked(ours.features, scores[0])
+
+    def _check_in_one_pass(self, inputs: Table, coins: np.ndarray) -> Checked:
+        """A few rows and their mixtures go through a pipeline's steps once, as for `predict`."""
+        model, count = self.model, len(inputs)
+        theirs = self.reference_inputs if self.references else inputs.cells
+        both = inputs.holding(with_mixtures(inputs.cells, theirs, self._all_owners[0], coins))
+        native = model.guarded(model.preprocessed, model.native(both))
+        ours = self.encode(native)[:count]
+        if not is_sparse(ours):
+            ours = np.array(ours, dtype=np.float64, order="C")
+        own = self._picked(model.call_native("raw", native, len(both)))
+        theirs = self.reference_features if self.references else ours
+        scores = self._confirmed(with_mixtures(ours, theirs, self.owners, coins), own, "rows")
+        return Checked(ours, scores[:count])
 
     def _mixtures(self, ours: Encoded, coins: np.ndarray) -> Iterator[Encoded]:
         theirs = (
@@ -142,15 +161,18 @@ class ExactRoute:
 
     def _confirm_column_by_column(self, inputs: Table, ours: Encoded) -> None:
         """Every row and every reference is taken apart, and each feature must follow its column."""
-        count = max(
-            MOST_MIXTURES, len(inputs), len(self.references.weights) if self.references else 0
-        )
-        rng = np.random.default_rng(1)
-        for _ in range(_PARTINGS):
-            coins = toss(rng, count, len(self.layout.players))
-            for part in chain(self._mixtures(ours, coins), self._mixtures(ours, ~coins)):
-                if not alike(self._encode(inputs.holding(part.inputs)), part.features):
-                    raise Unreadable("one of its steps does not work column by column")
+        rng, players = np.random.default_rng(1), len(self.layout.players)
+        if self._trusted:  # only the rows are new, and one batch takes all their partings
+            coins = toss(rng, _PARTINGS * len(inputs), players)
+            tosses = [np.hstack([coins, ~coins]).reshape(2 * len(coins), -1)]
+        else:
+            references = len(self.references.weights) if self.references else 0
+            count = max(MOST_MIXTURES, len(inputs), references)
+            halves = [toss(rng, count, players) for _ in range(_PARTINGS)]
+            tosses = [side for coins in halves for side in (coins, ~coins)]
+        for part in chain.from_iterable(self._mixtures(ours, coins) for coins in tosses):
+            if not alike(self._encode(inputs.holding(part.inputs)), part.features):
+                raise Unreadable("one of its steps does not work column by column")
 
     def encode(self, native: Any) -> Cells:
         """The features of a table as the model takes it."""
@@ -205,13 +227,13 @@ class ExactRoute:
     def _own_output(self, inputs: Table) -> Floats:
         parts = []
         for span in tracked(list(row_batches(len(inputs), _batch_width(inputs))), "checks"):
-            own = self.model.call("raw", inputs.part(span))
-            if own.shape[1] != len(self.parsed.intercept):
-                raise Unreadable(
-                    f"the model has {own.shape[1]} outputs, and its parsed form has not"
-                )
-            parts.append(self.outputs.pick(own))
+            parts.append(self._picked(self.model.call("raw", inputs.part(span))))
         return stacked(parts)
+
+    def _picked(self, own: Floats) -> Floats:
+        if own.shape[1] != len(self.parsed.intercept):
+            raise Unreadable(f"the model has {own.shape[1]} outputs, and its parsed form has not")
+        return self.outputs.pick(own)
 
     def _confirmed(self, features: Cells, own: Floats, what: str) -> Floats:
         """The parsed model's scores, if they are the model's `own`."""
