@@ -25,7 +25,7 @@ INTERNAL = {
     },
     "CitedAnswer": {
         *("cited_by", "is_cited", "ranking", "singles", "source_numbers", "source_places"),
-        "why_uncited",
+        *("errors", "why_uncited"),
     },
     **{name: {"partition"} for name in ("Along", "Blocks", "Lags")},
     "Comparison": {"views"},

@@ -59,6 +59,23 @@ def test_a_model_that_only_writes_is_cited_by_what_it_writes():
     assert result.to_frame().query("cited")["source"].tolist() == ["pets", "town"]
 
 
+def test_a_little_from_every_source_is_no_support():
+    def echo(prompts):
+        return ["".join(filter(str.isalnum, prompt)) for prompt in prompts]
+
+    def score(text, sentence):
+        """Every source adds 0.04 to each sentence, and the first 0.5 more to one of them."""
+        return 0.04 * text.count("x") + 0.5 * ("x0" in text and sentence == "A.")
+
+    reply = {"role": "assistant", "content": "A.\nB."}
+    result = ap.cite(
+        echo, " ".join(f"Is x{k}." for k in range(8)), "?", response=reply, value=score
+    )
+    assert (result.prediction - result.base_value).tolist() == pytest.approx([0.82, 0.32])
+    assert result.support.tolist() == pytest.approx([0.54, 0])
+    assert result.citations().query("cited")["text"].tolist() == ["Is x0."]
+
+
 def test_a_fact_in_two_chunks_is_shared():
     frame = ap.cite(reader, [FACTS[0], "", "Hm.", FACTS[0]], "What?").citations().query("cited")
     assert dict(zip(frame["source"], frame["value"], strict=True)) == pytest.approx(

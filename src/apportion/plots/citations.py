@@ -16,7 +16,7 @@ FAINTEST = 0.05
 def citation_context(result: Explanation) -> dict[str, Any]:
     """The arguments of citations.html."""
     assert isinstance(result, CitedAnswer)
-    values, stderr = result.singles, result.by_player(result.as_cube(result.stderr))[0]
+    values, stderr = result.singles, result.errors
     names = [result.source_places[number].name for number in result.source_numbers]
     # The best of an unsupported sentence's sources is not lit as if it supported it.
     shares = values / np.where(result.is_cited.any(0), np.abs(values).max(0), np.inf)

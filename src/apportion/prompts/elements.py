@@ -252,6 +252,8 @@ def _callers(conversation: Conversation) -> dict[int, tuple[int, int]]:
     waiting: list[tuple[Any, tuple[int, int]]] = []
     for number, message in enumerate(conversation.messages):
         if calls := message.get("tool_calls"):
+            if not all(isinstance(call, dict) for call in calls):
+                raise InputError(f'The "tool_calls" of message {number} must be a list of dicts.')
             waiting = [(call.get("id"), (number, k)) for k, call in enumerate(calls)]
         elif message["role"] == "tool" and waiting:
             ids, own = [key for key, _ in waiting], message.get("tool_call_id")

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel
@@ -36,7 +36,7 @@ class WrittenCall(NamedTuple):
 
 def read_tools(tools: Any) -> list[dict[str, Any]]:
     """A copy as JSON data. A Python function is described as transformers describes it."""
-    if isinstance(tools, str | Mapping) or not hasattr(tools, "__len__"):
+    if isinstance(tools, str | Mapping) or not isinstance(tools, Iterable):
         raise InputError(f"tools must be a list of tool definitions, not {tools!r:.80}.")
     found = copied([_schema(tool) if callable(tool) else tool for tool in tools])
     for number, tool in enumerate(found):
@@ -53,9 +53,9 @@ def name_of(item: Mapping[str, Any]) -> str:
     return str(_inner(item).get("name") or item.get("type") or "")
 
 
-def call_text(call: Mapping[str, Any]) -> str:
+def call_text(call: object) -> str:
     """Such as `send({"to": "Bo"})`."""
-    return f"{name_of(call)}({_arguments_text(call)})"
+    return f"{name_of(call)}({_arguments_text(call)})" if isinstance(call, Mapping) else str(call)
 
 
 def reply_text(message: Mapping[str, Any]) -> str:

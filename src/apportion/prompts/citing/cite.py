@@ -14,7 +14,7 @@ from apportion.prompts.backend import Request
 from apportion.prompts.citing.result import CitedAnswer
 from apportion.prompts.citing.sources import Sources, found_in, indent, laid_out, named_texts
 from apportion.prompts.conversation import Conversation, Prompt
-from apportion.prompts.explain import check_response, prompt_setting
+from apportion.prompts.explain import Response, as_response, prompt_setting
 from apportion.prompts.models import Model, as_backend
 from apportion.prompts.players import Splitter, split_into_players
 from apportion.prompts.run import plan_prompt, run_game
@@ -31,7 +31,7 @@ def cite(
     sources: Sources,
     question: str | None = None,
     *,
-    response: str | None = None,
+    response: Response | None = None,
     prompt: Prompt | None = None,
     players: str | Splitter = "sentences",
     absence: str | PromptAbsence | None = None,
@@ -61,8 +61,8 @@ def cite(
         see the names.
     question : str, optional
         The model reads one user message: the sources and then this, between blank lines.
-    response : str, optional
-        The answer. By default the model's own, greedy one.
+    response : str, dict or object of the openai library, optional
+        The answer, or the assistant's message. By default the model's own, greedy one.
     prompt : str, list of messages or dict, optional
         In place of `question`: the whole prompt as your application sent it, with each source's
         text in it.
@@ -106,7 +106,9 @@ def cite(
         regions = found_in(named, conversation := Conversation.of(prompt))
     else:
         raise InputError("Give either a question, or the whole prompt with the sources in it.")
-    check_response(response)
+    text, calls = as_response(response)
+    if calls:
+        raise InputError("The response is a tool call, which has no sentences. Use explain_prompt.")
     language = players.language if isinstance(players, Sentences) else "en"
     chosen = None if value is None else PerSentence(as_value(value), language)
     backend = as_backend(model, conversation, executor)
@@ -121,10 +123,10 @@ def cite(
             scores = backend.why_unsupported(Request("score")) is None
             chosen = PerSentence(as_value("logprob" if scores else "tfidf"), language)
         setting = prompt_setting(
-            backend, conversation, found, response, absence, chosen, max_new_tokens, NEW_TOKENS
+            backend, conversation, found, text, absence, chosen, max_new_tokens, NEW_TOKENS
         )
         places = zip(named, regions, strict=True)
         details = {"sources": [(name, *span, indent(text)) for (name, text), span in places]}
         with showing(progress):
             setting = replace(setting, details=details)
-            return run_capped(threads, run_game, CitedAnswer, setting, method, response)
+            return run_capped(threads, run_game, CitedAnswer, setting, method, text)

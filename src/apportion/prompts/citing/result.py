@@ -27,6 +27,9 @@ if TYPE_CHECKING:
 
 # A sentence is flagged below this support.
 LEAST_SUPPORT = 0.2
+# Any long context adds a little to any sentence, so a player counts only from this share of the
+# sentence's surprise or from one nat, and only if it is this many standard errors above 0.
+LEAST_PART, LEAST_ERRORS = 0.05, 2
 # A piece of a source is cited from this share of the strongest one's value.
 LEAST_SHARE = 0.25
 MOST_SHOWN = 5
@@ -54,8 +57,8 @@ class CitedAnswer(PromptExplanation):
     values, stderr : numpy.ndarray
         (players, sentences), or (players,) for an answer of one sentence.
     support : numpy.ndarray
-        (sentences,). The share of a sentence's surprise, in nats and at least 1, that all sources
-        together remove. Under a value of generated text, the similarity that they add.
+        (sentences,). The share of a sentence's surprise, in nats and at least 1, that the players
+        which stand out remove. Under a value of generated text, the similarity that they add.
     unsupported : tuple of str
         The sentences whose support is below 0.2. The model made them up, knew them already, or
         took them from the question.
@@ -69,11 +72,11 @@ class CitedAnswer(PromptExplanation):
     ('Hello.',)
     """
 
-    @property
+    @cached_property
     def support(self) -> Floats:
-        """How far the sources account for each sentence, up to 1."""
-        gain = np.atleast_1d(self.prediction - self.base_value)
-        return gain / np.maximum(-self.base_value, 1)
+        """How far particular sources account for each sentence, up to 1."""
+        gain = np.minimum(self.singles.sum(0, where=self._stands_out), self._gain)
+        return gain / self._surprise
 
     @property
     def unsupported(self) -> tuple[str, ...]:
@@ -92,9 +95,10 @@ class CitedAnswer(PromptExplanation):
         -------
         pandas.DataFrame
             The "answer" sentence, the "source"'s name, its "text", and their "value" and "stderr".
-            "supported" is False for a sentence in `unsupported`. "cited" is True where a supported
-            sentence's value is at least a quarter of its largest. "sentence" counts the answer's
-            sentences, and "start" and "end" place the text in its source.
+            "supported" is False for a sentence in `unsupported`. "cited" is True where the value
+            counts towards a supported sentence, and is at least a quarter of its largest.
+            "sentence" counts the answer's sentences, and "start" and "end" place the text in its
+            source.
 
         Examples
         --------
@@ -119,8 +123,8 @@ class CitedAnswer(PromptExplanation):
                 "answer": [self.outputs[k] for k in sentence],
                 "source": [places[i].name for i in player],
                 "text": [self.texts[i] for i in player],
-                "value": self.as_cube(self.values)[0, player, sentence],
-                "stderr": self.by_player(self.as_cube(self.stderr))[0, player, sentence],
+                "value": self.singles[player, sentence],
+                "stderr": self.errors[player, sentence],
                 "cited": self.is_cited[player, sentence],
                 "supported": self.support[sentence] >= LEAST_SUPPORT,
                 "sentence": sentence,
@@ -158,6 +162,11 @@ class CitedAnswer(PromptExplanation):
         return self.by_player(self.as_cube(self.values))[0]
 
     @cached_property
+    def errors(self) -> Floats:
+        """The standard errors of `singles`."""
+        return self.by_player(self.as_cube(self.stderr))[0]
+
+    @cached_property
     def ranking(self) -> Ints:
         """(players, sentences): each sentence's players, strongest first."""
         return np.argsort(-self.singles, axis=0, kind="stable")
@@ -166,13 +175,13 @@ class CitedAnswer(PromptExplanation):
     def is_cited(self) -> Flags:
         """(players, sentences)"""
         strong = self.singles >= LEAST_SHARE * self.singles.max(0)
-        return strong & (self.singles > 0) & (self.support >= LEAST_SUPPORT)
+        return strong & self._stands_out & (self.support >= LEAST_SUPPORT)
 
     def cited_by(self, sentence: int) -> list[int]:
         return [int(i) for i in self.ranking[:, sentence] if self.is_cited[i, sentence]]
 
     def __repr__(self) -> str:
-        lines, stderr = [self.statement()], self.by_player(self.as_cube(self.stderr))[0]
+        lines, stderr = [self.statement()], self.errors
         for k, sentence in enumerate(self.outputs):
             lines += ["", str(sentence)]
             cited = self.cited_by(k)
@@ -187,9 +196,24 @@ class CitedAnswer(PromptExplanation):
         return "\n".join(map(printable, [*lines, *[""] * bool(notes), *notes]))
 
     def why_uncited(self, sentence: int) -> str:
-        if self.support[sentence] < LEAST_SUPPORT:
-            return "UNSUPPORTED: the sources hardly make this sentence likelier."
-        return "The sources support this sentence together, and no single one stands out."
+        most = (self.singles + LEAST_ERRORS * self.errors).max(0)
+        if (np.minimum(most, self._gain) / self._surprise)[sentence] >= LEAST_SUPPORT:
+            return "UNSUPPORTED so far: a larger budget may find this sentence's source."
+        return "UNSUPPORTED: no source makes this sentence much likelier."
+
+    @property
+    def _gain(self) -> Floats:
+        return np.atleast_1d(self.prediction - self.base_value)
+
+    @property
+    def _surprise(self) -> Floats:
+        """Without any source, in nats. It is 1 for a similarity."""
+        return np.maximum(-np.atleast_1d(self.base_value), 1)
+
+    @property
+    def _stands_out(self) -> Flags:
+        least = np.minimum(LEAST_PART * self._surprise, 1)
+        return self.singles >= np.maximum(least, LEAST_ERRORS * self.errors)
 
     def _check_stored(self) -> None:
         super()._check_stored()

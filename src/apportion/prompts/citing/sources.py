@@ -17,8 +17,12 @@ GAP = "\n\n"
 def named_texts(sources: Any) -> Named:
     """The name and text of each source that has text. A list's names are its positions."""
     sources = [sources] if isinstance(sources, str) else sources
-    if not isinstance(sources, Iterable) or isinstance(sources, set | bytes):
-        raise InputError(f"sources must be a list or a dict of texts, not {sources!r:.80}.")
+    is_table = hasattr(sources, "columns")
+    if not isinstance(sources, Iterable) or isinstance(sources, set | bytes) or is_table:
+        raise InputError(
+            f"sources must be a list or a dict of texts, or a column of them, not a "
+            f"{type(sources).__name__}."
+        )
     named: Named = []
     for name, text in sources.items() if hasattr(sources, "items") else enumerate(sources):
         if not isinstance(text, str):
@@ -37,8 +41,8 @@ def laid_out(named: Named, question: str) -> tuple[Conversation, list[Span]]:
     """One user message: the sources and then the question, with blank lines between them."""
     if not (isinstance(question, str) and question.strip()):
         raise InputError(
-            f"question must be a text, not {question!r:.80}. Pass messages that hold the sources "
-            "as prompt."
+            f"question must be a text, not {question!r:.80}. The sources come before it. For "
+            "messages that hold the sources, use prompt=."
         )
     spans, start = [], 0
     for _, text in named:
