@@ -50,6 +50,12 @@ def spelled_estimand(make, text):
     return Spelled(make, ["--estimand", text])
 
 
+def triples(name, kind, index, metric, **job):
+    option = spelled_estimand(partial(kind, order=3), f"{kind.name}(order=3)")
+    peers = [trees.shapiq_triples(index), trees.woodelf_triples(metric)]
+    return estimand(name, option, peers, rows=200, **job)
+
+
 ROUTES = [
     Case(
         "route/tree",
@@ -173,6 +179,15 @@ ESTIMANDS = [
         absence="path",
     ),
     estimand("banzhaf-interactions", peers=[trees.shapiq], rows=200),
+    triples("triples", ap.ShapleyInteractions, "SII", "GeneralShapleyInteractionValues"),
+    triples(
+        "triples-path",
+        ap.ShapleyInteractions,
+        "SII",
+        "GeneralShapleyInteractionValues",
+        absence="path",
+    ),
+    triples("triples-faith", ap.FaithShapley, "FSII", "FaithfulShapleyInteractionValues"),
 ]
 
 CASES = [*ROUTES, *SAMPLERS, *GAMES, *SCALES, *ESTIMANDS]

@@ -104,18 +104,29 @@ def shapiq_classes(job):
 
 
 def shapiq_of_class(job, position):
-    from shapiq import TreeExplainer
-
     indices = {"shapley": "SV", "banzhaf": "BV"}
     indices |= {"shapley-interactions": "SII", "banzhaf-interactions": "BII"}
-    order, table = 1 + estimand(job).endswith("interactions"), background(job)
-    options = {"max_order": order, "index": indices[estimand(job)], "backend": "shapiq"}
-    options["class_index"] = position
+    order = 1 + estimand(job).endswith("interactions")
+    return shapiq_index(job, indices[estimand(job)], order, position)
+
+
+def shapiq_triples(index):
+    return peer("shapiq", "shapiq", least=1)(lambda job: shapiq_index(job, index, 3, None))
+
+
+def terms_of(players, order):
+    return [term for size in range(order) for term in combinations(players, size + 1)]
+
+
+def shapiq_index(job, index, order, position):
+    from shapiq import TreeExplainer
+
+    options = {"max_order": order, "index": index, "backend": "shapiq", "class_index": position}
+    table = background(job)
     if table is not None:
         options |= {"mode": "interventional", "reference_dataset": as_numbers(table)}
     explainer, rows = TreeExplainer(job.model, **options), as_numbers(job.rows)
-    players = range(rows.shape[1])
-    terms = [term for size in range(order) for term in combinations(players, size + 1)]
+    terms = terms_of(range(rows.shape[1]), order)
 
     def explain(count):
         values, zeros = explainer.explain_X(rows[:count]).values, np.zeros(count)
@@ -143,3 +154,21 @@ def woodelf(job):
         return values(rows, verbose=False)
 
     return explain
+
+
+def woodelf_triples(metric):
+    @peer("Woodelf", "woodelf")
+    def prepare(job):
+        # Its explainer's own output holds pairs at most.
+        from woodelf.core import cube_metric
+        from woodelf.explainer import hybrid_woodelf
+
+        def explain(count):
+            index, rows = getattr(cube_metric, metric)(1, 3), job.rows[:count]
+            values = hybrid_woodelf(job.model, rows, background(job), index, verbose=False)
+            terms = (tuple(sorted(term)) for term in terms_of(rows.columns, 3))
+            return np.transpose([values.get(term, np.zeros(count)) for term in terms])
+
+        return explain
+
+    return prepare

@@ -75,6 +75,17 @@ class EfficientIndex(Cardinal):
         return self.by_parts(lambda part: part.of_products(present, absent), terms, 1)
 
 
+class AllParts(Derivatives):
+    """An index's parts as one, for a route that reads each size's rule from `source`."""
+
+    def __init__(self, index: EfficientIndex, terms: TermIndex) -> None:
+        super().__init__(index.semivalue(terms.order), terms)
+        self._index = index
+
+    def source(self, size: int) -> Semivalue:
+        return self._index.semivalue(size)
+
+
 @dataclass(frozen=True)
 class FaithShapley(EfficientIndex):
     """The Faith-Shapley index (FSII): the sum of terms that fits the game best.

@@ -33,6 +33,10 @@ class Diagonal(Cardinal):
     def rule(self, n: int) -> tuple[Floats, Floats]:
         """Chances t, and weights that add up to 1, exact for polynomials of degree below n."""
 
+    def source(self, size: int) -> "Diagonal":
+        """The estimand whose rule the terms of `size` players take."""
+        return self
+
     def checked_rule(self, n: int) -> tuple[Floats, Floats]:
         chances, weights = (np.asarray(part, dtype=np.float64) for part in self.rule(max(n, 1)))
         aligned = chances.ndim == 1 and chances.shape == weights.shape

@@ -83,7 +83,9 @@ class AnyOrder:
     def _line_tasks(
         self, columns: Floats, count: int, summaries: Summaries, tiles: Tiles
     ) -> list[Task]:
-        moments = moment_table(*self._estimand.checked_rule(self._slots), self._slots)
+        sources = map(self._estimand.source, range(1, self._order + 1))
+        rules = (source.checked_rule(self._slots) for source in sources)
+        moments = np.array([moment_table(*rule, self._slots) for rule in rules])
         size, tabled = columns.shape[1], min(self._slots, TABLED_SLOTS)
         widths = -(-self._subsets.starts // VECTOR) * VECTOR
         ternary = np.array([int(f"{pattern:b}", 3) for pattern in range(1 << tabled)])

@@ -80,7 +80,10 @@ def explain_by_subset(
     work: PatternLines,
     out: Floats,
 ) -> None:
-    """Add the values of the summary's leaves for `count` rows to `out` (terms, padded rows)."""
+    """Add the values of the summary's leaves for `count` rows to `out` (terms, padded rows).
+
+    `moments` holds a `moment_table` for each size of term.
+    """
     subsets, ranks, members, positions, stack = descent
     leaf = 0
     for tree in trees:
@@ -167,16 +170,17 @@ def _add_pair(
 
     Only subsets of those slots gain. Each follows from its parent's place, moment and sign.
     """
-    stride, rest, taken = len(moments), failed | theirs, 0
-    steps[0, 1] = (MARGIN + count_bits(theirs)) * stride + MARGIN + count_bits(failed)
+    stride, rest, taken = moments.shape[1], failed | theirs, 0
+    table = stride * stride
+    steps[0, 1] = (MARGIN + count_bits(theirs)) * stride + MARGIN + count_bits(failed) - table
     steps[0, 0], steps[0, 2] = 0, 1
     while rest:
         slot, rest = lowest_bit(rest), rest & (rest - 1)
-        shift, flip = (1, -1) if failed >> slot & 1 else (stride, 1)
+        shift, flip = (table - 1, -1) if failed >> slot & 1 else (table - stride, 1)
         for term in range(at(subsets.starts, taken), at(subsets.starts, taken + 1)):
             parent, step = 3 * at(subsets.parent, term), np.uintp(term)
             own = at(subsets.starts, slot) + at(steps, parent)
-            moment, sign = at(steps, parent + 1) - shift, at(steps, parent + 2) * flip
+            moment, sign = at(steps, parent + 1) + shift, at(steps, parent + 2) * flip
             steps[step, 0], steps[step, 1], steps[step, 2] = at(subsets.place, own), moment, sign
             add(lines, line + own, mass * sign * at(moments, moment))
         taken += 1

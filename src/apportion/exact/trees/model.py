@@ -5,7 +5,9 @@ from typing import Self
 
 import numpy as np
 
-from apportion.estimands import Diagonal, Estimand
+from apportion.estimands import Diagonal, EfficientIndex, Estimand
+from apportion.estimands.efficient import AllParts
+from apportion.estimands.terms import TermIndex
 from apportion.estimators.journal import Entry, Journal
 from apportion.exact.base import ParsedModel, Pick
 from apportion.exact.checks import has_chances, require
@@ -94,6 +96,15 @@ class TreeModel(ParsedModel):
             for each in self._ensembles
             for own in players_on_paths(each.forest, each.paths)
         )
+
+    def solve(
+        self, rows: Floats, references: References | None, estimand: Estimand, terms: TermIndex
+    ) -> Floats:
+        if isinstance(estimand, EfficientIndex) and terms.order > 2 and references is not None:
+            # Above pairs, the interventional kernel takes all the parts in one pass.
+            parts = self.explain(rows, references, AllParts(estimand, terms))
+            return estimand.combine([parts], terms, axis=1)
+        return super().solve(rows, references, estimand, terms)
 
     def explain(self, rows: Floats, references: References | None, estimand: Estimand) -> Floats:
         assert isinstance(estimand, Diagonal)
