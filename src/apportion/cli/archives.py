@@ -61,7 +61,7 @@ def reanalyze(
         raise InputError("Say what to change: --estimand, --estimator or --value. Or use show.")
     result, changes = ap.load(archive), {}
     if value is not None:
-        if result.manifest.kind != "prompt":
+        if result.manifest.kind not in ("prompt", "prompts"):
             raise InputError(
                 f"--value is for prompts, and this is a {result.manifest.kind}. Drop it."
             )

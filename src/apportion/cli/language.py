@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument
 
+from apportion.cli.objects import import_object, is_reference
 from apportion.cli.options import in_panel
 from apportion.errors import InputError
 
@@ -17,7 +18,10 @@ if TYPE_CHECKING:
     from apportion.prompts.models import Model
 
 LanguageModelName = Annotated[
-    str, Argument(help="A Hugging Face name or folder, or a name at --url.")
+    str,
+    Argument(
+        help="A Hugging Face name or folder, a .skops file, module:object, or a name at --url."
+    ),
 ]
 _model = partial(in_panel, "Model")
 
@@ -60,6 +64,12 @@ class ModelArguments:
         calling = self._given("concurrency", "timeout", "retries", "repeats")
         if self.url is None:
             _refuse(calling | self._given("api_key_env", "header_env", "options"), "needs --url")
+            path = Path(name).expanduser()
+            if path.suffix.lower() == ".skops" or (is_reference(name) and not path.exists()):
+                from apportion.models.files import load_model
+
+                _refuse(loading, "is for a model that is loaded by its Hugging Face name")
+                return import_object(name) if is_reference(name) else load_model(path)
             if not sys.stderr.isatty():
                 require("transformers").logging.disable_progress_bar()
             return require("apportion.prompts.local").LocalModel(name, **loading)

@@ -7,7 +7,7 @@ import json
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple, Self, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -20,6 +20,9 @@ from apportion.core.explanation import Explanation
 from apportion.core.manifest import Manifest
 from apportion.core.printing import printable
 from apportion.game import Floats
+
+if TYPE_CHECKING:
+    from apportion.prompts.sets.result import PromptSetExplanation
 
 Lines: TypeAlias = dict[str, pa.Array]
 # Lines are formatted this many at a time.
@@ -109,7 +112,7 @@ def label_column(labels: np.ndarray, row: np.ndarray) -> pa.Array:
     return repeated(pa.array(labels.astype(object) if labels.dtype.kind == "U" else labels), row)
 
 
-def question_columns(result: Explanation, count: int) -> Lines:
+def question_columns(result: "Explanation | PromptSetExplanation", count: int) -> Lines:
     """A CSV has no other place to say which question its numbers answer."""
     names, first = ("estimand", "absence", "scale", "background"), np.zeros(count, np.int32)
     settings = {name: getattr(result.manifest, name) for name in names}
@@ -124,10 +127,14 @@ def write_lines(
     `labels` is a dtype that holds the labels of all the `parts`.
     """
     pieces = make(result, (part._replace(labels=part.labels.astype(labels)) for part in parts))
+    write_pieces(pieces, result.manifest, path)
+
+
+def write_pieces(pieces: Iterator[Lines], manifest: Manifest, path: Path) -> None:
     kind, first = path.suffix.lower(), next(pieces)
     names, pieces = list(first), chain([first], pieces)
     if kind == ".parquet":
-        _write_parquet(pieces, _for_parquet(first).schema, result.manifest, path)
+        _write_parquet(pieces, _for_parquet(first).schema, manifest, path)
     elif kind == ".xlsx":
         _write_workbook(pieces, names, path)
     else:

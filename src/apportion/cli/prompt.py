@@ -10,8 +10,14 @@ from apportion.cli.config import Config
 from apportion.cli.language import LanguageModelName, ModelArguments, as_object, read_prompt
 from apportion.cli.objects import build
 from apportion.cli.options import MethodArguments, with_groups
+from apportion.cli.prompt_sets import PromptSetArguments, write_frame
 from apportion.cli.writing import OutputArguments
 from apportion.errors import InputError
+
+# The option that reads each kind of file.
+_READERS = dict.fromkeys((".json", ".txt", ".md"), "--file") | dict.fromkeys(
+    (".jsonl", ".ndjson", ".csv", ".tsv", ".parquet", ".xlsx"), "--prompts"
+)
 
 
 @with_groups
@@ -66,7 +72,11 @@ def prompt(
     max_new_tokens: Annotated[
         int | None, Option(help="The longest answer to generate. Default: 64.")
     ] = None,
+    truncate: Annotated[
+        bool, Option("--truncate", help="Cut a text or a pair that the model cannot read whole.")
+    ] = False,
     *,
+    many: PromptSetArguments,
     method: MethodArguments,
     outputs: OutputArguments,
     loading: ModelArguments,
@@ -83,19 +93,27 @@ def prompt(
     apportion prompt distilbert/distilgpt2 "Rome is in" --players words --response " Italy"
 
     apportion prompt llama3.2 -f chat.json --url http://localhost:11434/v1 --value tfidf
+
+    apportion prompt reviews.skops --prompts reviews.csv --players words --importance words.csv
     """
-    outputs.check([file, method.archive, config, *(attach or ())])
+    inputs = [file, method.archive, config, Path(model), *(attach or ())]
+    outputs.check([*inputs, many.prompts, many.system])
+    many.check([*inputs, outputs.out])
 
     from apportion.prompts import Contrast
     from apportion.prompts.conversation import Conversation
     from apportion.prompts.explain import explain_prompt
+    from apportion.prompts.sets.explain import explain_prompts
     from apportion.prompts.tools import find_argument, read_reply, reply_text
     from apportion.prompts.values import BY_NAME, as_value
 
-    if (text is None) == (file is None) and not (attach and text is None):
-        raise InputError("Give the prompt once: either as a text or with --file.")
-    if text and text.lower().endswith((".json", ".txt", ".md")) and text.split() == [text]:
-        raise InputError(f"{text!r} would be the prompt itself. To read it, write --file {text}.")
+    sources = sum(source is not None for source in (text, file, many.prompts))
+    if sources != 1 and not (attach and not sources):
+        raise InputError("Give the prompt once: as a text, with --file, or with --prompts.")
+    if text and text.split() == [text] and (flag := _READERS.get(Path(text).suffix.lower())):
+        raise InputError(f"{text!r} would be the prompt itself. To read it, write {flag} {text}.")
+    if many.prompts and (attach or argument):
+        raise InputError("--attach and --argument are for a single prompt. Drop them or --prompts.")
     if foil is not None and value not in (None, "contrast"):
         raise InputError(f"--foil sets the value to a contrast. Drop it, or drop --value {value}.")
     if foil is None and value == "contrast":
@@ -107,23 +125,31 @@ def prompt(
     if argument is not None and reply:
         message = read_reply(reply)
         find_argument(reply_text(message) if message else str(reply), argument)
-    given = text if file is None else read_prompt(file)
-    conversation = Conversation.of(_with_attachments(given, attach) if attach else given or "")
+    if many.prompts:
+        given, reply = many.read(reply)
+    else:
+        given = text if file is None else read_prompt(file)
+        given = _with_attachments(given, attach) if attach else given or ""
+        given = Conversation.of(given).as_prompt()
     named = as_value(build("--value", value, BY_NAME)) if value and foil is None else None
     chosen = named if foil is None else Contrast(foil)
     how = method.arguments()
     units, rules = _with_parameters("--players", players), _with_parameters("--absence", absence)
-    result = explain_prompt(
+    explain: Any = explain_prompts if many.prompts else explain_prompt
+    result = explain(
         loading.load(model),
-        conversation.as_prompt(),
+        given,
         response=reply,
         players=units,
         roles=role or None,
         absence=rules,
         value=chosen,
         max_new_tokens=max_new_tokens,
+        truncate=truncate,
         **how,
     )
+    if many.importance:
+        write_frame(result.importance(), result, many.importance)
     outputs.deliver(result if argument is None else result.for_argument(argument))
 
 

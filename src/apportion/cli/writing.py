@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, cast
 
 from typer import Exit
 
@@ -45,13 +45,18 @@ class OutputArguments:
         if self.out and self.out.suffix.lower() == ".xlsx":
             check_sheet(lines)
 
-    def deliver(self, result: "Explanation") -> None:
+    def deliver(self, result: Any) -> None:
+        """Of an `Explanation`, or of a set of prompts."""
         self.write(result)
         self.present(result)
 
     def write(self, result: "Explanation", scratch: Path | None = None) -> None:
         """`scratch` is a folder beside --out, for its draft."""
-        if self.out is not None:
+        if self.out is not None and result.manifest.kind == "prompts":
+            from apportion.cli.prompt_sets import write_set
+
+            write_set(cast(Any, result), self.out)
+        elif self.out is not None:
             self.check_length(result.values.size)
             write_result(result, self.out, scratch)
 
@@ -173,6 +178,10 @@ def write_result(
 
 
 def as_json(result: "Explanation") -> str:
+    if result.manifest.kind == "prompts":
+        from apportion.cli.prompt_sets import set_as_json
+
+        return set_as_json(cast(Any, result))
     frame = result.to_frame(complete=True)
     response = {"response": result.response} if hasattr(result, "response") else {}
     if hasattr(result, "citations") and hasattr(result, "unsupported"):
@@ -210,13 +219,16 @@ def _draw(result: "Explanation", rows: int | None, path: Path) -> None:
 
     # Of many outputs, such as classes, the one with the largest prediction.
     lone = None
-    if result.outputs:
-        lone = result.outputs[result.prediction.reshape(-1, len(result.outputs)).mean(0).argmax()]
+    if result.manifest.outputs:
+        outputs = result.manifest.outputs
+        lone = outputs[result.prediction.reshape(-1, len(outputs)).mean(0).argmax()]
     layouts = getattr(result, "layouts", {})
     if len(layouts) == 1 and all(hasattr(span, "piece") for span in getattr(result, "spans", ())):
         from apportion.plots.media import figures
 
         ax: Any = next(figures(result, lone))
+    elif result.manifest.kind == "prompts":
+        ax = result.plot.bar(output=lone)
     else:
         ax = result.plot.bar(output=lone if len(result.outputs) > len(SERIES) else None)
     if rows is not None:
