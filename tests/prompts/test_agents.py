@@ -252,6 +252,7 @@ def test_calls_are_read_as_models_spell_them(text):
         ({"players": [Turns(1), Calls("a")]}, "overlap"),
         ({"players": [Turns(1), Turns(-3)]}, "overlap"),
         ({"players": "calls+fields"}, "overlap"),
+        ({"players": "turns+words"}, "Drop 'words'"),
         ({"players": "tools"}, "no tools"),
         ({"players": Tools("x"), "tools": TOOLS}, "Choose from 'look'"),
         ({"players": "tools", "tools": TOOLS, "roles": "user"}, "no message"),

@@ -85,8 +85,8 @@ def in_reading_order(places: Sequence[Place]) -> list[tuple[Part, int]]:
 def stored_place(fields: Sequence[Any]) -> Place:
     """A place from a manifest, which keeps only the fields of each."""
     kind: Any = {len(each._fields): each for each in (Span, Group, Element, Patch)}[len(fields)]
-    if kind is Group:
-        return kind(*fields[:3], tuple(map(stored_place, fields[3])))
+    if len(fields) == len(Group._fields):
+        fields = *fields[:3], tuple(map(stored_place, fields[3]))
     return kind(*fields)
 
 

@@ -144,6 +144,10 @@ def _with_text(
         parts = [part for place in found.spans for part in parts_of(place)]
         taken = {part.message for part in parts if part.start < part.end}
         regions = [span for span in _messages(conversation, roles) if span.message not in taken]
+        if taken and not any(span.end for span in regions):
+            raise InputError(
+                f"The {found.unit} hold all of the text. Drop {choice!r} from players."
+            )
         if choice != "messages":
             regions = [run for region in regions for run in _runs(conversation, region, choice)]
         own = split_into_players(conversation, choice, regions, backend)

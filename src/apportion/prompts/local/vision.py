@@ -95,7 +95,7 @@ class VisionBackend(LanguageBackend):
         return Route(view, encode, batched=False)
 
     def _processed(self, variants: Sequence[Variant], extra: int) -> list[Tokens]:
-        [(conversation, _)] = variants
+        [conversation] = [variant.conversation for variant in variants]
         text = self.encoder.template.render(conversation)
         inputs = self.encoder.process(
             text, conversation.media, self.encoder.adds_special_tokens(text)
