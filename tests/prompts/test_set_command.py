@@ -11,6 +11,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
 from apportion.cli.app import run
+from apportion.cli.options import ReadingArguments
+from apportion.cli.reading.prompts import read_prompts
 
 TEXTS = ['Dull, "dull" plot', "=good cast;\nno plot", "good café"]
 TABLE = pd.DataFrame({"id": ["007", "b", "c"], "review": TEXTS, "label": ["bad", "good", "good"]})
@@ -82,6 +84,20 @@ def test_a_system_prompt_messages_and_pairs(command, tmp_path):
 
 
 @pytest.mark.parametrize(
+    "content",
+    [
+        'Text\n"Dull, so dull"\ngood; not dull\n',
+        'Text\nDull, so dull\n"good; not dull"\n',
+        'id, text\n1,"Dull, so dull"\n2, good; not dull\n',
+    ],
+)
+def test_a_texts_own_punctuation_separates_nothing(tmp_path, content):
+    (tmp_path / "a.csv").write_text(content)
+    prompts, _ = read_prompts(tmp_path / "a.csv", (), None, ReadingArguments())
+    assert prompts.tolist() == ["Dull, so dull", "good; not dull"]
+
+
+@pytest.mark.parametrize(
     ("name", "content", "message"),
     [
         ("a.jsonl", b'{"text": "a"}\n{"text": "b"\n', "line 2 is not valid JSON"),
@@ -90,7 +106,7 @@ def test_a_system_prompt_messages_and_pairs(command, tmp_path):
         ("a.csv", b"id,text\n1,good\n2,\n", "line 3 has nothing under 'text'"),
         ("a.csv", b"id,text\n1,good\n2,caf\xe9\n", "--encoding"),
         ("a.csv", b"id,body\n1,good\n", "--column"),
-        ("a.csv", b"text\ngood\ngood, not dull\nbad\n", "line 3 has 2 cells"),
+        ("a.csv", b"id,text\n1,good\n2,good, not dull\n3,bad\n", "line 3 has 3 cells"),
     ],
 )
 def test_a_fault_is_named_by_its_line(command, tmp_path, name, content, message):

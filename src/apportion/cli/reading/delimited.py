@@ -22,17 +22,21 @@ from apportion.cli.reading.header import (
     named_line,
     under_header,
 )
-from apportion.cli.reading.raw import UNREADABLE, RawRows, RawTable
+from apportion.cli.reading.raw import UNREADABLE, RawRows, RawTable, name_key
 from apportion.errors import InputError
 
 SEPARATORS = ",;\t|"
+_NO_SEPARATOR = "\x1f"  # of a lone column
 CHUNK, _SAMPLE, LONGEST_ROW = 1 << 22, 1 << 15, 1 << 24  # characters
 _QUOTED = '"[^"]*(?:""[^"]*)*"'
 
 codecs.register_error("apportion", lambda error: (UNREADABLE, error.end))
 
 
-def read_delimited(path: Path, encoding: str | None, expected: Sequence[str]) -> RawTable:
+def read_delimited(
+    path: Path, encoding: str | None, expected: Sequence[str], prose: Sequence[str] = ()
+) -> RawTable:
+    """`prose` names columns of free text, whose commas and spaces are their own."""
     piped = None if path.is_file() else path.read_bytes()  # a pipe can be read only once
 
     def data() -> BinaryIO:
@@ -52,6 +56,9 @@ def read_delimited(path: Path, encoding: str | None, expected: Sequence[str]) ->
         sample = file.read(_SAMPLE) + file.readline()
     declared = re.match(r'"?sep=(.)"?\n', sample)  # Excel's way to name the separator
     separator = declared[1] if declared else _naming_separator(sample, expected)
+    header = sample.lstrip().partition("\n")[0]
+    if name_key(header.replace('"', "")) in map(name_key, prose):
+        separator = _NO_SEPARATOR
     if separator is None:
         if UNREADABLE in sample.partition("\n")[0]:
             raise InputError(unreadable)
@@ -60,6 +67,7 @@ def read_delimited(path: Path, encoding: str | None, expected: Sequence[str]) ->
         dialect = Detector().detect(sample.replace(UNREADABLE, ""), list(SEPARATORS))
         separator = (dialect and dialect.delimiter) or ","
     spaced = re.search(rf'{re.escape(separator)} "[^"{re.escape(separator)}]', sample) is not None
+    spaced |= bool(prose) and 0 < header.count(separator) == header.count(f"{separator} ")
 
     def read(width: int, size: int = 0) -> Iterator[Iterator[RawRows]]:
         # A wide table takes longer chunks, so that each column still has many cells.

@@ -68,7 +68,7 @@ def _parsed(first_line: int, text: str) -> Any:
 
 
 def _rows(path: Path, options: ReadingArguments, expected: Sequence[str]) -> Iterator[FileLine]:
-    table = open_table(path, options, expected)
+    table = open_table(path, options, expected, [*expected, "prompt", "text"])
     keys = list(map(name_key, table.columns))
     for numbers, cells, _ in table.chunks():
         columns = (column.tolist() for column in cells)

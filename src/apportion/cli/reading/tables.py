@@ -149,14 +149,16 @@ class TableFile:
             raise InputError("it changed while it was read. Run the command again.")
 
 
-def open_table(path: Path, options: ReadingArguments, expected: Sequence[str]) -> RawTable:
-    """The `expected` names show which line is the header."""
+def open_table(
+    path: Path, options: ReadingArguments, expected: Sequence[str], prose: Sequence[str] = ()
+) -> RawTable:
+    """The `expected` names show which line is the header. `prose` names columns of free text."""
     if (kind := path.suffix.lower()) in PARQUET:
         return read_parquet(path)
     if kind in WORKBOOKS:
         return read_workbook(path, options.sheet, expected)
     if kind in _TEXT:
-        return read_delimited(path, options.encoding, expected)
+        return read_delimited(path, options.encoding, expected, prose)
     raise InputError("it is no known kind of table. Use .csv, .tsv, .parquet or .xlsx.")
 
 
