@@ -173,6 +173,43 @@ def test_a_dict_of_outputs_is_named_by_its_keys():
     check(explain(model, target=("path", 2)), CELLS, lambda x: forecast(x)[:, 2, 1])
 
 
+def test_a_survival_curves_times_are_outputs():
+    times, table = np.array([1.0, 2.5, 7.0]), X[:, 0]
+
+    def survival(x, times=times):
+        return np.exp(-np.exp(x.prod(1))[:, None] * times / 9)
+
+    class Curve:
+        x = times
+
+        def __init__(self, y):
+            self.y = y
+
+        def __call__(self, at):
+            return self.y[times.searchsorted(at, "right") - 1]
+
+    class Model:
+        def predict_survival_function(self, x):
+            return np.array(list(map(Curve, survival(x))))
+
+        def predict_surv_df(self, x):
+            return pd.DataFrame(survival(x).T, times)
+
+    def outputs_of(method, at, **options):
+        result = ap.explain(method, table[:3], background=table, **options)
+        assert_enumerated(result, lambda x: survival(x, at), [table[:3]], [table], [np.arange(2)])
+        return result.outputs
+
+    assert outputs_of(Model().predict_survival_function, times) == (1, "2.5", 7)
+    assert outputs_of(Model().predict_survival_function, times[1:2], target=5) == (5,)
+    assert outputs_of(Model().predict_surv_df, times[1:], target=[2.5, 7]) == ("2.5", 7)
+
+
+def test_an_audit_needs_a_table():
+    with pytest.raises(ap.InputError, match="needs a table"):
+        ap.audit(first, ROWS, background=BACKGROUND)
+
+
 def two_inputs(series, static):
     return first(series) * static[:, 0]
 

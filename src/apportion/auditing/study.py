@@ -110,6 +110,11 @@ class Study:
             None if y is None else np.atleast_1d(np.asarray(by_index(y, rows, "y"))),
         )
         self._given, self._table = container_of(rows)[1], Table.read(rows, "rows")
+        if not getattr(self._table.container, "is_table", True):
+            raise InputError(
+                "An audit needs a table of rows and columns, and these are arrays of other shapes. "
+                "Use ap.explain, and ap.compare to set games side by side."
+            )
         self._check(game)
         self.layout = lay_out(self.adapted, self._table, background.table, game.groups)
         self.large = sample_of(background, limits.max_background or MODELLED_ROWS, seed)

@@ -70,6 +70,11 @@ class ArrayContainer:
         return tuple(own.shape for own in self.inputs)
 
     @property
+    def is_table(self) -> bool:
+        """Whether it is one tensor of rows and columns."""
+        return self.structure.kind == "array" and len(self.shapes[0]) == 1
+
+    @property
     def ids(self) -> Ints:
         """The cells of int32 and int64 inputs. Narrower integers are pixels or samples."""
         is_id = [own.storage.kind in "iu" and own.storage.itemsize > 2 for own in self.inputs]

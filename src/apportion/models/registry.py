@@ -14,6 +14,7 @@ from apportion.models.plain import (
     UnparsedAdapter,
     classes_per_target,
 )
+from apportion.models.survival import CURVE_METHODS, CurveAdapter
 
 Factory = TypeVar("Factory", bound=Callable[[Any], Adapter])
 
@@ -126,6 +127,8 @@ def _adapter_of(model: Any) -> Adapter:
     is_estimator = hasattr(owner, "get_params") or hasattr(owner, "predict_proba")
     is_known = is_estimator or _library_of(type(owner)) == "statsmodels"
     asks_for_scores = method is not model and any(map(model.keywords.get, _SCORE_OPTIONS))
+    if getattr(method, "__name__", None) in CURVE_METHODS:
+        return CurveAdapter(model)
     adapter = FunctionAdapter(model)
     if getattr(method, "__name__", None) == "predict" and is_known and not asks_for_scores:
         found = adapt(owner)

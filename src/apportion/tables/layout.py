@@ -55,7 +55,7 @@ class Layout:
 
 def lay_out(model: Adapter, rows: Table, background: Table | None, groups: Groups | None) -> Layout:
     width, columns = len(rows.columns), rows.names
-    if isinstance(arrays := rows.container, ArrayContainer):
+    if isinstance(arrays := rows.container, ArrayContainer) and not arrays.is_table:
         if model.offset:
             raise InputError(f"{argument('offset')} names a table's column, and these are arrays.")
         players, cells = divide_cells(arrays.structure, arrays.shapes, groups)
@@ -134,12 +134,13 @@ def _background_cells(theirs: dict[Label, Shape], ours: dict[Label, Shape]) -> I
     """The inputs of dicts are matched by key."""
     if theirs != ours:
         found, wanted = (
-            ", ".join(f"{key!r} of " * (list(own) != [0]) + described(s) for key, s in own.items())
+            " and ".join(f"input {k!r} of " * (list(own) != [0]) + described(own[k]) for k in own)
             for own in (theirs, ours)
         )
         raise InputError(
             f"The rows have {wanted}, but the background has {found}. Give it the same inputs and "
-            "shapes, with a first axis of rows even if it has only one."
+            "shapes, with a first axis of rows even if it has only one. A list holds several "
+            "inputs, so stack rows in one array."
         )
     ends = np.cumsum([prod(shape) for shape in theirs.values()])
     cells = dict(zip(theirs, np.split(np.arange(ends[-1]), ends[:-1]), strict=True))
