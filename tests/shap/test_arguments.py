@@ -45,7 +45,7 @@ def bumpy(rows):
         (lambda: shap.Explainer(bumpy, ROWS, outputs=[0]), "outputs"),
         (lambda: shap.KernelExplainer(bumpy, ROWS).shap_values(ROWS, l1_reg="aic"), "l1_reg"),
         (lambda: shap.DeepExplainer((NETWORK, NETWORK[1]), ROWS), "whole network"),
-        (lambda: shap.DeepExplainer(NETWORK, [ROWS, ROWS]), "several inputs"),
+        (lambda: shap.DeepExplainer(NETWORK, [ROWS, ROWS])([ROWS, ROWS]), "several inputs"),
         (lambda: shap.DeepExplainer(NETWORK, ROWS).shap_values(ROWS[:, :3]), "shape"),
         (lambda: shap.GradientExplainer(NETWORK, ROWS, local_smoothing=1), "local_smoothing"),
     ],

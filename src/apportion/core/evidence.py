@@ -12,6 +12,7 @@ from apportion.estimators.drawn import SharedDraws
 from apportion.estimators.entries import take_rows
 from apportion.estimators.enumeration import Enumeration, PairEnumeration
 from apportion.estimators.estimator import Estimator
+from apportion.estimators.guided import Guided
 from apportion.estimators.journal import Entry, Journal
 from apportion.estimators.per_draw import PerDraw, SampledDraws
 from apportion.estimators.samplers import SAMPLERS, as_sampler
@@ -21,7 +22,14 @@ from apportion.game import Ints
 # By the kind of evidence that they leave. The kind "plain" serves any `Estimator`.
 SOLVERS: dict[str, Solver] = {
     solver.evidence_kind: solver
-    for solver in (Enumeration(), PairEnumeration(), PerDraw(), SampledDraws(), SharedDraws())
+    for solver in (
+        Enumeration(),
+        PairEnumeration(),
+        PerDraw(),
+        SampledDraws(),
+        SharedDraws(),
+        Guided(),
+    )
 }
 
 

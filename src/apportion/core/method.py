@@ -17,7 +17,7 @@ from apportion.estimators.samplers import SAMPLERS, as_sampler
 
 # The routes of parsed models.
 CLOSED_FORMS = ("tree", "linear", "rbf")
-ESTIMATORS = ("auto", *CLOSED_FORMS, "enumeration", "per-draw", *SAMPLERS)
+ESTIMATORS = ("auto", *CLOSED_FORMS, "enumeration", "per-draw", "guided", *SAMPLERS)
 # Most numbers in one result: 8 GB, and as much again for standard errors.
 MOST_VALUES = 1 << 30
 

@@ -1,7 +1,9 @@
 """Choosing a route and a budget, and refusing what cannot finish, before any evaluation."""
 
+from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, fields, replace
+from functools import partial
 from math import inf
 from typing import Any, NamedTuple, Self
 
@@ -9,7 +11,7 @@ import numpy as np
 
 from apportion.core.evidence import StoredEvaluations
 from apportion.core.method import Method, check_result_size
-from apportion.errors import BudgetError, InputError, argument, listing
+from apportion.errors import BudgetError, InputError, ModelError, argument, listing
 from apportion.estimands import Cardinal, Estimand, LeaveOneOut
 from apportion.estimators.base import Solution, Stopping
 from apportion.estimators.drawn import SharedDraws
@@ -22,6 +24,7 @@ from apportion.estimators.enumeration import (
     check_enumerable,
 )
 from apportion.estimators.estimator import Estimator
+from apportion.estimators.guided import Guided, guide_share
 from apportion.estimators.journal import Journal
 from apportion.estimators.per_draw import PerDraw, SampledDraws
 from apportion.estimators.replicates.choice import least_budget
@@ -52,6 +55,9 @@ DEFAULT_LISTED_REPLICATES, DEFAULT_LISTED_PAYOFFS, MOST_VARIANCE = 1 << 13, 1 <<
 # A stratified sample takes about 1 / tolerance^2 draws. So it replaces a list that is as long as
 # that, and as this.
 LEAST_SAMPLED_DRAWS = 256
+# A guide pays where the live players are this many times its cost, and where it accounts for this
+# share of their squared marginal contributions.
+PLAYERS_PER_GUIDE_COST, LEAST_GUIDE_SHARE = 6, 0.25
 # With a tolerance alone, an `Estimator` ends at this many times the default budget.
 TOLERANCE_CAP = 16
 # So few players cost less to enumerate than to sample to any tolerance.
@@ -156,6 +162,8 @@ class GameSize(NamedTuple):
     repeats: int = 0  # evaluations that look for noise; a budget that is a count includes them
     shares_draws: bool = False
     settles: bool = False  # whether the default budget ends once the leading players are settled
+    guide_cost: float = 0.0
+    try_guide: Callable[[], float] = lambda: 1.0  # as `guide_share`, which evaluates the game
 
     @classmethod
     def plain(cls, n: int, default_budget: int, repeats: int = 0) -> Self:
@@ -165,7 +173,8 @@ class GameSize(NamedTuple):
     def of_table(cls, game: Game) -> Self:
         live = game.pairs(np.zeros(1, dtype=np.intp)).live.sum(1).max()
         sizes = game.rows, game.draws * game.cost, game.points, int(game.active.sum()), int(live)
-        return cls(game.draw_kind, *sizes, max(512, 8 * game.n), shares_draws=game.shares_draws)
+        size = cls(game.draw_kind, *sizes, max(512, 8 * game.n), shares_draws=game.shares_draws)
+        return size._replace(guide_cost=game.guide_cost, try_guide=partial(guide_share, game))
 
 
 class _Choice(NamedTuple):
@@ -202,6 +211,9 @@ def plan_game(
                 f"{argument('estimator', 'auto')} to sample."
             )
     choose = _by_row if by_row else _over_random_draws if kind == "random" else _over_listed_draws
+    if not (by_row or enumerates) and _is_guided(size, n, estimand, limit, method):
+        choose = _by_guide
+        reason += "" if name == "guided" else ", and gradients can guide the sample"
     route, solver, stopping, least, least_rows = choose(
         size, n, estimand, k if enumerates else None, limit, method
     )
@@ -215,6 +227,7 @@ def plan_game(
     is_direct = isinstance(estimand, LeaveOneOut) and route in ("direct", "per-draw")
     is_direct &= kind != "random" and not isinstance(solver, SampledDraws)
     is_complete = enumerates or (stopping.budget >= 2**k and not stopping.tolerance)
+    is_complete &= route != "guided"
     most = least if is_direct else stopping.most
     least_rows = least_rows or size.draws * (least if stopping.tolerance else most)
     return EvaluationPlan(
@@ -278,6 +291,57 @@ def _samples_draws(size: GameSize, limit: int | None, method: Method) -> bool:
     return size.shares_draws and is_long and size.active > 0
 
 
+def _is_guided(
+    size: GameSize, n: int, estimand: Estimand, limit: int | None, method: Method
+) -> bool:
+    """Whether a guide steers the sample. If that is asked for and cannot be, it is refused."""
+    is_possible = size.guide_cost > 0 and Guided.supports(estimand, n)
+    if method.estimator == "guided":
+        if not is_possible:
+            raise InputError(
+                "The guided route needs a network in torch, Keras or JAX, background rows, a scale "
+                "that does not move in steps, and a semivalue such as Shapley's or Banzhaf's. Pass "
+                f"{argument('estimator', 'auto')}."
+            )
+        size.try_guide()
+        return True
+    if method.estimator != "auto" or not is_possible or isinstance(estimand, LeaveOneOut):
+        return False
+    tolerance, budget = method.tolerance or DEFAULT_TOLERANCE, limit or inf
+    # Each row reads all the draws once, which only a long sample makes up for.
+    is_too_long = _samples_draws(size, limit, method) and size.draws * tolerance**2 > size.live
+    is_too_few = size.live < PLAYERS_PER_GUIDE_COST * size.guide_cost
+    if is_too_long or is_too_few or budget < Guided.least_budget(size.active, size.draws):
+        return False
+    is_only_route = (
+        budget < least_budget(estimand, n, size.active) or 2 * size.live * n > MOST_CELLS
+    )
+    try:
+        return size.try_guide() >= LEAST_GUIDE_SHARE * (not is_only_route)
+    except ModelError:
+        return False
+
+
+def _by_guide(
+    size: GameSize, n: int, estimand: Estimand, table: int | None, limit: int | None, method: Method
+) -> _Choice:
+    tolerance, least = method.tolerance, Guided.least_budget(size.active, size.draws)
+    if limit is None:
+        limit, tolerance = _default_listed_budget(size, estimand), tolerance or DEFAULT_TOLERANCE
+    stopping = Stopping(min(limit, 2**40), tolerance and float(tolerance))
+    least_rows = Guided.least_payoffs(size.active) if tolerance else size.draws * stopping.budget
+    _check_model_rows(size, least_rows)
+    if not tolerance:
+        _check_sampled(stopping.budget)
+    return _Choice("guided", Guided(), stopping, least, least_rows)
+
+
+def _default_listed_budget(size: GameSize, estimand: Estimand) -> int:
+    """Few draws need many orders each, so the cap counts payoffs too."""
+    payoffs = max(DEFAULT_LISTED_PAYOFFS, DEFAULT_LISTED_REPLICATES * 2 * size.active)
+    return max(32 * (estimand.term_count(size.active) + 1), payoffs // size.draws)
+
+
 def _by_row(
     size: GameSize, n: int, estimand: Estimand, table: int | None, limit: int | None, method: Method
 ) -> _Choice:
@@ -320,10 +384,7 @@ def _over_listed_draws(
         _check_model_rows(size, first_round := 4 * SampledDraws.bands * least)
         return _Choice("per-draw", SampledDraws(), stopping, least, first_round)
     if limit is None:
-        # Few draws need many orders each, so the cap counts payoffs too.
-        payoffs = max(DEFAULT_LISTED_PAYOFFS, DEFAULT_LISTED_REPLICATES * 2 * size.active)
-        limit = max(32 * (estimand.term_count(size.active) + 1), payoffs // size.draws)
-        tolerance = tolerance or DEFAULT_TOLERANCE
+        limit, tolerance = _default_listed_budget(size, estimand), tolerance or DEFAULT_TOLERANCE
     stopping = Stopping(min(limit, 2**n, 2**40), tolerance and float(tolerance))
     may_end_early = tolerance or isinstance(estimand, LeaveOneOut)
     needed = terms if may_end_early else min(stopping.budget, 2**size.active)

@@ -49,6 +49,12 @@ class ListedRecord(RunRecord):
     budget: Count
 
 
+class GuidedRecord(ListedRecord):
+    seed: Count
+    tolerance: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None
+    guide_cost: Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
+
 class RandomRecord(RunRecord):
     shape: tuple[
         StrictBool,
@@ -78,6 +84,10 @@ _LAYOUTS = {
     LISTED_DRAWS: _SHARD | {"replicates": "count k", "enumerated": "bool k"},
     SAMPLED_DRAWS: _SHARD
     | {"round": "count k", "base": "finite k outputs", "active": "bool players"},
+    GUIDED_ROWS: _ENDS
+    | dict.fromkeys(["draws", "rounds"], "count k")
+    | {"seed": "uint64 k", "live": "bool k players", "mean_steps": "finite k players"},
+    GUIDED_PAIRS: _LINES | {"weight": "finite k", "steps": "finite k players"},
     RANDOM_DRAWS: _ENDS | {"replicates": "count k", "empty_stderr": "float k outputs"},
 }
 
@@ -103,6 +113,11 @@ def check_entry(entry: Entry, sizes: dict[str, int]) -> None:
         agrees &= (np.diff(arrays["row"]) >= 0).all() and arrays["draws"].all()
         # The two lines of a stratum stand together.
         agrees &= all(np.array_equal(arrays[a][::2], arrays[a][1::2]) for a in ("row", "round"))
+    elif topic in (GUIDED_ROWS, GUIDED_PAIRS):
+        header_as(GuidedRecord, entry)
+        agrees &= (np.diff(arrays["row"]) >= 0).all()
+        shares = arrays["weight"] if topic == GUIDED_PAIRS else 1 / arrays["draws"].clip(0.5)
+        agrees &= ((shares > 0) & (shares <= 1)).all()
     elif topic == RANDOM_DRAWS:
         header_as(RandomRecord, entry)
     else:

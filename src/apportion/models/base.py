@@ -317,7 +317,10 @@ class Adapter:
 
     def call_native(self, method: str, native: Any, rows: int) -> Floats:
         """As `call`, on a table that is already as `compute` takes it."""
-        output = self.guarded(self.compute, method, native)
+        return self.checked(method, self.guarded(self.compute, method, native), rows)
+
+    def checked(self, method: str, output: Any, rows: int) -> Floats:
+        """What `compute` returned, as `call` gives it."""
         result = as_payoffs(output, rows, "model").reshape(rows, -1)
         if method != "probability":
             return result

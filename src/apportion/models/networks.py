@@ -45,6 +45,8 @@ class NetworkAdapter(ArrayAdapter):
     compiles = False
     # The one size of batch that it takes, if it was exported so.
     fixed_rows: int | None = None
+    # A limit on a batch that the user has set.
+    most_rows: int | None = None
     _kinds: dict[OutputPath, OutputKind]
 
     def forward(self, arrays: list[Any], structure: Structure) -> Any:
@@ -84,17 +86,20 @@ class NetworkAdapter(ArrayAdapter):
 
     def compute(self, method: str, table: Any) -> Any:
         structure, arrays = unpacked(table)
-        parts = []
         with self.evaluating(), self.without_gradients():
-            for batch, count in self._batches(arrays):
-                scores = as_numpy(self._scores(method, batch, structure, self.predict))
-                if len(scores) != len(batch[0]):
-                    raise ModelError(
-                        f"{self.name} returned {len(scores)} outputs for {len(batch[0])} rows. "
-                        "The first axis of its inputs and of its output must count the rows."
-                    )
-                parts.append(scores[:count])
+            batches = self._batches(arrays)
+            parts = [self.batch_scores(method, own, structure)[:count] for own, count in batches]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def batch_scores(self, method: str, arrays: list[Any], structure: Structure) -> np.ndarray:
+        """Of one batch on the device, for a caller that is `evaluating` and `without_gradients`."""
+        scores = as_numpy(self._scores(method, arrays, structure, self.predict))
+        if len(scores) != len(arrays[0]):
+            raise ModelError(
+                f"{self.name} returned {len(scores)} outputs for {len(arrays[0])} rows. "
+                "The first axis of its inputs and of its output must count the rows."
+            )
+        return scores
 
     def suited_to(self, sample: Table, scale: object, target: object) -> Adapter:
         suited: Any = super().suited_to(sample, scale, target)
@@ -102,17 +107,20 @@ class NetworkAdapter(ArrayAdapter):
             suited.guarded(suited._read_final_layers, sample, scale)
         return suited
 
-    def _batches(self, arrays: list[Any]) -> Iterator[tuple[list[Any], int]]:
-        """Batches on the device, each with the number of its rows that are not padding."""
-        rows, cells = len(arrays[0]), sum(prod(array.shape[1:]) for array in arrays)
-        most = self.fixed_rows or 1 << max(LEAST_ROWS, MOST_CELLS // cells).bit_length() - 1
+    def padded_batches(self, rows: int, most: int) -> Iterator[tuple[Any, int]]:
+        """Each batch's rows, and the number of them that are not padding."""
+        most = min(most, self.most_rows or most)
         for start in range(0, rows, most):
             count = min(most, rows - start)
             padded = max(LEAST_ROWS, 1 << (count - 1).bit_length()) if self.compiles else count
-            size = self.fixed_rows or padded
-            lines: Any = slice(start, start + count)
-            if size > count:
-                lines = start + np.arange(size) % count
+            size = self.fixed_rows or min(padded, most)
+            is_whole = size == count
+            yield slice(start, start + size) if is_whole else start + np.arange(size) % count, count
+
+    def _batches(self, arrays: list[Any]) -> Iterator[tuple[list[Any], int]]:
+        """Batches on the device, each with the number of its rows that are not padding."""
+        most = self.fixed_rows or rows_in(arrays, MOST_CELLS)
+        for lines, count in self.padded_batches(len(arrays[0]), most):
             yield [self.on_device(array[lines]) for array in arrays], count
 
     def _scores(self, method: str, arrays: list[Any], structure: Structure, call: Any) -> Any:
@@ -157,6 +165,12 @@ class NetworkAdapter(ArrayAdapter):
             kind == "logits" or (path in layers and layers[path].log_odds)
             for path, kind in kinds.items()
         )
+
+
+def rows_in(arrays: list[Any], cells: int) -> int:
+    """The rows of a batch of these inputs with at most so many cells: a power of two."""
+    each = sum(prod(array.shape[1:]) for array in arrays)
+    return 1 << max(LEAST_ROWS, cells // each).bit_length() - 1
 
 
 def softmax_log_odds(logits: Any, axis: int) -> Any:

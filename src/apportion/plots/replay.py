@@ -10,6 +10,7 @@ from apportion.core.explanation import Explanation
 from apportion.estimators.base import Solution
 from apportion.estimators.drawn.replicate import LEAST_REPLICATES
 from apportion.estimators.entries import (
+    GUIDED_ROWS,
     LISTED_DRAWS,
     RANDOM_DRAWS,
     SAMPLED_DRAWS,
@@ -36,6 +37,7 @@ def replay(result: Explanation, row: int) -> list[Solution]:
         "drawn": (RANDOM_DRAWS, _drawn),
         "per-draw": (LISTED_DRAWS, _per_draw),
         "sampled-draws": (SAMPLED_DRAWS, _by_round),
+        "guided": (GUIDED_ROWS, _guided),
     }
     if own.kind in thinnings:
         topic, thin = thinnings[own.kind]
@@ -72,6 +74,12 @@ def _by_round(runs: list[Entry]) -> Iterator[list[Entry]]:
     for last in np.unique(arrays["round"]):
         kept = {name: arrays[name][arrays["round"] <= last] for name in arrays.keys() - {"active"}}
         yield [runs[0]._replace(arrays=arrays | kept)]
+
+
+def _guided(rows: list[Entry]) -> Iterator[list[Entry]]:
+    last = int(rows[0].arrays["rounds"][0])
+    for count in np.unique(np.linspace(1, last, STAGES).round()):
+        yield [rows[0]._replace(arrays=rows[0].arrays | {"rounds": np.array([count], np.intp)})]
 
 
 def _per_draw(shards: list[Entry]) -> Iterator[list[Entry]]:

@@ -31,6 +31,7 @@ class BaseExplainer:
     output_names: Sequence[str] | None = None
     # Whether a model's only output keeps an axis of its own.
     _keeps_output_axis = False
+    _as_table = staticmethod(as_table)
 
     def __init__(
         self,
@@ -84,7 +85,7 @@ class BaseExplainer:
 
     def _explain(self, rows: Any, y: Any = None, **options: Any) -> TableExplanation:
         # A Series has lost its dtypes, and the engine takes them from the background.
-        table = rows if isinstance(rows, pd.Series) else as_table(rows)
+        table = rows if isinstance(rows, pd.Series) else self._as_table(rows)
         background = self._masking.table
         is_bare = self._masking.is_named and isinstance(table, np.ndarray)
         if is_bare and table.shape[1:] == background.shape[1:]:

@@ -1,23 +1,44 @@
 """The explainers of neural networks. Each cell of an input is a player."""
 
 from collections.abc import Callable
-from functools import partial
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from apportion.core.to_shap import import_shap
+from apportion.data.arrays import as_numpy, library_of, split_cells, unpacked
 from apportion.errors import InputError, choose
 from apportion.game import Floats
-from apportion.models import adapt
+from apportion.models import Adapter, adapt, register
+from apportion.models.networks import NetworkAdapter
 from apportion.shap.arguments import Masking, WrappedModel, as_table, refuse
 from apportion.shap.base import BaseExplainer
+from apportion.tables.explainer import Explainer
+from apportion.tables.result import TableExplanation
 
 _RANKINGS: dict[str, Callable[[Floats], Floats]] = {
     "max": np.negative,
     "min": np.asarray,
     "max_abs": lambda scores: -np.abs(scores),
 }
+# The tolerance is this over the root of `nsamples`. shap's own error is about twice that.
+_ERROR_OF_ONE_SAMPLE = 2.0
+
+
+@dataclass(frozen=True)
+class _InBatches:
+    network: Any
+    most_rows: int
+
+
+@register(_InBatches)
+def _adapt_in_batches(model: _InBatches) -> Adapter:
+    adapter = adapt(model.network)
+    if not isinstance(adapter, NetworkAdapter):
+        return adapt(WrappedModel(model.network, most_rows=model.most_rows))
+    adapter.most_rows = model.most_rows
+    return adapter
 
 
 class NetworkExplainer(BaseExplainer):
@@ -29,61 +50,83 @@ class NetworkExplainer(BaseExplainer):
             "a tuple as the model",
             "only a whole network is explained. Pass the layers after that one as the model",
         )
-        self._shape: tuple[int, ...] = _one_input(data).shape[1:]
-        if len(self._shape) > 1 or most_rows:
-            adapter = adapt(model)
-            model = WrappedModel(partial(adapter.compute, "raw"), self._shape, most_rows)
-            model.__name__ = adapter.name
-        super().__init__(model, Masking(self._flattened(data)))
+        data = _as_inputs(data)
+        self._shapes = [tuple(array.shape[1:]) for array in unpacked(data)[1]]
+        super().__init__(_InBatches(model, most_rows) if most_rows else model, Masking(data))
 
-    def _flattened(self, inputs: Any) -> Any:
-        array = _one_input(inputs)
-        if array.shape[1:] != self._shape:
-            raise InputError(
-                f"Each input has shape {array.shape[1:]}, but those of data have {self._shape}."
-            )
-        return array if len(self._shape) == 1 else array.reshape(len(array), -1)
+    @staticmethod
+    def _as_table(rows: Any) -> Any:
+        return _as_inputs(rows)
 
-    def _cells(self, inputs: Any, **options: Any) -> tuple[Floats, Floats]:
-        """The values and their standard errors, each (rows, *input, outputs)."""
-        result = self._explain(self._flattened(inputs), **options)
-        shape = len(result.values), *self._shape, -1
-        return np.array(result.values.reshape(shape)), result.stderr.reshape(shape)
+    def _mean_payoff(self, y: Any = None) -> Floats:
+        structure, arrays = unpacked(self._masking.table)
+        return self._ends(structure.pack([array[:1] for array in arrays])).base_value.reshape(1, -1)
 
-    def _ranked(self, arrays: list[Floats], count: int | None, order: str) -> Any:
-        """The arrays. With a `count`, only each row's top outputs, and then their positions."""
-        ranking = choose("output_rank_order", order, _RANKINGS)
-        if count is None:
-            return arrays[0] if len(arrays) == 1 else tuple(arrays)
-        assert self.result is not None
-        scores = self.result.prediction.reshape(len(arrays[0]), -1)
-        ranks = ranking(scores).argsort(1, kind="stable")[:, :count]
-        index = np.expand_dims(ranks, tuple(range(1, len(self._shape) + 1)))
-        return (*(np.take_along_axis(array, index, -1) for array in arrays), ranks)
+    def _ends(self, inputs: Any) -> TableExplanation:
+        """With each input as one player, a game has little more than its ends to evaluate."""
+        masks = [np.zeros(shape, dtype=int) for shape in self._shapes]
+        groups = unpacked(inputs)[0].pack(masks)
+        return Explainer(self.model, groups=groups, **self._options)(inputs)
+
+    def _cells(
+        self, inputs: Any, count: int | None = None, order: str = "max", **options: Any
+    ) -> tuple[Any, Any, Any]:
+        """Values and standard errors, each (rows, *input, outputs) or a list of those, and ranks.
+
+        With a `count`, they are those of each row's top outputs, and no other output is explained.
+        """
+        ranking, inputs = choose("output_rank_order", order, _RANKINGS), _as_inputs(inputs)
+        shapes = [tuple(array.shape[1:]) for array in unpacked(inputs)[1]]
+        if shapes != self._shapes:
+            raise InputError(f"The inputs have the shapes {shapes}, but data has {self._shapes}.")
+        ranks = None
+        if count is not None:
+            ends = self._ends(inputs)
+            scores, labels = ends.prediction.reshape(len(ends), -1), ends.manifest.outputs
+            ranks = ranking(scores).argsort(1, kind="stable")[:, :count]
+            wanted, places = np.unique(ranks, return_inverse=True)
+            if labels == tuple(range(scores.shape[1])):
+                options["target"] = tuple(wanted.tolist())
+            else:
+                places = ranks
+        result = self._explain(inputs, **options)
+        cubes = [np.array(result.as_cube(array)) for array in (result.values, result.stderr)]
+        if ranks is not None:
+            self._base_value = ends.base_value[:1].reshape(1, -1)
+            cubes = [np.take_along_axis(c, places.reshape(len(c), 1, -1), 2) for c in cubes]
+        values, errors = (split_cells(cube, shapes) for cube in cubes)
+        return (values, errors, ranks) if len(shapes) > 1 else (values[0], errors[0], ranks)
+
+    def _explainer(self, most_rows: int | None = None, **options: Any) -> Explainer:
+        if target := options.pop("target", None):  # which changes with the rows, so is not kept
+            given = {name: value for name, value in options.items() if value is not None}
+            return Explainer(self.model, target=list(target), **self._options, **given)
+        return super()._explainer(most_rows, **options)
 
     def _called(self, inputs: Any, **options: Any) -> Any:
-        shap, data = import_shap("Calling an explainer"), _one_input(inputs)
-        values, errors = self._cells(inputs, **options)
+        refuse(len(self._shapes) > 1, "several inputs in an Explanation", "use shap_values")
+        shap, data = import_shap("Calling an explainer"), _as_inputs(inputs)
+        values, errors, _ = self._cells(data, **options)
         assert self.result is not None
         return shap.Explanation(
             values,
             self._base_value.repeat(len(values), 0),
-            np.asarray(data),
-            feature_names=self._names(self.result) if len(self._shape) == 1 else None,
+            as_numpy(data),
+            feature_names=self._names(self.result) if len(self._shapes[0]) == 1 else None,
             output_names=self.output_names,
             error_std=errors if errors.any() else None,
         )
 
 
 class DeepExplainer(NetworkExplainer):
-    """A network's Shapley values in the interventional game, from its outputs alone.
+    """A network's Shapley values in the interventional game, by a sample that gradients guide.
 
     Parameters
     ----------
     model : torch.nn.Module or keras.Model
-        A network of one input.
-    data : array, tensor or DataFrame
-        The background, of any number of axes. All of it is used.
+        A network with any kinds of layers.
+    data : array, tensor, DataFrame, or a list with one for each input
+        The background, of any number of axes.
     session, learning_phase_flags : None
         TensorFlow 1's graphs are refused.
 
@@ -134,10 +177,10 @@ class DeepExplainer(NetworkExplainer):
 
         Parameters
         ----------
-        X : array, tensor or DataFrame
-            The inputs.
+        X : array, tensor, DataFrame, or a list with one for each input
+            The rows.
         ranked_outputs : int, optional
-            Keep only this many of each input's outputs.
+            Explain only this many of each row's outputs. Each one costs a backward pass.
         output_rank_order : {"max", "min", "max_abs"}
             Which outputs come first.
         check_additivity : bool
@@ -146,20 +189,22 @@ class DeepExplainer(NetworkExplainer):
         Returns
         -------
         array of shape (*X.shape, outputs)
+            Or a list with one for each input.
             With `ranked_outputs`, a tuple of it and the outputs' positions (rows, ranked_outputs).
         """
-        return self._ranked([self._cells(X)[0]], ranked_outputs, output_rank_order)
+        values, _, ranks = self._cells(X, ranked_outputs, output_rank_order)
+        return values if ranks is None else (values, ranks)
 
 
 class GradientExplainer(NetworkExplainer):
-    """A network's Shapley values in the interventional game, from its outputs alone.
+    """A network's Shapley values in the interventional game, by a sample that gradients guide.
 
     Parameters
     ----------
     model : torch.nn.Module or keras.Model
-        A network of one input.
-    data : array, tensor or DataFrame
-        The background, of any number of axes. All of it is used.
+        A network with any kinds of layers.
+    data : array, tensor, DataFrame, or a list with one for each input
+        The background, of any number of axes.
     session : None
         TensorFlow 1's graphs are refused.
     batch_size : int, optional
@@ -208,7 +253,7 @@ class GradientExplainer(NetworkExplainer):
         -------
         shap.Explanation
         """
-        return self._called(X, budget=self._budget(nsamples))
+        return self._called(X, tolerance=_tolerance(nsamples))
 
     def shap_values(
         self,
@@ -226,8 +271,8 @@ class GradientExplainer(NetworkExplainer):
         X, ranked_outputs, output_rank_order
             As in `DeepExplainer.shap_values`.
         nsamples : int, optional
-            The orderings of the cells for each input, rounded up to the fewest that give every
-            background row a standard error. By default, it samples to a relative error of 0.02.
+            Sets the precision: a relative error of 2 / sqrt(nsamples), which is 0.14 for shap's
+            usual 200. By default, it samples to 0.02.
         rseed : int, optional
             Equal seeds give equal results, and the default is 0.
         return_variances : bool, default False
@@ -238,20 +283,26 @@ class GradientExplainer(NetworkExplainer):
         array of shape (*X.shape, outputs)
             Or a tuple of it, the variances and the ranked outputs, where those are asked for.
         """
-        values, errors = self._cells(X, budget=self._budget(nsamples), seed=rseed)
-        arrays = [values, errors**2] if return_variances else [values]
-        return self._ranked(arrays, ranked_outputs, output_rank_order)
-
-    def _budget(self, nsamples: int | None) -> int | None:
-        references, cells = self._masking.table.shape
-        return nsamples and max(-(-nsamples // references), 4) * cells + 2
+        options = {"tolerance": _tolerance(nsamples), "seed": rseed}
+        values, errors, ranks = self._cells(X, ranked_outputs, output_rank_order, **options)
+        variances = [own**2 for own in errors] if isinstance(errors, list) else errors**2
+        more = [variances] * return_variances + [ranks] * (ranks is not None)
+        return (values, *more) if more else values
 
 
-def _one_input(inputs: Any) -> Any:
-    if isinstance(inputs, list) and inputs and hasattr(inputs[0], "shape"):
-        refuse(len(inputs) > 1, "several inputs", "join them in one array, and split it in a model")
-        inputs = inputs[0]
-    return as_table(inputs)
+def _tolerance(nsamples: int | None) -> float | None:
+    if nsamples is not None and not nsamples >= 1:
+        raise InputError(f"nsamples must be at least 1, not {nsamples!r}.")
+    return nsamples and _ERROR_OF_ONE_SAMPLE / nsamples**0.5
+
+
+def _as_inputs(inputs: Any) -> Any:
+    """shap takes a model's inputs as a list."""
+    is_list = isinstance(inputs, list | tuple) and inputs and hasattr(inputs[0], "shape")
+    if is_list and len(inputs) > 1:
+        return tuple(inputs)
+    one = inputs[0] if is_list else inputs
+    return as_table(one) if library_of(one) == "numpy" or one.ndim == 1 else one
 
 
 def _check_eager(*graph_options: None) -> None:

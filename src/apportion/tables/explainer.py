@@ -303,7 +303,8 @@ def explain(
         an object such as `Owen`.
     estimator : str, default "auto"
         The route, which changes only the cost and the precision: "auto", "tree", "linear", "rbf",
-        "enumeration", "per-draw", or any estimator that `solve` takes.
+        "enumeration", "per-draw", "guided" (by a network's gradients), or any estimator that
+        `solve` takes.
     budget : int, "all" or Share, optional
         The most coalitions for each row. Each costs as many model rows as the background has.
     tolerance : float, optional

@@ -24,12 +24,11 @@ from apportion.tables.cell_players import CellPlayers
 from apportion.tables.games import (
     CustomGame,
     LossOfMeanGame,
-    ReferenceGame,
     ScoredRows,
     TableGame,
-    through_model,
 )
 from apportion.tables.layout import background_columns, lay_out, with_model_categories
+from apportion.tables.networks import reference_game
 from apportion.tables.own_output import OwnCall, check_batches
 from apportion.tables.parsed.blocks import RowBlocks
 from apportion.tables.parsed.choice import choose_route, fall_back
@@ -214,7 +213,7 @@ class Prepared:
         assert references is not None
         if route is not None:
             return LinkedGame(rows, references, route)
-        return ReferenceGame(rows, references, through_model(rows, references))
+        return reference_game(rows, references)
 
     def _replacements(self, rows: Table) -> Table:
         """Rows like those that absent columns are taken from."""

@@ -39,7 +39,7 @@ def mean_over(result: "TableExplanation", values: Floats, rows: Ints | slice) ->
         return RowMean(values.mean(0), spread / count, np.zeros_like(spread))
     shared = result.as_cube(result.fit_stderr)[rows].mean(0) ** 2
     # Elsewhere rows share their design, so errors need not cancel.
-    if result.evidence.kind not in ("per-draw", "sampled-draws"):
+    if result.evidence.kind not in ("per-draw", "sampled-draws", "guided"):
         shared = shared + errors.mean(0) ** 2
     # The spread between rows already holds their sampling noise, unless rows are too few.
     return RowMean(values.mean(0), np.maximum(spread, (errors**2).mean(0)) / count, shared)

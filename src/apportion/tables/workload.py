@@ -5,6 +5,7 @@ import numpy as np
 from apportion.core.planner import GameSize, plan_game
 from apportion.data.table import Table
 from apportion.errors import BudgetError, argument
+from apportion.models.networks import NetworkAdapter
 from apportion.tables.absence import References
 from apportion.tables.layout import Layout
 from apportion.tables.setting import Setting
@@ -48,6 +49,6 @@ def check_workload(
         # A parsed model may not tell two values apart.
         live = 0 if is_parsed else max(len(np.unique(layout.owner[d])) for d in differs)
     size = GameSize("listed", len(rows), draws, 1, active, live, max(512, 8 * len(layout.players)))
-    plan_game(
-        size._replace(shares_draws=shares_draws), layout.players, setting.method, is_guess=True
-    )
+    may_guide = isinstance(setting.model, NetworkAdapter) or setting.method.estimator == "guided"
+    size = size._replace(shares_draws=shares_draws, guide_cost=float(may_guide))
+    plan_game(size, layout.players, setting.method, is_guess=True)

@@ -1,0 +1,171 @@
+"""What mixing rows and differentiating a network take, in each library of arrays."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from apportion.data.arrays import library_of
+
+Forward: TypeAlias = Callable[[list[Any]], Any]
+
+
+class Autodiff:
+    """A subclass imports its library when it is used, which the user has done before."""
+
+    def is_on_cpu(self, array: Any) -> bool:
+        raise NotImplementedError
+
+    def beside(self, array: np.ndarray, like: Any) -> Any:
+        """On the device of `like`."""
+        raise NotImplementedError
+
+    def take(self, array: Any, indices: Any, axis: int) -> Any:
+        raise NotImplementedError
+
+    def where(self, mask: Any, ours: Any, theirs: Any) -> Any:
+        raise NotImplementedError
+
+    def sum_by(self, cells: Any, owners: Any, n: int) -> Any:
+        """(rows, n) from `cells` (rows, len(owners))."""
+        raise NotImplementedError
+
+    def gradients(
+        self, forward: Forward, arrays: list[Any], columns: Sequence[int]
+    ) -> tuple[Any, list[list[Any]]]:
+        """`forward(arrays)`, and for each of these columns of it, each array's gradient or None."""
+        raise NotImplementedError
+
+
+class _Torch(Autodiff):
+    def is_on_cpu(self, array: Any) -> bool:
+        return bool(array.is_cpu)
+
+    def beside(self, array: np.ndarray, like: Any) -> Any:
+        import torch
+
+        return torch.from_numpy(array).to(like.device)
+
+    def take(self, array: Any, indices: Any, axis: int) -> Any:
+        return array.index_select(axis, indices)
+
+    def where(self, mask: Any, ours: Any, theirs: Any) -> Any:
+        """By the bits, since torch.where branches on a CPU, and takes six times as long."""
+        import torch
+
+        bits = torch.uint8 if ours.itemsize == 1 else getattr(torch, f"int{8 * ours.itemsize}")
+        changes = (ours.view(bits) ^ theirs.view(bits)).mul_(mask.view(torch.uint8))
+        return changes.bitwise_xor_(theirs.view(bits)).view(ours.dtype)
+
+    def sum_by(self, cells: Any, owners: Any, n: int) -> Any:
+        cells = cells.float()
+        return cells.new_zeros(len(cells), n).index_add_(1, owners, cells)
+
+    def gradients(
+        self, forward: Forward, arrays: list[Any], columns: Sequence[int]
+    ) -> tuple[Any, list[list[Any]]]:
+        import torch
+
+        try:
+            return self._gradients(forward, arrays, columns)
+        except RuntimeError as error:
+            if "cudnn RNN backward" not in str(error):
+                raise
+        # cuDNN differentiates recurrent layers only in training mode.
+        with torch.backends.cudnn.flags(enabled=False):
+            return self._gradients(forward, arrays, columns)
+
+    def _gradients(
+        self, forward: Forward, arrays: list[Any], columns: Sequence[int]
+    ) -> tuple[Any, list[list[Any]]]:
+        import torch
+
+        with torch.inference_mode(False), torch.enable_grad():
+            leaves = [array.clone().requires_grad_(array.is_floating_point()) for array in arrays]
+            # A model may write into its input, which a leaf does not allow.
+            scores = forward([leaf.clone() for leaf in leaves])
+            moving, found = [leaf for leaf in leaves if leaf.requires_grad], []
+            for column in columns:
+                own: Any = ()
+                if moving and scores.requires_grad:
+                    options = {"retain_graph": column != columns[-1], "allow_unused": True}
+                    own = torch.autograd.grad(scores[:, column].sum(), moving, **options)
+                each = iter(own)
+                found.append([next(each, None) if leaf.requires_grad else None for leaf in leaves])
+        return scores.detach(), found
+
+
+class _Jax(Autodiff):
+    def is_on_cpu(self, array: Any) -> bool:
+        return all(device.platform == "cpu" for device in array.devices())
+
+    def beside(self, array: np.ndarray, like: Any) -> Any:
+        return array  # an operation moves it to its other operand
+
+    def take(self, array: Any, indices: Any, axis: int) -> Any:
+        return array.take(indices, axis)
+
+    def where(self, mask: Any, ours: Any, theirs: Any) -> Any:
+        import jax
+
+        return jax.numpy.where(mask, ours, theirs)
+
+    def sum_by(self, cells: Any, owners: Any, n: int) -> Any:
+        import jax
+
+        return jax.ops.segment_sum(cells.T.astype(np.float32), owners, n).T
+
+    def gradients(
+        self, forward: Forward, arrays: list[Any], columns: Sequence[int]
+    ) -> tuple[Any, list[list[Any]]]:
+        import jax
+
+        scores, pull_back = jax.vjp(forward, arrays)
+        found = (pull_back(jax.numpy.zeros_like(scores).at[:, c].set(1))[0] for c in columns)
+        return scores, [[None if g.dtype == jax.dtypes.float0 else g for g in own] for own in found]
+
+
+class _TensorFlow(Autodiff):
+    def is_on_cpu(self, array: Any) -> bool:
+        return "CPU" in array.device
+
+    def beside(self, array: np.ndarray, like: Any) -> Any:
+        return array
+
+    def take(self, array: Any, indices: Any, axis: int) -> Any:
+        import tensorflow as tf
+
+        return tf.gather(array, indices, axis=axis)
+
+    def where(self, mask: Any, ours: Any, theirs: Any) -> Any:
+        import tensorflow as tf
+
+        return tf.where(mask, ours, theirs)
+
+    def sum_by(self, cells: Any, owners: Any, n: int) -> Any:
+        import tensorflow as tf
+
+        by_cell = tf.transpose(tf.cast(cells, tf.float32))
+        return tf.transpose(tf.math.unsorted_segment_sum(by_cell, owners, n))
+
+    def gradients(
+        self, forward: Forward, arrays: list[Any], columns: Sequence[int]
+    ) -> tuple[Any, list[list[Any]]]:
+        import tensorflow as tf
+
+        moving = [array for array in arrays if array.dtype.is_floating]
+        with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
+            tape.watch(moving)
+            scores = forward(arrays)
+            chosen = [scores[:, column] for column in columns]
+        found = (iter(tape.gradient(column, moving)) for column in chosen)
+        return scores, [
+            [next(own) if a.dtype.is_floating else None for a in arrays] for own in found
+        ]
+
+
+def autodiff_of(array: Any) -> Autodiff | None:
+    """None for NumPy's arrays."""
+    if type(array).__module__.startswith("tensorflow"):
+        return _TensorFlow()
+    return {"torch": _Torch(), "jax": _Jax()}.get(library_of(array))
