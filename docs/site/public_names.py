@@ -16,6 +16,7 @@ RESULTS += (ap.PromptSetExplanation,)
 WITHOUT_MEMBERS = {
     *("ApportionError", "Background", "Diagonal", "RandomOrder", "Rule", "ParsedModel"),
     *("Fill", "PromptAbsence", "Selection", "Sentences", "Unit", "Value"),
+    "EfficientIndex",
 }
 # Members that only the package calls. Any other member without an underscore is public.
 INTERNAL = {
@@ -29,10 +30,13 @@ INTERNAL = {
     },
     **{name: {"partition"} for name in ("Along", "Blocks", "Lags")},
     "Comparison": {"views"},
-    "Estimand": {"of_table", "term_count", "term_index", "terms_among"},
+    "Estimand": {"of_table", "summands", "term_count", "term_index", "terms_among"},
     "Estimator": {"refit", "run"},
     "Evaluations": {"distinct", "unseen", "with_payoffs", "with_repeats"},
-    "Explanation": {"as_cube", "as_pairs", "has_error_bars", "labelled", "of", "term_index"},
+    "Explanation": {
+        *("as_cube", "as_pairs", "by_player", "has_error_bars", "labelled", "of", "term_index"),
+        "terms_add_up",
+    },
     "Manifest": {"has_rows", "is_same_game", "question", "rebuild_estimand", "statement"},
     "TableExplanation": {"cell_players", "column_of", "output_positions", "per_row"},
     "PromptExplanation": {"given_names", "response_parts"},

@@ -94,3 +94,14 @@ def test_a_third_order_is_sampled(estimator, budget):
         if estimand.efficient:
             total = result.values[0, : estimand.summands(10)].sum()
             assert total == pytest.approx(result.prediction[0] - result.base_value[0])
+
+
+def test_prompts_give_each_word_its_share_of_terms_that_add_up():
+    def both(prompts):
+        return [float("Ann" in prompt and "cat" in prompt) for prompt in prompts]
+
+    prompts = ["Ann has a cat", "a cat has Ann"]
+    results = ap.explain_prompts(both, prompts, players="words", estimand=ap.KShapley(order=3))
+    assert results[0].values[results[0].terms.index(("Ann", "cat"))] == pytest.approx(1)
+    shares = results.importance().set_index("player")["mean"]
+    np.testing.assert_allclose(shares[["ann", "cat", "has"]], [0.5, 0.5, 0], atol=1e-12)

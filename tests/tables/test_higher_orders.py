@@ -9,6 +9,7 @@ import pytest
 from interaction_truth import indices
 from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.linear_model import Ridge
+from sklearn.tree import DecisionTreeRegressor
 from table_truth import numeric_table, path_payoffs, truth
 
 import apportion as ap
@@ -165,3 +166,17 @@ def test_terms_that_add_up_are_shown_whole(tmp_path):
     words = ["--estimand", "faith-shapley(order=3)", "--out", str(tmp_path / "values.csv")]
     assert run(["reanalyze", str(tmp_path / "run"), *words]) == 0
     np.testing.assert_allclose(pd.read_csv(tmp_path / "values.csv").value, result.values.ravel())
+
+
+@pytest.mark.parametrize("absence", ["interventional", "path"])
+def test_paths_of_more_than_sixteen_players(absence):
+    flags = np.vstack([np.eye(20), np.zeros(20)])
+    tree = DecisionTreeRegressor().fit(flags, np.r_[2.0 ** -np.arange(20), 0])
+    rows = 1.0 * (np.random.default_rng(0).random((8, 20)) < 0.1)
+    game = {"absence": absence, "background": None if absence == "path" else rows}
+    pairs = ap.explain(tree, rows, estimand="shapley-interactions", **game)
+    triples = pairs.reanalyze(estimand=ap.ShapleyInteractions(3))
+    assert tree.get_depth() > 16
+    np.testing.assert_allclose(triples.values[:, :210], pairs.values, atol=1e-12)
+    whole = pairs.reanalyze(estimand=TRIPLES)
+    np.testing.assert_allclose(whole.by_player(whole.values), pairs.values[:, :20], atol=1e-12)

@@ -48,7 +48,7 @@ def solve(
         Their count, from 1 to 1,000,000, or their names.
     estimand : str or Estimand, default "shapley"
         The quantity: "shapley", "banzhaf", "leave-one-out", "shapley-interactions",
-        "banzhaf-interactions", or an object such as `Owen(groups)`.
+        "banzhaf-interactions", or an object such as `Owen(groups)` or `FaithShapley(order=3)`.
     estimator : str or Estimator, default "auto"
         The route, which changes only the cost and the precision: "auto", "enumeration",
         "surrogate", "permutation", "regression", "complementary", "stratified", "direct" (for

@@ -105,7 +105,8 @@ def token_map(result: Explanation, *, top: int = 25, ax: Axes | None = None) -> 
     >>> ax = ap.explain_prompt(scores, "It is good. Try it.").plot.token_map()
     """
     tokens, n = by_token(result), len(result.players)
-    values, stderr = (tokens.by_player(tokens.as_cube(x))[0] for x in (tokens.values, tokens.stderr))
+    cubes = map(tokens.as_cube, (tokens.values, tokens.stderr))
+    values, stderr = (tokens.by_player(cube)[0] for cube in cubes)
     order = np.sort(largest(np.abs(values).sum(1), top))
     values, stderr = values[order, :MOST_TOKENS], stderr[order, :MOST_TOKENS]
     ax = canvas.prepared(ax, 0.5 + max(1.2, 0.28 * len(order)))

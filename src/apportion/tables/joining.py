@@ -82,11 +82,13 @@ def with_same_terms(results: Sequence[TableExplanation]) -> list[TableExplanatio
     terms = TermIndex.union([result.kept for result in results])
     if terms is None:
         return list(results)
-    names = "values", "stderr", "fit_stderr"
-    return [
-        replace(each, **{n: terms.spread(getattr(each, n), each.kept) for n in names}, kept=terms)
-        for each in results
-    ]
+
+    def widened(each: TableExplanation) -> TableExplanation:
+        arrays = each.values, each.stderr, each.fit_stderr
+        values, stderr, fit_stderr = (terms.spread(array, each.kept) for array in arrays)
+        return replace(each, values=values, stderr=stderr, fit_stderr=fit_stderr, kept=terms)
+
+    return list(map(widened, results))
 
 
 def check_same_question(results: Sequence[TableExplanation], caller: str) -> None:

@@ -1,17 +1,18 @@
 """An archive's entries, once they are known to be whole and to fit together."""
 
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
-from pydantic import BaseModel, StrictBool, model_validator
+from pydantic import BaseModel, Field, StrictBool, model_validator
 
 from apportion.core.archive import format1
 from apportion.core.archive.lines import RESULT, Line, extended, is_of_result
 from apportion.core.manifest import Manifest, Question
 from apportion.estimands import BY_NAME
+from apportion.estimands.interactions import MOST_ORDER
 from apportion.estimands.terms import MOST_RANKS, TermIndex
-from apportion.estimators.entries import Positive, check_entry
+from apportion.estimators.entries import check_entry
 from apportion.estimators.journal import Entry, Journal
 from apportion.estimators.schema import DamageError, header_as
 
@@ -33,7 +34,8 @@ class ResultRecord(BaseModel):
     converged: StrictBool
     evidence: str
     seal: str | None = None
-    order: Positive | None = None  # where it keeps only the terms of the array "terms"
+    # Where it keeps only some terms, whose ranks are the array "terms".
+    order: Annotated[int, Field(strict=True, ge=2, le=MOST_ORDER)] | None = None
 
     @model_validator(mode="after")
     def _names_a_method(self) -> Self:
@@ -125,7 +127,7 @@ def kept_terms(record: ResultRecord, arrays: dict[str, np.ndarray]) -> TermIndex
     if record.order is None:
         return None
     n, ranks = len(record.manifest.players), arrays.get("terms", np.empty(0))
-    count = TermIndex(n, min(record.order, 64)).count
+    count = TermIndex(n, record.order).count
     is_list = ranks.dtype == np.int64 and ranks.ndim == 1 and (np.diff(ranks) > 0).all()
     if not (is_list and np.array_equal(ranks[:n], range(n)) and ranks[-1] < count <= MOST_RANKS):
         raise DamageError("the list of its terms does not fit its manifest")

@@ -101,7 +101,8 @@ def unpacked(stored: Contents, path: Location) -> tuple[dict[str, Any], str, Jou
         )
     record, arrays, journal = stored.record, stored.arrays, stored.journal
     zeros = np.broadcast_to(0.0, arrays["values"].shape)
-    fields = {name: arrays[name][()] for name in ("values", "base_value", "prediction")} | {
+    fields: dict[str, Any] = {n: arrays[n][()] for n in ("values", "base_value", "prediction")}
+    fields |= {
         "stderr": zeros if record.exact else arrays["stderr"],
         "fit_stderr": arrays.get("fit_stderr", zeros),
         "exact": record.exact,

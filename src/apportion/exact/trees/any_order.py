@@ -101,9 +101,8 @@ class AnyOrder:
                 steps=np.empty((widths[-1], 3), np.intp),
             )
             solved = columns, count, summaries.of(piece, tiles, self._like), moments
-            explain_by_subset(
-                self._trees, self._paths, *piece, *solved, self._descent(size), work, out
-            )
+            leaves = self._trees, self._paths, piece.trees, piece.first, piece.last
+            explain_by_subset(*leaves, *solved, self._descent(size), work, out)
 
         return [partial(add, piece) for piece in summaries.pieces(self._numbers, tiles.count)]
 

@@ -4,7 +4,7 @@ In the interventional game a leaf solves each distinct pattern of its rows once,
 does. In the path game a leaf is one product, whose terms are formed for a block of rows at a time.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -108,7 +108,7 @@ def explain_by_subset(
                     if is_set(cancel):
                         return
                     for side in range(leaves):
-                        failed = np.int64(at(work.distinct, i)) ^ side << slots - 1
+                        failed: Any = np.int64(at(work.distinct, i)) ^ side << slots - 1
                         own = leaf + side, slots, at(forest.value, node + side), i * width, width
                         _add_references(failed, own, summary, moments, subsets, work)
                 _add_lines(work, count, width, terms, positions, out)
@@ -141,7 +141,8 @@ def _add_references(
         hits &= (1 << min(BLOCK, end - block)) - 1
         while hits:
             hit, hits = block + lowest_bit(hits), hits & (hits - 1)
-            theirs, mass = np.int64(at(summary.patterns, hit)), value * at(summary.masses, hit)
+            theirs: Any = np.int64(at(summary.patterns, hit))
+            mass = value * at(summary.masses, hit)
             if slots > TABLED_SLOTS:
                 _add_pair(failed, theirs, mass, moments, subsets, work.steps, lines, line)
                 continue

@@ -56,7 +56,7 @@ def prompt_values(results: Sequence[PromptExplanation]) -> "pd.DataFrame":
         columns["output"] = list(outputs) * sum(map(len, names))
     keys = list(columns)
     for column, member in (("value", "values"), ("stderr", "stderr")):
-        parts = [r.as_cube(getattr(r, member))[0, : len(r.players)].ravel() for r in results]
+        parts = [r.by_player(r.as_cube(getattr(r, member))).ravel() for r in results]
         columns[column] = np.concatenate(parts)
     return pd.DataFrame(columns).groupby(keys, sort=False, as_index=False).sum()
 
