@@ -93,6 +93,10 @@ class Game(ABC):
     # Whether all rows have the same listed draws. Many of them may then be sampled, through
     # `draw_table`, `live` and `base_values`.
     shares_draws = False
+    # How many payoffs take as long as one draw's part of `tables`; 0 for a game that has none.
+    table_cost = 0.0
+    # Whether several threads may play it at once, and gain from that.
+    is_thread_safe = False
     # The model rows that the payoff of one draw takes.
     cost = 1
     # For random draws: how many make it worth preparing a coalition for a row,
@@ -149,6 +153,10 @@ class Game(ABC):
 
     def ends(self, pairs: Pairs) -> tuple[Floats, Floats]:
         """Payoffs (pairs, outputs) of the empty and of the full coalition, which are cheap."""
+        raise NotImplementedError
+
+    def tables(self, rows: Ints) -> Floats:
+        """The rows' own payoffs (rows, 2^active, outputs). Bit i is the ith active player."""
         raise NotImplementedError
 
     def draw_table(self) -> DrawTable:

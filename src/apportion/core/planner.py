@@ -161,6 +161,7 @@ class GameSize(NamedTuple):
     default_budget: int  # of an `Estimator`
     repeats: int = 0  # evaluations that look for noise; a budget that is a count includes them
     shares_draws: bool = False
+    table_cost: float = 0.0
     settles: bool = False  # whether the default budget ends once the leading players are settled
     guide_cost: float = 0.0
     try_guide: Callable[[], float] = lambda: 1.0  # as `guide_share`, which evaluates the game
@@ -173,7 +174,13 @@ class GameSize(NamedTuple):
     def of_table(cls, game: Game) -> Self:
         live = game.pairs(np.zeros(1, dtype=np.intp)).live.sum(1).max()
         sizes = game.rows, game.draws * game.cost, game.points, int(game.active.sum()), int(live)
-        size = cls(game.draw_kind, *sizes, max(512, 8 * game.n), shares_draws=game.shares_draws)
+        size = cls(
+            game.draw_kind,
+            *sizes,
+            max(512, 8 * game.n),
+            shares_draws=game.shares_draws,
+            table_cost=game.table_cost,
+        )
         return size._replace(guide_cost=game.guide_cost, try_guide=partial(guide_share, game))
 
 
@@ -270,6 +277,9 @@ def _enumerates(size: GameSize, k: int, limit: int | None, method: Method) -> tu
     few, budget = FEW_PLAYERS[size.draw_kind], "the budget"
     payoffs = CHEAP_PAYOFFS if method.estimand.order == 1 else CHEAP_INTERACTION_PAYOFFS
     cheap = 2 + payoffs // size.draws  # both ends are known
+    is_tabled = size.table_cost and max(size.draws * size.table_cost, 2**k) <= payoffs
+    if is_tabled and (limit is None or 2**k <= limit):
+        return True, f"the parsed trees give all 2^{k} coalitions at the cost of a sample"
     if _samples_draws(size, limit, method) and 2**k > cheap:
         return False, f"a sample of the {size.draws:,} background rows meets the tolerance sooner"
     if limit is None:

@@ -23,6 +23,8 @@ from apportion.parallel.compiled import kernel
 
 # A table of 2^25 payoffs takes 270 MB per output.
 MOST_ENUMERATED = 25
+# A game that makes its own tables is asked for at most this many rows at once.
+_TABLED_ROWS = 32
 
 
 def check_enumerable(n: int, most: int = MOST_ENUMERATED) -> None:
@@ -69,8 +71,10 @@ class PairEnumeration:
     evidence_kind = "tables"
 
     def run(self, store: Store, estimand: Estimand, stopping: Stopping, seed: int) -> Solution:
-        game = store.game
-        step = max(1, BATCH_CELLS // 4 // (game.draws * max(1 << int(game.active.sum()), game.n)))
+        game, size = store.game, 1 << int(store.game.active.sum())
+        step = max(1, BATCH_CELLS // 4 // (game.draws * max(size, game.n)))
+        if game.table_cost:
+            step = int(np.clip(BATCH_CELLS // 4 // max(size, game.draws * game.n), 1, _TABLED_ROWS))
         return joined(store.by_rows(partial(_enumerate_rows, estimand, step), step))
 
     def refit(self, store: Store, estimand: Estimand, seed: int) -> Solution:
@@ -112,6 +116,10 @@ def _solve(entry: Entry, estimand: Estimand) -> Solution:
 def _tables(store: Store, rows: Ints) -> Floats:
     """The payoffs (rows, 2^active, outputs) of consecutive rows."""
     game, active = store.game, store.game.active
+    if game.table_cost:
+        tables = game.tables(rows)
+        store.advance(len(rows))
+        return tables
     pairs = game.pairs(rows)
     live, (empty, full) = _indices(pairs.live[:, active]), game.ends(pairs)
     tables = np.zeros((len(rows), 1 << int(active.sum()), empty.shape[1]))

@@ -31,6 +31,7 @@ from apportion.estimators.replicates.bits import Words, scramble, subkey
 from apportion.game import Batch, Draws, Floats, Game, Ints, Outcome, batch_length
 from apportion.parallel.broadcast import Failure
 from apportion.parallel.compiled import kernel
+from apportion.parallel.threads import blas_threads, in_threads, thread_count
 from apportion.parallel.workers import Workers
 
 R = TypeVar("R")
@@ -90,6 +91,13 @@ class Store:
         entries come back with them. With few rows, each batch is divided among the workers.
         """
         rows, journal = range(self.game.rows), self.journal
+        # An archive is written by the thread that opened it.
+        may_thread = self.game.is_thread_safe and not (self._executor or journal.write)
+        if may_thread and (count := min(thread_count(), len(rows) // unit)) > 1:
+            cuts = [len(rows) * part // count // unit * unit for part in range(count)]
+            blocks = map(range, cuts, [*cuts[1:], len(rows)])
+            with blas_threads(1):
+                return in_threads(partial(solve, self), blocks)
         if self._executor is None or len(rows) < LEAST_BLOCKS * unit:
             return [solve(self, rows)]
 

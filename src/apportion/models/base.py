@@ -16,6 +16,7 @@ from apportion.data.table import Table
 from apportion.errors import ApportionError, InputError, ModelError, argument
 from apportion.exact.base import ParsedModel
 from apportion.exact.checks import MalformedError
+from apportion.exact.logistic import both_classes
 from apportion.game import Floats, Ints, as_payoffs
 from apportion.models.outputs import OutputShapes
 
@@ -89,6 +90,11 @@ class Link(NamedTuple):
     scores: "Adapter"  # whose they are: the model's own, or those of the models that it wraps
     function: Callable[[Floats], Floats]
     has_steps: bool = False  # whether it is constant between jumps, as a label is
+    is_logistic: bool = False  # whether it gives two classes' probabilities from log-odds
+    calls_user: bool = False  # whether it runs the user's code
+
+    def apply(self, raw: Floats) -> Floats:
+        return both_classes(raw) if self.is_logistic and raw.shape[1] == 1 else self.function(raw)
 
 
 class KnownCategories(NamedTuple):
@@ -286,7 +292,8 @@ class Adapter:
         is_smooth = method in ("raw", self.linked_method)
         gives_labels = self.classes and self.linked_method == "probability" and not self.labeller
         if is_smooth or (method == "prediction" and gives_labels):
-            return Link(self, partial(self.from_raw, method), not is_smooth)
+            is_logistic = (method, self.raw_name) == ("probability", "log-odds") and self.classes
+            return Link(self, partial(self.from_raw, method), not is_smooth, bool(is_logistic))
         return None
 
     def with_log_odds(self) -> "Adapter":

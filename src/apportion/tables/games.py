@@ -115,7 +115,7 @@ class ReferenceGame(TableGame):
     def live(self, row: Ints, draw: Ints) -> Flags:
         ours, theirs, owners, read, *_ = self._tables
         bits = ours.view(np.int64), theirs.view(np.int64)
-        return _differing(*bits, row, draw, np.where(read, owners, -1), self.n)
+        return differing(*bits, row, draw, np.where(read, owners, -1), self.n)
 
     def draw_table(self) -> DrawTable:
         scores = self._scored_background()
@@ -235,7 +235,7 @@ def returned_like(returned: Table, given: Table, who: str) -> Table:
 
 
 @kernel
-def _differing(ours: Ints, theirs: Ints, row: Ints, draw: Ints, owners: Ints, n: int) -> Flags:
+def differing(ours: Ints, theirs: Ints, row: Ints, draw: Ints, owners: Ints, n: int) -> Flags:
     """The players on which each pair differs, comparing bits so that NaN equals NaN."""
     live = np.zeros((len(row), n), dtype=np.bool_)
     for pair in range(len(row)):

@@ -12,9 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from apportion.estimators.replicates.bits import pack
 from apportion.exact.trees.forest import Forest, goes_left
 from apportion.exact.trees.simd import aligned, at, load, lowest_bit, put, store
-from apportion.game import Batch, Floats, Ints
+from apportion.game import Batch, Flags, Floats, Ints
+from apportion.parallel.cancellation import cancellable, is_set
 from apportion.parallel.compiled import allocates_nothing, inner, kernel
 from apportion.parallel.threads import in_threads, thread_count
 
@@ -25,7 +27,7 @@ _TABLE_WORDS = 256
 # Past so many words for an average tree, walking it is quicker. All tables hold at most so many.
 _MOST_TREE_WORDS, _MOST_WORDS = 12, 1 << 25
 # A word's leaves, and then a zero for a word that has none left.
-_STRIDE = 65
+STRIDE = 65
 # Reading fewer words than this does not repay starting a thread.
 _THREAD_WORDS = 1 << 19
 
@@ -38,7 +40,8 @@ class MaskTable(NamedTuple):
     starts: Ints  # (features + 1,) where each one's cuts begin
     cuts: Floats  # values above one cut and up to the next have one mask. NaN comes last
     masks: np.ndarray  # (cuts + 1, words), ending with the mask of all leaves
-    values: Floats  # (words, _STRIDE)
+    values: Floats  # (words, STRIDE)
+    leaves: np.ndarray  # (words,) those whose value is not zero
 
 
 def mask_tables(forests: Sequence[Forest], owners: Ints) -> list[list[MaskTable]] | None:
@@ -104,9 +107,12 @@ def _table(forest: Forest, first: int, words: Ints, owners: Ints, room: int) -> 
     if shape[0] * shape[1] > room:
         return None
     masks = aligned(shape[0] * shape[1], np.uint64).reshape(shape)
-    values = np.zeros((shape[1], _STRIDE))
+    values = np.zeros((shape[1], STRIDE))
     values[np.divmod(bit[is_leaf], 64)] = forest.value[nodes[is_leaf]]
-    table = MaskTable(features, owners[features], starts, np.hstack([[], *cuts]), masks, values)
+    leaves = pack(values[:, :64] != 0).ravel()
+    table = MaskTable(
+        features, owners[features], starts, np.hstack([[], *cuts]), masks, values, leaves
+    )
     _rule_out(forest, roots[0], bit, features.searchsorted(forest.feature[nodes]), table, bit + 1)
     np.invert(masks, out=masks)
     return table
@@ -149,7 +155,7 @@ def _below(bit: int, word: int) -> np.uint64:
 
 
 @inner
-def _mask_of(table: MaskTable, feature: int, x: float) -> int:
+def mask_of(table: MaskTable, feature: int, x: float) -> int:
     """Where the mask of the first cut that is at least `x` begins."""
     cut = at(table.starts, feature)
     count = at(table.starts, feature + 1) - cut
@@ -161,7 +167,7 @@ def _mask_of(table: MaskTable, feature: int, x: float) -> int:
 
 
 @inner
-def _intersect(
+def intersect(
     one: np.ndarray, a: int, other: np.ndarray, b: int, out: np.ndarray, c: int, width: int
 ) -> None:
     for word in range(0, width, _VECTOR):
@@ -170,12 +176,13 @@ def _intersect(
 
 @inner
 def _leaf(table: MaskTable, work: np.ndarray, source: int, word: int) -> float:
-    return at(table.values, word * _STRIDE + lowest_bit(at(work, source + word)))
+    return at(table.values, word * STRIDE + lowest_bit(at(work, source + word)))
 
 
-@kernel
+@cancellable
 @allocates_nothing
 def _add_scores(
+    cancel: Flags,
     table: MaskTable,
     ours: Floats,
     theirs: Floats,
@@ -196,17 +203,17 @@ def _add_scores(
     """
     masks, width, size, end = table.masks, table.masks.shape[1], pending.shape[1], 0
     everything = (len(masks) - 1) * width
-    while end < len(row):
+    while end < len(row) and not is_set(cancel):
         start, count = end, 0
         while end < len(row) and row[end] == row[start] and draw[end] == draw[start]:
             end += 1
-        _intersect(masks, everything, masks, everything, work, 0, width)
+        intersect(masks, everything, masks, everything, work, 0, width)
         for feature in range(size - 1):
             column = at(table.features, feature)
-            absent = _mask_of(table, feature, at(theirs, draw[start] * theirs.shape[1] + column))
-            present = _mask_of(table, feature, at(ours, row[start] * ours.shape[1] + column))
+            absent = mask_of(table, feature, at(theirs, draw[start] * theirs.shape[1] + column))
+            present = mask_of(table, feature, at(ours, row[start] * ours.shape[1] + column))
             if absent == present:
-                _intersect(work, 0, masks, absent, work, 0, width)
+                intersect(work, 0, masks, absent, work, 0, width)
             else:
                 put(pending, count, feature)
                 put(pending, size + feature, absent)
@@ -229,7 +236,7 @@ def _add_scores(
             for place in range(kept, count):
                 feature = at(pending, place)
                 side = 1 + _bit(words, first, at(table.owners, feature))
-                _intersect(
+                intersect(
                     work, source, masks, at(pending, side * size + feature), work, target, width
                 )
                 source = target

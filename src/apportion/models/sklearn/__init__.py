@@ -11,6 +11,7 @@ from apportion.models.registry import adapt
 from apportion.models.sklearn.estimators import EstimatorAdapter
 from apportion.models.sklearn.lineage import is_sklearn
 from apportion.models.sklearn.pipelines import PipelineAdapter
+from apportion.models.sklearn.wrappers import WRAPPERS
 
 
 def adapt_estimator(estimator: Any) -> Adapter:
@@ -26,4 +27,5 @@ def adapt_estimator(estimator: Any) -> Adapter:
         return adapt(estimator.best_estimator_)
     if is_sklearn(estimator, "FrozenEstimator"):
         return adapt(estimator.estimator)
-    return EstimatorAdapter(estimator)
+    wrappers = (adapter for name, adapter in WRAPPERS.items() if is_sklearn(estimator, name))
+    return next(wrappers, EstimatorAdapter)(estimator)

@@ -88,12 +88,6 @@ class EstimatorAdapter(ThreadedAdapter, MethodsAdapter):
     def _members(self) -> list[Adapter]:
         """The models that a wrapper passes all its columns to."""
         subject = self.subject
-        if is_sklearn(subject, "CalibratedClassifierCV"):
-            return [adapt(subject.calibrated_classifiers_[0].estimator)]
-        if is_sklearn(subject, "TransformedTargetRegressor"):
-            return [adapt(subject.regressor_)]
-        if is_sklearn(subject, "BaseThresholdClassifier"):
-            return [adapt(getattr(subject, "estimator_", subject.estimator))]
         return list(map(adapt, subject.estimators_)) if is_sklearn(subject, *ENSEMBLES) else []
 
     def compute(self, method: str, table: Any) -> Any:

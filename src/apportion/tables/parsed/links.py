@@ -5,19 +5,27 @@ A link then turns the parsed scores into what the scale reads. The parsed scores
 only up to rounding, so a mixture that lies that close to a step is left to the model.
 """
 
-from functools import partial
+from functools import cached_property, partial
+from itertools import pairwise
 
 import numpy as np
 
 from apportion.data.table import Table
+from apportion.exact.logistic import logistic_in_place
 from apportion.exact.references import References
 from apportion.exact.trees.leaf_masks import mixture_scores
-from apportion.game import Batch, Floats
+from apportion.exact.trees.pair_tables import FIRST_PLAYERS, MOST_PLAYERS, PairTables, table_lengths
+from apportion.game import Batch, Floats, Ints
 from apportion.models.base import Adapter, Link, Unreadable
-from apportion.tables.games import Mixable, ReferenceGame, ScoredRows, through_model
+from apportion.tables.games import Mixable, ReferenceGame, ScoredRows, differing, through_model
 from apportion.tables.parsed.route import ExactRoute
 from apportion.tables.scales import Scale
 from apportion.tables.scorer import Scorer
+
+# Measured against one payoff of a sample: what it takes to begin a pair's table, how many of its
+# entries can be made (under any link, and a logistic one), and how many added to the row's table.
+_PAIR_PAYOFFS, _ENTRIES_PER_PAYOFF, _SUMS_PER_PAYOFF = 20, (30, 250), 2000
+_SURVEYED, _PART_ENTRIES = 64, 1 << 16
 
 
 def link_for(scale: Scale, model: Adapter) -> Link | None:
@@ -46,6 +54,57 @@ class LinkedGame(ReferenceGame):
             # A calibration is steepest at the rows that it was fitted on, so the ends are its own.
             self._own = ReferenceGame(rows, references, through_model(rows, references))
             self.scores = rows.scores
+        self._has_steps = bool(link and link.has_steps)
+        self.is_thread_safe = not (link and (link.has_steps or link.calls_user))
+        self._is_logistic = (
+            bool(link and link.is_logistic) and self.scorer.scale.name == "probability"
+        )
+        self._is_logistic &= len(self.scorer.outputs.columns) == len(route.intercept) == 1
+
+    @cached_property
+    def table_cost(self) -> float:  # type: ignore[override]
+        """Reckoned from pairs of references, so that it is the same for any rows."""
+        count, (_, theirs, owners, *_) = int(self.active.sum()), self._tables
+        if self._has_steps or not FIRST_PLAYERS <= count <= MOST_PLAYERS:
+            return 0.0
+        if self._route.leaf_masks is None:
+            return 0.0
+        some = np.arange(_SURVEYED) * len(theirs) // _SURVEYED
+        bits = theirs.view(np.int64)
+        live = differing(bits, bits, some, np.roll(some, _SURVEYED // 2), owners, self.n)
+        entries = (2.0 ** live.sum(1)).mean() / _ENTRIES_PER_PAYOFF[self._is_logistic]
+        return _PAIR_PAYOFFS + entries + 2**count / _SUMS_PER_PAYOFF
+
+    def tables(self, rows: Ints) -> Floats:
+        pairs, active = self.pairs(rows), self.active
+        bits = active << (active.cumsum() - active)
+        live, ends = pairs.live @ bits, self.ends(pairs)
+        tables = np.zeros((len(rows), ends[0].shape[1], 1 << active.sum()))
+        # A row's pairs are taken in parts whose tables stay in cache.
+        part = table_lengths(live).cumsum() // _PART_ENTRIES + pairs.row
+        for first, last in pairwise(np.flatnonzero(np.diff(part, prepend=-1, append=-1))):
+            own, row = slice(first, last), pairs.row[first]
+            some = PairTables.of(pairs.row[own], pairs.draw[own], live[own])
+            payoffs = self._table_payoffs(some, bits)
+            if self._own:
+                payoffs[:, some.starts[:-1]] = ends[0][own].T
+                payoffs[:, some.starts[:-1] + (1 << pairs.live[own].sum(1)) - 1] = ends[1][own].T
+            for table, of_output in zip(tables[rows.searchsorted(row)], payoffs, strict=True):
+                some.add_to(table, pairs.weight[own], of_output)
+        return tables.transpose(0, 2, 1)
+
+    def _table_payoffs(self, pairs: PairTables, bits: Ints) -> Floats:
+        """(outputs, places) of one row's pairs."""
+        route, scorer, (ours, theirs, *_) = self._route, self.scorer, self._tables
+        assert route.leaf_masks is not None
+        raw = pairs.scores(route.leaf_masks, route.intercept, (ours, theirs), bits)
+        if self._is_logistic:
+            logistic_in_place(raw[0], 1.0 if scorer.outputs.columns[0] else -1.0)
+            return raw
+        # The padding is no score, and may lie outside the link's domain.
+        raw = raw.T[: pairs.starts[-1]]
+        payoffs = scorer.payoffs(_linked(route, scorer, raw), np.full(len(raw), pairs.row[0]))
+        return np.ascontiguousarray(payoffs.T)
 
     def _scored_background(self) -> Floats:
         route, scorer = self._route, self.scorer
@@ -65,12 +124,12 @@ class LinkedGame(ReferenceGame):
             raw = mixture_scores(route.leaf_masks, ours, theirs, batch)
             raw += route.intercept
 
-        def payoffs_at(shift: Floats | float) -> Floats:
-            return self.scorer.payoffs(_linked(route, self.scorer, raw + shift), batch.row)
+        def payoffs_of(raw: Floats) -> Floats:
+            return self.scorer.payoffs(_linked(route, self.scorer, raw), batch.row)
 
-        if not (self._own and route.link and route.link.has_steps):
-            return payoffs_at(0.0)
-        payoffs, above = (payoffs_at(sign * _shifts(self._rounding)) for sign in (-1, 1))
+        if not (self._own and self._has_steps):
+            return payoffs_of(raw)
+        payoffs, above = (payoffs_of(raw + sign * _shifts(self._rounding)) for sign in (-1, 1))
         if len(near := np.flatnonzero((payoffs != above).any(1))):
             payoffs[near] = self._own.payoffs(batch.take(near))
         return payoffs
@@ -78,7 +137,7 @@ class LinkedGame(ReferenceGame):
 
 def _linked(route: ExactRoute, scorer: Scorer, raw: Floats) -> Floats:
     """A route without a link has picked its outputs."""
-    return raw if route.link is None else scorer.outputs.pick(route.link.function(raw))
+    return raw if route.link is None else scorer.outputs.pick(route.link.apply(raw))
 
 
 def _shifts(rounding: Floats) -> Floats:

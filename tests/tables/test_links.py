@@ -1,0 +1,263 @@
+"""Parsed models under links and inside wrappers, against brute force on the user's own call."""
+
+import brute_force as bf
+import numpy as np
+import pandas as pd
+import pytest
+from lightgbm import LGBMClassifier
+from scipy.special import expit, logit
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.compose import TransformedTargetRegressor
+from sklearn.ensemble import (
+    GradientBoostingClassifier,
+    HistGradientBoostingRegressor,
+    RandomForestClassifier,
+)
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.tree import DecisionTreeRegressor
+from xgboost import XGBClassifier
+
+import apportion as ap
+from apportion.estimators.replicates.bits import pack
+from apportion.exact.logistic import both_classes
+from apportion.exact.trees import leaf_masks
+from apportion.game import Batch
+from apportion.models import adapt
+from apportion.tables.parsed.links import LinkedGame
+
+RNG = np.random.default_rng(0)
+X = (RNG.normal(size=(400, 6)) * (RNG.random((400, 6)) > 0.4)).round(2)
+SCORE = X[:, 0] * X[:, 1] + X[:, 2:].sum(1) + RNG.normal(size=400) / 2
+Y, THREE, SIZE = 1 * (SCORE > 0), np.digitize(SCORE, [-0.5, 0.5]), np.exp(SCORE / 2)
+ROWS, BACKGROUND = X[:3], X[3:15]
+
+
+def xgb():
+    return XGBClassifier(n_estimators=8, max_depth=4, n_jobs=1)
+
+
+def boosting():
+    return GradientBoostingClassifier(n_estimators=6, learning_rate=0.5, random_state=0)
+
+
+def tree():
+    return DecisionTreeRegressor(max_leaf_nodes=150, random_state=0)  # takes three words of leaves
+
+
+def calibrated(model, method="sigmoid", **options):
+    return CalibratedClassifierCV(model, method=method, **{"cv": 2} | options)
+
+
+def truth_of(own, rows=ROWS, background=BACKGROUND):
+    """(rows, players, outputs)"""
+    present = bf.coalitions(rows.shape[1])[:, None, None]
+    mixed = np.where(present, rows[:, None], background)
+    payoffs = np.reshape(own(mixed.reshape(-1, rows.shape[1])), (*mixed.shape[:3], -1))
+    return np.moveaxis(bf.semivalue(payoffs.mean(2, dtype=float)), 0, 1)
+
+
+def chance(model, target=1):
+    return lambda table: model.predict_proba(table)[:, target]
+
+
+def labels(model):
+    return lambda table: model.predict(table) == 1
+
+
+def odds(model):
+    return lambda table: logit(model.predict_proba(table)[:, 1].astype(float))
+
+
+def every_chance(model):
+    return model.predict_proba
+
+
+def prediction(model):
+    return model.predict
+
+
+CHANCE, LABEL, ODDS = ({"scale": scale} for scale in ("probability", "prediction", "log-odds"))
+FROZEN = FrozenEstimator(xgb().fit(X, Y))
+LOGARITHM = {"func": np.log, "inverse_func": np.exp}
+LINKED = {
+    "sigmoid": (xgb(), Y, CHANCE, chance),
+    "first class": (xgb(), Y, CHANCE | {"target": 0}, lambda model: chance(model, 0)),
+    "softmax": (xgb(), THREE, CHANCE, every_chance),
+    "exp": (
+        HistGradientBoostingRegressor(loss="poisson", max_iter=5),
+        SIZE,
+        LABEL,
+        prediction,
+    ),
+    "labels": (xgb(), THREE, LABEL, lambda model: lambda t: np.eye(3)[model.predict(t)]),
+    "tied votes": (RandomForestClassifier(2, random_state=0), Y, LABEL, labels),
+    "frozen isotonic": (calibrated(FROZEN, "isotonic"), Y, {}, chance),
+    "folds": (calibrated(boosting(), cv=3), Y, {}, chance),
+    "folds of three classes": (calibrated(xgb(), "isotonic"), THREE, {}, every_chance),
+    "around pipelines": (
+        calibrated(make_pipeline(StandardScaler(), LogisticRegression())),
+        Y,
+        {},
+        chance,
+    ),
+    "in a pipeline": (make_pipeline(StandardScaler(), calibrated(xgb())), Y, CHANCE, chance),
+    "decision": (
+        calibrated(xgb(), "isotonic"),
+        Y,
+        {"scale": ap.Decision(0.5)},
+        lambda model: lambda t: model.predict_proba(t)[:, 1] >= 0.5,
+    ),
+    "log target": (TransformedTargetRegressor(tree(), **LOGARITHM), SIZE, {}, prediction),
+    "clipped target": (
+        TransformedTargetRegressor(tree(), func=np.abs, inverse_func=lambda y: y.clip(0, 1e4)),
+        SIZE,
+        {},
+        prediction,
+    ),
+    "threshold's chance": (FixedThresholdClassifier(xgb(), threshold=0.3), Y, {}, chance),
+    "threshold": (FixedThresholdClassifier(xgb(), threshold=0.3, pos_label=0), Y, LABEL, labels),
+    "tuned": (
+        TunedThresholdClassifierCV(boosting(), cv=0.5, response_method="decision_function"),
+        Y,
+        LABEL,
+        labels,
+    ),
+    "calibrated threshold": (FixedThresholdClassifier(calibrated(xgb())), Y, LABEL, labels),
+}
+AFFINE = {
+    "scaled target": (
+        TransformedTargetRegressor(tree(), transformer=StandardScaler()),
+        SIZE,
+        {},
+        prediction,
+    ),
+    "two targets": (
+        TransformedTargetRegressor(
+            Ridge(), func=lambda y: y / 9 - 1, inverse_func=lambda y: 9 * y + 9
+        ),
+        np.c_[SIZE, SCORE],
+        {},
+        prediction,
+    ),
+    "sigmoid": (
+        make_pipeline(StandardScaler(), calibrated(boosting(), ensemble=False)),
+        Y,
+        ODDS,
+        odds,
+    ),
+    "threshold": (FixedThresholdClassifier(xgb(), threshold=0.3), Y, ODDS, odds),
+    "forest": (FixedThresholdClassifier(RandomForestClassifier(3)), Y, {}, chance),
+}
+
+
+@pytest.fixture
+def played(monkeypatch):
+    """The games that were played inside a parsed model."""
+    games, start = [], LinkedGame.__init__
+    monkeypatch.setattr(LinkedGame, "__init__", lambda *a: (games.append(a[0]), start(*a))[1])
+    return games
+
+
+@pytest.mark.parametrize("name", LINKED)
+def test_tables_and_single_payoffs_are_those_of_the_own_call(name, played, monkeypatch):
+    model, y, options, own = LINKED[name]
+    truth = truth_of(own(model.fit(X, y)))
+    for _ in ("by tables", "by payoffs"):
+        result = ap.explain(model, ROWS, background=BACKGROUND, **options)
+        assert result.exact and not result.manifest.notes
+        np.testing.assert_allclose(result.values.reshape(truth.shape), truth, atol=2e-6)
+        monkeypatch.setattr(LinkedGame, "table_cost", 0)
+    assert len(played) == 2
+
+
+@pytest.mark.parametrize("name", AFFINE)
+def test_an_affine_scale_has_a_closed_form(name):
+    model, y, options, own = AFFINE[name]
+    truth = truth_of(own(model.fit(X, y)))
+    result = ap.explain(model, ROWS, background=BACKGROUND, **options)
+    assert result.manifest.estimator in ("tree", "linear")
+    np.testing.assert_allclose(result.values.reshape(truth.shape), truth, atol=5e-6)
+
+
+def test_a_wrapper_that_does_something_else_is_called():
+    model = calibrated(FROZEN).fit(X, Y)
+    fold = model.calibrated_classifiers_[0]
+    fold.predict_proba = lambda table, own=fold.predict_proba: own(table)[:, ::-1]
+    result = ap.explain(model, ROWS, background=BACKGROUND)
+    assert "not the usual function" in result.manifest.notes[0]
+    np.testing.assert_allclose(result.values, truth_of(chance(model))[..., 0], atol=1e-9)
+
+
+def test_groups_weights_and_a_loss_reach_the_tables():
+    model, weights, y = FROZEN.estimator, np.arange(12), Y[:3]
+    game = {"background": ap.Background(BACKGROUND, weights), "groups": {"some": [0, 3, 4]}}
+    ours = ap.explain(model, ROWS, scale="loss", y=y, **game)
+    for row, label in enumerate(y):
+
+        def own(table, label=label):
+            return -np.log(model.predict_proba(table)[:, label])
+
+        called = ap.explain(own, ROWS[[row]], **game)
+        np.testing.assert_allclose(ours.values[row], called.values[0], atol=1e-6)
+
+
+def test_the_trees_enumerate_what_a_function_samples_in_any_threads(tmp_path):
+    wide = np.hstack([X, RNG.normal(size=(400, 6))])
+    model = xgb().set_params(colsample_bytree=0.5).fit(wide, Y)
+    game = {"background": wide[-40:], "scale": "probability"}
+    assert not ap.Explainer(chance(model), **game).plan(wide[:1]).exact
+    result = ap.explain(model, wide[:70], threads=2, **game)
+    assert result.manifest.estimator == "enumeration"
+    truth = truth_of(chance(model), wide[69:70], wide[-40:])
+    np.testing.assert_allclose(result.values[69:], truth[..., 0], atol=1e-6)
+    for _ in range(2):
+        stored = ap.explain(model, wide[:70], archive=tmp_path / "run", **game)
+        np.testing.assert_array_equal(stored.values, result.values)
+    again = ap.load(tmp_path / "run")[[69, 0]].reanalyze()
+    np.testing.assert_allclose(again.values, result.values[[69, 0]], atol=1e-12)
+
+
+@pytest.mark.parametrize("method", [{"budget": 30}, {"tolerance": 0.1}])
+def test_threads_do_not_change_a_sample(method):
+    game = {"background": np.tile(X, (3, 1)), "scale": "probability"} | method
+    one, two = (ap.explain(FROZEN, X[:5], threads=count, **game) for count in (1, 2))
+    assert not one.exact
+    np.testing.assert_array_equal(one.values, two.values)
+    np.testing.assert_allclose(two.reanalyze().values, one.values, atol=1e-12)
+
+
+def test_masks_score_any_coalitions_of_many_players_with_categories_and_gaps(monkeypatch):
+    monkeypatch.setattr(leaf_masks, "_TABLE_WORDS", 16)
+    table = pd.DataFrame(RNG.normal(size=(600, 70))).add_prefix("x")
+    table = table.mask(RNG.random(table.shape) < 0.1).assign(c=RNG.integers(40, size=600))
+    y = (table.iloc[:, :70].sum(axis=1) + 6 * np.sin(7.0 * table.c)) > 0
+    model = LGBMClassifier(n_estimators=12, num_leaves=90, min_child_samples=2, verbose=-1)
+    model.set_params(min_data_per_group=2, cat_smooth=1).fit(table, y, categorical_feature=["c"])
+    parsed, cells = adapt(model).parse(), table.to_numpy()
+    assert parsed.terms.forests[0].set_start.any()
+    cells[:7, -1] = [-2, -1, -0.5, 63.7, 64, np.nan, np.inf]
+    cells[7, :70], cells[8, :70] = np.inf, -np.inf
+    features = parsed.encode(cells)
+    owners = np.arange(features.shape[1])
+    row, draw = RNG.integers(12, size=(2, 200)).repeat(RNG.integers(1, 9, 200), axis=1)
+    present = RNG.random((len(row), len(owners))) < RNG.random((len(row), 1))
+    batch = Batch(row, draw, pack(present), len(owners))
+    masks = leaf_masks.mask_tables(parsed.terms.forests, owners)
+    walked = parsed.terms.bound(lambda scores: scores, owners, len(owners)).predict
+    expected = walked(np.where(present, features[row], features[draw]))
+    assert len(masks[0]) > 1
+    found = leaf_masks.mixture_scores(masks, features, features, batch)
+    np.testing.assert_allclose(found, expected, atol=1e-12)
+
+
+def test_the_vectorised_logistic_function_holds_everywhere():
+    scores = np.r_[
+        np.linspace(-40, 40, 2001), np.outer([1, -1], np.geomspace(40, 1e300, 99)).ravel()
+    ]
+    found = both_classes(scores[:, None])
+    np.testing.assert_allclose(found, expit(np.c_[-scores, scores]), rtol=0, atol=1e-13)
+    np.testing.assert_allclose(found[:2001, 1], expit(scores[:2001]), rtol=1e-6)
