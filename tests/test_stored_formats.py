@@ -86,6 +86,13 @@ def agent():
     return ap.explain_prompt(lambda sent: [len(str(s)) for s in sent], request, players=players)
 
 
+def series(**arguments):
+    history = np.random.default_rng(0).normal(size=(12, 4, 2)).cumsum(1)
+    rows, background = ({"history": x, "id": np.arange(len(x))} for x in (history[:2], history))
+    game = {"background": background, "groups": {"history": ap.Lags() * ap.Along(2, "ab")}}
+    return ap.explain(lambda history, id: history.max(1) * id[:, None], rows, **game, **arguments)
+
+
 def route(function, **arguments):
     return lambda: function(**arguments)
 
@@ -105,6 +112,8 @@ ROUTES = RUNS | {
     "per-draw of 70 players": route(table, n=70, budget=300),
     "direct": route(game, estimand="leave-one-out"),
     "drawn": drawn,
+    "arrays": route(series, budget=40),
+    "autoregressive": route(series, absence=ap.Autoregressive(), budget=12, estimator="per-draw"),
     "per-draw triples": route(table, n=9, budget=300, estimand=ap.FaithShapley(order=3)),
     "kept terms": wide_tree,
     "stratified banzhaf": route(game, estimator="stratified", estimand="banzhaf"),
@@ -130,6 +139,8 @@ def test_a_stored_run_gives_its_values_again_and_is_unchanged(name, tmp_path):
     for member in ("values", "base_value", "prediction"):
         np.testing.assert_allclose(getattr(again, member), getattr(loaded, member), atol=1e-6)
     assert again.exact == loaded.exact
+    if name == "arrays":
+        assert loaded.to_array()["history"].shape == (2, 4, 2, 2)
     assert path.read_bytes() == stored(name).read_bytes()
 
 

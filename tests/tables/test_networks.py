@@ -164,6 +164,14 @@ def test_ids_stay_integers_under_the_mean_rule():
     assert_enumerated(result, own_call(network), rows, typical, GAMES["two inputs"][2])
 
 
+@pytest.mark.parametrize("convert", [np.asarray, torch.tensor])
+def test_a_table_of_ids_is_never_averaged_and_one_row_may_be_squeezed(convert):
+    network, ids = Then(torch_network("two inputs").shops, lambda z: z.prod(1).squeeze()), IDS[:1]
+    background = convert(np.array([[1, 8], [1, 2], [7, 2]]))
+    result = ap.explain(network, convert(ids), background=background, absence="mean")
+    assert_enumerated(result, own_call(network), [ids], [np.array([[1, 2]])], [np.arange(2)])
+
+
 def test_one_of_several_outputs_is_picked_though_another_has_no_rows():
     network = torch_network("recurrent").cells  # returns (outputs, (state, memory))
     result = explain(network, "attention", target=(0, -1))

@@ -28,6 +28,9 @@ class KerasAdapter(NetworkAdapter):
         is_double = "float64" in str(array.dtype)  # which `predict` converts too
         return keras.ops.convert_to_tensor(array, keras.config.floatx() if is_double else None)
 
+    def looks_up(self) -> bool:
+        return any(isinstance(layer, keras.layers.Embedding) for layer in self.subject.layers)
+
     def without_gradients(self) -> AbstractContextManager[Any]:
         if keras.backend.backend() != "torch":
             return nullcontext()
@@ -49,7 +52,7 @@ class KerasAdapter(NetworkAdapter):
         graph, paths = getattr(self.subject, "_functional", self.subject), arrays_in(output)
         for path, symbol in arrays_in(getattr(graph, "output", None)).items():
             layer, node, _ = symbol._keras_history
-            kind = _KINDS.get(getattr(layer, "activation", None))
+            kind: Any = _KINDS.get(getattr(layer, "activation", None))
             kind = "softmax" if type(layer) is keras.layers.Softmax else kind
             is_plain = type(layer) in (keras.layers.Activation, keras.layers.Softmax) or (
                 type(layer) is keras.layers.Dense and not layer.quantization_mode

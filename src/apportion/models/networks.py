@@ -12,6 +12,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from apportion.data.arrays import ArrayContainer, Structure, as_numpy, unpacked
+from apportion.data.columns import numbers_of_kind
 from apportion.data.table import Table
 from apportion.errors import InputError, ModelError, argument
 from apportion.models.base import Adapter
@@ -48,6 +49,7 @@ class NetworkAdapter(ArrayAdapter):
     # A limit on a batch that the user has set.
     most_rows: int | None = None
     _kinds: dict[OutputPath, OutputKind]
+    _id_columns = 0  # all of a table's columns, if they are ids
 
     def forward(self, arrays: list[Any], structure: Structure) -> Any:
         """The model's output, as it returns it."""
@@ -73,6 +75,13 @@ class NetworkAdapter(ArrayAdapter):
 
     def without_gradients(self) -> AbstractContextManager[Any]:
         return nullcontext()
+
+    def looks_up(self) -> bool:
+        """Whether it has an embedding layer."""
+        return False
+
+    def category_inputs(self) -> set[int]:
+        return set(range(self._id_columns))
 
     def native(self, table: Table) -> Any:
         return table.native() if isinstance(table.container, ArrayContainer) else table.numbers()
@@ -103,6 +112,9 @@ class NetworkAdapter(ArrayAdapter):
 
     def suited_to(self, sample: Table, scale: object, target: object) -> Adapter:
         suited: Any = super().suited_to(sample, scale, target)
+        if sample.container.name != "arrays" and self.looks_up():
+            is_whole = numbers_of_kind(sample.columns, "iu").all()
+            suited._id_columns = len(sample.columns) if is_whole else 0
         if scale in _LINKED_SCALES:
             suited.guarded(suited._read_final_layers, sample, scale)
         return suited
@@ -113,6 +125,7 @@ class NetworkAdapter(ArrayAdapter):
         for start in range(0, rows, most):
             count = min(most, rows - start)
             padded = max(LEAST_ROWS, 1 << (count - 1).bit_length()) if self.compiles else count
+            padded = max(2, padded)  # a model's `squeeze()` would drop an axis of one row
             size = self.fixed_rows or min(padded, most)
             is_whole = size == count
             yield slice(start, start + size) if is_whole else start + np.arange(size) % count, count

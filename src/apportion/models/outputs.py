@@ -29,7 +29,8 @@ class OutputShapes(NamedTuple):
 
     def chosen(self, target: object) -> dict[int, Label]:
         """The columns that `target` picks, with their names."""
-        wanted, start, found = _path_of(target), 0, {}
+        wanted, start = _path_of(target), 0
+        found: dict[int, Label] = {}
         if len(self.shapes) == 1 and not _leads_to(wanted, only := next(iter(self.shapes))):
             wanted = only + wanted
         for path, shape in self.shapes.items():

@@ -41,8 +41,10 @@ class TorchAdapter(NetworkAdapter):
             column.storage.kind in "iu" for column in table.columns
         ):
             return native
-        looks_up = any(type(module).__name__.startswith("Embedding") for module in self._modules())
-        return Column(0, np.dtype(np.int64)).stored(native) if looks_up else native
+        return Column(0, np.dtype(np.int64)).stored(native) if self.looks_up() else native
+
+    def looks_up(self) -> bool:
+        return any(type(module).__name__.startswith("Embedding") for module in self._modules())
 
     def on_device(self, array: Any) -> Any:
         """Floats take the type of the parameters."""

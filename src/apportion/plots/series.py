@@ -165,7 +165,7 @@ def _draw_grid(ax: Axes, shown: ChannelView, view: View) -> None:
     if image.colorbar and not view.is_one_row:  # sizes are never negative
         image.colorbar.ax.set_ylim(bottom=0)
     canvas.name_lines(ax, shown.names)
-    ages = MaxNLocator(8, integer=True).tick_values(0, steps - 1).astype(int)
+    ages = np.array(MaxNLocator(8, integer=True).tick_values(0, steps - 1), int)
     ages = np.unique(ages[(ages >= 0) & (ages < steps)])
     ax.set_xticks(steps - 1 - ages, [f"t-{age}" if age else "t" for age in ages])
     canvas.name_axes(ax, "time step")

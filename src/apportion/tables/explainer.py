@@ -273,31 +273,36 @@ def explain(
     ----------
     model : estimator, booster, network or callable
         A fitted estimator or Pipeline, an XGBoost, LightGBM or CatBoost model, a statsmodels
-        result, a torch or Keras model, or a function from a batch of rows to an array of shape
-        (rows,) or (rows, outputs).
-    rows : array, DataFrame, Series or sparse matrix
-        The rows to explain, from NumPy, pandas, polars or SciPy. Named columns align by name.
+        result, a torch or Keras model, an ONNX session, or a function of a batch of rows. Its
+        output has a first axis of rows and any others, or is a tuple or dict of such arrays.
+    rows : array, tensor, DataFrame, Series or sparse matrix, or a tuple or dict of arrays
+        The rows to explain, from NumPy, pandas, polars, SciPy, torch or JAX. Named columns align
+        by name. An array may have any shape, and the cells of each row are then its columns.
     background : table, Background or Gaussian, optional
         What absent columns are taken from, such as the training rows. All of it is used. Only
         the "path" and "missing" games go without one.
     absence : str or rule, default "interventional"
         What an absent column means: "interventional" (taken from each background row),
         "conditional" (drawn given the present ones), "mean", "missing", "path" (the trees'
-        training cover), a `Local`, `Conditional` or `Causal`, or your own `Absence`.
+        training cover), a `Local`, `Conditional`, `Causal` or `Autoregressive`, or your own
+        `Absence`.
     scale : str, Decision or callable, default "raw"
         What is explained: "raw" (the score on which the model's terms add up), "prediction",
         "probability", "log-odds", "loss" (the mean loss), "loss-of-mean" (SAGE's), "rank", a
         `Decision`, or a function of the raw scores.
-    target : label or int, optional
+    target : label, int, tuple, list or dict, optional
         One class by its label, or one output by its position. By default it is the second of two
-        classes, and otherwise all of them.
+        classes, and otherwise all of them. A tuple of keys and positions reaches into a nested
+        output. A list picks several, and a dict names them too.
     y : array-like, optional
         The rows' true outcomes, for the loss scales. A pandas object is matched by its index.
     offset : column name or list of them, optional
         The column that holds a booster's `base_margin`, `init_score` or baseline, or a statsmodels
         offset plus log exposure. It is a player too. A model of several raw scores takes one each.
-    groups : dict, optional
-        Columns that play as one, as in ``{"size": ["height", "width"]}``.
+    groups : dict, Along, Lags, Blocks or array, optional
+        Columns that play as one, as in ``{"size": ["height", "width"]}``. Arrays also take a dict
+        of boolean masks, or an integer label for each cell; several inputs take a dict of any of
+        these by input.
     estimand : str or Estimand, default "shapley"
         "shapley", "banzhaf", "leave-one-out", "shapley-interactions", "banzhaf-interactions", or
         an object such as `Owen`.

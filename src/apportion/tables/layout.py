@@ -42,7 +42,7 @@ class Layout:
     def active(self) -> Flags:
         return np.bincount(self.owner[self.read], minlength=len(self.players)) > 0
 
-    def columns_of(self, name: Label) -> list[Label]:
+    def columns_of(self, name: Label) -> Sequence[Label]:
         """The columns of a group, or else the column of that name."""
         if self.cells and name in self.players:
             return np.flatnonzero(self.owner == self.players.index(name)).tolist()

@@ -137,7 +137,7 @@ class ExplainedRows:
                 times[f"times {position}"] = _as_parquet(own)
         arrays = as_arrays(cells) if is_sparse(cells) else {"matrix": cells}
         names = [None if name is None else as_label(name) for name in self.index.names]
-        header = {"columns": self.columns, "levels": texts, "index_names": names}
+        header: dict[str, Any] = {"columns": self.columns, "levels": texts, "index_names": names}
         header["ordered"] = sorted(self.ordered)
         if self.cell_players:
             header["cell_players"] = self.cell_players.record().model_dump()
