@@ -63,4 +63,4 @@ app.main()"""
     output = run(code, cwd=tmp_path, env=environment | {k: str(v) for k, v in places.items()})
     assert output.startswith(str(site))
     assert "route: tree | exact" in output
-    assert not list(tmp_path.rglob("*.nbi"))
+    assert not list(tmp_path.rglob("*.nbc"))

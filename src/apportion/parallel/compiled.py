@@ -9,7 +9,6 @@ import gc
 import inspect
 import logging
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache, wraps
 from multiprocessing import parent_process
 from typing import Any, TypeVar
@@ -17,10 +16,11 @@ from weakref import WeakSet
 
 import numba
 from numba.core import compiler
-from numba.core.caching import FunctionCache
 from numba.core.codegen import JITCodeLibrary
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic
+
+from apportion.parallel.cache import KernelCache
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -44,8 +44,7 @@ def kernel(function: F) -> F:
         _nrt=not is_lean,
         pipeline_class=_LeanCompiler if is_lean else _KernelCompiler,
     )(function)
-    with suppress(RuntimeError):  # neither the install nor the user's cache folder is writable
-        compiled._cache = _DiskCache(function)
+    compiled._cache = KernelCache(function)
     return compiled
 
 
@@ -94,45 +93,17 @@ def announce_compiling() -> None:
         logging.getLogger("apportion").warning(NOTICE)
 
 
-class _DiskCache(FunctionCache):
-    """An upgrade leaves old index files behind, and Numba fails on one that names a lost class."""
-
-    def load_overload(self, *arguments: Any) -> Any:
-        try:
-            return super().load_overload(*arguments)
-        except (AttributeError, ImportError):
-            self.flush()
-            return None
-
-
-class _KernelCompiler(compiler.Compiler):
-    def compile_extra(self, function: Any) -> Any:
-        announce_compiling()
-        # The compiler makes so many objects that the search for cycles would take a tenth longer.
-        was_enabled = gc.isenabled()
-        gc.disable()
-        try:
-            return super().compile_extra(function)
-        finally:
-            if was_enabled:
-                gc.enable()
+class _KernelLibrary(JITCodeLibrary):
+    def add_llvm_module(self, module: Any) -> None:
+        # The wrapper that unpacks Python's arguments is long, and takes no time to run.
+        for function in module.functions:
+            if function.name.startswith("_ZN7cpython") and not function.is_declaration:
+                function.add_function_attribute("noinline")
+                function.add_function_attribute("optnone")
+        super().add_llvm_module(module)
 
 
-class _LeanCompiler(_KernelCompiler):
-    """For code that allocates nothing."""
-
-    def define_pipelines(self) -> list[Any]:
-        if self.state.library is None:
-            name = self.state.func_id.func_qualname
-            self.state.library = _LeanLibrary(self.state.targetctx.codegen(), name)
-            self.state.library.enable_object_caching()
-        (pipeline,) = super().define_pipelines()
-        pipeline.passes = [own for own in pipeline.passes if own[0].__name__ not in _ARRAY_PASSES]
-        pipeline.finalize()
-        return [pipeline]
-
-
-class _LeanLibrary(JITCodeLibrary):
+class _LeanLibrary(_KernelLibrary):
     """Numba's first round of optimisation serves to remove reference counts, and there are none."""
 
     def _optimize_functions(self, module: Any) -> None:
@@ -147,3 +118,33 @@ class _HelperLibrary(_LeanLibrary):
 
     def _finalize_final_module(self) -> None:
         self._finalized = True
+
+
+class _KernelCompiler(compiler.Compiler):
+    library: type = _KernelLibrary
+
+    def compile_extra(self, function: Any) -> Any:
+        announce_compiling()
+        if self.state.library is None:
+            self.state.library = self.library(self.state.targetctx.codegen(), function.__qualname__)
+            self.state.library.enable_object_caching()
+        # The compiler makes so many objects that the search for cycles would take a tenth longer.
+        was_enabled = gc.isenabled()
+        gc.disable()
+        try:
+            return super().compile_extra(function)
+        finally:
+            if was_enabled:
+                gc.enable()
+
+
+class _LeanCompiler(_KernelCompiler):
+    """For code that allocates nothing."""
+
+    library = _LeanLibrary
+
+    def define_pipelines(self) -> list[Any]:
+        (pipeline,) = super().define_pipelines()
+        pipeline.passes = [own for own in pipeline.passes if own[0].__name__ not in _ARRAY_PASSES]
+        pipeline.finalize()
+        return [pipeline]
