@@ -13,7 +13,7 @@ from brute_force import (
     shapley_weight,
 )
 from catboost import CatBoostRegressor
-from sklearn.ensemble import ExtraTreesRegressor
+from sklearn.ensemble import ExtraTreesRegressor, RandomForestClassifier
 from sklearn.tree import DecisionTreeRegressor
 from table_truth import numeric_table, path_payoffs, truth
 
@@ -192,3 +192,24 @@ def test_many_rows_of_the_path_game_share_their_patterns(seed):
     for estimand, expected in ESTIMANDS:
         values = result.reanalyze(estimand=estimand).values
         np.testing.assert_allclose(values[:2], [expected(game) for game in games], atol=1e-11)
+
+
+@pytest.mark.parametrize("count", [3, 40])
+@pytest.mark.parametrize("walked", [False, True])
+@pytest.mark.parametrize("pairs", [False, True])
+def test_a_forest_is_solved_once_for_all_its_classes(count, walked, pairs, monkeypatch):
+    X, y = numeric_table(300, 5)
+    classes = np.digitize(y, np.quantile(y, [0.2, 0.4, 0.6, 0.8]))
+    model = RandomForestClassifier(3, max_depth=6, random_state=0).fit(X, classes)
+    monkeypatch.setattr("apportion.exact.trees.ensemble.MOST_SLOTS", 0 if walked else 64)
+    monkeypatch.setattr("apportion.exact.trees.paths._REACH", 3.0)  # walks seem costly
+    game = {"background": X[50:70], "estimand": "shapley-interactions" if pairs else "shapley"}
+    result = ap.explain(model, X[:count], **game)
+    solved = result.evidence.model
+    assert bool(solved._joint._summaries.kept) != walked
+    assert not any(each._summaries.kept for each in solved._ensembles)
+    estimate = interactions if pairs else semivalue
+    expected = truth(estimate, model.predict_proba, X[:2], X[50:70])
+    np.testing.assert_allclose(result.values[:2], expected, atol=1e-12)
+    alone = ap.explain(model, X[:count], target=3, **game)
+    np.testing.assert_allclose(result.values[..., 3], alone.values, atol=1e-12)

@@ -148,12 +148,12 @@ class XGBoostAdapter(Adapter):
             trees, _single(tree_weights[:count] if len(tree_weights) else np.ones(count))
         )
         if leaves.shape[1] > 1:
-            forests = [nodes.forest(leaves[:, output]) for output in range(outputs)]
+            terms = TreeModel.of_vectors(nodes, leaves.T)
         else:
             output_of = np.array(model["tree_info"][:count])
-            forests = [nodes.forest(leaves[:, 0], output_of == output) for output in range(outputs)]
+            terms = TreeModel([nodes.forest(leaves[:, 0], output_of == o) for o in range(outputs)])
         encode = partial(self._encode, nodes.used, _stored_categories(model))
-        return Parsed(TreeModel(forests), intercept, encode, own_sources(nodes.used), SINGLE)
+        return Parsed(terms, intercept, encode, own_sources(nodes.used), SINGLE)
 
     def _margin(self, base_score: Any) -> Floats:
         score = _single(base_score)

@@ -5,7 +5,8 @@ code once, in a copy of the forest that reads codes, and each row then looks its
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
+from math import ceil
 from typing import Self
 
 import numpy as np
@@ -27,12 +28,12 @@ from apportion.exact.trees.forest import (
 from apportion.exact.trees.paths import Paths, trace_paths
 from apportion.exact.trees.patterns import NO_END, pattern_type, summarise
 from apportion.exact.trees.simd import at, load, store, where
-from apportion.exact.trees.summaries import Tiles
+from apportion.exact.trees.summaries import PIECE_PATTERNS, Tiles
 from apportion.exact.trees.tasks import Task, batches
 from apportion.game import Flags, Floats, Ints, coalitions_at
 from apportion.parallel.cancellation import cancellable, is_set
 from apportion.parallel.compiled import inner, kernel
-from apportion.parallel.threads import in_threads
+from apportion.parallel.threads import in_threads, thread_count
 
 _MOST_TESTS = 10
 # Tables save time from this many nodes for each test, and this many rows for each code.
@@ -69,8 +70,8 @@ class CodedForest:
         )
 
     def prediction_tasks(self, columns: Floats) -> list[Task]:
-        def fill(tree: Ints, table: Floats) -> None:
-            predict(self.copy, tree, self.columns, table[0])
+        def fill(trees: Ints, tables: Floats) -> None:
+            predict(self.copy, trees, self.columns, tables)
 
         tables = self._tables_of("prediction", None, 1, fill)
         return self._tasks(tables, np.zeros((len(self.trees), 1), np.intp), columns)
@@ -83,17 +84,19 @@ class CodedForest:
         moments, pairs = moment_table(chances, weights, self.width), estimand.order == 2
         coded = self.copy, self.paths
 
-        def fill(tree: Ints, table: Floats) -> None:
+        def masses(tests: Ints, tiles: Tiles) -> Floats:
+            return reduce(np.add, (_masses(self.forest, tests, *tile) for tile in tiles.made()))
+
+        def fill(trees: Ints, tables: Floats) -> None:
             if references is None:
-                explain_by_cover(*coded, tree, self.columns, chances, weights, pairs, table)
-            else:
-                tests, like = self.tests[tree[0]], pattern_type(self.width)
-                masses = np.sum([_masses(self.forest, tests, *t) for t in references.made()], 0)
-                summary = summarise(*coded, tree, self.columns, masses, like, 0, NO_END)
-                every_code = self.columns, self.codes
-                explain_by_pattern(
-                    *coded, tree, *every_code, summary, moments, pairs, table, 0, NO_END
-                )
+                explain_by_cover(*coded, trees, self.columns, chances, weights, pairs, tables)
+                return
+            by_tree = np.array([masses(tests, references) for tests in self.tests[trees]])
+            like, every_code = pattern_type(self.width), (self.columns, self.codes)
+            summary = summarise(*coded, trees, self.columns, by_tree, like, 0, NO_END)
+            explain_by_pattern(
+                *coded, trees, *every_code, summary, moments, pairs, tables, 0, NO_END
+            )
 
         key = pairs, moments.tobytes()
         tables = self._tables_of("values", key, estimand.term_count(self.width), fill)
@@ -106,12 +109,9 @@ class CodedForest:
         kept = self._tables.get(kind)
         if kept is None or kept[0] != key:
             tables = np.zeros((len(self.trees), terms, self.columns.shape[1]))
-
-            def fill_all(trees: Ints) -> None:
-                for tree in trees.tolist():
-                    fill(self.trees[tree : tree + 1], tables[tree])
-
-            in_threads(fill_all, batches(self.trees), long=True)
+            most = min(PIECE_PATTERNS // self.codes**2, ceil(len(tables) / thread_count()))
+            spans = [slice(first, first + most) for first in range(0, len(tables), most)]
+            in_threads(lambda span: fill(self.trees[span], tables[span]), spans, long=True)
             kept = self._tables[kind] = key, tables
         return kept[1]
 

@@ -14,6 +14,7 @@ from apportion.exact.trees.forest import (
     Forest,
     block_goes_left,
     largest_tree,
+    stacked_tables,
     tile_step,
     tile_steps,
     zeros,
@@ -41,14 +42,15 @@ def explain_by_cover(
     pairs: bool,
     out: Floats,
 ) -> None:
-    """Add the `trees`' values to `out` (terms, padded rows)."""
+    """Add the `trees`' values to `out` (terms, padded rows), or to `stacked_tables`."""
     nodes, width = largest_tree(forest, trees), len(chances) * BLOCK
     rule = np.maximum(chances, _EDGE), np.maximum(1 - chances, _EDGE), np.array(weights)
     by_node = np.empty(nodes * len(chances) * _CONSTANTS), np.empty(nodes)
     products, sums = zeros((2, paths.levels * width))
     products[:width] = 1
     by_level = tuple(np.empty((4, paths.levels), np.intp))
-    _explain(forest, paths, trees, columns, rule, pairs, out, by_node, products, sums, by_level)
+    scratch = by_node, products, sums, by_level
+    _explain(forest, paths, trees, columns, rule, pairs, *stacked_tables(out), *scratch)
 
 
 @cancellable
@@ -62,6 +64,7 @@ def _explain(
     rule: tuple[Floats, Floats, Floats],
     pairs: bool,
     out: Floats,
+    stride: int,
     by_node: tuple[Floats, Floats],
     products: Floats,
     sums: Floats,
@@ -74,7 +77,7 @@ def _explain(
     left, passed, passing, latest = by_level
     for step in range(tile_steps(trees, columns)):
         tree, start, stop = tile_step(trees, columns, step)
-        root, end = forest.roots[tree], forest.roots[tree + 1]
+        root, end, base = forest.roots[tree], forest.roots[tree + 1], step % len(trees) * stride
         _set_constants(forest, paths, root, end, present, absent, weights, covers, constants)
         for row in range(start, stop, BLOCK):
             left[0] = block_goes_left(forest, root, columns, row) if end > root + 1 else 0
@@ -109,7 +112,7 @@ def _explain(
                         total = total + below * _change(constants, own, now)
                         both = below if first else below + load(sums, place - width, BLOCK)
                         store(sums, place - width, both)
-                    _add(out, at(paths.player, parent), row, was, total)
+                    _add(out, base + at(paths.player, parent), row, was, total)
                     for slot in range(at(paths.slots, node) if pairs else 0):
                         other = latest[slot]
                         if other == node:
@@ -124,7 +127,7 @@ def _explain(
                             total = total + below * _change(constants, own, now) * ratio
                         partner = paths.player[paths.parent[other]]
                         term = pair_term(paths.player[parent], partner, paths.players)
-                        _add(out, term, row, was, total)
+                        _add(out, base + term, row, was, total)
                     if first:
                         break
                     node, latest[at(paths.slot, parent)] = parent, at(paths.earlier, parent)

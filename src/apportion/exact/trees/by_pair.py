@@ -8,6 +8,7 @@ hold those p and lack those q, whose weight is `moments[p, q]`.
 import numpy as np
 
 from apportion.exact.trees.forest import Forest, goes_left
+from apportion.exact.trees.leaves import LeafVectors, add_at_leaf
 from apportion.exact.trees.paths import Paths, pair_term
 from apportion.exact.trees.simd import at
 from apportion.game import Flags, Floats, Ints
@@ -36,11 +37,12 @@ def explain_by_pair(
     moments: Floats,
     pairs: bool,
     out: Floats,
+    vectors: LeafVectors | None = None,
 ) -> None:
     """Add the `trees`' values to `out` (terms, padded rows). Tables are (rows, features)."""
     side = np.zeros(max(1, paths.players), np.intp)
     scratch = side, *np.empty((2, paths.levels), np.intp), np.empty(paths.levels)
-    _explain(forest, paths, trees, rows, references, matches, moments, pairs, out, scratch)
+    _explain(forest, paths, trees, rows, references, matches, moments, pairs, out, vectors, scratch)
 
 
 @cancellable
@@ -56,6 +58,7 @@ def _explain(
     moments: Floats,
     pairs: bool,
     out: Floats,
+    vectors: LeafVectors | None,
     scratch: tuple[Ints, Ints, Ints, Floats],
 ) -> None:
     side, forked, detour, before = scratch  # a player's side is 1 for the row, -1 for the reference
@@ -81,16 +84,21 @@ def _explain(
                     node = theirs if at(side, player) < 0 else ours
 
                 value = weight * at(forest.value, node)
-                gained += value * at(moments, (p - 1) * len(moments) + q)
-                lost += value * at(moments, p * len(moments) + q - 1)
+                gain = value * at(moments, (p - 1) * len(moments) + q)
+                loss = value * at(moments, p * len(moments) + q - 1)
+                if vectors is None:  # a fork gets the sum below it when the walk comes back
+                    gained, lost = gained + gain, lost + loss
+                else:
+                    for i in range(forks):
+                        amount = gain if at(side, at(forked, i)) > 0 else -loss
+                        add_at_leaf(vectors, node, at(forked, i), row, amount, out)
                 for i in range(forks if pairs else 0):
                     for j in range(i):
                         first, second = side[forked[i]], side[forked[j]]
                         inside = (first + second + 2) // 2
                         term = pair_term(forked[i], forked[j], paths.players)
-                        out[term, row] += (
-                            first * second * value * moments[p - inside, q - 2 + inside]
-                        )
+                        amount = first * second * value * moments[p - inside, q - 2 + inside]
+                        add_at_leaf(vectors, node, term, row, amount, out)
 
                 while forks and at(side, at(forked, forks - 1)) < 0:
                     player = at(forked, forks - 1)

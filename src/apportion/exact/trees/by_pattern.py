@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from apportion.exact.trees.by_pair import MARGIN
-from apportion.exact.trees.forest import BLOCK, Forest
+from apportion.exact.trees.forest import BLOCK, EVERY_ROW, Forest, stacked_tables
+from apportion.exact.trees.leaves import LeafVectors, has_outputs_of_last, repeat_line, repeat_terms
 from apportion.exact.trees.paths import Paths, pair_term
 from apportion.exact.trees.patterns import (
     HASH_SIZE,
@@ -73,10 +74,15 @@ def explain_by_pattern(
     out: Floats,
     first: int,
     last: int,
+    vectors: LeafVectors | None = None,
 ) -> None:
-    """Add the values of the summary's leaves for `count` rows to `out` (terms, padded rows)."""
+    """Add the values of the summary's leaves for `count` rows to `out` (terms, padded rows).
+
+    `out` may also be `stacked_tables`.
+    """
+    out, stride = stacked_tables(out)
     size, dtype, most = columns.shape[1], summary.patterns.dtype, len(moments) - MARGIN
-    most_terms = most * (most + 1) // 2 if pairs else most
+    most_terms = (most * (most + 1) // 2 if pairs else most) * (vectors.outputs if vectors else 1)
     widest, grouping = _group_width(most_terms, len(out)), count >= _FEW_ROWS
     group = _Group(
         aligned((_GROUP_FLOATS + size * widest) * grouping),
@@ -88,10 +94,12 @@ def explain_by_pattern(
     stack, line = aligned((paths.levels + 1) * size, dtype), aligned(most_terms + _SLOT_VECTOR)
     of_leaf = np.empty(MOST_SLOTS, np.intp), *np.empty((2, most_terms), np.intp)
     hashing = np.zeros(HASH_SIZE * grouping, np.uint32), np.empty(size, dtype)
-    # Numba leaves out the code for pairs where this is None.
+    # Numba leaves out the code for pairs, and for vectors, where these are None.
     square = aligned((most + 1) * MOST_SLOTS) if pairs else None
-    scratch = group, stack.reshape(-1, size), line, of_leaf, hashing, square
-    _explain(forest, paths, trees, columns, count, summary, moments, out, first, last, *scratch)
+    scratch = group, stack.reshape(-1, size), line, of_leaf, hashing, square, vectors
+    _explain(
+        forest, paths, trees, columns, count, summary, moments, out, stride, first, last, *scratch
+    )
 
 
 @cancellable
@@ -106,6 +114,7 @@ def _explain(
     summary: PatternSummary,
     moments: Floats,
     out: Floats,
+    stride: int,
     first: int,
     last: int,
     group: _Group,
@@ -114,6 +123,7 @@ def _explain(
     of_leaf: tuple[Ints, Ints, Ints],
     hashing: tuple[np.ndarray, np.ndarray],
     square: Floats | None,
+    vectors: LeafVectors | None,
 ) -> None:
     lines, positions, firsts, offset_of, term_in = group
     (slot_players, terms, offsets), (seen, distinct) = of_leaf, hashing
@@ -121,9 +131,9 @@ def _explain(
     leaf = grouped = used = width = filled_to = found = 0
     for place in range(len(trees)):
         following, top = at(forest.roots, at(trees, place)), 0
-        end = min(last, at(forest.roots, at(trees, place) + 1))
+        end = at(forest.roots, at(trees, place) + 1)
         clear(stack, size)
-        while following < end:
+        while following < end and following < last:
             node = following
             if at(forest.right, node):
                 put(slot_players, at(paths.slot, node), at(paths.player, node))
@@ -135,10 +145,16 @@ def _explain(
             if value == 0 or slots == 0:
                 continue
             leaf, patterns = leaf + 1, stack[top + 1]
-            term_count = _list_terms(slot_players, slots, square, paths.players, terms)
+            term_count = solved = _list_terms(
+                slot_players, slots, square, paths.players, place * stride, terms
+            )
+            if vectors is not None:
+                term_count = repeat_terms(vectors, node, terms, solved)
             if not grouping:
                 found = count
-            elif mirrors_last_leaf(forest, paths, node, first):
+            elif mirrors_last_leaf(forest, paths, node, first) and has_outputs_of_last(
+                vectors, node
+            ):
                 for i in range(found):
                     put(distinct, i, at(distinct, i) ^ 1 << slots - 1)
             else:
@@ -157,8 +173,8 @@ def _explain(
                         used += 1
                     put(offsets, i, at(offset_of, term))
                 found = _lines_needed(patterns, count, slots, seen, distinct, positions[grouped])
-                for i in range(found * width // _VECTOR):
-                    store(lines, filled_to + i * _VECTOR, filled(0.0, _VECTOR))
+                for cell in range(filled_to, filled_to + found * width, _VECTOR):
+                    store(lines, cell, filled(0.0, _VECTOR))
                 put(firsts, grouped, filled_to)
                 grouped, filled_to = grouped + 1, filled_to + found * width
             for i in range(found):
@@ -167,6 +183,8 @@ def _explain(
                 failed = at(distinct, i) if grouping else at(patterns, i)
                 if not _solve(failed, slots, leaf, summary, moments, square, line):
                     continue
+                if vectors is not None:
+                    repeat_line(vectors, node, line, solved)
                 own = filled_to - (found - i) * width
                 for j in range(term_count):
                     if grouping:
@@ -199,7 +217,8 @@ def _lines_needed(
 
 def _group_width(leaf_terms: int, all_terms: int) -> int:
     """Space for a leaf's terms and for some of its neighbours', in whole vectors."""
-    return (min(all_terms, 4 * leaf_terms // 3) + _VECTOR - 1) // _VECTOR * _VECTOR
+    roomy = 4 * leaf_terms // 3
+    return (roomy if roomy < all_terms else all_terms) + _VECTOR - 1 & -_VECTOR
 
 
 _compiled_group_width = inner(_group_width)
@@ -207,14 +226,18 @@ _compiled_group_width = inner(_group_width)
 
 @inner
 def _list_terms(
-    slot_players: Ints, slots: int, square: Floats | None, players: int, terms: Ints
+    slot_players: Ints, slots: int, square: Floats | None, players: int, base: int, terms: Ints
 ) -> int:
     count = slots
     for i in range(slots):
-        put(terms, i, at(slot_players, i))
+        put(terms, i, base + at(slot_players, i))
         if square is not None:
             for j in range(i):
-                put(terms, count, pair_term(at(slot_players, i), at(slot_players, j), players))
+                put(
+                    terms,
+                    count,
+                    base + pair_term(at(slot_players, i), at(slot_players, j), players),
+                )
                 count += 1
     return count
 
@@ -241,7 +264,7 @@ def _solve(
                 store(square, i * MOST_SLOTS + shift, filled(0.0, _SLOT_VECTOR))
         for block in range(start, end, BLOCK):
             hits = disjoint(load(summary.patterns, block, BLOCK), failed)
-            hits &= (1 << min(BLOCK, end - block)) - 1
+            hits &= EVERY_ROW if end - block > BLOCK else (1 << end - block) - 1
             while hits:
                 hit, hits = block + lowest_bit(hits), hits & (hits - 1)
                 theirs, mass = np.uint64(at(summary.patterns, hit)), at(summary.masses, hit)

@@ -13,6 +13,7 @@ from apportion.exact.trees.by_cover import explain_by_cover
 from apportion.exact.trees.by_pair import explain_by_pair, moment_table
 from apportion.exact.trees.by_pattern import explain_by_pattern
 from apportion.exact.trees.forest import BLOCK, Forest, by_feature, predict, write_by_row
+from apportion.exact.trees.leaves import LeafVectors
 from apportion.exact.trees.paths import trace_paths
 from apportion.exact.trees.patterns import MOST_SLOTS, pattern_type
 from apportion.exact.trees.subsets import TermRanks
@@ -28,10 +29,19 @@ _LEAST_TABLED_ROWS, _ROWS_PER_PATTERN = 400, 16
 
 
 class Ensemble:
-    def __init__(self, forest: Forest, owners: Ints, memory_share: float = 1.0) -> None:
-        """`owners` holds each feature's player. The outputs share one limit on cached summaries."""
+    def __init__(
+        self,
+        forest: Forest,
+        owners: Ints,
+        memory_share: float = 1.0,
+        vectors: LeafVectors | None = None,
+    ) -> None:
+        """`owners` holds each feature's player. The outputs share one limit on cached summaries.
+
+        With `vectors` it stands for all outputs, but only in a game that it `solves_jointly`.
+        """
         check_forest(forest, len(owners))
-        self.forest = forest
+        self.forest, self._vectors = forest, vectors
         # One output may read few of a model's features. The kernels are given only those.
         reads = np.bincount(forest.feature, forest.right, max(1, len(owners))) > 0
         self._features = np.flatnonzero(reads)
@@ -85,6 +95,9 @@ class Ensemble:
             subsets.explain(rows, references, self._summaries, out, advance)
             return
         terms = estimand.terms_among(self.players, n)
+        if self._vectors:
+            outputs = self._vectors.outputs
+            terms = (terms[:, None] * outputs + np.arange(outputs)).ravel()
         coded = self._coded_for(len(rows), references, estimand)
         tiles = references and Tiles(references, self._features, self.paths)
 
@@ -113,6 +126,14 @@ class Ensemble:
 
         if len(terms):
             for_each_chunk(fill, chunks(len(rows), max(len(terms), len(self._features))))
+
+    def solves_jointly(
+        self, rows: int, references: References | None, estimand: Diagonal, n: int
+    ) -> bool:
+        """Whether only kernels that take leaf vectors would play this game."""
+        index = estimand.term_index(n)
+        is_plain = references is not None and index.order <= 2 and index.kept is None
+        return is_plain and self._coded_for(rows, references, estimand) is None
 
     def _coded_for(
         self, rows: int, references: References | None, estimand: Diagonal
@@ -181,7 +202,15 @@ class Ensemble:
                 row, reference, weight = references.paired(min(step, len(rows) - start))
                 matches = row + start, reference, weight
                 explain_by_pair(
-                    self.forest, self.paths, batch, *tables, matches, moments, pairs, out
+                    self.forest,
+                    self.paths,
+                    batch,
+                    *tables,
+                    matches,
+                    moments,
+                    pairs,
+                    out,
+                    self._vectors,
                 )
 
         return [partial(by_pair, batch) for batch in batches(trees)]
@@ -194,9 +223,8 @@ class Ensemble:
 
         def by_pattern(piece: LeafRange, out: Floats) -> None:
             solved = columns, count, self._summaries.of(piece, tiles, like), moments
-            explain_by_pattern(
-                self._trees, self.paths, piece.trees, *solved, estimand.order == 2, out, *piece[1:]
-            )
+            rest = estimand.order == 2, out, piece.first, piece.last, self._vectors
+            explain_by_pattern(self._trees, self.paths, piece.trees, *solved, *rest)
 
         references = tiles.count if tiles else PIECE_PATTERNS
         return [partial(by_pattern, piece) for piece in self._summaries.pieces(trees, references)]

@@ -7,7 +7,18 @@ from typing import NamedTuple
 import numpy as np
 
 from apportion.exact.checks import require, require_finite, require_form, require_trees
-from apportion.exact.trees.simd import aligned, at, at_most, filled, load, not_above, store, where
+from apportion.exact.trees.leaves import LeafVectors
+from apportion.exact.trees.simd import (
+    aligned,
+    at,
+    at_most,
+    filled,
+    load,
+    not_above,
+    put,
+    store,
+    where,
+)
 from apportion.game import Flags, Floats, Ints
 from apportion.parallel.cancellation import cancellable, is_set
 from apportion.parallel.compiled import allocates_nothing, inner, kernel
@@ -18,6 +29,8 @@ EVERY_ROW = (1 << BLOCK) - 1
 # This many rows go through all the trees before the next do, so that they stay in cache.
 _TILE = 16 * BLOCK
 _TRANSPOSED_CELLS = 1 << 15
+# With fewer, a forest for each output solves hardly more leaves than one for all of them.
+_LEAST_JOINT_OUTPUTS, _LEAST_OUTPUTS_PER_LEAF = 3, 1.3
 
 
 class Forest(NamedTuple):
@@ -144,6 +157,33 @@ class Nodes:
             starts, right, feature, threshold, missing_left, set_start, self._words, value, share
         )
 
+    def joint(self, values: Floats) -> tuple[Forest, LeafVectors] | None:
+        """The trees of all outputs at once, if that spares work, for a `TreeModel`.
+
+        Parameters
+        ----------
+        values : ndarray of shape (outputs, nodes)
+            What each leaf adds to each output.
+
+        Returns
+        -------
+        tuple or None
+            A forest whose leaves are 1 unless they add nothing, and each of its nodes' values.
+        """
+        if len(values) < _LEAST_JOINT_OUTPUTS:
+            return None
+        counts = np.count_nonzero(values, axis=0) * (self._children[0] < 0)
+        if counts.sum() <= _LEAST_OUTPUTS_PER_LEAF * np.count_nonzero(counts):
+            return None
+        # Each leaf's value is its number, which finds it again in preorder.
+        forest = self.forest(np.arange(1.0, len(counts) + 1) * (counts > 0))
+        is_leaf = forest.value > 0
+        own = values.T[forest.value[is_leaf].astype(np.intp) - 1]
+        leaf, output = np.divmod(np.flatnonzero(own), len(values))
+        starts = leaf.searchsorted(np.append(0, is_leaf.cumsum()))
+        vectors = LeafVectors(starts, output, own[leaf, output].astype(np.float64), len(values))
+        return forest._replace(value=is_leaf * 1.0), vectors
+
 
 def joined_forests(forests: Sequence[Forest], first_features: Ints | int = 0) -> Forest:
     """The trees of them all. The features of each are numbered from its `first_features` on."""
@@ -238,7 +278,10 @@ def goes_left(forest: Forest, node: int, x: float) -> bool:
     start = at(forest.set_start, node)
     if start == 0:
         return x <= at(forest.threshold, node)
-    return -1 < x <= 32.0 * at(forest.words, start) - 0.5 and _in_set(forest, start, int(x)) == 1
+    return (
+        -1 < x <= 32.0 * at(forest.words, start) - 0.5
+        and _in_set(forest.words, start, np.int64(x)) == 1
+    )
 
 
 @inner
@@ -255,7 +298,7 @@ def block_goes_left(forest: Forest, node: int, columns: Floats, row: int) -> int
     for i in range(BLOCK):  # clamped, so that the loop has no branch to mispredict
         x = at(columns, offset + i)
         x = x if x > 0 else 0.0
-        bits |= _in_set(forest, start, int(x if x < end else end)) << i
+        bits |= _in_set(forest.words, start, np.int64(x if x < end else end)) << i
     missing = EVERY_ROW ^ at_most(values, np.inf)
     return bits & at_most(values, end) & ~at_most(values, -1.0) | missing * at(
         forest.missing_left, node
@@ -263,48 +306,64 @@ def block_goes_left(forest: Forest, node: int, columns: Floats, row: int) -> int
 
 
 @inner
-def _in_set(forest: Forest, start: int, category: int) -> int:
-    return at(forest.words, start + 1 + (category >> 5)) >> (category & 31) & 1
+def _in_set(words: Ints, start: int, category: np.int64) -> int:
+    return at(words, start + 1 + (category >> 5)) >> (category & 31) & 1
+
+
+def stacked_tables(out: Floats) -> tuple[Floats, int]:
+    """A kernel adds all trees to one table (terms, padded rows), or each to its own of a stack.
+
+    Either way it is given one table, and how many terms lie between one tree's and the next's.
+    """
+    return out.reshape(-1, out.shape[-1]), out.shape[1] if out.ndim == 3 else 0
 
 
 def predict(forest: Forest, trees: Ints, columns: Floats, totals: Floats) -> None:
-    """Add the `trees`' predictions to `totals` (padded rows,)."""
-    _predict(forest, trees, columns, totals, np.empty((2, largest_tree(forest, trees)), np.intp))
+    """Add the `trees`' predictions to `totals` (padded rows,), or to `stacked_tables`."""
+    pending = np.empty(2 * largest_tree(forest, trees), np.intp)
+    _predict(forest, trees, columns, *stacked_tables(totals), pending)
 
 
 @cancellable
 @allocates_nothing
 def _predict(
-    cancel: Flags, forest: Forest, trees: Ints, columns: Floats, totals: Floats, pending: Ints
+    cancel: Flags,
+    forest: Forest,
+    trees: Ints,
+    columns: Floats,
+    totals: Floats,
+    stride: int,
+    pending: Ints,
 ) -> None:
     for step in range(tile_steps(trees, columns)):
         if is_set(cancel):
             return
         tree, start, stop = tile_step(trees, columns, step)
+        own = step % len(trees) * stride * columns.shape[1]
         for row in range(start, stop, BLOCK):
-            total = load(totals, row, BLOCK)
-            node, here, top = forest.roots[tree], EVERY_ROW, 0
+            total = load(totals, own + row, BLOCK)
+            node, here, top = at(forest.roots, tree), EVERY_ROW, 0
             while True:
                 right = at(forest.right, node)
-                if right == node + 2 and at(forest.right, right) == 0:  # two leaves: no branching
-                    left = block_goes_left(forest, node, columns, row)
-                    value = where(
-                        left, at(forest.value, node + 1), filled(at(forest.value, right), BLOCK)
-                    )
-                elif right == 0:
+                if right == 0:
                     value = filled(at(forest.value, node), BLOCK)
                 else:
-                    left = here & block_goes_left(forest, node, columns, row)
-                    pending[0, top], pending[1, top] = right, here ^ left
-                    top += (left != 0) & (left != here)
-                    node, here = (node + 1, left) if left else (right, here)
-                    continue
+                    left = block_goes_left(forest, node, columns, row)
+                    if right != node + 2 or at(forest.right, right):
+                        left &= here
+                        put(pending, 2 * top, right)
+                        put(pending, 2 * top + 1, here ^ left)
+                        top += (left != 0) & (left != here)
+                        node, here = (node + 1, left) if left else (right, here)
+                        continue
+                    other = filled(at(forest.value, right), BLOCK)  # two leaves: no branching
+                    value = where(left, at(forest.value, node + 1), other)
                 total = where(here, total + value, total)
                 if top == 0:
                     break
                 top -= 1
-                node, here = pending[0, top], pending[1, top]
-            store(totals, row, total)
+                node, here = at(pending, 2 * top), at(pending, 2 * top + 1)
+            store(totals, own + row, total)
 
 
 @inner
@@ -316,7 +375,8 @@ def tile_steps(trees: Ints, columns: Floats) -> int:
 def tile_step(trees: Ints, columns: Floats, step: int) -> tuple[int, int, int]:
     """A tree, and the rows that it takes next."""
     start = step // len(trees) * _TILE
-    return trees[step % len(trees)], start, min(start + _TILE, columns.shape[1])
+    stop = start + _TILE if start + _TILE < columns.shape[1] else columns.shape[1]
+    return at(trees, step % len(trees)), start, stop
 
 
 def largest_tree(forest: Forest, trees: Ints) -> int:

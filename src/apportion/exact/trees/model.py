@@ -1,6 +1,7 @@
 """Trees whose splits each test one feature."""
 
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -13,7 +14,8 @@ from apportion.exact.base import ParsedModel, Pick
 from apportion.exact.checks import has_chances, require
 from apportion.exact.references import References
 from apportion.exact.trees.ensemble import Ensemble
-from apportion.exact.trees.forest import NO_TREES, Forest, joined_forests
+from apportion.exact.trees.forest import NO_TREES, Forest, Nodes, joined_forests
+from apportion.exact.trees.leaves import LeafVectors
 from apportion.exact.trees.patterns import MOST_SLOTS
 from apportion.exact.trees.subsets import players_on_paths
 from apportion.game import Floats, Ints
@@ -49,10 +51,32 @@ class TreeModel(ParsedModel):
 
     _ensembles: list[Ensemble]
     _n: int
+    _owners: Ints
     _path_means: Floats | None = None
+    # The same trees again, with a vector at each leaf. An archive does without.
+    _vectors: tuple[Forest, LeafVectors] | None = None
 
     def __init__(self, forests: Sequence[Forest]) -> None:
         self.forests = forests
+
+    @classmethod
+    def of_vectors(cls, nodes: Nodes, values: Floats) -> Self:
+        """Trees whose leaves add to several outputs, which are then solved together.
+
+        Parameters
+        ----------
+        nodes : Nodes
+            The trees.
+        values : ndarray of shape (outputs, nodes)
+            What each leaf adds to each output.
+
+        Returns
+        -------
+        TreeModel
+        """
+        model = cls(list(map(nodes.forest, values)))
+        model._vectors = nodes.joint(values)
+        return model
 
     def weighted(self, matrix: Floats) -> Self:
         def mixture(weights: Floats) -> Forest:
@@ -67,8 +91,16 @@ class TreeModel(ParsedModel):
         numbers = pick(np.arange(1.0, len(self.forests) + 1)[None])[0].astype(int).tolist()
         model = type(self)([self._signed(number) for number in numbers])
         model._ensembles = [Ensemble(forest, owners, 1 / len(numbers)) for forest in model.forests]
-        model._n = n
+        model._n, model._owners = n, owners
+        if numbers == list(range(1, len(self.forests) + 1)):
+            model._vectors = self._vectors
         return model
+
+    @cached_property
+    def _joint(self) -> Ensemble | None:
+        if self._vectors is None:
+            return None
+        return Ensemble(self._vectors[0], self._owners, vectors=self._vectors[1])
 
     def _signed(self, number: int) -> Forest:
         forest = self.forests[abs(number) - 1]
@@ -110,6 +142,11 @@ class TreeModel(ParsedModel):
         assert isinstance(estimand, Diagonal)
         values = np.zeros((len(rows), estimand.term_count(self._n), len(self._ensembles)))
         with progress(len(rows), "rows") as bar:
+            joint = references and self._joint
+            if joint and joint.solves_jointly(len(rows), references, estimand, self._n):
+                out = values.reshape(len(rows), -1)
+                joint.explain(rows, references, estimand, out, self._n, bar.update)
+                return values
             advance = scaled(bar.update, 1 / len(self._ensembles))
             for output, ensemble in enumerate(self._ensembles):
                 ensemble.explain(rows, references, estimand, values[..., output], self._n, advance)

@@ -6,6 +6,7 @@ import numpy as np
 
 from apportion.estimands.base import pair_position
 from apportion.exact.trees.forest import Forest
+from apportion.exact.trees.simd import at, put
 from apportion.game import Floats, Ints
 from apportion.parallel.compiled import allocates_nothing, inner, kernel
 
@@ -34,39 +35,50 @@ def trace_paths(forest: Forest, owners: Ints, players: int) -> Paths:
     """`owners` holds each feature's player."""
     # Leaves, and a forest without splits, read the entry past the last feature.
     player = np.append(owners, 0)[forest.feature]
-    of_nodes, trees = np.zeros((5, len(player)), np.intp), len(forest.roots) - 1
-    paths = Paths(player, *of_nodes, np.zeros(trees, np.intp), *np.zeros((3, trees)), players, 0)
-    _trace(forest, paths, np.full(max(1, players), -1), *np.empty((2, len(player))))
-    return paths._replace(levels=int(paths.depth.max(initial=0)) + 1)
+    _, slots, _, depth, _ = of_nodes = np.zeros((5, len(player)), np.intp)
+    cover, roots = np.ones(len(player)), forest.roots[:-1]
+    _trace(forest.right, forest.share, player, *of_nodes, cover, np.full(max(1, players), -1))
+    levels = int(depth.max(initial=0)) + 1
+    of_trees = (
+        np.maximum.reduceat(slots, roots),
+        np.add.reduceat((_REACH ** np.arange(levels))[depth], roots),
+        np.add.reduceat(cover * forest.value, roots),
+        np.maximum.reduceat(np.abs(forest.value), roots),
+    )
+    return Paths._make((player, *of_nodes, *of_trees, players, levels))
 
 
 @kernel
 @allocates_nothing
-def _trace(forest: Forest, paths: Paths, latest: Ints, reach: Floats, cover: Floats) -> None:
-    """Fill `paths`. `latest` holds, for each player, the node that its last split led to."""
-    player, slot, slots, earlier, depth, parent, most_slots, visits, mean, largest, _, _ = paths
-    for tree in range(len(most_slots)):
-        root = forest.roots[tree]
-        reach[root] = cover[root] = 1.0
-        for node in range(root, forest.roots[tree + 1]):
-            if node > root:
-                latest[player[parent[node]]] = node
-                reach[node] = reach[parent[node]] * _REACH
-                cover[node] = cover[parent[node]] * forest.share[node]
-            visits[tree] += reach[node]
-            if forest.right[node]:
-                before = earlier[node] = latest[player[node]]
-                slot[node] = slots[node] if before < 0 else slot[parent[before]]
-                for child in (node + 1, forest.right[node]):
-                    parent[child], depth[child] = node, depth[node] + 1
-                    slots[child] = slots[node] + (before < 0)
-                continue
-            most_slots[tree] = max(most_slots[tree], slots[node])
-            mean[tree] += cover[node] * forest.value[node]
-            largest[tree] = max(largest[tree], abs(forest.value[node]))
-            while node > root and node == forest.right[parent[node]]:
-                node = parent[node]
-                latest[player[node]] = earlier[node]
+def _trace(
+    right: Ints,
+    share: Floats,
+    player: Ints,
+    slot: Ints,
+    slots: Ints,
+    earlier: Ints,
+    depth: Ints,
+    parent: Ints,
+    cover: Floats,
+    latest: Ints,
+) -> None:
+    """Fill the arrays from `slot` on. `latest` holds the node that a player's last split led to."""
+    for node in range(len(right)):
+        if at(depth, node):
+            put(latest, at(player, at(parent, node)), node)
+            put(cover, node, at(cover, at(parent, node)) * at(share, node))
+        if at(right, node):
+            before = at(latest, at(player, node))
+            put(earlier, node, before)
+            put(slot, node, at(slots, node) if before < 0 else at(slot, at(parent, before)))
+            for child in (node + 1, at(right, node)):
+                put(parent, child, node)
+                put(depth, child, at(depth, node) + 1)
+                put(slots, child, at(slots, node) + (before < 0))
+            continue
+        while at(depth, node) and node == at(right, at(parent, node)):
+            node = at(parent, node)
+            put(latest, at(player, node), at(earlier, node))
 
 
 _pair_position = inner(pair_position)

@@ -21,6 +21,8 @@ HASH_SIZE = 1 << 16
 NO_END = 1 << 62
 # Up to this many possible patterns for each row, counting them all is cheaper than hashing.
 _TALLIES_PER_ROW = 4
+# Fewer rows than this gain nothing from `subtrees`.
+_LEAST_CODED_ROWS = 256
 
 
 class PatternSummary(NamedTuple):
@@ -160,21 +162,23 @@ def summarise(
     first: int,
     last: int,
 ) -> PatternSummary:
-    """Of the leaves of the `trees` that lie from node `first` up to node `last`."""
-    count, slots = len(weights), paths.slots[_leaves(forest, trees, first, last)]
+    """Of the leaves of the `trees` that lie from node `first` up to node `last`.
+
+    `weights` are the references', with a line for each tree where those differ.
+    """
+    count, slots = weights.shape[-1], paths.slots[_leaves(forest, trees, first, last)]
     capacity = BLOCK + int(most_patterns(slots, count).sum())
     starts, patterns, masses = summary = PatternSummary(
         np.zeros(len(slots) + 1, np.intp), np.empty(capacity, like.dtype), np.empty(capacity)
     )
     stack = aligned((paths.levels + 1) * columns.shape[1], like.dtype).reshape(paths.levels + 1, -1)
     hashing = np.zeros(HASH_SIZE, np.uint32), np.empty(count, np.uint32)
-    counting = (
-        np.empty(_TALLIES_PER_ROW * count),
-        np.empty(count + 1, like.dtype),
-        np.empty(count + 1),
-    )
+    # Numba leaves out the code for subtrees where this is None.
+    codes = np.empty(count + 1, like.dtype) if count >= _LEAST_CODED_ROWS else None
+    counting = np.empty(_TALLIES_PER_ROW * count), codes, np.empty(count + 1)
+    by_tree = np.ascontiguousarray(weights).reshape(-1, count)
     _summarise(
-        forest, paths, trees, columns, weights, first, last, summary, stack, hashing, counting
+        forest, paths, trees, columns, by_tree, first, last, summary, stack, hashing, *counting
     )
     return PatternSummary(
         starts, patterns[: starts[-1] + BLOCK].copy(), masses[: starts[-1]].copy()
@@ -183,7 +187,7 @@ def summarise(
 
 def _leaves(forest: Forest, trees: Ints, first: int = 0, last: int = NO_END) -> Ints:
     """Those that a summary lists, in its order."""
-    starts, ends = forest.roots[trees], forest.roots[trees + 1]
+    starts, ends = forest.roots[trees], forest.roots[1:][trees]
     starts = np.maximum(starts + 1, first)  # a root that is a leaf has no slots
     sizes = np.maximum(np.minimum(ends, last) - starts, 0)
     nodes = np.arange(sizes.sum()) + (starts + sizes - sizes.cumsum()).repeat(sizes)
@@ -202,37 +206,41 @@ def _summarise(
     paths: Paths,
     trees: Ints,
     columns: Floats,
-    weights: Floats,
+    by_tree: Floats,
     first: int,
     last: int,
     summary: PatternSummary,
     stack: np.ndarray,
     hashing: tuple[np.ndarray, np.ndarray],
-    counting: tuple[Floats, np.ndarray, Floats],
+    tallies: Floats,
+    codes: np.ndarray | None,
+    code_masses: Floats,
 ) -> None:
     (starts, patterns, masses), (seen, positions) = summary, hashing
-    tallies, codes, code_masses = counting
-    count, leaf, found = len(weights), 0, 0
+    count, leaf, found = by_tree.shape[1], 0, 0
     for place in range(len(trees)):
         node, top = at(forest.roots, at(trees, place)), 0
-        tree_end = min(last, at(forest.roots, at(trees, place) + 1))
+        tree_end = at(forest.roots, at(trees, place) + 1)
         clear(stack, columns.shape[1])
-        subtree_end = coded = test = 0
-        while node < tree_end and not is_set(cancel):
+        weights, subtree_end, coded, test = by_tree[place if len(by_tree) > 1 else 0], 0, 0, 0
+        while node < tree_end and node < last and not is_set(cancel):
             slots, own = at(paths.slots, node), stack[top]
             if at(forest.right, node):
-                if node >= first and node >= subtree_end:
-                    bits, end = subtree_bits(forest, paths, node, count)
-                    if bits:
-                        add_tests(forest, node, end, slots, columns, own)
-                        coded = _tally(own, weights, count, bits, tallies, codes, code_masses, 0)
-                        subtree_end, test = end, slots
-                        for i in range(coded):
-                            put(own, i, np.int64(at(codes, i)) & (1 << slots) - 1)
-                if node < subtree_end:
-                    split_codes(paths, node, codes, coded, test, own, stack[top + 1])
-                    test += 1
-                else:
+                if codes is not None:
+                    if node >= first and node >= subtree_end:
+                        bits, end = subtree_bits(forest, paths, node, count)
+                        if bits:
+                            add_tests(forest, node, end, slots, columns, own)
+                            coded = _tally(
+                                own, weights, count, bits, tallies, codes, code_masses, 0
+                            )
+                            subtree_end, test = end, slots
+                            for i in range(coded):
+                                put(own, i, np.int64(at(codes, i)) & (1 << slots) - 1)
+                    if node < subtree_end:
+                        split_codes(paths, node, codes, coded, test, own, stack[top + 1])
+                        test += 1
+                if node >= subtree_end:
                     split_patterns(forest, paths, node, columns, stack, top)
                 node, top = below_split(forest, node, top, first)
                 continue

@@ -18,7 +18,7 @@ from apportion.parallel.compiled import inner
 def aligned(size: int, dtype: Any = np.float64) -> np.ndarray:
     """Zeros that start on a cache line. A vector that straddles two lines costs twice as much."""
     spare = np.zeros(size + 64, dtype)
-    skip = (64 - spare.ctypes.data % 64) // spare.itemsize
+    skip = (64 - spare.__array_interface__["data"][0] % 64) // spare.itemsize
     return spare[skip : skip + size]
 
 

@@ -65,8 +65,7 @@ def read_model(content: bytes, width: int, scale: float, bias: Any) -> Parsed:
     if len(statistics.table):
         encode = partial(_encode_statistics, encode, statistics, index_of(statistics), nodes.used)
         inputs = np.append(inputs, inputs[statistics.column[statistics.table]])[nodes.used]
-    forests = TreeModel(list(map(nodes.forest, values)))
-    return Parsed(forests, intercept, encode, own_sources(inputs))
+    return Parsed(TreeModel.of_vectors(nodes, values), intercept, encode, own_sources(inputs))
 
 
 def _read_steps(

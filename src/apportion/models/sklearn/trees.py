@@ -38,8 +38,8 @@ def read_trees(model: Any) -> Parsed | None:
         nodes = read_nodes(trees, None)
     else:
         return None
-    forests = [nodes.forest(line) for line in _by_output(values, trees)]
-    return _parsed(nodes, forests, np.zeros(len(forests)))
+    terms = TreeModel.of_vectors(nodes, _by_output(values, trees))
+    return _parsed(nodes, terms, np.zeros(len(terms.forests)))
 
 
 def _by_output(values: Iterator[Floats], trees: list[Any]) -> Floats:
@@ -109,9 +109,9 @@ def read_nodes(trees: list[Any], features: list[Ints] | None) -> Nodes:
     )
 
 
-def _parsed(nodes: Nodes, forests: list[Any], intercept: Floats) -> Parsed:
+def _parsed(nodes: Nodes, terms: TreeModel, intercept: Floats) -> Parsed:
     encode = partial(read_features, used=nodes.used, single=True)
-    return Parsed(TreeModel(forests), intercept, encode, own_sources(nodes.used), DOUBLE)
+    return Parsed(terms, intercept, encode, own_sources(nodes.used), DOUBLE)
 
 
 def _read_booster(model: Any) -> Parsed:
@@ -122,13 +122,12 @@ def _read_booster(model: Any) -> Parsed:
     values = model.learning_rate * np.concatenate([tree.tree_.value[:, 0, 0] for tree in trees])
     forests = [nodes.forest(values, np.arange(len(trees)) % outputs == k) for k in range(outputs)]
     if model.init_ == "zero":
-        return _parsed(nodes, forests, np.zeros(outputs))
+        return _parsed(nodes, TreeModel(forests), np.zeros(outputs))
     from sklearn.ensemble._gb import _init_raw_predictions
 
     row, classifies = np.zeros((1, model.n_features_in_)), hasattr(model, "classes_")
-    return _parsed(
-        nodes, forests, _init_raw_predictions(row, model.init_, model._loss, classifies)[0]
-    )
+    intercept = _init_raw_predictions(row, model.init_, model._loss, classifies)[0]
+    return _parsed(nodes, TreeModel(forests), intercept)
 
 
 def _read_histogram_booster(model: Any) -> Parsed:
