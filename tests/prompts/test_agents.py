@@ -7,7 +7,7 @@ from itertools import product
 import numpy as np
 import pytest
 from brute_force import semivalue
-from openai.types.chat import ChatCompletionMessage
+from openai.types.chat import ChatCompletion, ChatCompletionMessage
 from prompts.served.mock_server import Server, completion, logprob
 from prompts.templates import PLAIN, THINKING
 
@@ -131,6 +131,13 @@ def test_absent_fields_leave_the_rest_of_the_json(shown, layout):
     assert json.loads(shown(text, players={"two": Fields("rows", "z")})["0"]) == {"a": data["a"]}
 
 
+@pytest.mark.parametrize("players", [Fields(depth=2), Fields("hits[0]", "hits[1]")])
+def test_the_items_of_a_list_of_texts_can_be_fields(shown, players):
+    prompts = shown('{"hits": ["a", "b"]}', players=players)
+    hits = {key: json.loads(prompt)["hits"] for key, prompt in prompts.items()}
+    assert hits == {"00": [], "10": ["a"], "01": ["b"], "11": ["a", "b"]}
+
+
 @pytest.mark.parametrize("name", ["qwen3", "smollm3", "deepseek-r1", "glm"])
 def test_a_call_is_scored_after_the_reasoning(tiny, name):
     local = tiny(local={"chat_template": THINKING[name][0].replace("{{ m.content }}", SAID)})
@@ -226,6 +233,20 @@ def test_a_function_may_answer_with_a_message():
     result = ap.explain_prompt(agents, "Go.", tools=TOOLS, players="tools")
     assert result.values.tolist() == [0, 1]
     assert result.reanalyze(value=SameCall("name")).values.tolist() == [0.5, 0.5]
+
+
+def test_a_reply_is_read_as_a_provider_returns_it():
+    message = {"role": "assistant", "content": "So.", "tool_calls": [SEND]}
+    choice = {"index": 0, "finish_reason": "tool_calls", "message": message}
+    whole = ChatCompletion(id="1", created=0, model="m", object="chat.completion", choices=[choice])
+    parts = [
+        {"type": "thinking", "thinking": "Hm."},
+        {"type": "text", "text": "So."},
+        {"type": "tool_use", "id": "c", "name": "send", "input": {"name": "Bo", "n": 2}},
+    ]
+    for response in (None, whole, {"role": "assistant", "content": parts}):
+        result = ap.explain_prompt(lambda prompts: [whole] * len(prompts), "Go.", response=response)
+        assert result.response == 'So.\nsend({"name": "Bo", "n": 2})' and result.prediction == 1
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import re
 from html.parser import HTMLParser
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -81,6 +82,22 @@ def test_a_fact_in_two_chunks_is_shared():
     assert dict(zip(frame["source"], frame["value"], strict=True)) == pytest.approx(
         {0: 0.5, 3: 0.5}
     )
+
+
+def test_a_source_that_a_game_cannot_see_is_not_called_missing(tmp_path):
+    coarse = ap.cite(reader, [*FACTS, FACTS[0]], "What?", players="sources")
+    coarse.refine(reader, top=1, archive=tmp_path / "run")
+    finer = ap.load(tmp_path / "run")
+    assert finer.texts == FACTS[1:] and finer.unsupported == ("Goodbye now.",)
+    assert finer.citations()["supported"].tolist() == [True, True, False]
+    assert f"{FACTS[0]}\n  Supported by a source that was not refined" in str(finer)
+    alone = str(coarse.reanalyze(estimand="leave-one-out"))
+    assert f"{FACTS[0]}\n  UNSUPPORTED by any one" in alone and "now.\n  UNSUPPORTED: no" in alone
+
+
+def test_a_retrievers_documents_are_sources():
+    documents = [SimpleNamespace(page_content=FACTS[0]), {"title": "Velm", "text": FACTS[1]}]
+    assert ap.cite(reader, documents, "What?").texts == FACTS
 
 
 def test_sources_are_found_in_the_prompt_that_was_sent():

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
+from math import inf
 from numbers import Integral
 from typing import Any, ClassVar, NamedTuple
 
@@ -165,9 +166,11 @@ class Fields(Selection):
     Parameters
     ----------
     *paths : str
-        Such as "city" or "rows[0].id", at any depth. By default all fields that hold no others.
+        Such as "city" or "rows[0].id", at any depth. By default all fields that hold no others,
+        where a list of plain values is one.
     depth : int, optional
         Without `paths`, the deepest level that is split: with 1, each top-level key is a player.
+        Down to there, the items of any list are fields.
 
     Examples
     --------
@@ -189,7 +192,9 @@ class Fields(Selection):
 
     def _candidates(self, conversation: Conversation) -> Iterator[Candidate]:
         for number, text in enumerate(conversation.texts):
-            for path, member, is_last in json_fields.fields(text, self.depth):
+            for path, member, is_last in json_fields.fields(
+                text, inf if self.chosen else self.depth
+            ):
                 if is_last or self.chosen:
                     field = Element(number, member.start, member.end, "field", 0)
                     yield Candidate((path,), path, (field,))

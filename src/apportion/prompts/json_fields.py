@@ -41,10 +41,11 @@ def members(text: str, opening: int) -> Iterator[Member]:
         start, number = _past_separator(text, end), number + 1
 
 
-def fields(text: str, depth: int | None = None) -> Iterator[tuple[str, Member, bool]]:
+def fields(text: str, depth: float | None = None) -> Iterator[tuple[str, Member, bool]]:
     """Each member's path, such as "rows[0].id", and whether it is the last level to be split.
 
-    There are none unless the whole text is an object or an array.
+    There are none unless the whole text is an object or an array. Without a `depth`, a list of
+    plain values, such as tags or coordinates, is not split.
     """
     opening = len(text) - len(text.lstrip())
     value, end = decoded(text, opening)
@@ -58,7 +59,7 @@ def fields(text: str, depth: int | None = None) -> Iterator[tuple[str, Member, b
             continue
         key = member.key
         path = f"{parent}[{key}]" if isinstance(key, int) else f"{parent}{'.' * bool(parent)}{key}"
-        splits = _has_fields(member.value) and len(levels) != depth
+        splits = _has_fields(member.value, depth is not None) and len(levels) != depth
         yield path, member, not splits
         if splits:
             levels.append((path, members(text, member.value_start)))
@@ -82,11 +83,10 @@ def _with_comma(text: str, start: int, end: int) -> tuple[int, int]:
     return before if text[before] == "," else start, end
 
 
-def _has_fields(value: Any) -> bool:
-    """A list of plain values, such as tags or coordinates, is one field."""
-    if isinstance(value, list):
+def _has_fields(value: Any, splits_plain: bool) -> bool:
+    if isinstance(value, list) and not splits_plain:
         return any(isinstance(item, dict | list) for item in value)
-    return isinstance(value, dict) and bool(value)
+    return isinstance(value, dict | list) and bool(value)
 
 
 def _past_separator(text: str, position: int) -> int:

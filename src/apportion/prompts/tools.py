@@ -65,14 +65,20 @@ def reply_text(message: Mapping[str, Any]) -> str:
 
 
 def read_reply(given: object) -> Message | None:
-    """An assistant's message from one, from a call or from a list of calls; else None."""
+    """An assistant's message from one, a chat completion, a call or a list of calls; else None."""
     items = given if isinstance(given, list | tuple) else [given]
     if not (items and all(isinstance(item, Mapping | BaseModel) for item in items)):
         return None
-    data = copied(given)
+    match data := copied(given):
+        case {"choices": [{"message": dict(only)}]}:
+            data = only
     is_message = isinstance(data, dict) and data.keys() & {"content", "tool_calls"}
     message = data if is_message else {"tool_calls": data if isinstance(data, list) else [data]}
     content, calls = message.get("content") or message.get("refusal"), message.get("tool_calls")
+    if isinstance(content, list) and all(isinstance(part, dict) for part in content):
+        # Anthropic's calls are parts of the content. Reasoning is a part without a "text".
+        calls = calls or [part for part in content if part.get("type") == "tool_use"]
+        content = "".join(str(part.get("text", "")) for part in content)
     if not isinstance(content, str | None):
         return None
     reply: Message = {"role": "assistant", "content": content or ""}

@@ -56,13 +56,13 @@ def cite(
     ----------
     model : str, path, LocalModel, ServedModel or callable
         A model that writes text, as in `explain_prompt`.
-    sources : list, dict or pandas.Series of str, or str
-        The retrieved texts, which may repeat. Keys or positions name them, and the model does not
-        see the names.
+    sources : list, dict or pandas.Series, or str
+        The retrieved texts, which may repeat, or documents with a `page_content`, `text` or
+        `content`. Keys or positions name them, and the model does not see the names.
     question : str, optional
         The model reads one user message: the sources and then this, between blank lines.
     response : str, dict or object of the openai library, optional
-        The answer, or the assistant's message. By default the model's own, greedy one.
+        The answer, the assistant's message or a chat completion. By default the model's own.
     prompt : str, list of messages or dict, optional
         In place of `question`: the whole prompt as your application sent it, with each source's
         text in it.

@@ -45,6 +45,7 @@ class SourcePlace(NamedTuple):
 
 class _StoredSources(BaseModel):
     sources: list[SourcePlace] = Field(min_length=1)
+    supported: list[str] = []  # the sentences that were, in the result that this one refines
 
 
 class CitedAnswer(PromptExplanation):
@@ -60,8 +61,8 @@ class CitedAnswer(PromptExplanation):
         (sentences,). The share of a sentence's surprise, in nats and at least 1, that the players
         which stand out remove. Under a value of generated text, the similarity that they add.
     unsupported : tuple of str
-        The sentences whose support is below 0.2. The model made them up, knew them already, or
-        took them from the question.
+        The sentences whose support is below 0.2, and after `refine` was so before. The model made
+        them up, knew them already, or took them from the question.
 
     Examples
     --------
@@ -81,7 +82,7 @@ class CitedAnswer(PromptExplanation):
     @property
     def unsupported(self) -> tuple[str, ...]:
         """The sentences that no source supports."""
-        return tuple(str(self.outputs[k]) for k in np.flatnonzero(self.support < LEAST_SUPPORT))
+        return tuple(str(self.outputs[k]) for k in np.flatnonzero(~self.is_supported))
 
     def citations(self, top: int | None = None) -> "pd.DataFrame":
         """The sources of each sentence of the answer, strongest first.
@@ -126,7 +127,7 @@ class CitedAnswer(PromptExplanation):
                 "value": self.singles[player, sentence],
                 "stderr": self.errors[player, sentence],
                 "cited": self.is_cited[player, sentence],
-                "supported": self.support[sentence] >= LEAST_SUPPORT,
+                "supported": self.is_supported[sentence],
                 "sentence": sentence,
                 "start": start,
                 "end": end,
@@ -142,12 +143,12 @@ class CitedAnswer(PromptExplanation):
         return frame.assign(
             source=[self.source_places[number].name for number in self.source_numbers[player]],
             cited=self.is_cited[player, sentence],
-            supported=self.support[sentence] >= LEAST_SUPPORT,
+            supported=self.is_supported[sentence],
         )
 
-    @cached_property
+    @property
     def source_places(self) -> list[SourcePlace]:
-        return validated(_StoredSources, self.manifest.details, "its question").sources
+        return self._stored.sources
 
     @cached_property
     def source_numbers(self) -> Ints:
@@ -170,6 +171,12 @@ class CitedAnswer(PromptExplanation):
     def ranking(self) -> Ints:
         """(players, sentences): each sentence's players, strongest first."""
         return np.argsort(-self.singles, axis=0, kind="stable")
+
+    @cached_property
+    def is_supported(self) -> Flags:
+        """(sentences,). A refined game cannot see the sources that it keeps present."""
+        earlier = [any(str(s) in text for text in self._stored.supported) for s in self.outputs]
+        return (self.support >= LEAST_SUPPORT) | np.array(earlier)
 
     @cached_property
     def is_cited(self) -> Flags:
@@ -196,10 +203,19 @@ class CitedAnswer(PromptExplanation):
         return "\n".join(map(printable, [*lines, *[""] * bool(notes), *notes]))
 
     def why_uncited(self, sentence: int) -> str:
+        if self.is_supported[sentence]:
+            return "Supported by a source that was not refined."
+        unshared = (self._gain - self.singles.sum(0)) / self._surprise
+        if unshared[sentence] >= LEAST_SUPPORT:
+            return "UNSUPPORTED by any one source. Shapley values find those that repeat a fact."
         most = (self.singles + LEAST_ERRORS * self.errors).max(0)
         if (np.minimum(most, self._gain) / self._surprise)[sentence] >= LEAST_SUPPORT:
             return "UNSUPPORTED so far: a larger budget may find this sentence's source."
         return "UNSUPPORTED: no source makes this sentence much likelier."
+
+    @cached_property
+    def _stored(self) -> _StoredSources:
+        return validated(_StoredSources, self.manifest.details, "its question")
 
     @property
     def _gain(self) -> Floats:
@@ -236,7 +252,9 @@ class CitedAnswer(PromptExplanation):
     ) -> PromptSetting:
         value = None if value is None else self._per_sentence(as_value(value))
         setting = super()._setting(model, value, executor)
-        return replace(setting, details={"sources": self.manifest.details["sources"]})
+        supported = [text for text in self.outputs if text not in self.unsupported]
+        details = {"sources": self.manifest.details["sources"], "supported": supported}
+        return replace(setting, details=details)
 
     def _per_sentence(self, value: Value) -> PerSentence:
         return PerSentence(value, self.manifest.scale_parameters.get("language", "en"))

@@ -4,14 +4,16 @@ from collections.abc import Iterable, Iterator, Mapping
 from numbers import Integral
 from typing import Any, TypeAlias
 
-from apportion.errors import InputError
+from apportion.errors import InputError, listing
 from apportion.game import Label
 from apportion.prompts.conversation import Conversation, Span
 
-Sources: TypeAlias = str | Iterable[str] | Mapping[Any, str]
+Sources: TypeAlias = str | Iterable[Any] | Mapping[Any, Any]
 Named: TypeAlias = list[tuple[Label, str]]
 
 GAP = "\n\n"
+# Where the documents of LangChain, LlamaIndex and Haystack keep their text.
+TEXT_FIELDS = "page_content", "text", "content"
 
 
 def named_texts(sources: Any) -> Named:
@@ -24,11 +26,11 @@ def named_texts(sources: Any) -> Named:
             f"{type(sources).__name__}."
         )
     named: Named = []
-    for name, text in sources.items() if hasattr(sources, "items") else enumerate(sources):
-        if not isinstance(text, str):
+    for name, source in sources.items() if hasattr(sources, "items") else enumerate(sources):
+        if (text := _text_of(source)) is None:
             raise InputError(
-                f"The source {name!r} is {text!r:.80}, not a text. Pass each document's text, "
-                "such as its page_content."
+                f"The source {name!r} is {source!r:.80}. Pass a text, or a document that has one "
+                f"as {listing(TEXT_FIELDS)}."
             )
         if text.strip():
             named.append((int(name) if isinstance(name, Integral) else str(name), str(text)))
@@ -64,7 +66,8 @@ def found_in(named: Named, conversation: Conversation) -> list[Span]:
             raise InputError(
                 f"The source {named[numbers[text][0]][0]!r} is given {len(numbers[text])} time(s), "
                 f"and the prompt holds its text {len(found)} time(s) outside longer sources. Give "
-                "each source exactly as, and as often as, the prompt has it."
+                "each source exactly as, and as often as, the prompt has it; in JSON, with its "
+                "escapes."
             )
         spans |= dict(zip(numbers[text], found, strict=True))
         free = [rest for region in free for rest in _around(region, found)]
@@ -74,6 +77,12 @@ def found_in(named: Named, conversation: Conversation) -> list[Span]:
 def indent(text: str) -> int:
     """The white space before a source, which is not part of its span."""
     return len(text) - len(text.lstrip())
+
+
+def _text_of(source: Any) -> str | None:
+    is_dict = isinstance(source, Mapping)
+    fields = (source.get(name) if is_dict else getattr(source, name, None) for name in TEXT_FIELDS)
+    return next((text for text in (source, *fields) if isinstance(text, str)), None)
 
 
 def _occurrences(conversation: Conversation, region: Span, piece: str) -> Iterator[Span]:
