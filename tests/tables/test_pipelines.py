@@ -19,6 +19,8 @@ from table_truth import mixed_table, truth
 from xgboost import XGBRegressor
 
 import apportion as ap
+from apportion.data.table import Table
+from apportion.models.sklearn.records import transform_records
 
 X, Y = mixed_table(dtype=object, levels=20)
 TEXT, NUMBERS = ["shop", "plan"], ["x0", "visits", "x2"]
@@ -197,3 +199,63 @@ def test_a_step_that_mixes_columns_only_in_a_later_record_is_found_out():
     record = np.array([[99.0, 1.0, 2.0]])
     expected = ap.explain(model.predict, record, background=cells[:4], budget="all")
     np.testing.assert_allclose(explainer(record).values, expected.values)
+
+
+def encoder(**options):
+    return pre.OneHotEncoder(handle_unknown="ignore", **options)
+
+
+def imputed(*steps, **options):
+    return make_pipeline(SimpleImputer(**options), *steps)
+
+
+# The parts of a ColumnTransformer, and whether they can be called without it.
+PARTS = {
+    "one-hot": ([(encoder(), TEXT), ("passthrough", ["x2", "visits", "flag"])], True),
+    "text and numbers": ([(encoder(max_categories=4), ["shop", "visits", "flag"])], True),
+    "whole numbers": ([(encoder(), ["visits"]), (pre.StandardScaler(), ["single"])], True),
+    "imputed": (
+        [
+            (imputed(pre.TargetEncoder(), strategy="most_frequent"), TEXT),
+            (imputed(pre.StandardScaler(), add_indicator=True), [*NUMBERS, "flag"]),
+            (pre.FunctionTransformer(np.tanh), [0]),
+        ],
+        True,
+    ),
+    "mixed precisions": ([(pre.StandardScaler(), ["single", "flag"])], False),
+    "nullable": ([(SimpleImputer(), ["count"])], False),
+    "a Series": ([(CountVectorizer(), "plan")], False),
+    "by name": ([(pre.FunctionTransformer(lambda t: t[["x0"]] ** 2), NUMBERS)], False),
+    "frames": ([(SimpleImputer().set_output(transform="pandas"), NUMBERS)], False),
+}
+
+
+@pytest.mark.parametrize("dtype", ["str", "object", "category"])
+@pytest.mark.parametrize("name", PARTS)
+def test_records_are_encoded_as_by_the_column_transformer(name, dtype, monkeypatch):
+    (parts, is_direct), (table, outcome) = PARTS[name], mixed_table(60, dtype)
+    table = table.assign(flag=table.x0 > 0, single=table.x0.astype("float32") / 3)
+    table["count"] = table.x2.round().astype("Int64")
+    table["shop"] = table.shop.mask(table.index % 7 == 0)
+    known, threshold = table.shop != table.shop[1], float(dtype == "object")
+    step = make_column_transformer(*parts, sparse_threshold=threshold)
+    step.set_params(transformer_weights={step.transformers[0][0]: 2})
+    step.fit(table[known], outcome[known])
+    expected = step.transform(table)
+    if is_direct:
+        monkeypatch.setattr(step, "_call_func_on_transformers", None)
+    found = transform_records(step, Table.read(table, "rows"))
+    assert (type(found), found.dtype) == (type(expected), expected.dtype)
+    found, expected = (x.toarray() if sp.issparse(x) else x for x in (found, expected))
+    np.testing.assert_array_equal(found.astype(float), expected.astype(float))
+
+
+def test_a_service_notices_an_edited_step_and_passes_on_its_errors():
+    model = make_pipeline(by_type(one_hot(), SimpleImputer(), pre.StandardScaler()), Ridge())
+    explainer = ap.Explainer(model.fit(X, Y), background=X[:10])
+    explainer(X[:1])
+    model[0].transformers_[1][1][1].scale_ *= 3
+    expected = truth(semivalue, model.predict, X[20:21], X[:10])
+    np.testing.assert_allclose(explainer(X[20:21]).values, expected, atol=1e-9)
+    with pytest.raises(ap.ModelError, match="unknown categories"):
+        explainer(X[:1].assign(shop=np.array(["new"], object)).astype(X.dtypes))

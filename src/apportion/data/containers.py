@@ -222,6 +222,11 @@ def _build_series(column: Column, values: Floats) -> Any:
     return distinct.array.take(as_positions(values), allow_fill=True)
 
 
+def column_array(column: Column, values: Floats) -> np.ndarray:
+    """A pandas column as NumPy sees it."""
+    return np.asarray(_build_series(column, values))
+
+
 def _read_polars(frame: Any) -> Coded:
     return _stacked([_read_polars_series(series) for series in frame.get_columns()])
 

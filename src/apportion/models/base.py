@@ -312,9 +312,9 @@ class Adapter:
         """A coded table as `compute` takes it."""
         return table.matrix if self.takes_matrix(table) else table.native()
 
-    def preprocessed(self, native: Any) -> Any:
-        """The table after any steps that `compute` and `Parsed.encode` share. Both take it."""
-        return native
+    def preprocessed(self, table: Table) -> Any:
+        """A few rows after any steps that `compute` and `Parsed.encode` share. Both take them."""
+        return self.native(table)
 
     def call(self, method: str, table: Table) -> Floats:
         """A checked result (rows, outputs). Probabilities have a column for each class."""

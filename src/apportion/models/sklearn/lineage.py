@@ -51,7 +51,7 @@ def trace(steps: list[Any], inputs: Sources, width: int | None, rule: StepRule) 
 
 def known(step: Any, inputs: Sources) -> Sources | None:
     """What is certain from the step's class."""
-    if not _is_stock(step):
+    if not has_stock_transform(step):
         return None
     if is_sklearn(step, "PolynomialFeatures"):
         factors = ([inputs[i] for i in np.flatnonzero(powers)] for powers in step.powers_)
@@ -64,7 +64,7 @@ def guessed(step: Any, inputs: Sources) -> Sources | None:
     """A user's own step is taken to work column by column. The guess must then be tested."""
     return (
         inputs
-        if not _is_stock(step) or is_sklearn(step, "FunctionTransformer")
+        if not has_stock_transform(step) or is_sklearn(step, "FunctionTransformer")
         else known(step, inputs)
     )
 
@@ -97,7 +97,7 @@ def encoded_inputs(steps: list[Any], inputs: list[int]) -> set[int]:
     return found
 
 
-def _is_stock(step: Any) -> bool:
+def has_stock_transform(step: Any) -> bool:
     """A subclass that brings its own transform may do anything."""
     if "transform" in getattr(step, "__dict__", ()) or not hasattr(type(step), "transform"):
         return False
@@ -105,11 +105,11 @@ def _is_stock(step: Any) -> bool:
 
 
 def _through(step: Any, inputs: Sources, rule: StepRule) -> Sources | None:
-    if _is_stock(step) and is_sklearn(step, "Pipeline"):
+    if has_stock_transform(step) and is_sklearn(step, "Pipeline"):
         return trace(transforms_of(step.steps), inputs, None, rule)
-    if _is_stock(step) and is_sklearn(step, "ColumnTransformer"):
+    if has_stock_transform(step) and is_sklearn(step, "ColumnTransformer"):
         return _through_columns(step, inputs, rule)
-    if _is_stock(step) and is_sklearn(step, "FeatureUnion"):
+    if has_stock_transform(step) and is_sklearn(step, "FeatureUnion"):
         branches = (step for step in step.transformer_list if step[1] != "drop")
         parts = [trace(transforms_of([branch]), inputs, None, rule) for branch in branches]
         return None if None in parts else [source for part in parts for source in part or ()]

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from apportion.data.table import Table
 from apportion.game import Floats
 from apportion.models.base import Adapter, KnownCategories, Link, Parsed, Unreadable, own_sources
 from apportion.models.plain import UnparsedAdapter, inputs_of
@@ -22,6 +23,7 @@ from apportion.models.sklearn.lineage import (
     transforms_of,
     unchanged,
 )
+from apportion.models.sklearn.records import transform_records
 
 
 class _Transformed(NamedTuple):
@@ -116,13 +118,20 @@ class PipelineAdapter(ThreadedAdapter):
             return None
         return trace(self.steps, own_sources(np.arange(width)), self.last.width, rule)
 
-    def preprocessed(self, native: Any) -> _Transformed:
-        return _Transformed(self.last.preprocessed(self._transform(native)))
+    def preprocessed(self, table: Table) -> Any:
+        if not self.steps:
+            return self.native(table)
+        return self._finished(transform_records(self.steps[0], table), 1)
 
-    def _transform(self, table: Any) -> Any:
+    def _finished(self, table: Any, first: int = 0) -> _Transformed:
+        """After its steps from `first` on, and those of a Pipeline that it ends in."""
+        table, last = self._transform(table, first), self.last
+        return _Transformed(last._finished(table) if isinstance(last, PipelineAdapter) else table)
+
+    def _transform(self, table: Any, first: int = 0) -> Any:
         if isinstance(table, _Transformed):
             return table.table
-        for step in self.steps:
+        for step in self.steps[first:]:
             table = step.transform(table)
         return table
 

@@ -144,7 +144,7 @@ class ExactRoute:
         model, count = self.model, len(inputs)
         theirs = self.reference_inputs if self.references else inputs.cells
         both = inputs.holding(with_mixtures(inputs.cells, theirs, self._all_owners[0], coins))
-        native = model.guarded(model.preprocessed, model.native(both))
+        native = model.guarded(model.preprocessed, both)
         ours = self.encode(native)[:count]
         if not is_sparse(ours):
             ours = np.array(ours, dtype=np.float64, order="C")
