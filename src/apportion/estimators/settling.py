@@ -16,11 +16,15 @@ SIGN, MARGIN = 4.0, 2.5
 MOST_NAMED, LONGEST_NAME = 5, 32
 
 
+def scales(values: Floats) -> Floats:
+    """(outputs,) what the values (players, outputs) are measured against."""
+    largest = np.abs(values).max(0)
+    return np.maximum(largest, LEADING * largest.max())
+
+
 def leaders(values: Floats, stderr: Floats) -> Flags:
     """(players, outputs) true where a player may lead."""
-    largest = np.abs(values).max(0)
-    bound = LEADING * np.maximum(largest, LEADING * largest.max())
-    return np.abs(values) + MARGIN * stderr >= bound
+    return np.abs(values) + MARGIN * stderr >= LEADING * scales(values)
 
 
 def is_settled(solution: Solution) -> bool:

@@ -111,7 +111,9 @@ def explain_prompt(
         "auto", "enumeration", or any estimator that `solve` takes.
     budget : int, "all" or Share, optional
         The most coalitions to evaluate. With neither this nor `tolerance`, up to 8 players are
-        enumerated. More are sampled, with 256 coalitions or 4 per player, whichever is more.
+        enumerated. More are sampled until the leading players and their signs are settled, with at
+        most 256 coalitions or 4 per player, whichever is more. Interactions, and the pieces of an
+        image or a sound, take all of those. The least budget is 8.
     tolerance : float, optional
         Sampling stops once norm(stderr) is at most this share of norm(values).
     seed : int, default 0

@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from apportion.core.manifest import fingerprint
-from apportion.estimators.entries import stored_evaluations
+from apportion.estimators.entries import row_batch, stored_evaluations
 from apportion.estimators.journal import Entry, Journal
 from apportion.game import Batch, Flags, Floats, Game, Outcome, as_payoffs
 from apportion.prompts.absence import PromptAbsence
 from apportion.prompts.backend import COARSE_ROUNDING, Answer, Backend, Prefetcher, Record, Task
 from apportion.prompts.conversation import Conversation, Span, Variant, in_reading_order
+from apportion.prompts.guide import GuidingObserver, guide_line
 from apportion.prompts.players import Players
 from apportion.prompts.pooling import unpooled
 from apportion.prompts.values import Value
@@ -53,6 +54,8 @@ class PromptGame(Game):
         self._setting, self._journal = setting, journal
         self.task = Task(setting.conversation, answer, setting.max_new_tokens)
         self._observer = setting.backend.observer(setting.value.request, self.task)
+        is_scored = setting.value.request.ability == "score"
+        self.guide_cost = float(is_scored and isinstance(self._observer, GuidingObserver))
         self._reading_order = np.array(sorted(range(self.n), key=lambda i: spans[i][:3]))
         self._parts = in_reading_order(spans)
         self._stored = stored_evaluations(journal, self.n)
@@ -93,6 +96,22 @@ class PromptGame(Game):
                 yield Outcome(positions, payoffs[repeats], [records[i] for i in repeats])
                 for key in keys:
                     self._unstored.pop(key, None)
+
+    def guide(self, batch: Batch) -> Iterator[Outcome]:
+        """The guesses are made at the full prompt, and are the same for every coalition."""
+        assert isinstance(self._observer, GuidingObserver)
+
+        def end(present: bool) -> Record:
+            [(_, _, records)] = self.evaluate(row_batch(0, np.full((1, self.n), present), 0))
+            return (records or [{}])[0]
+
+        # In this order, the backend still holds its pass over the full prompt.
+        full, effects = end(True), self._observer.effects(self._setting.players.spans)
+        line = guide_line(self._setting.value, (end(False), full), effects, self.task, self.n)
+        for positions, payoffs, _ in self.evaluate(batch):
+            lines = np.tile(line, (len(payoffs), 1))
+            lines[:, : payoffs.shape[1]] = payoffs
+            yield Outcome(positions, lines, [effects] * len(lines))
 
     def store_unscored(self) -> None:
         """Store the records that had no payoff yet when a judge, a server or Ctrl-C ended a run."""

@@ -14,7 +14,7 @@ from apportion.core.method import Budget, Location, Method, as_estimand
 from apportion.core.to_shap import to_shap
 from apportion.errors import BudgetError, InputError, argument
 from apportion.estimands import Estimand
-from apportion.estimators.entries import as_entry, stored_evaluations
+from apportion.estimators.entries import GUIDES, as_entry, stored_evaluations
 from apportion.estimators.estimator import Estimator, row_payoffs
 from apportion.estimators.journal import Journal
 from apportion.estimators.resuming import check_same_game
@@ -37,6 +37,7 @@ from apportion.prompts.game import (
     payoffs_of,
     stored_answer,
 )
+from apportion.prompts.guide import guide_line
 from apportion.prompts.media import report, subject
 from apportion.prompts.mixed import MixedAbsence, stored_absence
 from apportion.prompts.models import Model, as_backend
@@ -548,6 +549,9 @@ class PromptExplanation(Explanation):
         task = Task(self.conversation, answer, self.manifest.details["max_new_tokens"])
         payoffs = payoffs_of(value, seen.records, task)
         journal = Journal([answer_entry(answer), as_entry(seen.coalitions, payoffs, seen.records)])
+        for entry in self._journal().at(GUIDES):
+            line = guide_line(value, seen.records[:2], entry.header, task, seen.n)
+            journal.add(entry._replace(arrays=entry.arrays | {"payoffs": line[None]}))
         outputs = {"outputs": output_labels(value, answer, payoffs.shape[1])}
         manifest = Manifest.model_validate(dict(self.manifest) | describe_value(value) | outputs)
         evidence = StoredEvaluations(journal)

@@ -17,9 +17,11 @@ from apportion.errors import ArchiveError
 from apportion.estimators.base import Solution
 from apportion.estimators.entries import stored_evaluations
 from apportion.estimators.journal import Entry, Journal
+from apportion.estimators.settling import settled_notes
 from apportion.game import Label
 from apportion.prompts.additive import additive_method
 from apportion.prompts.backend import REPEATS, Answer, Identity
+from apportion.prompts.conversation import Patch
 from apportion.prompts.determinism import UNCHECKED, affordable_checks, shows_noise
 from apportion.prompts.game import (
     USAGE,
@@ -37,10 +39,11 @@ from apportion.prompts.stored import check_stored_run
 Result = TypeVar("Result", bound=Explanation)
 
 
-def plan_prompt(labels: tuple[Label, ...], method: Method, repeats: int = 0) -> EvaluationPlan:
-    return plan_game(
-        GameSize.plain(len(labels), max(256, 4 * len(labels)), repeats), labels, method
-    )
+def plan_prompt(
+    labels: tuple[Label, ...], method: Method, repeats: int = 0, settles: bool = False
+) -> EvaluationPlan:
+    size = GameSize.plain(len(labels), max(256, 4 * len(labels)), repeats)
+    return plan_game(size._replace(settles=settles), labels, method)
 
 
 def run_game(
@@ -54,7 +57,9 @@ def run_game(
 ) -> Result:
     """Explain `answer`; by default the archive's, or else the backend's for `response`."""
     backend, conversation, labels = setting.backend, setting.conversation, setting.players.labels
-    plan = plan_prompt(labels, method, backend.repeats())
+    # A map of an image or a sound shows every piece, not just the leading ones.
+    is_text = not any(isinstance(place, Patch) for place in setting.players.spans)
+    plan = plan_prompt(labels, method, backend.repeats(), settles=is_text)
     if not plan.exact and (shortcut := additive_method(setting, method)):
         plan = plan_prompt(labels, method := shortcut)
     identity = backend.identity(conversation, setting.value.request)
@@ -84,6 +89,8 @@ def run_game(
         if stored is None:
             run.journal.add(answer_entry(answer))
         solution, fields = _solve(plan, method, setting, answer, run.journal, spent)
+        if plan.stopping.settles:
+            solution = replace(solution, notes=solution.notes + settled_notes(solution, labels))
         records = stored_evaluations(run.journal, len(labels)).records
         notes += backend.run_notes(records, stored_usage(run.journal))
         if answer.cut:
@@ -128,7 +135,7 @@ def _solve(
         if checks and not stored and shows_noise(game, checks, journal):
             game = PromptGame(setting, answer, journal)
         if game.may_be_noisy:
-            plan = plan_prompt(setting.players.labels, method, REPEATS)
+            plan = plan_prompt(setting.players.labels, method, REPEATS, plan.stopping.settles)
             return plan.run(game, journal), plan.manifest_fields()
         return _run_deterministic(plan, checks, limit, game, journal), plan.manifest_fields()
     except ArchiveError:

@@ -1,15 +1,18 @@
 """The surrogate estimator: which model a game gets, and when its design is planned again."""
 
 from collections.abc import Iterator
+from copy import copy
 
 import numpy as np
 
 from apportion.errors import BudgetError
 from apportion.estimands import EfficientIndex, Estimand
-from apportion.estimators.base import Estimate, Evaluations
+from apportion.estimators.base import Estimate, Evaluations, Solution
 from apportion.estimators.estimator import Estimator
+from apportion.estimators.store import Store
 from apportion.estimators.surrogate import design, votes
 from apportion.estimators.surrogate.few import search
+from apportion.estimators.surrogate.few.guide import stored_guide
 from apportion.estimators.surrogate.model import FitSettings, fit_model
 from apportion.estimators.surrogate.overflow import estimate_part
 from apportion.estimators.surrogate.parts import GamePart, split
@@ -42,6 +45,7 @@ class Surrogate(Estimator):
         f"at most {MOST_PLAYERS:,} players, 406 for Shapley or Banzhaf pairs, or "
         f"{MOST_GENERAL_TERMS:,} terms for other interactions"
     )
+    _guide: Floats | None = None  # (n, outputs) what a game guesses that each player adds
 
     def supports(self, estimand: Estimand, n: int) -> bool:
         terms = estimand.term_count(n)
@@ -122,6 +126,11 @@ class Surrogate(Estimator):
         values = values * span + np.outer(self._of_constant, seen.payoffs[0])
         return Estimate(values, np.sqrt(variances) * span, notes)
 
+    def refit(self, store: Store, estimand: Estimand, seed: int) -> Solution:
+        guided = copy(self)
+        guided._guide = stored_guide(store)
+        return Estimator.refit(guided, store, estimand, seed)
+
     def _is_sparse(self, seen: Evaluations) -> bool:
         return len(seen) < 2 * self.n + 2
 
@@ -136,7 +145,8 @@ class Surrogate(Estimator):
                 "the game again with that estimand."
             )
         note = search.SPARSE if payoffs.any() else ADDITIVE
-        return *search.fit(self._reader, seen, payoffs, rng), (note,)
+        guide = None if self._guide is None else self._guide / _standardised(seen.payoffs)[1]
+        return *search.fit(self._reader, seen.coalitions, payoffs, guide, rng), (note,)
 
     def _regress(
         self, seen: Evaluations, payoffs: Floats, rng: np.random.Generator

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from functools import cache, partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -51,6 +51,8 @@ from apportion.prompts.sampling import Sampling
 
 JOINED = "There is no chat template, so the messages were joined by blank lines."
 UNBATCHED = "The model was called on one prompt at a time, as faster routes did not reproduce it."
+# The characters of each message on which a route is checked again.
+CLIPPED = 64
 
 _in_use: ContextVar[tuple["LocalBackend", ...]] = ContextVar("in_use", default=())
 
@@ -64,6 +66,7 @@ class LocalBackend(Backend):
     def __init__(self, model: Any, template: ChatTemplate | None = None) -> None:
         self.model, self._template, self._lock = model, template or ChatTemplate(None), Lock()
         self._checksum, self._unbatched = "", False
+        self._checked_length = 0  # of the longest prompt on which packs were checked
 
     @abstractmethod
     def _route(self, conversation: Conversation, fast: bool) -> Any:
@@ -75,8 +78,12 @@ class LocalBackend(Backend):
     @abstractmethod
     def _answer(self, conversation: Conversation, response: str | None, limit: int) -> Answer: ...
 
+    def _effects(self, route: Any, request: Request, task: Task, places: Sequence[Place]) -> Record:
+        return {}
+
     def _forget(self) -> None:
         """Drop whatever earlier runs have computed from the model."""
+        self._checked_length = 0
 
     def settings(self) -> dict[str, object]:
         """Whatever changes the payoffs, besides the weights and the chat template."""
@@ -134,17 +141,7 @@ class LocalBackend(Backend):
 
     def observer(self, request: Request, task: Task) -> Observer:
         shared((self, "unbatched"), partial(setattr, self, "_unbatched", False))
-
-        @cache  # a finished archive may need no call at all
-        def checked() -> Observer:
-            check = partial(self._checked_route, request.ability, task)
-            return self._observer(shared((self, "route", request.ability), check), request, task)
-
-        def observe(variants: Sequence[Variant]) -> Observations:
-            self._template.set_date(task.answer.date)
-            return checked()(variants)
-
-        return observe
+        return _LocalObserver(self, request, task)
 
     def run_notes(self, records: Sequence[Record], spent: Counter[str]) -> tuple[str, ...]:
         return (UNBATCHED,) * self._unbatched
@@ -155,9 +152,15 @@ class LocalBackend(Backend):
     def _checked_route(self, ability: str, task: Task) -> Any:
         """The fast route if it reproduces plain calls on this prompt, and else those calls."""
         full, short_task = task.conversation, task._replace(max_new_tokens=2)
+        length = len(full.as_json)
+        is_packed = ability == "score" and not full.media and self.packs(1)
+        # Two passes over a long prompt may cost more than the rest of a short run. What can go
+        # wrong only at such a length is looked for once.
+        is_known = is_packed and length <= 1.1 * self._checked_length
+        full = _clipped(full) if is_known else full
         prompts = [Variant(full)]
         # A second prompt is padded in a batch. `packs` has already tried batches of its own.
-        if not (full.media or (ability == "score" and self.packs(1))):
+        if not (full.media or is_packed):
             prompts.append(Variant(_shortened(full)))
 
         def numbers(route: Any) -> Floats:
@@ -172,6 +175,8 @@ class LocalBackend(Backend):
         if not network.quantizes_per_batch(self.model):
             with suppress(Exception):  # a copy of an unknown model may fail in any way
                 if self._agree(numbers(fast := self._route(full, fast=True)), expected):
+                    if is_packed and not is_known:
+                        self._checked_length = length
                     return fast
         if not self._agree(numbers(plain), expected):
             raise ModelError(
@@ -239,6 +244,37 @@ class LocalBackend(Backend):
                 f"This model reads one {self.reads[0]} part, and the prompt has {len(media)}. To "
                 "read a file as the prompt, pass a pathlib.Path."
             )
+
+
+class _LocalObserver:
+    """It checks its route at the first call, since a finished archive may need none."""
+
+    def __init__(self, backend: LocalBackend, request: Request, task: Task) -> None:
+        self._backend, self._request, self._task = backend, request, task
+
+    def __call__(self, variants: Sequence[Variant]) -> Observations:
+        self._backend._template.set_date(self._task.answer.date)
+        return self._observe(variants)
+
+    def effects(self, places: Sequence[Place]) -> Record:
+        self._backend._template.set_date(self._task.answer.date)
+        return self._backend._effects(self._route, self._request, self._task, places)
+
+    @cached_property
+    def _route(self) -> Any:
+        backend, ability = self._backend, self._request.ability
+        check = partial(backend._checked_route, ability, self._task)
+        return shared((backend, "route", ability), check)
+
+    @cached_property
+    def _observe(self) -> Observer:
+        return self._backend._observer(self._route, self._request, self._task)
+
+
+def _clipped(conversation: Conversation) -> Conversation:
+    """The prompt with only the beginning of each message."""
+    ends = ((number, len(text)) for number, text in enumerate(conversation.texts))
+    return conversation.edited((Span(m, CLIPPED, end), "") for m, end in ends if end > CLIPPED)
 
 
 def _shortened(conversation: Conversation) -> Conversation:

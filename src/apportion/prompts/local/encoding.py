@@ -11,7 +11,7 @@ import numpy as np
 from apportion.errors import InputError, ModelError, argument
 from apportion.game import Flags, Ints
 from apportion.prompts.backend import Answer
-from apportion.prompts.conversation import Conversation, Span, Variant
+from apportion.prompts.conversation import Conversation, Place, Span, Variant, in_reading_order
 from apportion.prompts.local.template import ChatTemplate
 from apportion.prompts.segments import token_bounds
 
@@ -63,6 +63,16 @@ class Encoder:
                     visible[owned[span]] = False
                 tokens[place] = tokens[place]._replace(visible=visible)
         return [each if each.visible.any() else self._start_of_text(each) for each in tokens]
+
+    def owners(self, conversation: Conversation, places: Sequence[Place], length: int) -> Ints:
+        """The player of each of the prompt's `length` tokens, or len(places) for none."""
+        parts = [(Span(*part[:3]), player) for part, player in in_reading_order(places)]
+        parts = [(span, player) for span, player in parts if span.start < span.end]
+        owned = self.tokens_of_spans(conversation, {span for span, _ in parts})
+        owners = np.full(length, len(places))
+        for span, player in parts:
+            owners[owned[span]] = player
+        return owners
 
     def check_fits(self, length: int, extra: int = 0, what: str = "prompt") -> None:
         if length + extra > self.window:

@@ -6,14 +6,17 @@ from functools import cached_property
 from itertools import groupby
 from typing import Any
 
-from apportion.errors import ModelError
-from apportion.prompts.backend import Answer, Observations, Observer, Request, Task
-from apportion.prompts.conversation import Conversation, Span, Variant
+import numpy as np
+
+from apportion.errors import InputError, ModelError
+from apportion.prompts.backend import Answer, Observations, Observer, Record, Request, Task
+from apportion.prompts.conversation import Conversation, Place, Span, Variant
 from apportion.prompts.local import network
 from apportion.prompts.local.backend import LocalBackend
 from apportion.prompts.local.encoding import Encoder
 from apportion.prompts.local.generation import Generation
 from apportion.prompts.local.packed import packing_matches
+from apportion.prompts.local.padded import Job
 from apportion.prompts.local.route import Route
 from apportion.prompts.local.scoring import Scoring
 from apportion.prompts.reasoning import check_response
@@ -76,12 +79,33 @@ class LanguageBackend(LocalBackend):
 
         return by_media
 
+    def _effects(
+        self, route: Route, request: Request, task: Task, places: Sequence[Place]
+    ) -> Record:
+        if task.conversation.media or not self.packs(1):
+            return {}
+        [prompt] = route.encode([Variant(task.conversation)], 0)
+        try:
+            owners = self.encoder.owners(task.conversation, places, len(prompt.ids))
+        except InputError:  # the template rewrites a message
+            return {}
+        foils = [self.encoder.given_answer(request.foil)] if request.foil else []
+        scores = []
+        for answer in (task.answer, *foils):
+            job = Job(prompt, np.array(answer.tokens))
+            if (found := route.effects(self.model, job, owners, len(places))) is None:
+                return {}
+            scores.append(found.round(4))
+        # A player that makes the response likelier lowers the divergence from the full prompt.
+        return request.record([each.tolist() for each in scores], (-scores[0]).tolist())
+
     def _route(self, conversation: Conversation, fast: bool) -> Route:
         start = () if self._is_causal else network.decoder_start(self.model)
         route = Route(self._model(fast), self.encoder.encode, fast, decoder_start=start)
         return replace(route, packs=self.packs) if fast else route
 
     def _forget(self) -> None:
+        super()._forget()
         vars(self).pop("_packing_matches", None)
 
     def _check_fits(self, conversation: Conversation, answer_length: int) -> None:

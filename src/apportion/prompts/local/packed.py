@@ -42,17 +42,28 @@ class PackedScorer:
 
     def run(self, jobs: Sequence[Job], read: OnLogits) -> Iterator[list[int]]:
         """Hand `read` the logits of every response token. Yields the jobs as they finish."""
-        nodes = tree_nodes(jobs, self._path)
         last_steps = np.array([len(job.response) - 1 for job in jobs])
+        for pack in self._passes(tree_nodes(jobs, self._path), read):
+            if finished := pack.jobs[pack.steps == last_steps[pack.jobs]].tolist():
+                yield finished
+
+    def states(self, keys: Ints) -> list[tuple[Any, Any]]:
+        """Each layer's keys and values for a sequence of nodes. They last until the next pass."""
+        depths = np.arange(shared_length(keys, self._path), len(keys))
+        unread = np.full(len(depths), -1)
+        list(self._passes(PrefixNodes(keys[depths], depths, unread, unread), lambda *_: None))
+        buffers = (layer.buffers for layer in self._cache.layers)
+        return [(k[:, :, : len(keys)], v[:, :, : len(keys)]) for k, v in buffers]
+
+    def _passes(self, nodes: PrefixNodes, read: OnLogits) -> Iterator[PrefixNodes]:
         start = 0
         while start < len(nodes.keys):
             pack = PrefixNodes(*(column[start : start + self.sizer.tokens] for column in nodes))
-            size = len(pack.keys)
+            size, self._path = len(pack.keys), self._path[: pack.depths[0]]  # the pass may fail
             if self.sizer.attempt(partial(self._forward, pack, read), size, size > 1):
                 self._keep_path(pack)
                 start += size
-                if finished := pack.jobs[pack.steps == last_steps[pack.jobs]].tolist():
-                    yield finished
+                yield pack
 
     def _forward(self, pack: PrefixNodes, read: OnLogits) -> bool:
         model, wanted = self._model, np.flatnonzero(pack.steps >= 0)
@@ -88,13 +99,16 @@ class PackedScorer:
                 layer.move(slots, shared)
 
 
+def node_keys(job: Job) -> Ints:
+    """To a causal model, a masked token might as well be missing if the rest stay in place."""
+    ids, visible, *_ = job.sequence()
+    # The last token of the response predicts nothing.
+    return (np.arange(len(ids)) << 32 | ids)[visible][:-1]
+
+
 def tree_nodes(jobs: Sequence[Job], path: Ints) -> PrefixNodes:
     """The nodes that the jobs need beyond `path`, depth first."""
-    sequences = []
-    for ids, visible, *_ in map(Job.sequence, jobs):
-        # To a causal model, a masked token might as well be missing if the rest stay in place.
-        # The last token of the response predicts nothing.
-        sequences.append((np.arange(len(ids)) << 32 | ids)[visible][:-1])
+    sequences = list(map(node_keys, jobs))
     order = sorted(range(len(jobs)), key=lambda i: sequences[i].astype(">i8").tobytes())
     parts = []
     for job in order:

@@ -1,6 +1,7 @@
 """One way to call a model: which copy of it, on what inputs, and how many prompts at once."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise, starmap
@@ -8,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from apportion.game import Ints
+from apportion.game import Floats, Ints
 from apportion.prompts.conversation import Variant
 from apportion.prompts.local.encoding import Tokens
+from apportion.prompts.local.gates import gate_effects
 from apportion.prompts.local.packed import PackedScorer
 from apportion.prompts.local.padded import Job, OnLogits, PaddedScorer
 from apportion.prompts.pooling import pooled
@@ -48,6 +50,22 @@ class Route:
 
         scorer = self._packed if self.packs(max(job.length for job in jobs)) else self._padded
         return ((finished, finished) for finished in scorer.run(jobs, read))
+
+    def effects(self, model: Any, job: Job, owners: Ints, n: int) -> Floats | None:
+        """`gate_effects` under the user's own `model`, or None where it has no such gradients."""
+
+        def work(lines: Sequence[tuple[Job, Ints, int]]) -> Iterator[tuple[list[int], list[Any]]]:
+            for place, line in enumerate(lines):
+                found = None
+                with suppress(Exception):  # an unknown model may fail in any way
+                    found = gate_effects(model, self._packed, *line)
+                yield [place], [found if found is not None and np.isfinite(found).all() else None]
+
+        if not self.packs(job.length):
+            return None
+        # In a pool, another game's pass may be under way in the scorer's cache.
+        [(_, [found])] = pooled((id(self), "gates"), work, [(job, owners, n)])
+        return found
 
     @cached_property
     def _packed(self) -> PackedScorer:

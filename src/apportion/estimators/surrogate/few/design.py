@@ -21,13 +21,13 @@ def predictions(
     return (expected - expected.mean(0)) / np.sqrt(len(expected) * models.noise.mean())
 
 
-def most_disputed(outputs: list[Floats], worth: Floats, count: int) -> Ints:
-    """Pick candidates in turn, each the one that tells most once the earlier picks are known."""
-    spreads, picks = np.array(outputs), np.empty(min(count, len(worth)), dtype=np.intp)
-    for turn in range(len(picks)):
+def most_disputed(outputs: list[Floats], turns: list[Flags]) -> Ints:
+    """Of those that each turn allows, the candidate that tells most once the earlier are known."""
+    spreads, picks = np.array(outputs), np.empty(len(turns), dtype=np.intp)
+    for turn, allowed in enumerate(turns):
         variances = (spreads**2).sum(1)
-        gains = np.log1p(variances).sum(0) * worth
-        gains[picks[:turn]] = -1
+        gains = np.where(allowed, np.log1p(variances).sum(0), -1)
+        gains[picks[:turn]] = -2
         picks[turn] = pick = gains.argmax()
         total, column = 1 + variances[:, pick, None, None], spreads[..., [pick]]
         spreads -= column * (column.mT @ spreads) / (total + np.sqrt(total))

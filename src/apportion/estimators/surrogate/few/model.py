@@ -12,7 +12,7 @@ from apportion.game import Flags, Floats, Ints
 SMOOTH_SCALES = np.r_[100.0, np.full(FIRST_PLAYER - 1, 1.4), 4.0]
 SMOOTH = len(SMOOTH_SCALES)
 # The factor on a guide's slopes has this prior mean and deviation.
-TRUST, DOUBT = 0.5, 0.5
+TRUST, DOUBT = 1.0, 0.4
 # The share of the relevance that ignores a guide, which may be wrong.
 UNGUIDED = 0.2
 
@@ -23,6 +23,11 @@ class Models(NamedTuple):
     terms: Ints  # (draws, slots, depth) literals
     variances: Floats  # (draws, slots) of the coefficients; 0 where a slot is off
     noise: Floats  # (draws,) its variance
+
+    def chances_of_players(self, n: int) -> Floats:
+        """(n,) the mean number of terms that name each player."""
+        literals = self.terms[self.variances > 0].ravel() - FIRST_PLAYER
+        return np.bincount(literals[literals >= 0] % n, minlength=n) / len(self.terms)
 
 
 class Observed:

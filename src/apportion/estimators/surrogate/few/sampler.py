@@ -1,13 +1,15 @@
 """The surrogate for a run that may end before it has two evaluations for each player."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from apportion.estimators.base import Evaluations
+from apportion.estimators.base import Evaluations, Solution, Stopping
+from apportion.estimators.store import Store
 from apportion.estimators.surrogate.few import search
+from apportion.estimators.surrogate.few.guide import ask_guide
 from apportion.estimators.surrogate.sampler import Surrogate
-from apportion.game import Flags
+from apportion.game import Flags, Floats
 
 LEAST_BUDGET = 8
 
@@ -19,8 +21,15 @@ class SparseSurrogate(Surrogate):
     def least_budget(self) -> int:
         return min(LEAST_BUDGET, super().least_budget)
 
+    def _run_row(
+        self, store: Store, payoffs: Callable[[Flags], Floats], stopping: Stopping
+    ) -> Solution:
+        self._guide = ask_guide(store)
+        return super()._run_row(store, payoffs, stopping)
+
     def _design(self, seen: Evaluations) -> Iterator[Flags]:
-        batches = search.propose(self._reader, seen, np.random.default_rng([self.seed, 0]))
+        rng = np.random.default_rng([self.seed, 0])
+        batches = search.propose(self._reader, seen, self._guide, rng)
         while (room := 2 * self.n + 1 - len(seen)) > 0:
             yield next(batches)[:room]
         yield ~seen.coalitions

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import comb
 
 from apportion.estimators.surrogate.few.chains import inverse_root
-from apportion.estimators.surrogate.few.literals import FIRST_PLAYER, values_of_terms
+from apportion.estimators.surrogate.few.literals import FIRST_PLAYER, RATES, values_of_terms
 from apportion.estimators.surrogate.few.model import TRUST, Models, Observed
 from apportion.estimators.surrogate.reader import Reader
 from apportion.game import Floats
@@ -18,6 +18,8 @@ UNNAMED = np.array([0.8, 0.5, 0.25, 0.1, 0.02, 2e-3, 1e-4])
 ODDS = np.array([4, 4, 4, 2, 1, 0.5, 0.5])
 # The share of those interactions that moves the values of each order.
 FELT = 0.5
+# The prior variance of a term's change with size, over that of the term.
+DRIFT = 0.5
 # Draws of the coefficients of each model.
 DRAWS = 4
 
@@ -26,6 +28,7 @@ def values_of(
     reader: Reader, of_signs: Floats, observed: Observed, models: Models, rng: np.random.Generator
 ) -> tuple[Floats, Floats]:
     """Values and variances (terms,). `of_signs` is what the reader gives under that name."""
+    models = _with_drift(models, rng)
     coefficients, slopes, unnamed = _coefficients(observed, models, rng)
     # What a model misses at an end is known, and is all that keeps its values from adding up.
     ends = observed.coalitions[:2]
@@ -48,6 +51,17 @@ def values_of(
     mean = values[:, 0].mean(0)
     variances = ((values[:, 1:] - mean) ** 2).mean((0, 1)) + FELT * unnamed * _per_term(reader)
     return mean * observed.scale, variances * observed.scale**2
+
+
+def _with_drift(models: Models, rng: np.random.Generator) -> Models:
+    """Each term may grow or fade with the coalition's size, also beyond the sizes seen."""
+    most = max(np.count_nonzero(models.variances, 1).max(), 1)
+    order = np.argsort(-models.variances, axis=1, kind="stable")[:, :most]
+    terms = np.take_along_axis(models.terms, order[..., None], 1)
+    variances = np.take_along_axis(models.variances, order, 1)
+    sizes = 1 + rng.choice(np.flatnonzero(np.abs(RATES) < RATES.max()), (*order.shape, 1))
+    terms = np.hstack([np.dstack([terms, 0 * sizes]), np.dstack([terms, sizes])])
+    return Models(terms, np.hstack([variances, DRIFT * variances]), models.noise)
 
 
 def _coefficients(

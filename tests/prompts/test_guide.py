@@ -1,0 +1,115 @@
+"""Attention gates as a guide, and the default that stops once the leading players are settled."""
+
+import numpy as np
+import pytest
+import torch
+
+import apportion as ap
+from apportion.estimators.entries import GUIDES
+from apportion.prompts.local import gates
+
+WORDS = "a b c d e f g h i j k l"
+SHORT = {"response": "xyz", "players": "words", "budget": 10}
+FILLER = [f"Fact {i} is dull." for i in range(60)]
+
+
+def effects(result):
+    """(players, tokens), or None for a run without a guide."""
+    [entry] = result._journal().at(GUIDES)
+    return np.array(*entry.header.values()) if entry.header else None
+
+
+@pytest.fixture(scope="module")
+def local(tiny):
+    return tiny()
+
+
+@pytest.fixture(scope="module")
+def guided(local):
+    return ap.explain_prompt(local, WORDS, **SHORT)
+
+
+def test_the_guide_is_the_slope_of_plain_passes_by_each_gate(local, guided):
+    ids = torch.tensor([local.tokenizer.encode(WORDS + "xyz")])
+    size, first = ids.shape[1], len(WORDS) - 1
+
+    @torch.no_grad()
+    def logprobs(player, token, step):
+        mask = torch.full((size, size), -1e9).triu(1)
+        mask[first:, : len(WORDS) : 2] += np.log(gates.GATE)
+        mask[first + token, 2 * player] += step
+        table = local.model(ids, attention_mask=mask[None, None]).logits[0].log_softmax(-1)
+        return table[range(first, size - 1), ids[0, first + 1 :]].numpy()
+
+    weights = 1 / (1 + gates.LEAST_DOUBT - np.exp(logprobs(0, 0, 0)))
+    slopes = np.zeros((12, 3))
+    for place in np.ndindex(12, 3):
+        slopes[place] = weights @ (logprobs(*place, 0.02) - logprobs(*place, -0.02)) / 0.04
+    slopes = np.maximum(slopes, gates.RIVALS * slopes)
+    expected = slopes / (np.abs(slopes).sum(0) + gates.FAINT)
+    assert effects(guided) == pytest.approx(expected, abs=2e-3)
+    assert all(weight.grad is None for weight in local.model.parameters())
+
+
+def test_the_guide_only_steers(local, guided, plain):
+    for record in guided.records[1::4]:
+        kept = np.array(WORDS.split())[np.array(record["coalition"], dtype=bool)]
+        payoff = plain.logprob(local, " ".join(kept), "xyz")
+        assert record["payoff"] == pytest.approx(payoff, abs=1e-3)
+    assert guided.values.sum() == pytest.approx(guided.prediction - guided.base_value)
+
+
+def test_a_long_prompt_is_differentiated_in_chunks_even_in_inference_mode(local, monkeypatch):
+    sizes, gradient = [], gates._gradient
+    monkeypatch.setattr(gates, "MOST_PAIRS", 2 * 25)
+    monkeypatch.setattr(gates, "_gradient", lambda *a: sizes.append(len(a[2])) or gradient(*a))
+    with torch.inference_mode():
+        result = ap.explain_prompt(local, WORDS, **SHORT)
+    assert sizes == [2, 1] and np.abs(effects(result)).sum(0).min() > 0.5
+
+
+@pytest.mark.parametrize("fault", ["detached", "not finite", "out of memory"])
+def test_a_model_without_gradients_goes_on_unguided(tiny, fault):
+    def spoil(module, inputs, logits):
+        if not logits.requires_grad:
+            return logits
+        if fault == "out of memory":
+            raise torch.OutOfMemoryError
+        return logits.detach() if fault == "detached" else logits * torch.nan
+
+    local = tiny()
+    local.model.lm_head.register_forward_hook(spoil)
+    result = ap.explain_prompt(local, WORDS, **SHORT)
+    assert effects(result) is None and result.stderr.min() > 0
+
+
+def test_a_guided_archive_resumes_and_reanalyses(local, guided, tmp_path, monkeypatch):
+    path = tmp_path / "run.sqlite"
+    ap.explain_prompt(local, WORDS, archive=path, **SHORT | {"budget": 8})
+    monkeypatch.delattr(gates, "_gradient")
+    result = ap.explain_prompt(local, WORDS, archive=path, **SHORT)
+    assert len(result.records) == 10 and result.values == pytest.approx(guided.values, abs=1e-3)
+    loaded = ap.load(path)
+    assert loaded.reanalyze().values == pytest.approx(result.values, abs=1e-9)
+    tokens = loaded.by_token()
+    assert (np.abs(tokens.values.sum(1) - result.values) < 2 * result.stderr).all()
+
+
+def test_the_default_stops_once_the_leading_players_are_settled():
+    def model(prompts):
+        return [4.0 * ("t 7 " in p or "t 31 " in p) - 3 * ("t 50 " in p) for p in prompts]
+
+    result, truth = ap.explain_prompt(model, " ".join(FILLER)), np.zeros(60)
+    truth[[7, 31, 50]] = 2, 2, -3
+    assert result.manifest.evaluations < 60 and result.values == pytest.approx(truth, abs=0.5)
+    [note] = (note for note in result.manifest.notes if "were settled" in note)
+    assert "settled: 'Fact 50 is dull.' (-), " in note and note.count("(+)") == 2
+
+
+def test_one_run_settles_every_sentence_of_an_answer():
+    def model(prompts):
+        return ["Bo is here. " * ("t 7 " in p) + "Ann left town." * ("t 40 " in p) for p in prompts]
+
+    result = ap.cite(model, FILLER, "Who?")
+    assert result.citations().query("cited").source.tolist() == [7, 40]
+    assert result.manifest.evaluations < 60
