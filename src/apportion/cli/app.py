@@ -18,13 +18,14 @@ from apportion.cli.explain import explain
 from apportion.cli.lab import lab
 from apportion.cli.options import as_option
 from apportion.cli.prompt import prompt
+from apportion.cli.warm_up import warm_up
 from apportion.errors import ApportionError, InputError
 
 # Typer 0.27.0 exports no base class of its usage errors.
 _USAGE_ERROR: Any = typer.BadParameter.__base__
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
-for command in (explain, audit, prompt, cite, show, reanalyze, lab, demo):
+for command in (explain, audit, prompt, cite, show, reanalyze, lab, demo, warm_up):
     app.command()(command)
 
 

@@ -41,8 +41,7 @@ def demo(
     model = make_pipeline(encoder, GradientBoostingRegressor(random_state=0)).fit(train, outcomes)
     print(
         f"Boosted trees predict a year's progression of diabetes from {len(train)} patients\n"
-        "(Efron, Hastie, Johnstone and Tibshirani, 2004). The six blood tests are one player.\n"
-        "The first run compiles the kernels, which takes some seconds."
+        "(Efron, Hastie, Johnstone and Tibshirani, 2004). The six blood tests are one player."
     )
     blood = {"blood tests": ["s1", "s2", "s3", "s4", "s5", "s6"]}
     explainer = ap.Explainer(model, background=train, groups=blood)

@@ -26,6 +26,9 @@ from apportion.files import atomically
 
 _COMPILER = "apportion.parallel.compiled"
 
+# The file of each kernel that this process has compiled, or None where no folder took it.
+saved: list[Path | None] = []
+
 
 class KernelCache(NullCache):
     """A file for each version of a kernel, whose name is a hash of all that the code depends on."""
@@ -56,7 +59,9 @@ class KernelCache(NullCache):
                 path.parent.mkdir(parents=True, exist_ok=True)
                 with atomically(path) as draft:
                     draft.write_bytes(dumps(compiled._reduce()))
+                saved.append(path)
                 return
+        saved.append(None)
 
     def _paths(self, signature: Any, codegen: Any) -> list[Path]:
         versions = numba.__version__, sys.implementation.cache_tag
