@@ -13,6 +13,9 @@ from torch import nn
 import apportion as ap
 from apportion.core.planner import LEAST_GUIDE_SHARE
 from apportion.estimators.guided import guide_share
+from apportion.estimators.replicates.bits import pack
+from apportion.game import Batch
+from apportion.models import autodiff
 from apportion.tables import networks
 
 SERIES, WIDE = normal(24, 5, 2), normal(60, 24)
@@ -162,6 +165,13 @@ def test_a_wide_network_is_guided_by_default_and_takes_far_fewer_rows():
     assert plan.route == "guided" and not plan.exact and "gradients" in plan.reason
 
 
+@pytest.mark.parametrize(("tolerance", "route"), [(0.3, "guided"), (0.02, "per-draw")])
+def test_a_narrow_network_is_guided_where_one_ordering_for_each_draw_is_too_many(tolerance, route):
+    model = Perceptron(first=lambda x: x.repeat(1, 2))
+    explainer = ap.Explainer(model, background=WIDE[:, :12], tolerance=tolerance)
+    assert explainer.plan(WIDE[:3, 12:]).route == route
+
+
 UNGUIDED = {
     "rounding": {"first": torch.round},
     "detached": {"first": torch.Tensor.detach},
@@ -209,6 +219,59 @@ def test_few_rows_on_the_device_give_the_same_values(monkeypatch):
     expected = wide(Perceptron())
     monkeypatch.setattr(networks, "MOST_CELLS", 8 * 24)
     np.testing.assert_allclose(wide(Perceptron()).values, expected.values, atol=1e-5)
+
+
+def test_an_accelerators_way_of_mixing_gives_the_same_values(monkeypatch):
+    model, rows = Network("recurrent").double(), (SERIES[:2], IDS[:2])
+    options = {"background": (SERIES[9:], IDS[9:]), "groups": ap.Along(1), "estimator": "guided"}
+    expected = wide(model, rows, **options)
+    monkeypatch.setattr(autodiff._Torch, "is_on_cpu", lambda self, array: False)
+    assert_same(wide(model, rows, **options), expected)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.int64, torch.bool])
+def test_cells_of_any_type_are_mixed_where_they_are(dtype):
+    array, owners = torch.tensor(4 * SERIES).to(dtype), np.arange(10) // 2
+    present = np.array([[1, 0, 0, 1, 0], [0, 1, 1, 1, 0]], dtype=bool)
+    lines = Batch(np.array([0, 1]), np.array([7, 5]), pack(present), 5)
+    library = autodiff.autodiff_of(array)
+    expected = torch.where(torch.tensor(present)[..., None], array[:2], array[[7, 5]])
+    assert torch.equal(library.mixed(array, lines, library.beside(owners, array)), expected)
+    # A tensor on the meta device has no data, so any step through the CPU would fail.
+    away = array.to("meta")
+    mixed = library.mixed(away, lines, library.beside(owners, away))
+    assert mixed.is_meta and mixed.dtype == dtype and mixed.shape == expected.shape
+
+
+def test_gradients_stay_on_the_device():
+    series, model = torch.empty(3, 5, 2, device="meta"), Network("attention", 2).to("meta")
+    library = autodiff.autodiff_of(series)
+    scores, (_, (gradient,)) = library.gradients(lambda own: model(*own), [series], [0, 1])
+    sums = library.sum_by(gradient.flatten(1), library.beside(np.arange(10) // 2, series), 5)
+    assert scores.is_meta and sums.is_meta and sums.shape == (3, 5)
+
+
+def test_batches_shrink_until_they_fit_in_the_devices_memory():
+    def cramped(rows):
+        if len(rows) > (5 if torch.is_grad_enabled() else 40):
+            raise torch.OutOfMemoryError("CUDA out of memory.")
+        return rows
+
+    result = wide(Perceptron(first=cramped))
+    np.testing.assert_allclose(result.values, wide(Perceptron()).values, atol=1e-5)
+
+
+def test_a_recurrent_layer_that_cudnn_cannot_differentiate_runs_without_it():
+    failures = []
+
+    def recurrent(rows):
+        if rows.requires_grad and torch.backends.cudnn.enabled:
+            failures.append(len(rows))
+            raise RuntimeError("cudnn RNN backward can only be called in training mode")
+        return rows
+
+    assert wide(Perceptron(first=recurrent)).manifest.estimator == "guided"
+    assert len(failures) == 1 and torch.backends.cudnn.enabled
 
 
 def test_a_row_that_is_its_only_reference_gets_zeros():

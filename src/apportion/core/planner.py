@@ -55,9 +55,9 @@ DEFAULT_LISTED_REPLICATES, DEFAULT_LISTED_PAYOFFS, MOST_VARIANCE = 1 << 13, 1 <<
 # A stratified sample takes about 1 / tolerance^2 draws. So it replaces a list that is as long as
 # that, and as this.
 LEAST_SAMPLED_DRAWS = 256
-# A guide pays where the live players are this many times its cost, and where it accounts for this
-# share of their squared marginal contributions.
-PLAYERS_PER_GUIDE_COST, LEAST_GUIDE_SHARE = 6, 0.25
+# At a fine tolerance, a guide pays where the live players are this many times its cost, and where
+# it accounts for this share of their squared marginal contributions.
+PLAYERS_PER_GUIDE_COST, LEAST_GUIDE_SHARE = 9, 0.25
 # With a tolerance alone, an `Estimator` ends at this many times the default budget.
 TOLERANCE_CAP = 16
 # So few players cost less to enumerate than to sample to any tolerance.
@@ -318,9 +318,13 @@ def _is_guided(
     if method.estimator != "auto" or not is_possible or isinstance(estimand, LeaveOneOut):
         return False
     tolerance, budget = method.tolerance or DEFAULT_TOLERANCE, limit or inf
+    samples_draws = _samples_draws(size, limit, method)
     # Each row reads all the draws once, which only a long sample makes up for.
-    is_too_long = _samples_draws(size, limit, method) and size.draws * tolerance**2 > size.live
-    is_too_few = size.live < PLAYERS_PER_GUIDE_COST * size.guide_cost
+    is_too_long = samples_draws and size.draws * tolerance**2 > size.live
+    # Without a guide, a row takes this many orderings even where far fewer meet the tolerance.
+    orderings = 4 * SampledDraws.bands if samples_draws else size.draws
+    waste = orderings * (method.tolerance or 0) ** 2
+    is_too_few = size.live * (1 + waste) < PLAYERS_PER_GUIDE_COST * size.guide_cost
     if is_too_long or is_too_few or budget < Guided.least_budget(size.active, size.draws):
         return False
     is_only_route = (

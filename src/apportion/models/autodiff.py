@@ -6,6 +6,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from apportion.data.arrays import library_of
+from apportion.estimators.replicates.bits import mix
+from apportion.game import Batch
+from apportion.models.outputs import namespace_of
 
 Forward: TypeAlias = Callable[[list[Any]], Any]
 
@@ -23,8 +26,15 @@ class Autodiff:
     def take(self, array: Any, indices: Any, axis: int) -> Any:
         raise NotImplementedError
 
-    def where(self, mask: Any, ours: Any, theirs: Any) -> Any:
-        raise NotImplementedError
+    def mixed(self, array: Any, lines: Batch, owners: Any) -> Any:
+        """A line's `row` and `draw` are positions in `array`. `owners` are its cells' players."""
+        ours, theirs = self.ends(array, lines)
+        present = self.take(self.beside(lines.coalitions, array), owners, 1)
+        xp = namespace_of(array)
+        return xp.where(xp.reshape(present, ours.shape), ours, theirs)
+
+    def ends(self, array: Any, lines: Batch) -> list[Any]:
+        return [self.take(array, self.beside(at, array), 0) for at in (lines.row, lines.draw)]
 
     def sum_by(self, cells: Any, owners: Any, n: int) -> Any:
         """(rows, n) from `cells` (rows, len(owners))."""
@@ -38,6 +48,8 @@ class Autodiff:
 
 
 class _Torch(Autodiff):
+    _avoids_cudnn = False
+
     def is_on_cpu(self, array: Any) -> bool:
         return bool(array.is_cpu)
 
@@ -49,13 +61,15 @@ class _Torch(Autodiff):
     def take(self, array: Any, indices: Any, axis: int) -> Any:
         return array.index_select(axis, indices)
 
-    def where(self, mask: Any, ours: Any, theirs: Any) -> Any:
-        """By the bits, since torch.where branches on a CPU, and takes six times as long."""
+    def mixed(self, array: Any, lines: Batch, owners: Any) -> Any:
+        """On a CPU, torch's own operations would take as long as a small network does."""
         import torch
 
-        bits = torch.uint8 if ours.itemsize == 1 else getattr(torch, f"int{8 * ours.itemsize}")
-        changes = (ours.view(bits) ^ theirs.view(bits)).mul_(mask.view(torch.uint8))
-        return changes.bitwise_xor_(theirs.view(bits)).view(ours.dtype)
+        if not self.is_on_cpu(array):
+            return super().mixed(array, lines, owners)
+        bits = array.reshape(len(array), -1).view(getattr(torch, f"int{8 * array.itemsize}"))
+        cells = mix(bits.numpy(), bits.numpy(), *lines[:3], owners.numpy())
+        return torch.from_numpy(cells).view(array.dtype).reshape(-1, *array.shape[1:])
 
     def sum_by(self, cells: Any, owners: Any, n: int) -> Any:
         cells = cells.float()
@@ -66,12 +80,14 @@ class _Torch(Autodiff):
     ) -> tuple[Any, list[list[Any]]]:
         import torch
 
-        try:
-            return self._gradients(forward, arrays, columns)
-        except RuntimeError as error:
-            if "cudnn RNN backward" not in str(error):
-                raise
-        # cuDNN differentiates recurrent layers only in training mode.
+        if not self._avoids_cudnn:
+            try:
+                return self._gradients(forward, arrays, columns)
+            except RuntimeError as error:
+                # cuDNN differentiates recurrent layers only in training mode.
+                if "cudnn RNN backward" not in str(error):
+                    raise
+                self._avoids_cudnn = True
         with torch.backends.cudnn.flags(enabled=False):
             return self._gradients(forward, arrays, columns)
 
@@ -105,11 +121,6 @@ class _Jax(Autodiff):
     def take(self, array: Any, indices: Any, axis: int) -> Any:
         return array.take(indices, axis)
 
-    def where(self, mask: Any, ours: Any, theirs: Any) -> Any:
-        import jax
-
-        return jax.numpy.where(mask, ours, theirs)
-
     def sum_by(self, cells: Any, owners: Any, n: int) -> Any:
         import jax
 
@@ -136,11 +147,6 @@ class _TensorFlow(Autodiff):
         import tensorflow as tf
 
         return tf.gather(array, indices, axis=axis)
-
-    def where(self, mask: Any, ours: Any, theirs: Any) -> Any:
-        import tensorflow as tf
-
-        return tf.where(mask, ours, theirs)
 
     def sum_by(self, cells: Any, owners: Any, n: int) -> Any:
         import tensorflow as tf

@@ -10,7 +10,7 @@ from apportion.data.background import Background, as_background
 from apportion.data.cells import Cells, batch_rows, dense
 from apportion.data.table import Table
 from apportion.errors import InputError
-from apportion.estimators.replicates.bits import Words, pack
+from apportion.estimators.replicates.bits import mix, pack
 from apportion.estimators.store import in_batch_order, row_means
 from apportion.exact.references import References
 from apportion.game import (
@@ -156,7 +156,7 @@ class ReferenceGame(TableGame):
         step = batch_rows(max(1, len(owners)))
         for start in range(0, len(row), step):
             lines = slice(start, start + step)
-            mixed = _mix(*bits, row[lines], draw[lines], words[lines], owners)
+            mixed = mix(*bits, row[lines], draw[lines], words[lines], owners)
             scores.append(score(mixed.view(np.float64)))
         return np.concatenate(scores)
 
@@ -243,17 +243,3 @@ def differing(ours: Ints, theirs: Ints, row: Ints, draw: Ints, owners: Ints, n: 
             if player >= 0:
                 live[pair, player] |= ours[row[pair], column] != theirs[draw[pair], column]
     return live
-
-
-@kernel
-def _mix(ours: Ints, theirs: Ints, row: Ints, draw: Ints, words: Words, owners: Ints) -> Ints:
-    """Of the numbers' bits, since a branch on a random coalition would be mispredicted."""
-    mixed = np.empty((len(row), len(owners)), np.int64)
-    for i in range(len(row)):
-        x, z, first = np.uintp(row[i]), np.uintp(draw[i]), words[i, 0]
-        for column in range(len(owners)):
-            player = np.uint64(owners[column])
-            word = words[i, player >> np.uint64(6)] if words.shape[1] > 1 else first
-            kept = -np.int64(word >> (player & np.uint64(63)) & np.uint64(1))
-            mixed[i, column] = ours[x, column] & kept | theirs[z, column] & ~kept
-    return mixed

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +20,7 @@ from apportion.game import (
     Pairs,
     batch_length,
 )
-from apportion.models.mixing import DeviceMixer, Mixtures
+from apportion.models.mixing import DeviceMixer
 from apportion.models.networks import NetworkAdapter
 from apportion.parallel.compiled import allocates_nothing, kernel
 from apportion.tables.games import ReferenceGame, ScoredRows, through_model
@@ -55,6 +57,7 @@ class NetworkGame(ReferenceGame):
         # The probability of the second of two classes tells that of the first.
         self._is_binary = bool(model.classes) and self.scorer.width == 2
         self._columns = [-1] if self._is_binary else self.scorer.outputs.columns
+        self._whole: DeviceMixer | None = None
         if scale.name not in _STEPPED_SCALES:
             self.guide_cost = 1 + BACKWARD_COST * len(self._columns)
 
@@ -66,7 +69,7 @@ class NetworkGame(ReferenceGame):
         step, start = max(1, batch_length(self.n * len(self._columns))), 0
         for first in range(0, len(batch.row), step):
             for mixer, own in self._mixers(batch.take(slice(first, first + step))):
-                lines = slice(start, start := start + len(own.ours))
+                lines = slice(start, start := start + len(own.row))
                 scores, changes = self._model.guarded(mixer.changes, own, self._columns)
                 yield Outcome(lines, self._guides(scores, changes, batch.row[lines]))
 
@@ -81,21 +84,35 @@ class NetworkGame(ReferenceGame):
         _steps(*cells, pairs.live, np.empty(self.n), steps)
         return steps
 
-    def _mixers(self, batch: Batch) -> Iterator[tuple[DeviceMixer, Mixtures]]:
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker puts the rows on its own device."""
+        return vars(self) | {"_whole": None}
+
+    def _mixers(self, batch: Batch) -> Iterator[tuple[DeviceMixer, Batch]]:
         """For runs of lines whose rows and references fit on the device together."""
         ours, theirs, owners, *_ = self._tables
-        most, starts = max(2, MOST_CELLS // len(owners)), [0]
-        if len(ours) + len(theirs) > most:
-            is_new = np.diff(batch.row * len(theirs) + batch.draw, prepend=-1)
-            starts = np.flatnonzero(is_new)[:: most // 2].tolist()
-        for start, end in zip(starts, [*starts[1:], len(batch.row)], strict=True):
-            own = batch.take(slice(start, end))
-            rows, row = _distinct(own.row, len(ours))
-            draws, draw = _distinct(own.draw, len(theirs))
-            table = self._coding.holding(np.concatenate([ours[rows], theirs[draws]]))
-            arguments = self._model, self.scorer.scale.method, table, owners, self.n
-            mixer = self._model.guarded(DeviceMixer, *arguments)
-            yield mixer, Mixtures(row, len(rows) + draw, own.coalitions)
+        most = max(2, MOST_CELLS // len(owners))
+        if len(ours) + len(theirs) <= most:
+            self._whole = self._whole or self._mixer(ours, theirs)
+            yield self._whole, batch._replace(draw=len(ours) + batch.draw)
+            return
+        is_new = np.diff(batch.row * len(theirs) + batch.draw, prepend=-1)
+        for ends in pairwise([*np.flatnonzero(is_new)[:: most // 2], len(batch.row)]):
+            own = batch.take(slice(*ends))
+            rows, row = np.unique(own.row, return_inverse=True)
+            draws, draw = np.unique(own.draw, return_inverse=True)
+            yield (
+                self._mixer(ours[rows], theirs[draws]),
+                own._replace(row=row, draw=len(rows) + draw),
+            )
+
+    def _mixer(self, ours: Floats, theirs: Floats) -> DeviceMixer:
+        table, method = (
+            self._coding.holding(np.concatenate([ours, theirs])),
+            self.scorer.scale.method,
+        )
+        arguments = self._model, method, table, self._tables.owners, self.n
+        return self._model.guarded(DeviceMixer, *arguments)
 
     def _payoffs_of(self, output: np.ndarray, rows: Ints) -> Floats:
         result = self._model.checked(self.scorer.scale.method, output, len(rows))
@@ -110,6 +127,10 @@ class NetworkGame(ReferenceGame):
                 changes = changes @ np.stack(slopes, axis=1).astype(np.float32)
         if not np.isfinite(changes).all():
             changes = np.where(np.isfinite(changes), changes, 0)
+        # Single precision halves what is stored, where it loses nothing.
+        with np.errstate(over="ignore"):
+            single = payoffs.astype(np.float32)
+        payoffs = single if np.array_equal(single, payoffs) else payoffs
         return np.concatenate([payoffs[:, None], changes], axis=1).reshape(len(rows), -1)
 
     def _slopes(self, output: np.ndarray, column: int, rows: Ints) -> Floats:
@@ -120,12 +141,6 @@ class NetworkGame(ReferenceGame):
         with np.errstate(all="ignore"):
             rise = self._payoffs_of(moved, rows) - self._payoffs_of(output, rows)
             return rise / (moved - output)[:, [column]]
-
-
-def _distinct(positions: Ints, count: int) -> tuple[Ints, Ints]:
-    """As np.unique with its inverse, but without sorting."""
-    is_used = np.bincount(positions, minlength=count) > 0
-    return np.flatnonzero(is_used), (is_used.cumsum() - 1)[positions]
 
 
 @kernel

@@ -14,7 +14,7 @@ from apportion.estimators.per_draw.runs import design_of, run_record, undetermin
 from apportion.estimators.replicates.walks import LEAST_EFFECTIVE, Reweighted
 from apportion.estimators.schema import MISSING_ENTRIES, DamageError
 from apportion.estimators.store import Store
-from apportion.game import BATCH_CELLS
+from apportion.game import BATCH_CELLS, Flags, Floats
 
 
 class Guided:
@@ -64,12 +64,15 @@ def _sample_rows(estimand: Any, run: dict[str, Any], store: Store, block: range)
     for start in block[::step]:
         pool = Pool.of(game, np.arange(start, min(start + step, block.stop)))
         sample = GuidedSample(store, pool, run, estimand)
-        met, done = np.zeros(len(pool.rows.row), dtype=bool), 0.0
-        while len(left := np.flatnonzero(~met & ~sample.is_spent)):
+        met = ended = np.zeros(len(pool.rows.row), dtype=bool)
+        done = 0.0
+        while len(left := np.flatnonzero(~ended)):
             sample.grow(left)
             met = sample.stopping.met(sample.values, np.sqrt(sample.variances), sample.spread)
             met |= ~pool.rows.live.any(1) & (sample.rounds > 0)
-            share = max(done, _progress(sample, met))
+            excess = sample.excess()
+            ended = met & (excess <= 1) | sample.is_spent
+            share = max(done, _progress(sample, excess, ended))
             store.advance(share - done)
             done = share
         for entry in pool.entries(sample.counts > 0, sample.rounds, run):
@@ -78,12 +81,11 @@ def _sample_rows(estimand: Any, run: dict[str, Any], store: Store, block: range)
     return joined(parts)
 
 
-def _progress(sample: GuidedSample, met: np.ndarray) -> float:
+def _progress(sample: GuidedSample, excess: Floats, ended: Flags) -> float:
     """In rows. Variance falls as the work grows."""
     spent = sample.used / (sample.stopping.budget * sample.pool.rows.draws)
-    excess = sample.excess()
     shares = np.maximum(spent, (excess > 0) / np.maximum(excess, 1))
-    return float(np.where(met | sample.is_spent, 1, shares).sum())
+    return float(np.where(ended, 1, shares).sum())
 
 
 def _replay(

@@ -28,7 +28,7 @@ from apportion.estimators.store import Cache, Store
 from apportion.estimators.variance import ratio
 from apportion.game import BATCH_CELLS, Batch, Floats, Ints
 
-LEAST_REPLICATES = 16
+LEAST_REPLICATES = 12
 # The players that a replicate flips: in the first round, and later at least.
 FIRST_FLIPS, LEAST_FLIPS = 4, 2
 # At this tolerance the first round flips every player once, to find any that the guide misses.
@@ -39,6 +39,10 @@ _FINE_TOLERANCE = 0.02
 _USUAL_REACH = 0.8
 # How much a round may raise a level.
 _LEAST_GROWTH, _MOST_GROWTH = 1.06, 4.0
+# A level rises by less than the excess asks for, since that is rough, and falls as draws run out.
+_GROWTH_POWER = 0.65
+# A row's squared error is within the tolerance by this many of its standard deviations.
+_MARGIN = 0.4
 # Each player's error counts as at least this share of the mean one.
 _ERROR_FLOOR = 0.2
 
@@ -80,9 +84,15 @@ class GuidedSample:
         return 2 * (self.replicates + self._flips)
 
     def excess(self) -> Floats:
-        """(rows,) the variance over that which the tolerance allows; 0 where either is unknown."""
+        """(rows,) the squared error over what the tolerance allows; 0 where either is unknown.
+
+        Small rounds end right at the limit. Where a few players hold most of the variance, the true
+        error would then often be well past it, so those rows keep a wider margin.
+        """
         size = np.maximum(np.linalg.norm(self.values, axis=(1, 2)), 1e-2 * self.spread)
-        return ratio(self.variances.sum((1, 2)), ((self.stopping.tolerance or 0) * size) ** 2)
+        by_player = self.variances.sum(2)
+        error = by_player.sum(1) + _MARGIN * np.sqrt(2) * np.linalg.norm(by_player, axis=1)
+        return ratio(error, ((self.stopping.tolerance or 0) * size) ** 2)
 
     def grow(self, wanted: Ints) -> None:
         """Add a round to as many of these rows as one batch holds."""
@@ -116,8 +126,9 @@ class GuidedSample:
     def _rises(self) -> Floats:
         """(rows,) of the level, in the next round."""
         excess, is_new = self.excess(), self.rounds == 0
-        # Less than the excess asks for, since that is rough, and falls fast as draws run out.
-        growth = np.where(excess > 0, excess**0.65, np.inf).clip(_LEAST_GROWTH, _MOST_GROWTH)
+        growth = np.where(excess > 0, excess**_GROWTH_POWER, np.inf).clip(
+            _LEAST_GROWTH, _MOST_GROWTH
+        )
         first = max(LEAST_REPLICATES, 1 / (self.stopping.tolerance or _FINE_TOLERANCE))
         wanted = np.where(is_new, first, np.maximum((growth - 1) * self._levels, 2))
         each = np.where(is_new, FIRST_FLIPS, np.maximum(ratio(self._flips, self.replicates), 1))
@@ -133,7 +144,7 @@ class GuidedSample:
         words = opposite_coalitions(keys, self._sampled_for, n)
         batch = Batch(rows.row[row].repeat(2), draw.repeat(2), words, n)
         found = self._guides.payoffs(batch._replace(guided=True)).reshape(len(pair), 2, 1 + n, -1)
-        payoffs, guides = found[:, :, 0], found[:, :, 1:]
+        payoffs, guides = found[:, :, 0].astype(np.float64), found[:, :, 1:]
         round_ = Round(row, pair, pairs.steps[pair], _mean_of_halves(guides))
         self._sums.add_guides(round_)
 
@@ -191,5 +202,5 @@ class GuidedSample:
 
 
 def _mean_of_halves(halves: Floats) -> Floats:
-    both = halves[:, 0] + halves[:, 1]
+    both = np.add(halves[:, 0], halves[:, 1], dtype=np.float64)
     return np.multiply(both, 0.5, out=both)

@@ -17,6 +17,10 @@ from apportion.parallel.compiled import allocates_nothing, kernel
 _GUESS_WEIGHT = 2.0
 # A variance is at least this share of the one that the guide's errors lead one to expect.
 _EXPECTED_SHARE = 0.7
+# The most that a variance is raised for steps that were not sampled.
+_MOST_MISSED = 4.0
+# Making the values add up leaves at least this share of a variance.
+_LEAST_KEPT = 0.7
 # Until repeats tell, this share of a replicate's variance is put down to its coalitions and flips.
 _WITHIN_SHARE = 0.75
 
@@ -78,14 +82,17 @@ class GuidedSums:
         pool, slopes = self._pool, self._weights[..., :1] * self._slopes
         values, shown = np.zeros((2, len(rows), *slopes.shape[1:]))
         sampled = pool.pairs.weight, pool.pairs.steps, slopes, self._by_pair
-        _estimate(rows, *pairs, *sampled, values, shown, np.empty(slopes.shape[2]))
+        _estimate(rows, *pairs, *sampled, values, shown, np.empty((3, slopes.shape[2])))
         values += slopes[rows] * pool.rows.mean_steps[rows, None]
-        count, seen, squares = (self._guide_sums[field, rows] for field in (0, 1, -1))
+        count, seen, _, _, step_squares, _, _, squares = self._guide_sums[:, rows]
+        # A sample that missed a player's long steps shows too little of its variance.
+        shown *= np.clip(ratio(count, step_squares), 1, _MOST_MISSED)
         errors = self.squared_errors()[rows]
         # A few flips can all miss a large error, so the variance that they show is not enough.
         expected = _EXPECTED_SHARE * ratio(errors * omitted[rows, None], count**2)
-        # A player that was seldom live may be as large as a typical one in the next replicate.
-        typical = ratio(squares.sum(2, keepdims=True), seen.sum(2, keepdims=True))
+        # The next replicate may be off by a player's own size, or by the usual one if it was seldom
+        # live.
+        typical = ratio(squares.sum(2, keepdims=True), seen.sum(2, keepdims=True)) + squares / 2
         typical = typical * self._weights[rows, :, :1] ** 2 + errors.mean(2, keepdims=True)
         unseen = self._live[rows] * ratio(typical, count**2 * (1 + seen))
         variances = (np.maximum(shown, expected) + unseen) * widening(count[:, :1, :1])
@@ -94,7 +101,10 @@ class GuidedSums:
             parts = variances * (shown > 0)
             parts = np.where(parts.any(2, keepdims=True), parts, self._live[rows])
             missing = (pool.rows.full - pool.rows.empty)[rows] - values.sum(2)
-            values += parts * ratio(missing, parts.sum(2))[..., None]
+            parts = ratio(parts, parts.sum(2, keepdims=True))
+            values += parts * missing[..., None]
+            # That removes each one's part of its variance, unless their errors cancelled anyway.
+            variances *= np.maximum(1 - parts, _LEAST_KEPT)
         return values.swapaxes(1, 2), variances.swapaxes(1, 2)
 
 
@@ -207,7 +217,7 @@ def _estimate(
     by_pair: Floats,
     means: Floats,
     variances: Floats,
-    of_sure: Floats,
+    scratch: Floats,
 ) -> None:
     """The weighted mean of what the trend leaves, and its variance.
 
@@ -215,41 +225,51 @@ def _estimate(
     draw and its coalitions, and the first is no error in so far as the draw was sure to be sampled.
     The repeated pairs tell how large the share of the second is.
     """
-    n = len(of_sure)
+    n, of_sure, within, total = steps.shape[1], scratch[0], scratch[1], scratch[2]
     for at in range(len(rows)):
-        row, whole, sampled = rows[at], 0.0, 0
-        for pair in range(bounds[row], bounds[row + 1]):
+        pairs, whole, sampled = range(bounds[rows[at]], bounds[rows[at] + 1]), 0.0, 0
+        for pair in pairs:
             if counts[pair]:
                 whole += weight[pair] / chances[pair]
                 sampled += 1
         for output in range(slopes.shape[1]):
-            within = total = singles = 0.0
-            for pair in range(bounds[row], bounds[row + 1]):
-                share, each = weight[pair] / chances[pair] / whole, 1 / counts[pair]
-                for i in range(n if counts[pair] else 0):
-                    trend = slopes[row, output, i] * steps[pair, i]
-                    means[at, output, i] += share * (each * by_pair[pair, output, 0, i] - trend)
+            slope, mean, variance = (
+                slopes[rows[at], output],
+                means[at, output],
+                variances[at, output],
+            )
             for i in range(n):
-                of_sure[i] = 0
-            for pair in range(bounds[row], bounds[row + 1]):
-                count, chance = counts[pair], chances[pair]
-                square, each = (weight[pair] / chance / whole) ** 2, 1 / count
-                for i in range(n if count else 0):
-                    mean = each * by_pair[pair, output, 0, i]
-                    trend = slopes[row, output, i] * steps[pair, i] + means[at, output, i]
-                    gap = square * (mean - trend) ** 2
-                    if count == 1:
-                        variances[at, output, i] += (1 - chance) * gap
+                of_sure[i] = within[i] = total[i] = 0
+            for pair in pairs:
+                if counts[pair]:
+                    share, each = weight[pair] / chances[pair] / whole, 1 / counts[pair]
+                    sums, step = by_pair[pair, output, 0], steps[pair]
+                    for i in range(n):
+                        mean[i] += share * (each * sums[i] - slope[i] * step[i])
+            for pair in pairs:
+                count, chance, step = counts[pair], chances[pair], steps[pair]
+                sums, squares = by_pair[pair, output, 0], by_pair[pair, output, 1]
+                square, each, repeats = (
+                    (weight[pair] / chance / whole) ** 2,
+                    1 / count,
+                    1 / (count - 1),
+                )
+                if count == 1:
+                    for i in range(n):
+                        gap = square * (sums[i] - slope[i] * step[i] - mean[i]) ** 2
+                        variance[i] += (1 - chance) * gap
                         of_sure[i] += chance * gap
-                        singles += chance * gap
-                    else:
-                        spread = square * max(each * by_pair[pair, output, 1, i] - mean**2, 0.0)
-                        variances[at, output, i] += spread / (count - 1)
-                        within += spread * count / (count - 1)
-                        total += spread + gap
-            guess = 2 * singles / sampled  # which weighs as much as two repeats
-            share = _WITHIN_SHARE
-            if total > 0:
-                share = (within + share * guess) / (total + guess)
+                elif count:
+                    for i in range(n):
+                        own = each * sums[i]
+                        spread = square * max(each * squares[i] - own * own, 0.0)
+                        variance[i] += spread * repeats
+                        within[i] += spread * repeats * count
+                        total[i] += spread + square * (own - slope[i] * step[i] - mean[i]) ** 2
+            above = below = 0.0
             for i in range(n):
-                variances[at, output, i] += share * of_sure[i]
+                guess = 2 * of_sure[i] / sampled  # which weighs as much as two repeats
+                above += within[i] + _WITHIN_SHARE * guess
+                below += total[i] + guess
+            for i in range(n if below > 0 else 0):
+                variance[i] += above / below * of_sure[i]

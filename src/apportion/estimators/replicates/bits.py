@@ -5,7 +5,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from apportion.game import Flags
+from apportion.game import Flags, Ints
 from apportion.parallel.compiled import inner, kernel
 
 Words: TypeAlias = NDArray[np.uint64]
@@ -84,3 +84,20 @@ def list_live(live: Flags, at: int, players: NDArray[np.intp]) -> int:
             players[count] = player
             count += 1
     return count
+
+
+@kernel
+def mix(ours: Ints, theirs: Ints, row: Ints, draw: Ints, words: Words, owners: Ints) -> Ints:
+    """Each line's cells from our `row` where their owner is present, and else from their `draw`.
+
+    It takes the numbers' bits as integers, since a branch on a coalition would be mispredicted.
+    """
+    mixed = np.empty((len(row), len(owners)), ours.dtype)
+    for i in range(len(row)):
+        x, z, first = np.uintp(row[i]), np.uintp(draw[i]), words[i, 0]
+        for column in range(len(owners)):
+            player = np.uint64(owners[column])
+            word = words[i, player >> np.uint64(6)] if words.shape[1] > 1 else first
+            kept = -np.int64(word >> (player & np.uint64(63)) & np.uint64(1))
+            mixed[i, column] = ours[x, column] & kept | theirs[z, column] & ~kept
+    return mixed
