@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from brute_force import semivalue
+from matplotlib.figure import Figure
 from prompts.served.mock_server import Server
 
 import apportion as ap
@@ -93,6 +94,11 @@ def test_a_source_that_a_game_cannot_see_is_not_called_missing(tmp_path):
     assert f"{FACTS[0]}\n  Supported by a source that was not refined" in str(finer)
     alone = str(coarse.reanalyze(estimand="leave-one-out"))
     assert f"{FACTS[0]}\n  UNSUPPORTED by any one" in alone and "now.\n  UNSUPPORTED: no" in alone
+
+
+def test_a_plot_takes_a_sentence_by_its_position():
+    axes = ap.cite(reader, SOURCES, "What?").plot.bar(output=1, ax=Figure().subplots())
+    assert axes.get_yticklabels()[0].get_text() == FACTS[1]
 
 
 def test_a_retrievers_documents_are_sources():

@@ -176,7 +176,7 @@ def _plot(
         bar = canvas.colour_bar(ax, ScalarMappable(Normalize(), scale), "the row's entry")
         bar.set_ticks([0, 1], labels=["low", "high"])
     if any(np.isnan(entries).any() for entries in numeric):
-        notes.append("Grey: missing entries, groups and pairs.")
+        notes.append("Grey: missing entries, groups and interactions.")
     if count > 1:
         notes.append(f"{cohorts.title or 'Cohorts'}: {', '.join(cohorts.labels)}.")
     canvas.name_axes(ax, f"value ({view.unit})")
