@@ -23,10 +23,11 @@ INTERNAL = {
     "Adapter": {
         *("call", "call_native", "from_raw", "guarded", "is_positional", "linked_method"),
         *("link", "native", "suited_to", "takes_matrix", "with_log_odds", "without_offset"),
+        *("checked", "preprocessed"),
     },
     "CitedAnswer": {
         *("cited_by", "is_cited", "ranking", "singles", "source_numbers", "source_places"),
-        *("errors", "why_uncited"),
+        *("errors", "is_supported", "why_uncited"),
     },
     **{name: {"partition"} for name in ("Along", "Blocks", "Lags")},
     "Comparison": {"views"},
