@@ -12,13 +12,20 @@ from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegresso
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, PolynomialFeatures, StandardScaler
 from sklearn.svm import SVR
-from threadpoolctl import threadpool_info
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import apportion as ap
 
 needs_fork = pytest.mark.skipif(
     "fork" not in multiprocessing.get_all_start_methods(), reason="no fork here"
 )
+
+
+@pytest.fixture(autouse=True)
+def several_threads():
+    """The rest of the suite runs OpenMP and BLAS on one."""
+    with threadpool_limits(2):
+        yield
 
 
 def fitted(library, frame, outcome):
@@ -177,6 +184,7 @@ def test_a_cap_holds_during_the_call_and_is_lifted_after(table):
         return rows.a * rows.b
 
     ap.explain(model, frame[:1], background=frame[:3])
+    assert max(seen) > 1
     before, seen[:] = threadpool_info(), []
     ap.explain(model, frame[:1], background=frame[:3], threads=1)
     assert set(seen) == {1}

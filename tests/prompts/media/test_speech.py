@@ -26,15 +26,15 @@ def test_each_spoken_word_gets_its_own_part_of_the_transcript(whisper, spoken):
         assert result.for_span(word.strip(".,")).values.argmax() == place
 
 
-@pytest.mark.parametrize("absence", ["noise", "cut"])
-def test_the_window_with_the_word_gets_the_top_value(whisper, spoken, absence):
+@pytest.mark.parametrize(("absence", "second"), [("noise", 0), ("cut", 1)])
+def test_the_window_with_the_word_gets_the_top_value(whisper, spoken, absence, second):
     (word, rate), _ = spoken("yellow")
-    samples = np.zeros(3 * rate, np.float32)
-    samples[rate : rate + len(word)] = word
+    samples = np.zeros(2 * rate, np.float32)
+    samples[second * rate :][: len(word)] = word
     stereo = np.outer(resample_poly(samples, 2, 1), [1, 0.5]), 2 * rate
     options = {"response": "Yellow", "players": Windows(1), "absence": absence}
-    before, held, after = ap.explain_prompt(whisper, stereo, **options).values
-    assert held > 3 * max(before, after, 0)
+    values = ap.explain_prompt(whisper, stereo, **options).values
+    assert values[second] > 3 * max(values[1 - second], 0)
 
 
 def test_scores_and_transcripts_are_whispers_own(whisper, spoken):

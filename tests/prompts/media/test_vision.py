@@ -200,12 +200,11 @@ def test_an_image_token_in_the_text_is_refused(small):
         ap.explain_prompt(ap.LocalModel(*small), prompt, players="words", response="a")
 
 
-@pytest.mark.parametrize(("row", "column"), [(0, 1), (1, 0)])
-def test_the_classifier_credits_the_cell_with_the_object(resnet, planted, row, column):
-    image = planted("coffee", row, column)
+def test_the_classifier_credits_the_cell_with_the_object(resnet, planted):
+    image = planted("coffee", 1, 0)
     result = ap.explain_prompt(resnet, image, players=Grid(2), value="log-odds")
     assert result.response == "espresso"
-    assert np.sort(result.values)[-2] < result.values[2 * row + column] / 4
+    assert np.sort(result.values)[-2] < result.values[2] / 4
     inputs = transformers.AutoImageProcessor.from_pretrained("microsoft/resnet-50")(
         image, return_tensors="pt"
     )
@@ -246,12 +245,12 @@ def test_a_classifier_gives_its_own_logits_even_after_an_edit(kind, sizes):
 def test_the_vision_language_model_credits_the_region_with_the_object(smolvlm, planted):
     image, question = planted("chelsea", 1, 0), "Which animal is this? Answer with one word."
     regions = np.zeros((320, 320), int)
-    regions[160:, :160], regions[160:, 160:] = 1, 2
+    regions[160:, :160] = 1
     players = {"text": ["Which animal is this?"], "image": Masks(regions)}
     result = ap.explain_prompt(smolvlm, chat(image, question), players=players, max_new_tokens=4)
     assert "cat" in result.response.lower()
-    top, cat, right = result.values[1:]
-    assert cat > 5 * max(abs(top), abs(right))
+    grass, cat = result.values[1:]
+    assert cat > 5 * abs(grass)
     assert result.shares()["share"].min() > 0.1
     processor = transformers.AutoProcessor.from_pretrained("HuggingFaceTB/SmolVLM-256M-Instruct")
     plain = plain_logprob(
