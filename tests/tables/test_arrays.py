@@ -1,6 +1,8 @@
 """Arrays of any shape are tables of their cells, with players made by axis, block, age or mask."""
 
+from collections import namedtuple
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import make_dataclass
 from multiprocessing import get_context
 
 import numpy as np
@@ -96,6 +98,38 @@ def test_owen_values_nest_players_in_coarser_groups():
         ap.solve(lambda S: S.sum(1), 3, estimand=estimand)
 
 
+def test_earlier_windows_are_credited_first():
+    def in_turn(game):
+        return over_orders(game, lambda order: set(order[:2]) == {0, 1})
+
+    estimand = ap.AsymmetricShapley(ap.Lags(first=2))
+    check(explain(groups=ap.Along(1), estimand=estimand), STEPS, estimate=in_turn)
+
+
+def test_inputs_under_one_key_share_their_players():
+    Batch = namedtuple("Batch", "history shop seen")
+    given = Batch(X, np.arange(7), X[..., 0] > -0.5)
+
+    def model(batch):
+        return first(batch.history * batch.seen[..., None]) * (1 + batch.shop)
+
+    rows, shared = Batch(*(array[:2] for array in given)), ("history", "seen")
+    explainer = ap.Explainer(model, background=given, groups={shared: ap.Along(1)})
+    result, owners = explainer(rows), [STEPS, np.array(4), np.arange(4)]
+    assert_enumerated(result, lambda *arrays: model(Batch(*arrays)), rows, given, owners)
+    assert result.players[3:] == ("history+seen[3]", "shop")
+    np.testing.assert_allclose(result.to_array().seen, result.values[:, :4] / 3)
+    owen = result.reanalyze(estimand=ap.Owen({shared: ap.Lags(first=2)}))
+    lists = ap.Owen([[0, 1], [2, 3]])
+    np.testing.assert_allclose(owen.values, result.reanalyze(estimand=lists).values)
+    for groups, message in [
+        ({shared: ap.Along(-1)}, "2 and 4 players"),
+        ({shared: ap.Along(1), "seen": ap.Lags()}, "named once"),
+    ]:
+        with pytest.raises(ap.InputError, match=message):
+            ap.explain(model, rows, background=given, groups=groups)
+
+
 def test_other_estimands_and_absence_rules():
     steps = {"groups": ap.Along(1)}
     check(explain(estimand="shapley-interactions", **steps), STEPS, estimate=interactions)
@@ -154,6 +188,8 @@ def test_each_input_keeps_its_type_and_the_background_is_matched_by_key():
         (None, range(6), ("[0, 0]", "[0, 1]")),
         (1, [2, 3], ("[1, 0]", "[1, 1]")),
         ((-1, 0), [4], ("[2, 0]",)),
+        (np.s_[:, 1], [1, 3, 5], ("[0, 1]", "[1, 1]")),
+        (np.array([2, 0, 2]), [4, 5, 0, 1], ("[2, 0]", "[2, 1]")),
         ([(2, 1), (0, 1)], [5, 1], ("[2, 1]", "[0, 1]")),
         ({"soon": (0, 0), "late": (2, 0)}, [0, 4], ("soon", "late")),
     ],
@@ -165,9 +201,17 @@ def test_a_forecasts_horizons_are_outputs(target, columns, outputs):
     assert result.to_array().shape == (2, 4, 2, len(columns))[: 3 + (len(columns) > 1)]
 
 
-def test_a_dict_of_outputs_is_named_by_its_keys():
+@pytest.mark.parametrize(("target", "columns"), [(-1, [2]), (slice(1, None), [1, 2])])
+def test_horizons_on_one_axis_are_indexed_as_in_python(target, columns):
+    result = explain(lambda x: forecast(x)[..., 0], target=target, groups=ap.Along(1))
+    check(result, STEPS, lambda x: forecast(x)[:, columns, 0])
+    assert result.outputs == tuple(columns)
+
+
+@pytest.mark.parametrize("kind", [dict, make_dataclass("Output", ["level", "path", "note"])])
+def test_several_outputs_are_named_by_their_keys(kind):
     def model(x):
-        return {"level": first(x), "path": forecast(x)[..., 1], "note": None}
+        return kind(level=first(x), path=forecast(x)[..., 1], note=None)
 
     assert explain(model).outputs == ("level", "path[0]", "path[1]", "path[2]")
     check(explain(model, target=("path", 2)), CELLS, lambda x: forecast(x)[:, 2, 1])
@@ -264,6 +308,7 @@ def test_a_large_image_reaches_the_model_in_small_batches_and_leaves_a_small_man
         ({"background": np.full((1, 4, 2), 2**60)}, r"2\*\*53"),
         ({"background": BACKGROUND[:0]}, "empty"),
         ({"background": {}}, "shapes"),
+        ({"background": (BACKGROUND, None)}, "Input 1 must be a plain array"),
         ({"groups": ap.Along(0)}, "Axis 0 counts the rows"),
         ({"groups": ap.Along(2, "abc")}, "3 names"),
         ({"groups": ap.Along(2, "aa")}, "'a' repeats"),

@@ -137,7 +137,8 @@ def test_a_keras_network_is_enumerated_in_silence(keras, kind, capfd):
         groups, owners = ap.Blocks((1, 2, None)), [np.arange(4).reshape(2, 2, 1).repeat(2, 1)]
     rows, background = [a[:2] for a in inputs], [a[2:] for a in inputs]
     given = [arrays if arrays[1:] else arrays[0] for arrays in (rows, background)]
-    result = ap.explain(model, given[0], background=given[1], groups=groups)
+    passed = model.predict if kind == "attention" else model
+    result = ap.explain(passed, given[0], background=given[1], groups=groups)
     assert capfd.readouterr() == ("", "")
     assert all(map(np.array_equal, weights, model.get_weights()))
 
@@ -214,10 +215,46 @@ def test_logits_are_known_by_their_layer_and_probabilities_by_their_range():
     check(explain(clipped, "attention", scale="probability"), call, "attention")
 
 
+@pytest.mark.parametrize("last", [torch.relu, lambda z: (z + z.relu()) / 2])
+def test_logits_are_followed_through_a_relu_or_a_mean(last):
+    network = torch_network("convolutional")
+    network[-1].weight.data *= 0.3
+    network[-1].bias.data[:] = 0.5
+    call = own_call(network)
+    assert 0 < call(IMAGES).min() < call(IMAGES).max() < 1
+    result = explain(Then(network, last), "convolutional", scale="probability")
+    check(result, lambda x: softmax(call(x), axis=1), "convolutional")
+
+
+def test_a_softmax_that_cannot_be_seen_does_not_saturate():
+    network = torch_network("convolutional")
+    network[-1].weight.data *= 50
+    model = Then(network, lambda z: (z - z.logsumexp(1, keepdim=True)).exp())
+    result, logits = explain(model, "convolutional", scale="log-odds"), own_call(network)
+    check(result, lambda x: against_the_rest(logits(x)), "convolutional", atol=1e-4)
+
+
+def test_what_a_module_caches_for_evaluation_is_dropped_again():
+    class Caching(Then):  # as timm's LeViT does
+        def train(self, mode=True):
+            self.cache = None if mode else "weights"
+            return super().train(mode)
+
+    network = torch_network("convolutional")
+    model = Caching(network, lambda z: z * len(model.cache)).train()
+    network[1].eval()
+    modes = [module.training for module in model.modules()]
+    result = explain(model, "convolutional")
+    check(result, lambda x: 7 * own_call(network)(x), "convolutional", atol=1e-5)
+    assert model.cache is None and [module.training for module in model.modules()] == modes
+
+
 def test_a_classifier_has_the_log_loss():
     network = torch_network("convolutional")
     result = explain(Then(network, nn.Softmax(1)), "convolutional", scale="loss", y=[2, 2])
     check(result, lambda x: -log_softmax(own_call(network)(x), axis=1)[:, 2], "convolutional")
+    with pytest.raises(ap.InputError, match="end the network with a softmax"):
+        explain(network, "convolutional", scale="loss", y=[2, 2])
 
 
 @pytest.mark.parametrize("ending", ["sigmoid", "softmax", "layer", "heads"])
@@ -288,3 +325,5 @@ def test_an_onnx_session_of_two_inputs(rows):
     for keys in (None, ["series", "ids"]):
         result = explain(session, "two inputs", keys=keys)
         check(result, lambda series, ids: series.max(1) * ids, "two inputs", atol=1e-5)
+    sent = pickle.dumps(ap.Explainer(session, background=(SERIES[2:], IDS[2:]), groups=ap.Along(1)))
+    np.testing.assert_allclose(pickle.loads(sent)((SERIES[:2], IDS[:2])).values, result.values)

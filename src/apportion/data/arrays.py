@@ -5,8 +5,10 @@ input after another.
 """
 
 import sys
+from collections import namedtuple
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import accumulate, chain
 from math import prod
 from typing import Any, Literal, NamedTuple
@@ -31,7 +33,14 @@ class Structure(NamedTuple):
     def pack(self, arrays: Sequence[Any]) -> Any:
         if self.kind == "dict":
             return dict(zip(self.keys, arrays, strict=True))
+        if isinstance(self.keys[0], str):
+            return _named_tuple(self.keys)(*arrays)
         return arrays[0] if self.kind == "array" else _KINDS[self.kind](arrays)
+
+
+@cache
+def _named_tuple(fields: tuple[str, ...]) -> Any:
+    return namedtuple("Inputs", fields)
 
 
 class ArrayType(NamedTuple):
@@ -131,10 +140,22 @@ def unpacked(inputs: Any) -> tuple[Structure, list[Any]]:
     if isinstance(inputs, tuple | list) and inputs:
         # A list of vectors is the rows of a table.
         axes = [getattr(item, "ndim", 0) for item in inputs]
-        if min(axes) > 0 and (isinstance(inputs, tuple) or max(axes) > 1):
+        if max(axes) > 1 or (min(axes) > 0 and isinstance(inputs, tuple)):
             kind: Any = "tuple" if isinstance(inputs, tuple) else "list"
-            return Structure(kind, tuple(range(len(inputs)))), list(inputs)
+            keys = getattr(inputs, "_fields", range(len(inputs)))
+            return Structure(kind, tuple(keys)), list(inputs)
     return Structure(), [inputs]
+
+
+def with_row_axis(inputs: Any, container: object) -> Any:
+    """One image or series, or one of each input, becomes a batch like the container's rows."""
+    if not isinstance(container, ArrayContainer):
+        return inputs
+    structure, arrays = unpacked(inputs)
+    shapes = dict(zip(container.structure.keys, container.shapes, strict=True))
+    given = (a.shape if hasattr(a, "reshape") else None for a in arrays)
+    is_one_row = shapes == dict(zip(structure.keys, given, strict=True))
+    return structure.pack([array[None] for array in arrays]) if is_one_row else inputs
 
 
 def library_of(array: Any) -> str:
@@ -194,7 +215,8 @@ def _checked(given: Any, name: str) -> np.ndarray:
         raise InputError(
             f"{name} must be a plain array of real numbers whose first axis counts the rows, not "
             f"{type(given).__name__} of dtype {array.dtype} and shape {array.shape}. Pass "
-            "columns of text or categories as a DataFrame."
+            "columns of text or categories as a DataFrame, and set other arguments in a function "
+            "that calls the model."
         )
     is_wide = array.dtype.kind in "iu" and array.itemsize == 8 and array.size
     if is_wide and max(int(array.max()), -int(array.min())) >= EXACT_INTEGERS:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -15,8 +15,32 @@ from apportion.game import Flags, Floats, Ints, Label, as_label, locate
 Blocks = tuple[tuple[Label, ...], ...]
 
 
-@dataclass(frozen=True, init=False)
-class Owen(RandomOrder):
+@dataclass(frozen=True, init=False, repr=False)
+class GroupedOrder(RandomOrder):
+    """Its groups are lists of players, or an array's grouping until the input's shape is known."""
+
+    groups: Blocks
+    grouping: Any = None
+
+    def _hold(self, given: Any, members: Any) -> None:
+        if any(map(_is_grouping, given.values() if isinstance(given, Mapping) else [given])):
+            object.__setattr__(self, "grouping", given)
+            members = ()
+        object.__setattr__(self, "groups", as_blocks(members))
+
+    def _placed(self, players: Sequence[Label]) -> tuple[list[list[int]], list[int]]:
+        if self.grouping:
+            raise InputError(
+                f"{self.grouping} makes groups only for the cells of an array or a table. Pass "
+                f"{type(self).__name__} lists of players."
+            )
+        return place_blocks(self.groups, players)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(groups={self.grouping or self.groups!r})"
+
+
+class Owen(GroupedOrder):
     """Owen values: the payoff is divided among groups, and then within each.
 
     They are Shapley values over the orders in which the members of a group arrive together, and add
@@ -38,27 +62,15 @@ class Owen(RandomOrder):
     """
 
     name = "owen"
-    groups: Blocks
-    # What stands for the groups until the input's shape is known.
-    grouping: Any = field(default=None, repr=False)
 
     def __init__(self, groups: Any) -> None:
-        members = list(groups.values()) if isinstance(groups, Mapping) else groups
-        if any(map(_is_grouping, members if isinstance(groups, Mapping) else [groups])):
-            object.__setattr__(self, "grouping", groups)
-            members = ()
-        object.__setattr__(self, "groups", as_blocks(members))
+        self._hold(groups, groups.values() if isinstance(groups, Mapping) else groups)
 
     def parameters(self) -> dict[str, Any]:
         return {"groups": self.groups}
 
     def bind(self, players: Sequence[Label]) -> Self:
-        if self.grouping:
-            raise InputError(
-                f"{self.grouping} makes groups only for the cells of an array or a table. Pass "
-                "Owen lists of players."
-            )
-        groups, unnamed = place_blocks(self.groups, players)
+        groups, unnamed = self._placed(players)
         return type(self)(groups + [[player] for player in unnamed])
 
     def coefficients(self, coalitions: Flags) -> Floats:
@@ -86,8 +98,7 @@ class Owen(RandomOrder):
         return np.lexsort((keys[:, :n], keys[:, n + _block_of(groups)]))
 
 
-@dataclass(frozen=True, init=False)
-class AsymmetricShapley(RandomOrder):
+class AsymmetricShapley(GroupedOrder):
     """Shapley values in which causes are credited before their effects.
 
     Groups arrive in the given order, and their members in any order. The values add up to
@@ -95,8 +106,9 @@ class AsymmetricShapley(RandomOrder):
 
     Parameters
     ----------
-    order : list of players or of lists of players
-        By name or position, causes first. It must place every player once.
+    order : list of players or of lists of players, or a grouping
+        By name or position, causes first. It must place every player once. In `explain`, an
+        `Along` or `Lags` orders the players by their cells, from the earliest step.
 
     Examples
     --------
@@ -107,16 +119,15 @@ class AsymmetricShapley(RandomOrder):
     """
 
     name = "asymmetric-shapley"
-    groups: Blocks
 
-    def __init__(self, order: Iterable[Any]) -> None:
-        object.__setattr__(self, "groups", as_blocks(order))
+    def __init__(self, order: Any) -> None:
+        self._hold(order, order)
 
     def parameters(self) -> dict[str, Any]:
         return {"order": self.groups}
 
     def bind(self, players: Sequence[Label]) -> Self:
-        groups, unnamed = place_blocks(self.groups, players)
+        groups, unnamed = self._placed(players)
         if unnamed:
             left_out = listing(players[position] for position in unnamed)
             raise InputError(f"The order leaves out {left_out}. Give every player a place in it.")

@@ -1,7 +1,7 @@
 """Keras models on any back end, called through their own compiled prediction step."""
 
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import keras
@@ -45,33 +45,57 @@ class KerasAdapter(NetworkAdapter):
         return self.subject.predict_on_batch(self._packed(arrays, structure))
 
     def traced(
-        self, arrays: list[Any], structure: Structure
+        self, arrays: list[Any], structure: Structure, with_gradients: bool = False
     ) -> tuple[Any, dict[OutputPath, FinalLayer]]:
-        """A subclass of Model has no graph of layers to read."""
-        output, layers = self.predict(arrays, structure), {}
-        graph, paths = getattr(self.subject, "_functional", self.subject), arrays_in(output)
-        for path, symbol in arrays_in(getattr(graph, "output", None)).items():
+        if self._opened is None:
+            return super().traced(arrays, structure, with_gradients)
+        opened, last_layers = self._opened
+        output, *befores = opened.output(arrays, structure, with_gradients)
+        return output, {
+            path: FinalLayer(_kind_of(layer), partial(_log_odds, layer, before))
+            for (path, layer), before in zip(last_layers.items(), befores, strict=True)
+        }
+
+    @cached_property
+    def _opened(self) -> "tuple[KerasAdapter, dict[OutputPath, Any]] | None":
+        """A model of the same layers that also returns what enters the last ones, and those.
+
+        A subclass of Model has no graph of layers to read.
+        """
+        graph, last_layers, befores = getattr(self.subject, "_functional", self.subject), {}, []
+        outputs = getattr(graph, "_outputs_struct", None)
+        outputs = outputs[0] if isinstance(outputs, list | tuple) and len(outputs) == 1 else outputs
+        for path, symbol in arrays_in(outputs).items():
             layer, node, _ = symbol._keras_history
-            kind: Any = _KINDS.get(getattr(layer, "activation", None))
-            kind = "softmax" if type(layer) is keras.layers.Softmax else kind
-            is_plain = type(layer) in (keras.layers.Activation, keras.layers.Softmax) or (
-                type(layer) is keras.layers.Dense and not layer.quantization_mode
-            )
-            if kind and is_plain:
-                before = layer._inbound_nodes[node].input_tensors[0]
-                inputs = self._packed(arrays, structure)
-                log_odds = partial(_log_odds, graph, inputs, layer, before, kind)
-                layers[path if len(paths) > 1 else next(iter(paths))] = FinalLayer(kind, log_odds)
-        return output, layers
+            if _kind_of(layer):
+                last_layers[path] = layer
+                befores.append(layer._inbound_nodes[node].input_tensors[0])
+        if not befores:
+            return None
+        # With a name of its own, it leaves the numbering of the user's models alone.
+        model = keras.Model(graph._inputs_struct, [outputs, *befores], name="opened")
+        return KerasAdapter(model), last_layers
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_opened"}
 
     def _packed(self, arrays: list[Any], structure: Structure) -> Any:
         return arrays if structure.kind == "tuple" else structure.pack(arrays)
 
 
-def _log_odds(graph: Any, inputs: Any, layer: Any, before: Any, kind: str) -> Any:
-    """From the tensor `before` the last layer."""
-    logits = keras.Model(graph.input, before)(inputs, training=False)
+def _kind_of(layer: Any) -> Any:
+    """None unless what the layer returns follows plainly from what enters it."""
+    if type(layer) is keras.layers.Softmax:
+        return "softmax"
+    is_dense = type(layer) is keras.layers.Dense and not layer.quantization_mode
+    is_plain = is_dense or type(layer) is keras.layers.Activation
+    return _KINDS.get(layer.activation) if is_plain else None
+
+
+def _log_odds(layer: Any, before: Any) -> Any:
+    logits = keras.ops.cast(before, keras.backend.result_type(before.dtype, "float32"))
     if isinstance(layer, keras.layers.Dense):
         logits = keras.ops.matmul(logits, layer.kernel)
         logits = keras.ops.add(logits, layer.bias) if layer.use_bias else logits
-    return logits if kind == "sigmoid" else softmax_log_odds(logits, getattr(layer, "axis", -1))
+    is_sigmoid = _kind_of(layer) == "sigmoid"
+    return logits if is_sigmoid else softmax_log_odds(logits, getattr(layer, "axis", -1))

@@ -23,6 +23,8 @@ from apportion.models.plain import ArrayAdapter
 MOST_CELLS = 1 << 19
 # but never fewer rows than this.
 LEAST_ROWS = 16
+# About the least positive float32.
+_TINY = 1e-37
 # The scales that need to know whether the outputs are probabilities or logits.
 _LINKED_SCALES = ("probability", "log-odds", "loss", "loss-of-mean")
 
@@ -60,10 +62,13 @@ class NetworkAdapter(ArrayAdapter):
         return self.forward(arrays, structure)
 
     def traced(
-        self, arrays: list[Any], structure: Structure
+        self, arrays: list[Any], structure: Structure, with_gradients: bool = False
     ) -> tuple[Any, dict[OutputPath, FinalLayer]]:
-        """`forward`, and the final layers that can be seen."""
-        return self.predict(arrays, structure), {}
+        """The output, and the final layers that can be seen."""
+        return self.output(arrays, structure, with_gradients), {}
+
+    def output(self, arrays: list[Any], structure: Structure, with_gradients: bool) -> Any:
+        return (self.forward if with_gradients else self.predict)(arrays, structure)
 
     def on_device(self, array: Any) -> Any:
         """One input, as the model takes it."""
@@ -91,7 +96,7 @@ class NetworkAdapter(ArrayAdapter):
         return list(map(self.on_device, arrays)), structure
 
     def scores(self, method: str, arrays: list[Any], structure: Structure) -> Any:
-        return self._scores(method, arrays, structure, self.forward)
+        return self._scores(method, arrays, structure, with_gradients=True)
 
     def compute(self, method: str, table: Any) -> Any:
         structure, arrays = unpacked(table)
@@ -102,7 +107,7 @@ class NetworkAdapter(ArrayAdapter):
 
     def batch_scores(self, method: str, arrays: list[Any], structure: Structure) -> np.ndarray:
         """Of one batch on the device, for a caller that is `evaluating` and `without_gradients`."""
-        scores = as_numpy(self._scores(method, arrays, structure, self.predict))
+        scores = as_numpy(self._scores(method, arrays, structure, with_gradients=False))
         if len(scores) != len(arrays[0]):
             raise ModelError(
                 f"{self.name} returned {len(scores)} outputs for {len(arrays[0])} rows. "
@@ -136,12 +141,14 @@ class NetworkAdapter(ArrayAdapter):
         for lines, count in self.padded_batches(len(arrays[0]), most):
             yield [self.on_device(array[lines]) for array in arrays], count
 
-    def _scores(self, method: str, arrays: list[Any], structure: Structure, call: Any) -> Any:
+    def _scores(
+        self, method: str, arrays: list[Any], structure: Structure, with_gradients: bool
+    ) -> Any:
         layers: dict[OutputPath, FinalLayer] = {}
         if method == "log-odds" and set(self._kinds.values()) != {"logits"}:
-            output, layers = self.traced(arrays, structure)
+            output, layers = self.traced(arrays, structure, with_gradients)
         else:
-            output = call(arrays, structure)
+            output = self.output(arrays, structure, with_gradients)
         outputs = self.wanted(output)
         if method in ("probability", "log-odds") and hasattr(self, "_kinds"):
             outputs = {
@@ -154,7 +161,8 @@ class NetworkAdapter(ArrayAdapter):
         structure, arrays = unpacked(self.native(sample))
         with self.evaluating(), self.without_gradients():
             output, layers = self.traced(next(self._batches(arrays))[0], structure)
-        outputs = {path: as_numpy(a) for path, a in self.wanted(output).items()}
+        wanted = self.wanted(output)
+        outputs = {path: as_numpy(array) for path, array in wanted.items()}
         kinds = {p: layers[p].kind if p in layers else _kind_of(a) for p, a in outputs.items()}
         if scale in ("loss", "loss-of-mean"):
             (path, first), *others = outputs.items()
@@ -175,7 +183,13 @@ class NetworkAdapter(ArrayAdapter):
         links = {"softmax" if prod(array.shape[1:]) > 1 else "sigmoid" for array in logits}
         self._kinds, self.added_link = kinds, " and ".join(sorted(links))
         self.gives_log_odds = all(
-            kind == "logits" or (path in layers and layers[path].log_odds)
+            kind == "logits"
+            or (path in layers and layers[path].log_odds)
+            or (
+                kind == "softmax"
+                and outputs[path].min() > 0
+                and "16" not in str(wanted[path].dtype)
+            )
             for path, kind in kinds.items()
         )
 
@@ -206,8 +220,10 @@ def _on_scale(method: str, output: Any, kind: OutputKind, layer: FinalLayer | No
         odds = odds if odds.shape[1] == 1 else softmax_log_odds(odds, 1)
         return odds if method == "log-odds" else xp.exp(-xp.logaddexp(xp.zeros_like(odds), -odds))
     if method == "log-odds":
-        assert layer and layer.log_odds
-        return layer.log_odds()
+        if layer and layer.log_odds:
+            return layer.log_odds()
+        # Where a softmax has rounded one class to 1, the others' small chances still tell its odds.
+        return softmax_log_odds(xp.log(xp.where(output > _TINY, output, _TINY)), 1)
     return xp.exp(output) if kind == "log_softmax" else output
 
 

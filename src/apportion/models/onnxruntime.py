@@ -1,6 +1,6 @@
 """ONNX Runtime's sessions, which run on the providers that they were made with."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import onnxruntime
@@ -42,6 +42,24 @@ class OnnxAdapter(NetworkAdapter):
             )
         results = self.subject.run(wanted, feed)
         return results[0] if len(wanted) == 1 else dict(zip(wanted, results, strict=True))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A session cannot be pickled, so a worker opens its model again on the same providers."""
+        options = self.subject.get_provider_options()
+        source = self.subject._model_path or self.subject._model_bytes
+        providers = [(name, options.get(name, {})) for name in self.subject.get_providers()]
+        return vars(self) | {"subject": (source, providers), "outermost": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        source, providers = state["subject"]
+        session = onnxruntime.InferenceSession(source, providers=providers)
+        vars(self).update(state, subject=session, outermost=session)
+
+    def __copy__(self) -> Self:
+        """A copy shares the session."""
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
+        return other
 
 
 def _typed(array: np.ndarray, name: str) -> np.ndarray:

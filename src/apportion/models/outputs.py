@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Mapping
+from dataclasses import fields, is_dataclass
 from math import prod
 from typing import Any, NamedTuple, Self
 
@@ -36,22 +37,28 @@ class OutputShapes(NamedTuple):
         for path, shape in self.shapes.items():
             if _leads_to(wanted, path):
                 index = wanted[len(path) :]
-                is_inside = (i in range(-n, n) for i, n in zip(index, shape, strict=False))
+                is_inside = (
+                    isinstance(i, slice) or i in range(-n, n)
+                    for i, n in zip(index, shape, strict=False)
+                )
                 if len(index) > len(shape) or not all(is_inside):
                     raise InputError(
                         f"The target {target!r} is outside the model's output, which has shape "
                         f"{shape} for each row."
                     )
-                cells = np.ravel(np.arange(prod(shape)).reshape(shape)[tuple(map(int, index))])
+                index = tuple(i if isinstance(i, slice) else int(i) for i in index)
+                cells = np.ravel(np.arange(prod(shape)).reshape(shape)[index])
                 found |= {start + cell: _name(path, shape, cell) for cell in cells.tolist()}
             start += prod(shape)
         return found
 
 
 def arrays_in(output: Any, path: OutputPath = ()) -> dict[OutputPath, Any]:
-    """The arrays within tuples, lists and dicts. Anything else, such as None, is left out."""
+    """The arrays within tuples, lists, dicts and dataclasses. All else is left out."""
     if hasattr(output, "shape"):
         return {path: output} if len(output.shape) else {}
+    if is_dataclass(output) and not isinstance(output, Mapping):
+        output = {field.name: getattr(output, field.name) for field in fields(output)}
     if not isinstance(output, Mapping | tuple | list):
         return {}
     keys = output if isinstance(output, Mapping) else range(len(output))
@@ -80,11 +87,17 @@ def wanted_arrays(output: Any, target: object) -> dict[OutputPath, Any]:
     return wanted
 
 
-def each_target(target: object) -> dict[Any, Any]:
+def picks_several(target: object) -> bool:
+    return isinstance(target, list | range | Mapping) or getattr(target, "ndim", 0) == 1
+
+
+def each_target(target: Any) -> dict[Any, Any]:
     """A list picks several outputs, and a dict names them too."""
     if isinstance(target, Mapping):
         return dict(target)
-    return dict(enumerate(target if isinstance(target, list | range) else [target]))
+    if getattr(target, "ndim", 0) == 1:  # such as each row's predicted class, so some may repeat
+        target = list(dict.fromkeys(target.tolist()))
+    return dict(enumerate(target if picks_several(target) else [target]))
 
 
 def side_by_side(arrays: list[Any]) -> Any:

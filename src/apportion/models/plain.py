@@ -4,6 +4,7 @@ import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from copy import copy
+from dataclasses import is_dataclass
 from inspect import signature
 from pkgutil import resolve_name
 from typing import Any
@@ -76,7 +77,8 @@ class FunctionAdapter(ArrayAdapter):
     def compute(self, method: str, table: Any) -> Any:
         output = self.apply(table)
         # A list has an item for each row, as has a tuple of numbers.
-        is_several = isinstance(output, tuple | Mapping) and arrays_in(output)
+        is_holder = isinstance(output, tuple | Mapping) or is_dataclass(output)
+        is_several = is_holder and arrays_in(output)
         if not (is_several or len(getattr(output, "shape", ())) > 2):
             return as_numpy(output) if library_of(output) != "numpy" else output
         return side_by_side(list(map(as_numpy, self.wanted(output).values())))

@@ -129,6 +129,11 @@ def _adapter_of(model: Any) -> Adapter:
     asks_for_scores = method is not model and any(map(model.keywords.get, _SCORE_OPTIONS))
     if getattr(method, "__name__", None) in CURVE_METHODS:
         return CurveAdapter(model)
+    if (
+        getattr(model, "__name__", None) == "predict"
+        and library_behind(owner, "predict") == "keras"
+    ):
+        return adapt(owner)  # the same outputs, without a progress bar for each batch
     adapter = FunctionAdapter(model)
     if getattr(method, "__name__", None) == "predict" and is_known and not asks_for_scores:
         found = adapt(owner)

@@ -21,6 +21,8 @@ from apportion.models.registry import register
 from apportion.parallel.threads import Lock
 
 _LINEAR = {"linear", "conv1d", "conv2d", "conv3d"}
+# Logits stay logits through these, as in SqueezeNet's pooling and the mean of DeiT's two heads.
+_KEEP_LOGITS = {"relu", "adaptive_avg_pool1d", "adaptive_avg_pool2d", "mean", "add", "mul", "div"}
 # Functions that only select, move or convert their argument's cells.
 _RESHAPES = {
     *("view", "reshape", "flatten", "squeeze", "unsqueeze", "permute", "transpose", "contiguous"),
@@ -63,16 +65,17 @@ class TorchAdapter(NetworkAdapter):
         with _switching_modes:
             ours = [module for module in self._modules() if module.training or module in _switched]
             _switched.update(ours)
-            for module in ours:
-                module.training = False
+            _set_modes(dict.fromkeys(ours, False))
         try:
             yield
         finally:
-            with _switching_modes:
-                _switched.subtract(ours)
-                for module in (module for module in ours if not _switched[module]):
-                    module.training = True
-                    del _switched[module]
+            if ours:
+                with _switching_modes:
+                    _switched.subtract(ours)
+                    free = {module for module in ours if not _switched[module]}
+                    _set_modes({own: own.training or own in free for own in self._modules()})
+                    for module in free:
+                        del _switched[module]
 
     def without_gradients(self) -> AbstractContextManager[Any]:
         return torch.no_grad()
@@ -81,7 +84,7 @@ class TorchAdapter(NetworkAdapter):
         return self.apply(structure.pack(arrays), getattr(self.subject, "forward", None))
 
     def traced(
-        self, arrays: list[Any], structure: Structure
+        self, arrays: list[Any], structure: Structure, with_gradients: bool = False
     ) -> tuple[Any, dict[OutputPath, FinalLayer]]:
         with _LayerTracer():
             output = self.forward(arrays, structure)
@@ -94,16 +97,26 @@ class TorchAdapter(NetworkAdapter):
         return module.modules() if isinstance(module, torch.nn.Module) else ()
 
 
+def _set_modes(modes: dict[torch.nn.Module, bool]) -> None:
+    """Parents come first. A module's own `train` may do more, such as drop what it has cached."""
+    for module, is_training in modes.items():
+        if module.training != is_training and type(module).train is not torch.nn.Module.train:
+            module.train(is_training)
+        module.training = is_training
+
+
 class _LayerTracer(TorchFunctionMode):
     """Marks each tensor that a sigmoid, a softmax or a linear layer returns."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name: Any = getattr(func, "__name__", "")
+        name: Any = getattr(func, "__name__", "").partition(".")[0]  # exported: "softmax.int"
         kwargs = kwargs or {}
         result, layer = func(*args, **kwargs), None
         if not (args and isinstance(args[0], torch.Tensor)):
             return result
-        if result is args[0] or name == "__setitem__":
+        if name in _KEEP_LOGITS and _are_logits(args):
+            layer = FinalLayer("logits")
+        elif result is args[0] or name == "__setitem__":
             if name not in (*_RESHAPES, "dropout"):  # it worked in place
                 vars(args[0]).pop("_final_layer", None)
         elif name in _LINEAR:
@@ -124,6 +137,11 @@ class _LayerTracer(TorchFunctionMode):
         if layer:
             vars(result)["_final_layer"] = layer
         return result
+
+
+def _are_logits(arguments: Any) -> bool:
+    tensors = (own for own in arguments if isinstance(own, torch.Tensor))
+    return all((layer := _layer_of(own)) and layer.kind == "logits" for own in tensors)
 
 
 def _layer_of(tensor: Any) -> FinalLayer | None:

@@ -15,7 +15,7 @@ from apportion.data.arrays import Shape, Structure, as_numpy, split_cells
 from apportion.data.groupings import Blocks, Grouping, Partition, described
 from apportion.errors import InputError, listing
 from apportion.estimands import Estimand
-from apportion.estimands.orders import Owen, as_blocks, place_blocks
+from apportion.estimands.orders import GroupedOrder, as_blocks, place_blocks
 from apportion.estimators.schema import DamageError
 from apportion.game import Ints, Label, as_label
 
@@ -44,20 +44,22 @@ class CellPlayers:
         return self.structure.pack(split_cells(cells, self.shapes))
 
     def nested(self, estimand: Estimand, players: Sequence[Label]) -> Estimand:
-        """An `Owen` of a grouping, with the players of each group. Others stay as they are."""
-        if not (isinstance(estimand, Owen) and estimand.grouping):
+        """An estimand of a grouping, with the players of each group. Others stay as they are."""
+        if not (isinstance(estimand, GroupedOrder) and estimand.grouping):
             return estimand
-        each = _per_input(self.structure, estimand.grouping)
-        inputs = self.structure._replace(kind="tuple")
-        outer = divide_cells(inputs, self.shapes, [own or Blocks(()) for own in each])[1]
+        kind: Any = type(estimand)
+        each = _by_inputs(self.structure, estimand.grouping)
+        groups = {keys: own or Blocks(()) for keys, own in each.items()}
+        outer = divide_cells(self.structure._replace(kind="dict"), self.shapes, groups)[1]
         outer_owner, group = outer.owner, np.zeros(len(players), np.intp)
         group[self.owner] = outer_owner
         if len(split := self.owner[group[self.owner] != outer_owner]):
             raise InputError(
-                f"The player {players[split[0]]!r} has cells in several of Owen's groups. Make "
-                "players that each lie within one, as with groups=ap.Lags() * ap.Along(2)."
+                f"The player {players[split[0]]!r} has cells in several of {kind.__name__}'s "
+                "groups. Make players that each lie within one, as with "
+                "groups=ap.Lags() * ap.Along(2)."
             )
-        return Owen([players[i] for i in members] for members in members_of(group))
+        return kind([players[i] for i in members] for members in members_of(group))
 
     def groups(self, players: Sequence[Label]) -> dict[str, list[Label]]:
         """As a manifest lists them. A player of several cells leaves them to `owner`."""
@@ -86,15 +88,26 @@ def divide_cells(
 ) -> tuple[tuple[Label, ...], CellPlayers]:
     """The players that `groups` makes of some inputs."""
     players: list[Label] = []
-    owners, axis_names = [], []
-    for key, shape, own in zip(structure.keys, shapes, _per_input(structure, groups), strict=True):
-        partition = _partition(own, shape)
-        owners.append(len(players) + np.broadcast_to(partition.owner, shape).ravel())
-        axis_names.append(partition.axis_names)
-        players += partition.names if len(shapes) == 1 else _within(key, partition.names)
+    owners, axis_names = {}, {}
+    each, shape_of = _by_inputs(structure, groups), dict(zip(structure.keys, shapes, strict=True))
+    for keys, own in each.items():
+        partitions = {key: _partition(own, shape_of[key]) for key in keys}
+        names = partitions[keys[0]].names
+        for key, partition in partitions.items():
+            if len(partition.names) != len(names):
+                raise InputError(
+                    f"The inputs {keys[0]!r} and {key!r} have {len(names)} and "
+                    f"{len(partition.names)} players, so they cannot share them. Pick an axis that "
+                    "has one length in both, or group them apart."
+                )
+            owners[key] = len(players) + np.broadcast_to(partition.owner, shape_of[key]).ravel()
+            axis_names[key] = partition.axis_names
+        players += names if len(each) == 1 else _within(keys, names)
     if repeated := [name for name, count in Counter(players).items() if count > 1]:
         raise InputError(f"Each player needs its own name, but {listing(repeated)} repeats.")
-    return tuple(players), CellPlayers(structure, shapes, np.concatenate(owners), tuple(axis_names))
+    owner = np.concatenate([owners[key] for key in structure.keys])
+    in_order = tuple(axis_names[key] for key in structure.keys)
+    return tuple(players), CellPlayers(structure, shapes, owner, in_order)
 
 
 def members_of(owner: Ints) -> list[list[int]]:
@@ -110,17 +123,22 @@ def is_for_arrays(groups: Any) -> bool:
     return isinstance(groups, Grouping) or hasattr(groups, "dtype")
 
 
-def _per_input(structure: Structure, groups: Any) -> list[Any]:
+def _by_inputs(structure: Structure, groups: Any) -> dict[tuple[Label, ...], Any]:
+    """The groups of each input, in their order. Inputs under one tuple of keys share players."""
     keys = structure.keys
     if structure.kind == "array" or groups is None or isinstance(groups, Grouping):
-        return [groups] * len(keys)
+        return {(key,): groups for key in keys}
     if isinstance(groups, tuple | list) and len(groups) == len(keys):
-        return list(groups)
-    if isinstance(groups, Mapping) and set(groups) <= set(keys):
-        return list(map(groups.get, keys))
+        groups = dict(zip(keys, groups, strict=True))
+    if isinstance(groups, Mapping):
+        given = {own if isinstance(own, tuple) else (own,): groups[own] for own in groups}
+        sharing = {key: own for own in given for key in own}
+        if len(sharing) == sum(map(len, given)) and set(sharing) <= set(keys):
+            return {own: given.get(own) for own in (sharing.get(key, (key,)) for key in keys)}
     raise InputError(
         f"With several inputs, groups takes a dict by input, such as {{{keys[0]!r}: ap.Along(1)}}. "
-        f"The inputs are {listing(keys)}, and one that is left out has a player for each cell."
+        f"The inputs are {listing(keys)}. Each may be named once, and one that is left out has a "
+        "player for each cell."
     )
 
 
@@ -180,9 +198,9 @@ def _fitted(array: np.ndarray, shape: Shape) -> np.ndarray:
         ) from None
 
 
-def _within(key: Label, names: list[Label]) -> list[Label]:
+def _within(keys: tuple[Label, ...], names: list[Label]) -> list[Label]:
     """The names of one input's players among those of several."""
-    prefix = f"x{key}" if isinstance(key, int) else key
+    prefix = "+".join(f"x{key}" if isinstance(key, int) else key for key in keys)
     if len(names) == 1:
         return [prefix]
     return [f"{prefix}{name}" if str(name)[:1] == "[" else f"{prefix}[{name}]" for name in names]

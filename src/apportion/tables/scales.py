@@ -18,7 +18,7 @@ from apportion.data.table import Table
 from apportion.errors import InputError, ModelError, argument, choose, listing
 from apportion.game import Floats, Label, as_label, as_payoffs
 from apportion.models.base import Adapter, qualified_name
-from apportion.models.outputs import each_target
+from apportion.models.outputs import OutputShapes, each_target, picks_several
 from apportion.models.plain import CLIP, log_odds
 
 
@@ -131,7 +131,7 @@ def as_scale(scale: ScaleOption, model: Adapter) -> Scale:
 def choose_outputs(model: Adapter, scale: Scale, width: int, target: object) -> Outputs:
     """What `target` picks from the `width` columns that the scale's method returns."""
     classes, shapes = model.classes, model.output_shapes
-    if isinstance(target, list | range | Mapping):
+    if picks_several(target):
         return _several_outputs(model, scale, width, target)
     picked = shapes.chosen(target) if shapes else {}
     if scale.is_loss and classes:
@@ -148,6 +148,9 @@ def choose_outputs(model: Adapter, scale: Scale, width: int, target: object) -> 
     labels = classes or model.labels or ()
     if len(labels) != width:
         labels = tuple(range(width)) if width > 1 else ()
+        if labels and (isinstance(target, slice) or target in range(-width, 0)):
+            picked = OutputShapes({(): (width,)}).chosen(target)
+            return _several_outputs(model, scale, width, list(picked))
     if target is None:
         return Outputs(tuple(map(as_label, labels)), list(range(width)))
     if not labels:
@@ -208,7 +211,11 @@ def as_truth(y: Any, model: Adapter, rows: int, outputs: Outputs) -> Floats:
     if truth.shape[1] > max(outputs.columns):
         truth = truth[:, outputs.columns]
     if truth.shape[1] != len(outputs.columns) or not np.isfinite(truth).all():
-        raise InputError(f"y must hold {len(outputs.columns)} finite number(s) for each row.")
+        is_classes = model.takes_tensors and given.ndim == 1 and given.dtype.kind in "iu"
+        raise InputError(
+            f"y must hold {len(outputs.columns)} finite number(s) for each row."
+            + " For the log loss of classes, end the network with a softmax." * is_classes
+        )
     return truth
 
 
