@@ -28,8 +28,9 @@ NOTICE = (
     "apportion: compiling kernels, which takes some seconds. Later runs load them from a cache, "
     "which `apportion warm-up` fills ahead of time."
 )
-# Numba's passes for comprehensions and array expressions, both of which allocate.
-_ARRAY_PASSES = ("InlineClosureLikes", "NopythonRewrites")
+# Numba's passes for comprehensions and array expressions, both of which allocate, and the one that
+# adds a statement to release each variable.
+_MEMORY_PASSES = ("InlineClosureLikes", "NopythonRewrites", "IRLegalization")
 
 _without_allocation: WeakSet[Callable[..., Any]] = WeakSet()
 
@@ -94,13 +95,13 @@ def announce_compiling() -> None:
 
 
 class _KernelLibrary(JITCodeLibrary):
-    def add_llvm_module(self, module: Any) -> None:
+    def add_ir_module(self, module: Any) -> None:
         # The wrapper that unpacks Python's arguments is long, and takes no time to run.
         for function in module.functions:
             if function.name.startswith("_ZN7cpython") and not function.is_declaration:
-                function.add_function_attribute("noinline")
-                function.add_function_attribute("optnone")
-        super().add_llvm_module(module)
+                function.attributes.add("noinline")
+                function.attributes.add("optnone")
+        super().add_ir_module(module)
 
 
 class _LeanLibrary(_KernelLibrary):
@@ -108,6 +109,13 @@ class _LeanLibrary(_KernelLibrary):
 
     def _optimize_functions(self, module: Any) -> None:
         module.data_layout = self._codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        if not hasattr(self._codegen, "_pass_builder"):  # before Numba 0.62
+            super()._optimize_final_module()
+            return
+        builder = self._codegen._pass_builder()
+        builder.getModulePassManager().run(self._final_module, builder)
 
 
 class _HelperLibrary(_LeanLibrary):
@@ -145,6 +153,6 @@ class _LeanCompiler(_KernelCompiler):
 
     def define_pipelines(self) -> list[Any]:
         (pipeline,) = super().define_pipelines()
-        pipeline.passes = [own for own in pipeline.passes if own[0].__name__ not in _ARRAY_PASSES]
+        pipeline.passes = [own for own in pipeline.passes if own[0].__name__ not in _MEMORY_PASSES]
         pipeline.finalize()
         return [pipeline]
