@@ -71,7 +71,9 @@ class LanguageBackend(LocalBackend):
         def by_media(variants: Sequence[Variant]) -> Observations:
             """What one image or sound has cost is archived before the next is encoded."""
             keys = [[medium.key for medium in variant.conversation.media] for variant in variants]
-            order = sorted(range(len(keys)), key=keys.__getitem__)
+            # The prompt's own come first, since the check of the route has just encoded them.
+            own = [medium.key for medium in task.conversation.media]
+            order = sorted(range(len(keys)), key=lambda place: (keys[place] != own, keys[place]))
             for _, same in groupby(order, keys.__getitem__):
                 for places in [list(same)] if route.batched else [[place] for place in same]:
                     for group in observe([variants[place] for place in places]):
