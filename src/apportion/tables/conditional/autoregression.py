@@ -9,13 +9,14 @@ from math import prod
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import solve_triangular, solveh_banded
+from scipy.linalg import solve_triangular
 
 from apportion.data.arrays import split_cells
 from apportion.data.groupings import axis_of_row
 from apportion.errors import InputError
 from apportion.estimators.variance import ratio
 from apportion.game import Flags, Floats, Ints
+from apportion.parallel.compiled import inner, kernel
 from apportion.tables.conditional.base import Training, quantiles
 from apportion.tables.conditional.encoding import has_few_values
 from apportion.tables.conditional.normal import ROWS_PER_COLUMN, GaussianSampler
@@ -48,10 +49,9 @@ class AutoregressiveSampler(GaussianSampler):
         standard = (series - mean) / np.where(scale > 0, scale, np.inf)
         self._mean, self._scale = mean.ravel(), np.tile(scale, len(grid))
         self.lags = _checked(lags, *grid.shape) if lags else _best_lags(standard, training)
-        self._root = _innovations(_stretch_root(standard, weights, self.lags), *grid.shape)
-        self._precision = (self._root.T @ self._root).tocsr()
-        offsets = range((self.lags + 1) * grid.shape[1])
-        self._band = np.array([np.pad(self._precision.diagonal(-k), (0, k)) for k in offsets])
+        root = _innovations(_stretch_root(standard, weights, self.lags), *grid.shape)
+        span = (self.lags + 1) * grid.shape[1]
+        self._root, self._precision = _band(root, span), _band(root.T @ root, span)
         # A flag or a count is drawn as the nearest value that it has.
         self._values = {
             c: np.unique(own)
@@ -65,20 +65,16 @@ class AutoregressiveSampler(GaussianSampler):
 
     def draw_given(self, rows: Floats, known: Flags, noise: Floats) -> Floats:
         (k, r, columns), points, size = rows.shape, noise.shape[2], len(self._cells)
-        drawn = np.empty((k, r, points, columns))
-        standard = (rows[..., self._cells] - self._mean) / np.where(
-            self._scale, self._scale, np.inf
-        )
-        later = np.minimum(np.add.outer(np.arange(len(self._band)), np.arange(size)), size - 1)
-        for i, given in enumerate(known[:, self._cells]):
-            # A known cell keeps its place as an equation of its own, so the band stays as it is.
-            band = self._band * ~(given | given[later])
-            band[0, given] = 1
-            pulls = self._precision @ (standard[i] * given).T
-            shocks = self._root.T @ noise[i, ..., -size:].reshape(-1, size).T
-            solved = solveh_banded(band, np.hstack([pulls, shocks]), lower=True).T
-            cells = solved[r:].reshape(-1, points, size) - solved[:r, None]
-            drawn[i][..., self._cells] = self._mean + self._scale * cells
+        given = known.take(self._cells, 1)
+        spread = np.where(self._scale, self._scale, np.inf)
+        standard = (rows.take(self._cells, 2) - self._mean) / spread
+        own_noise = np.ascontiguousarray(noise[..., -size:]).reshape(k, -1, size)
+        solved = _solved(self._precision, self._root, given, standard, own_noise)
+        means = self._mean + self._scale * solved[:, :r, None]
+        drawn = means + self._scale * solved[:, r:].reshape(k, -1, points, size)
+        if not np.array_equal(self._cells, np.arange(columns)):
+            cells, drawn = drawn, np.empty((k, r, points, columns))
+            drawn[..., self._cells] = cells
         for channel, values in self._values.items():
             cuts, own = (values[1:] + values[:-1]) / 2, self.grid[:, channel]
             drawn[..., own] = values[cuts.searchsorted(drawn[..., own])]
@@ -86,6 +82,60 @@ class AutoregressiveSampler(GaussianSampler):
             chosen = self._totals[:-1].searchsorted(quantiles(rows, noise))
             drawn[..., self._others] = self._other_cells[chosen]
         return drawn
+
+
+@kernel
+def _solved(precision: Floats, root: Floats, known: Flags, rows: Floats, noise: Floats) -> Floats:
+    """(k, rows + draws, cells): the absent cells' mean for each row, then their offset for each e.
+
+    Each coalition has its own Cholesky factor of Q_aa, which is no wider than Q's band.
+    """
+    (k, r, size), span = rows.shape, precision.shape[1]
+    solved = np.zeros((k, r + noise.shape[1], size))
+    # Line a of the factor starts at the absent cell first[a]. Its diagonal is kept inverted.
+    factor, first, x = np.empty((size, span)), np.empty(size, np.intp), np.empty(size)
+    for i in range(k):
+        absent, start = np.flatnonzero(~known[i]), 0
+        for a, cell in enumerate(absent):
+            while cell - absent[start] >= span:
+                start += 1
+            first[a], line = start, factor[a]
+            for b in range(start, a + 1):
+                rest = precision[absent[b], cell - absent[b]]
+                rest -= _dot(line, factor[b, start - first[b] :], b - start)
+                line[b - start] = rest * factor[b, b - first[b]] if b < a else 1 / np.sqrt(rest)
+        for j in range(solved.shape[1]):
+            for a, cell in enumerate(absent):
+                ahead, rest = min(span, size - cell), 0.0
+                if j >= r:
+                    rest = _dot(root[cell], noise[i, j - r, cell:], ahead)
+                else:
+                    for other in range(max(0, cell - span + 1), cell + ahead):
+                        if known[i, other]:
+                            rest -= (
+                                precision[min(cell, other), abs(cell - other)] * rows[i, j, other]
+                            )
+                width = a - first[a]
+                x[a] = (rest - _dot(factor[a], x[first[a] :], width)) * factor[a, width]
+            for a in range(len(absent) - 1, -1, -1):
+                line, earlier, width = factor[a], x[first[a] :], a - first[a]
+                solved[i, j, absent[a]] = own = x[a] * line[width]
+                for b in range(width):
+                    earlier[b] -= own * line[b]
+    return solved
+
+
+@inner
+def _dot(one: Floats, other: Floats, count: int) -> float:
+    total = 0.0
+    for i in range(count):
+        total += one[i] * other[i]
+    return total
+
+
+def _band(matrix: sparse.csr_array, span: int) -> Floats:
+    """(columns, span): each column from the diagonal down."""
+    return np.stack([np.pad(matrix.diagonal(-k), (0, k)) for k in range(span)], axis=1)
 
 
 def series_grid(layout: Layout, axis: int) -> Ints:
