@@ -1,6 +1,9 @@
 """Sparse tables far too wide to hold dense, against the narrow tables that they are spread from."""
 
+from functools import partial
+
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 from brute_force import semivalue
@@ -96,3 +99,21 @@ def test_the_path_game_takes_more_cells_than_it_would_make_dense(monkeypatch):
     monkeypatch.setattr("apportion.tables.parsed.route.MOST_CELLS", 100)
     with pytest.raises(InputError, match="rows, not 80"):
         ap.explain(model, X[:80], absence="path")
+
+
+def test_a_sparse_table_takes_the_names_of_its_columns(tmp_path):
+    table, names = sp.csr_matrix(NARROW[:50]), np.array(list("abcde"), dtype=object)
+    explain = partial(ap.explain, Ridge().fit(table, Y[:50]), table[:2], background=table)
+    explain(feature_names=names, groups={"ae": ["a", "e"]}, archive=tmp_path / "a")
+    result = ap.load(tmp_path / "a")
+    assert result.players == ("ae", "b", "c", "d") and result.data.columns.tolist() == [*names]
+    np.testing.assert_allclose(result.values, explain(groups={"ae": [0, 4]}).values)
+    for wrong, message in (
+        (names[1:], "4 names for 5"),
+        (list("abcda"), "repeats 'a'"),
+        (dict.fromkeys(names), "get_feature_names_out"),
+    ):
+        with pytest.raises(InputError, match=message):
+            explain(feature_names=wrong)
+    with pytest.raises(InputError, match="not the columns of the background"):
+        explain(feature_names=names[::-1], background=pd.DataFrame(NARROW[:5], columns=names))

@@ -19,6 +19,7 @@ from apportion.shap.arguments import (
 )
 from apportion.shap.base import BaseExplainer
 from apportion.tables.scales import ScaleOption
+from apportion.tables.texts import pointing_to_prompts
 
 
 class MaskerExplainer(BaseExplainer):
@@ -33,10 +34,11 @@ class MaskerExplainer(BaseExplainer):
         seed: int | None,
     ) -> None:
         if masking.table is None:
-            raise InputError(
-                "This model needs a background. Pass a sample of the population after the model, "
-                "such as the training rows. Only trees go without one."
-            )
+            with pointing_to_prompts(model):
+                raise InputError(
+                    "This model needs a background. Pass a sample of the population after the "
+                    "model, such as the training rows. Only trees go without one."
+                )
         super().__init__(model, masking, scale, feature_names, seed)
         self._call_options: dict[str, Any] = {}
 

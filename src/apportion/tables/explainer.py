@@ -1,7 +1,7 @@
 """The front door for tables."""
 
 import os
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from concurrent.futures import Executor
 from contextlib import suppress
 from dataclasses import replace
@@ -25,12 +25,13 @@ from apportion.models.refits import FittedState
 from apportion.parallel.progress import ProgressOption, check_progress, showing
 from apportion.parallel.threads import Lock, run_capped
 from apportion.tables.absence import Absence, Rule, as_absence
-from apportion.tables.layout import Groups
+from apportion.tables.layout import Groups, as_feature_names
 from apportion.tables.partitions import Partitions, explain_partitions, is_lazy
 from apportion.tables.prepared import Outdated, Prepared
 from apportion.tables.result import TableExplanation
 from apportion.tables.scales import ScaleOption
 from apportion.tables.setting import Setting
+from apportion.tables.texts import pointing_to_prompts
 
 T = TypeVar("T")
 
@@ -47,7 +48,7 @@ class Explainer:
 
     Parameters
     ----------
-    model, background, absence, scale, target, offset, groups
+    model, background, absence, scale, target, offset, groups, feature_names
         They set the game, as in `explain`.
     estimand, estimator, budget, tolerance, seed, archive, executor, threads, progress
         They set what is computed and how, as in `explain`.
@@ -75,6 +76,7 @@ class Explainer:
         target: object = None,
         offset: OffsetOption | None = None,
         groups: Groups | None = None,
+        feature_names: Iterable[Hashable] | None = None,
         estimand: str | Estimand = "shapley",
         estimator: str | Estimator = "auto",
         budget: Budget = None,
@@ -90,9 +92,14 @@ class Explainer:
         method = Method(
             as_estimand(estimand), estimator, budget, tolerance, seed, archive, executor, threads
         )
-        adapter, rule = adapt(model), as_absence(absence)
-        population = None if background is None else as_background(background)
-        self._start(Setting(adapter, offset, population, rule, scale, target, groups, method))
+        rule, names = as_absence(absence), as_feature_names(feature_names)
+        with pointing_to_prompts(model, background):
+            adapter = adapt(model)
+            population = None if background is None else as_background(background)
+            setting = Setting(
+                adapter, offset, population, rule, scale, target, groups, method, names
+            )
+        self._start(setting)
 
     def __call__(self, rows: Any, *, y: Any = None) -> TableExplanation:
         """Explain some rows.
@@ -149,7 +156,7 @@ class Explainer:
         if self._process != os.getpid() and self._setting.method.executor is not None:
             self.__setstate__(self.__getstate__())  # the executor's threads died in the fork
         y = by_index(y, rows, "y")
-        with showing(self._progress):
+        with showing(self._progress), pointing_to_prompts(self._setting.adapter.outermost, rows):
             return run_capped(self._setting.method.threads, self._when_prepared, task, rows, y)
 
     def map_partitions(
@@ -257,6 +264,7 @@ def explain(
     y: Any = None,
     offset: OffsetOption | None = None,
     groups: Groups | None = None,
+    feature_names: Iterable[Hashable] | None = None,
     estimand: str | Estimand = "shapley",
     estimator: str | Estimator = "auto",
     budget: Budget = None,
@@ -303,6 +311,9 @@ def explain(
         Columns that play as one, as in ``{"size": ["height", "width"]}``. Arrays also take a dict
         of boolean masks, or an integer label for each cell; several inputs take a dict of any of
         these by input.
+    feature_names : iterable, optional
+        A name for each column of a sparse matrix or a NumPy table, such as a vectorizer's
+        `get_feature_names_out()`.
     estimand : str or Estimand, default "shapley"
         "shapley", "banzhaf", "leave-one-out", "shapley-interactions", "banzhaf-interactions", or
         an object such as `Owen`.
@@ -353,22 +364,24 @@ def explain(
     >>> result.values.round(2), result.base_value.round(2), result.exact
     (array([[-20.,   5.]]), array([30.]), True)
     """
-    explainer = Explainer(
-        model,
-        background=background,
-        absence=absence,
-        scale=scale,
-        target=target,
-        offset=offset,
-        groups=groups,
-        estimand=estimand,
-        estimator=estimator,
-        budget=budget,
-        tolerance=tolerance,
-        seed=seed,
-        archive=archive,
-        executor=executor,
-        threads=threads,
-        progress=progress,
-    )
+    with pointing_to_prompts(model, rows):
+        explainer = Explainer(
+            model,
+            background=background,
+            absence=absence,
+            scale=scale,
+            target=target,
+            offset=offset,
+            groups=groups,
+            feature_names=feature_names,
+            estimand=estimand,
+            estimator=estimator,
+            budget=budget,
+            tolerance=tolerance,
+            seed=seed,
+            archive=archive,
+            executor=executor,
+            threads=threads,
+            progress=progress,
+        )
     return explainer(rows, y=y)

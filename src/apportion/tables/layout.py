@@ -1,6 +1,7 @@
 """Which columns the model reads, which player owns each, and where the background has them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
@@ -53,14 +54,40 @@ class Layout:
         return tuple(self.players[player] for player in np.flatnonzero(~self.active))
 
 
-def lay_out(model: Adapter, rows: Table, background: Table | None, groups: Groups | None) -> Layout:
+def as_feature_names(names: Any) -> tuple[Label, ...] | None:
+    if names is None:
+        return None
+    # A vectorizer's `vocabulary_` lists its words in another order than its columns.
+    if isinstance(names, str | Mapping | set) or not isinstance(names, Iterable):
+        raise InputError(
+            f"feature_names must be a list in the columns' order, not {names!r:.80}. A vectorizer "
+            "gives one with get_feature_names_out()."
+        )
+    counts = Counter(map(as_label, names))
+    if repeated := [name for name, count in counts.items() if count > 1]:
+        raise InputError(f"feature_names repeats {listing(repeated)}. Give each column its own.")
+    return tuple(counts)
+
+
+def lay_out(
+    model: Adapter,
+    rows: Table,
+    background: Table | None,
+    groups: Groups | None,
+    names: tuple[Label, ...] | None = None,
+) -> Layout:
     width, columns = len(rows.columns), rows.names
     if isinstance(arrays := rows.container, ArrayContainer) and not arrays.is_table:
+        if names is not None:
+            raise InputError("feature_names is for a table. Name the cells of arrays with groups=.")
         if model.offset:
             raise InputError(f"{argument('offset')} names a table's column, and these are arrays.")
         players, cells = divide_cells(arrays.structure, arrays.shapes, groups)
         inputs, read = np.arange(width), np.ones(width, dtype=bool)
         return Layout(columns, players, cells.owner, inputs, read, cells.groups(players), cells)
+    if names is not None:
+        _check_names(names, rows, background, model)
+        columns = names
     offset = np.array(locate(model.offset, columns, "offset column"), dtype=np.intp)
     unused = _or_none(model.unused_inputs)
     if rows.container.named and _aligns_by_name(model, columns):
@@ -76,7 +103,7 @@ def lay_out(model: Adapter, rows: Table, background: Table | None, groups: Group
         inputs = np.arange(width)
         if not rows.container.named:
             named = background.names if background and background.container.named else None
-            fitting = (names for names in (model.features, named) if names and len(names) == width)
+            fitting = (own for own in (names, model.features, named) if own and len(own) == width)
             columns = next(fitting, columns)
     inputs = np.append(inputs, offset)
     read = np.zeros(width, dtype=bool)
@@ -84,6 +111,24 @@ def lay_out(model: Adapter, rows: Table, background: Table | None, groups: Group
     members = _members(columns, groups)
     named_groups = {str(name): [columns[i] for i in group] for name, group in members.items()}
     return Layout(columns, *_players(columns, members), inputs, read, named_groups)
+
+
+def _check_names(
+    names: tuple[Label, ...], rows: Table, background: Table | None, model: Adapter
+) -> None:
+    """They label columns and move none, so they may not contradict any that are known."""
+    if len(names) != len(rows.columns):
+        raise InputError(
+            f"feature_names has {len(names):,} names for {len(rows.columns):,} columns. Give one "
+            "for each."
+        )
+    tables = {"rows": rows, "background": background}
+    known = {role: t.names for role, t in tables.items() if t and t.container.named}
+    for role, own in (known | {"model": model.features}).items():
+        if own and list(map(model.spelled, own)) != list(map(model.spelled, names)):
+            raise InputError(
+                f"feature_names is not the columns of the {role}, {listing(own)}. Leave it out."
+            )
 
 
 def background_columns(background: Table, rows: Table, layout: Layout, model: Adapter) -> Ints:

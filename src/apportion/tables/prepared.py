@@ -54,7 +54,8 @@ class Outdated(Exception):
 class Prepared:
     def __init__(self, setting: Setting, rows: Table) -> None:
         model, background = setting.model, setting.background
-        self.layout = lay_out(model, rows, background.table if background else None, setting.groups)
+        table = background.table if background else None
+        self.layout = lay_out(model, rows, table, setting.groups, setting.feature_names)
         check_result_size(
             setting.method.estimand, len(self.layout.players), len(rows), may_keep=True
         )

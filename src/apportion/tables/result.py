@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from apportion.core.explanation import Explanation
 from apportion.core.manifest import Manifest, fingerprint
+from apportion.core.selection import ByLabel, positions_of
 from apportion.core.to_shap import import_shap, to_shap
 from apportion.data.arrays import unpacked
 from apportion.data.groupings import colour_axis
@@ -20,7 +21,6 @@ from apportion.game import Floats, Label, as_label
 from apportion.tables import summaries
 from apportion.tables.cell_players import CellPlayers
 from apportion.tables.reasons import Direction, reasons_frame
-from apportion.tables.selection import ByLabel, positions_of
 from apportion.tables.subject import ExplainedRows
 
 if TYPE_CHECKING:
@@ -67,7 +67,7 @@ class TableExplanation(Explanation):
         return len(self.values)
 
     def __getitem__(self, key: Any) -> Self:
-        rows = positions_of(self, key)
+        rows = positions_of(key, len(self), self.per_row)
         inputs = fingerprint(str(self.manifest.input_fingerprint), rows)
         refits = self.refits and self.refits._replace(
             arrays=self.refits.arrays | {"changes": self.refits.arrays["changes"][rows]}
@@ -82,9 +82,9 @@ class TableExplanation(Explanation):
         )
 
     @property
-    def loc(self) -> ByLabel:
+    def loc(self) -> ByLabel[Self]:
         """Selects rows by label: `result.loc["ann"]`, or `result.loc["2024-03"]` for a month."""
-        return ByLabel(self)
+        return ByLabel(self.index, self.__getitem__)
 
     @property
     def index(self) -> "pd.Index":

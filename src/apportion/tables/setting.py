@@ -9,7 +9,7 @@ from apportion.data.background import Background
 from apportion.data.cells import stacked
 from apportion.data.table import Table
 from apportion.errors import InputError, argument
-from apportion.game import Floats
+from apportion.game import Floats, Label
 from apportion.models.base import Adapter
 from apportion.models.offsets import OffsetAdapter, OffsetOption
 from apportion.tables.absence import Rule
@@ -32,6 +32,7 @@ class Setting:
     target: object
     groups: Groups | None
     method: Method
+    feature_names: tuple[Label, ...] | None = None
 
     @cached_property
     def model(self) -> Adapter:

@@ -1,8 +1,9 @@
-"""Which of a result's rows a key stands for."""
+"""Which of a result's rows, or of a set's prompts, a key stands for."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 
@@ -10,7 +11,9 @@ from apportion.errors import InputError, listing
 from apportion.game import Ints
 
 if TYPE_CHECKING:
-    from apportion.tables.result import TableExplanation
+    import pandas as pd
+
+T = TypeVar("T")
 
 
 class PositionError(InputError, IndexError):
@@ -22,15 +25,16 @@ class LabelError(InputError, KeyError):
 
 
 @dataclass(frozen=True)
-class ByLabel:
+class ByLabel(Generic[T]):
     """What `result.loc` is."""
 
-    result: "TableExplanation"
+    index: "pd.Index"
+    select: Callable[[Any], T]  # by positions
 
-    def __getitem__(self, key: Any) -> "TableExplanation":
+    def __getitem__(self, key: Any) -> T:
         import pandas as pd
 
-        index = self.result.index
+        index = self.index
         try:
             positions = pd.Series(np.arange(len(index)), index).loc[key]
         except (KeyError, TypeError, ValueError, pd.errors.IndexingError) as error:
@@ -38,14 +42,13 @@ class ByLabel:
                 f"No row has the label {key!r:.80}. The labels are {listing(index[:5], 4)}; to "
                 "select by position, use result[i]."
             ) from error
-        return self.result[np.asarray(positions)]
+        return self.select(np.asarray(positions))
 
 
-def positions_of(result: "TableExplanation", key: Any) -> Ints:
-    """`key` is a position, a slice, positions, or a flag for each row."""
-    count = len(result)
+def positions_of(key: Any, count: int, aligned: Callable[[Any, str], "pd.Series"]) -> Ints:
+    """`key` is a position, a slice, positions, or flags, which `aligned` puts in row order."""
     if hasattr(key, "iloc") and key.ndim == 1 and key.convert_dtypes().dtype.kind == "b":
-        key = result.per_row(key.convert_dtypes(), "mask").fillna(False).to_numpy(bool)
+        key = aligned(key.convert_dtypes(), "mask").fillna(False).to_numpy(bool)
     chosen = np.atleast_1d(key)
     if isinstance(key, slice):
         with suppress(TypeError):  # a slice of labels is refused below
@@ -59,7 +62,7 @@ def positions_of(result: "TableExplanation", key: Any) -> Ints:
     ):
         raise InputError(
             f"Rows are selected by positions, a slice or a mask, not by {key!r:.80}. Use "
-            "result.loc[label] for a row's label, and result.to_wide()[name] for a player."
+            "result.loc[label] for a row's label, and a table's to_wide()[name] for a player."
         )
     if chosen.dtype.kind == "b":
         if len(chosen) != count:
