@@ -10,12 +10,15 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from archived_runs import RUNS, X, curved
 from brute_force import rough_game
 from sklearn.ensemble import VotingRegressor
+from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import Ridge
-from sklearn.svm import SVR
+from sklearn.pipeline import make_pipeline
+from sklearn.svm import SVR, LinearSVC
 from sklearn.tree import DecisionTreeRegressor
 
 import apportion as ap
@@ -93,6 +96,12 @@ def series(**arguments):
     return ap.explain(lambda history, id: history.max(1) * id[:, None], rows, **game, **arguments)
 
 
+def prompt_set():
+    model = make_pipeline(CountVectorizer(), LinearSVC()).fit(["good", "dull"], ["yes", "no"])
+    texts = ["Good, good plot", "A dull cast in a dull plot that is no good", "Good, good plot"]
+    return ap.explain_prompts(model, pd.Series(texts, list("abc")), players="words")
+
+
 def route(function, **arguments):
     return lambda: function(**arguments)
 
@@ -103,6 +112,7 @@ ROUTES = RUNS | {
     "sum": lambda: vote(SVR(), Ridge(), DecisionTreeRegressor(max_depth=2)),
     "cited": cited,
     "agent": agent,
+    "prompt set": prompt_set,
     "rows taken": lambda: table()[[1, 0, 1]],
     "joined": lambda: ap.concat([table(), table(seed=1)]),
     "enumerated table": route(
@@ -137,7 +147,10 @@ def test_a_stored_run_gives_its_values_again_and_is_unchanged(name, tmp_path):
     loaded = ap.load(path)
     again = loaded.reanalyze()
     for member in ("values", "base_value", "prediction"):
-        np.testing.assert_allclose(getattr(again, member), getattr(loaded, member), atol=1e-6)
+        found, expected = getattr(again, member), getattr(loaded, member)
+        if isinstance(found, list):  # of a set's prompts
+            found, expected = np.hstack(found), np.hstack(expected)
+        np.testing.assert_allclose(found, expected, atol=1e-6)
     assert again.exact == loaded.exact
     if name == "arrays":
         assert loaded.to_array()["history"].shape == (2, 4, 2, 2)

@@ -78,8 +78,17 @@ def test_selections_keep_their_labels(results):
     assert results[1:3].index.tolist() == ["x", "y"] and results[-1] is results[[3]][0]
     assert results[pd.Series([True, False, False, False], list("zyxw"))].index.tolist() == ["z"]
     assert results.to_frame()["prompt"].value_counts()["z"] == 6
-    with pytest.raises(ap.InputError, match="selects no prompts"):
+    with pytest.raises(ap.InputError, match="No row is selected"):
         results[results.prediction > 9]
+    assert results.loc["y"] is results[2] and results.loc["x":"y"].index.tolist() == ["x", "y"]
+
+
+def test_shap_gets_ragged_values_under_the_folded_words(results):
+    exported = results.to_shap()
+    np.testing.assert_allclose(exported[3].values, results[3].values)
+    assert "".join(exported[0].data).strip() == REVIEWS[0]
+    means = exported.sum(0)
+    assert dict(zip(means.feature_names, means.values, strict=True))["awful"] == pytest.approx(-6)
 
 
 def test_a_function_is_given_several_prompts_variants_at_once():
@@ -233,6 +242,7 @@ def test_every_prompt_is_checked_before_any_runs(tiny, tmp_path):
         (pd.DataFrame({"text": ["a"]}), {}, "its column of prompts"),
         ([], {}, "no prompts"),
         (["a", np.nan], {}, "Prompt 1: prompt must be"),
+        (["a", ""], {}, "Prompt 1: The prompt is empty"),
         (["a", CHATS[0]], {}, "one form"),
         (["a", "b"], {"response": ["x"]}, "1 entries, and there are 2"),
         (["a", "b"], {"players": {"first": "a"}}, "Prompt 1: 'a' does not occur"),

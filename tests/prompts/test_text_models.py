@@ -19,6 +19,7 @@ from sklearn.svm import LinearSVC
 
 import apportion as ap
 from apportion.prompts import Contrast
+from apportion.prompts.local.classifier import _READ_FIRST_TOKEN
 
 WORDS = "ann bo met in paris rome who is the a good dull plot cast this example . ? ##s".split()  # noqa: SIM905
 TEXTS = ["a good plot", "the dull cast", "good good cast", "a dull dull plot", "ann met bo", "bo"]
@@ -77,6 +78,23 @@ def test_a_classification_pipeline(nli, options):
     result = ap.explain_prompt(pipeline, TEXTS[0], players="words", value="probability")
     assert result.response == pipeline(TEXTS[0])[0]["label"]
     agrees(result, partial(score_of, pipeline, result.response), TEXTS[0])
+
+
+@pytest.mark.parametrize("family", sorted(_READ_FIRST_TOKEN))
+def test_an_encoders_last_mlp_sees_only_the_token_that_is_read(nli, family):
+    sizes = {"vocab_size": 24, "hidden_size": 8, "num_attention_heads": 2, "num_hidden_layers": 2}
+    sizes |= {"hidden_dim": 9, "intermediate_size": 9, "initializer_range": 0.5, "pad_token_id": 0}
+    torch.manual_seed(0)
+    config = getattr(transformers, f"{family}Config")(**sizes)
+    model = getattr(transformers, f"{family}ForSequenceClassification")(config).eval()
+    *_, last = (layer for layer in model.modules() if getattr(layer, "in_features", 0) == 9)
+    shapes, local = [], ap.LocalModel(model, nli["tokenizer"])
+    last.register_forward_hook(lambda _, __, states: shapes.append(states.shape))
+    result = ap.explain_prompt(local, TEXTS[0], players="words", value="output")
+    assert {length for batch, length, _ in shapes if batch > 1} == {1}
+    ids = nli["tokenizer"](TEXTS[0], return_tensors="pt").input_ids
+    np.testing.assert_allclose(result.prediction, model(ids).logits[0].detach(), atol=1e-5)
+    assert shapes[-1][1] == 5  # the user's model is as it was
 
 
 def test_a_pair_with_one_side_fixed_is_saved_as_a_pair(nli, tmp_path):
@@ -209,7 +227,7 @@ def test_a_cross_encoder_scores_or_classifies(bert, nli, tmp_path):
     from sentence_transformers import CrossEncoder
 
     ranker = CrossEncoder(saved(bert("ForSequenceClassification", ["score"]), tmp_path / "a"))
-    result = ap.explain_prompt(ranker, PAIR, players="words")
+    result = ap.explain_prompt(ranker, list(PAIR.values()), players="words")
     agrees(result, lambda *pair: ranker.predict([pair])[0], *PAIR.values())
     judge = CrossEncoder(saved(nli, tmp_path / "b"))
     options = {"response": "entailment", "value": Contrast("neutral"), "roles": "text"}
@@ -225,7 +243,11 @@ def test_an_embedding_models_similarity(bert, tmp_path):
     def similarity(*pair):
         return float(model.similarity(*model.encode(list(pair))))
 
-    agrees(ap.explain_prompts(model, [PAIR], players="words")[0], similarity, *PAIR.values())
+    [result] = ap.explain_prompts(model, [tuple(PAIR.values())], players="words")
+    agrees(result, partial(similarity, PAIR["text"]), PAIR["text_pair"])
+    agrees(
+        ap.explain_prompt(model, PAIR, players="words", roles=[*PAIR]), similarity, *PAIR.values()
+    )
     long = PAIR | {"text_pair": "ann met bo in rome ."}
     with pytest.raises(ap.InputError, match="8 tokens"):
         ap.explain_prompt(model, long)
@@ -249,6 +271,29 @@ def test_a_scikit_learn_pipeline_by_its_class_names(labels, rows):
     agrees(result, lambda text: model.predict_proba([text])[0, 0], TEXTS[2])
     odds = result.reanalyze(value="log-odds")
     agrees(odds, lambda text: logit(model.predict_proba([text])[0, 0]), TEXTS[2])
+
+
+def test_a_set_says_which_class_its_signs_are_for():
+    model = make_pipeline(CountVectorizer(), LogisticRegression()).fit(TEXTS[:2], ["good", "bad"])
+    own = repr(ap.explain_prompts(model, TEXTS[:2]))
+    assert "2 responses" in own and "different classes" in own and "only one player" in own
+    fixed = repr(ap.explain_prompts(model, TEXTS[:2], response="good", players="words"))
+    assert "response 'good'" in fixed and "different classes" not in fixed
+
+
+def test_explain_given_text_names_the_call_for_it(nli):
+    model = make_pipeline(CountVectorizer(), LogisticRegression()).fit(TEXTS[:2], [0, 1])
+    for call in (
+        lambda: ap.explain(model, TEXTS),
+        lambda: ap.explain("gpt2", "Why so?"),
+        lambda: ap.explain(lambda t: model.predict(t), np.array(TEXTS), background=TEXTS),
+        lambda: ap.Explainer(model, background=TEXTS)(TEXTS[0]),
+        lambda: ap.Explainer(transformers.pipeline("text-classification", **nli)),
+    ):
+        with pytest.raises(ap.ApportionError, match=r"^For text, call ap\.explain_prompt"):
+            call()
+    with pytest.raises(ap.InputError, match=r"^The interventional game needs"):
+        ap.explain(len, ["red", "small"])
 
 
 def test_other_kinds_of_scikit_learn_model():

@@ -25,7 +25,7 @@ from apportion.prompts.sampling import Sampling
 BareMedium: TypeAlias = Image | np.ndarray | tuple[np.ndarray, int] | PathLike[str]
 Prompt: TypeAlias = str | Sequence[Any] | Mapping[str, Any] | BareMedium
 # The keys of a pair of texts, which become the roles of its two messages.
-PAIRS = ("text", "text_pair"), ("question", "context")
+PAIRS = ("text", "text_pair"), ("question", "context"), ("premise", "hypothesis")
 
 
 class Span(NamedTuple):
@@ -125,6 +125,8 @@ class Conversation:
                 return cls(tuple({"role": key, "content": copied(prompt[key])} for key in keys))
         if isinstance(prompt, np.ndarray) and prompt.dtype == object:
             prompt = prompt.tolist()  # as pandas reads a list from Parquet
+        if isinstance(prompt, str) and not prompt:
+            raise InputError("The prompt is empty, so it has no parts to explain. Give it a text.")
         if not isinstance(prompt, str | list | tuple) or not prompt:
             raise InputError(
                 'prompt must be a text, or a list of messages like {"role": "user", "content": '

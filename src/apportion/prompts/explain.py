@@ -19,7 +19,7 @@ from apportion.prompts.conversation import Conversation, Prompt
 from apportion.prompts.function import FunctionModel
 from apportion.prompts.game import DEFAULT_NEW_TOKENS, PromptSetting
 from apportion.prompts.mixed import AbsenceChoice, find_absence
-from apportion.prompts.models import Model, as_backend
+from apportion.prompts.models import Model, as_backend, as_conversation
 from apportion.prompts.players import PlayerChoice, Players, find_players
 from apportion.prompts.result import PromptExplanation
 from apportion.prompts.run import plan_prompt, run_game
@@ -66,7 +66,8 @@ def explain_prompt(
         A text, or OpenAI-style messages of text, images and audio, or a whole chat request with
         "messages" and maybe "tools". Or just a PIL image, an array of pixels, a sound as (samples,
         rate), or the Path of an image or a sound. A pair of texts is {"text": ..., "text_pair":
-        ...} or {"question": ..., "context": ...}.
+        ...}, or has the keys "question" and "context" or "premise" and "hypothesis". The models of
+        sentence-transformers also take a tuple of two.
     tools : list, optional
         OpenAI-style tool definitions, or Python functions with type hints and docstrings. A
         function then gets each prompt as a request: a dict of "messages" and "tools".
@@ -86,7 +87,7 @@ def explain_prompt(
         present. By default the text's sentences, each image's grid and each sound's windows.
     roles : str or iterable of str, optional
         Only messages of these roles hold players: "system", "developer", "user", "assistant" or
-        "tool", or a key of a pair. By default, all.
+        "tool", or a key of a pair. By default all, but for an embedding model the second text.
     absence : str, object, list or dict, optional
         What replaces an absent player. For text: "delete" (the default), "placeholder", "mask",
         "filler" or "attention". For images: "blur" (default), "mean" or a `Baseline`. For audio:
@@ -156,7 +157,7 @@ def explain_prompt(
     method = Method(
         as_estimand(estimand), estimator, budget, tolerance, seed, archive, executor, threads
     )
-    conversation = Conversation.of(prompt, tools)
+    conversation = as_conversation(model, prompt, tools)
     wanted = as_response(response)
     options = GameOptions(
         roles, absence, None if value is None else as_value(value), max_new_tokens, truncate
@@ -204,7 +205,12 @@ class GameOptions(NamedTuple):
             raise InputError(f"truncate must be True or False, not {self.truncate!r}.")
         (text, calls), value = response, self.value
         truncates = self.truncate or backend.truncates
-        found = find_players(conversation, players, self.roles, backend)
+        roles = self.roles
+        # With both texts absent, a similarity would be at its highest.
+        is_divided = roles is None and (isinstance(players, str | None) or callable(players))
+        if is_divided and conversation.is_pair and "similarity" in backend.abilities:
+            roles = conversation.messages[1]["role"]
+        found = find_players(conversation, players, roles, backend)
         if not truncates:
             plan_prompt(found.labels, method)  # refuses what cannot finish, before any call
         if calls and not value and backend.why_unsupported(Request("score")) is not None:

@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeAlias
 
 from apportion.errors import InputError
 from apportion.prompts.backend import Backend
-from apportion.prompts.conversation import Conversation
+from apportion.prompts.conversation import PAIRS, Conversation
 from apportion.prompts.extras import require
 from apportion.prompts.function import BatchCaller, FunctionModel
 
@@ -33,6 +33,14 @@ class Predictor(Protocol):
 
 
 Model: TypeAlias = str | PathLike[str] | BuiltModel | Predictor | Callable[..., Any]
+
+
+def as_conversation(model: Model, prompt: Any, tools: Any) -> Conversation:
+    """sentence-transformers writes a pair as (query, passage)."""
+    is_two = isinstance(prompt, list | tuple) and [isinstance(t, str) for t in prompt] == [True] * 2
+    if is_two and any(_is_a(model, "sentence_transformers", kind) for kind in _SENTENCE_MODELS):
+        prompt = dict(zip(PAIRS[0], prompt, strict=True))
+    return Conversation.of(prompt, tools)
 
 
 def as_backend(

@@ -22,6 +22,7 @@ from apportion.prompts.pooling import pooled
 
 # A batch of images. On a CPU, more only spill out of the cache.
 FEWEST_IMAGES, MOST_IMAGES, CPU_PIXELS = 4, 32, 100_000
+_READ_FIRST_TOKEN = {"Bert", "DistilBert", "Electra", "Roberta", "XLMRoberta"}
 
 # Yields the positions of some of the variants, and their logits.
 Logits: TypeAlias = Callable[[Sequence[Variant]], Iterator[tuple[Sequence[int], Any]]]
@@ -104,6 +105,8 @@ class TextClassifier(ClassifierBackend):
 
     def _route(self, conversation: Conversation, fast: bool) -> Logits:
         model = self._model(fast)
+        if fast:
+            _skip_unread_tokens(model)
         # A decoder finds its last token by the pad token, and without one takes no batches.
         filler = getattr(model.config.get_text_config(), "pad_token_id", None)
         sizer = BatchSizer(model, on_cpu=2048, on_gpu=32768, batched=fast and filler is not None)
@@ -124,6 +127,14 @@ class TextClassifier(ClassifierBackend):
     def _read(self, output: Any, prompts: Sequence[Tokens]) -> Any:
         """The logits (prompts, classes) in the model's output."""
         return output.logits.cpu().double()
+
+
+def _skip_unread_tokens(view: Any) -> None:
+    """These heads read only the first token, so the last layer's MLP need not see the others."""
+    if type(view).__name__.removesuffix("ForSequenceClassification") in _READ_FIRST_TOKEN:
+        ends = "attention.output.LayerNorm", "sa_layer_norm"
+        for module in [module for name, module in view.named_modules() if name.endswith(ends)][-1:]:
+            module.register_forward_hook(lambda _, __, states: states[:, :1])
 
 
 class ImageClassifier(ClassifierBackend):

@@ -19,7 +19,7 @@ from apportion.prompts.conversation import Conversation, Prompt
 from apportion.prompts.explain import GameOptions, GivenResponse, Response, as_response
 from apportion.prompts.game import PromptSetting
 from apportion.prompts.mixed import AbsenceChoice
-from apportion.prompts.models import Model, as_backend
+from apportion.prompts.models import Model, as_backend, as_conversation
 from apportion.prompts.players import PlayerChoice
 from apportion.prompts.pooling import Pool, unpooled
 from apportion.prompts.result import PromptExplanation
@@ -120,9 +120,8 @@ def explain_prompts(
     jobs = []
     for label, prompt, own_response, choice in zip(labels, given, responses, choices, strict=True):
         with _naming(label):
-            job = _PromptJob(
-                label, Conversation.of(prompt, tools), as_response(own_response), choice
-            )
+            conversation = as_conversation(model, prompt, tools)
+            job = _PromptJob(label, conversation, as_response(own_response), choice)
         key = job.conversation.as_json, repr(job.response), repr(choice) if is_each else ""
         jobs.append(games.setdefault(key, job))
     distinct = list(games.values())

@@ -12,13 +12,15 @@ from apportion.core.joined import listed
 from apportion.core.manifest import Manifest
 from apportion.core.method import Location
 from apportion.core.printing import MOST_LINES, aligned, printable, term_name
+from apportion.core.selection import ByLabel, positions_of
+from apportion.core.to_shap import import_shap
 from apportion.errors import InputError, argument
 from apportion.estimands import Estimand
 from apportion.estimators.estimator import Estimator
 from apportion.formatting import format_number
 from apportion.game import Floats
 from apportion.prompts.result import PromptExplanation
-from apportion.prompts.sets.importance import prompt_values, summary
+from apportion.prompts.sets.importance import common_names, prompt_values, summary
 from apportion.prompts.sets.inputs import one_each
 from apportion.prompts.values import ValueChoice, as_value
 
@@ -34,7 +36,8 @@ class PromptSetExplanation:
     """The result of `explain_prompts`: a `PromptExplanation` for each prompt.
 
     It has a `len` and can be iterated. `results[3]` is one prompt's result, by its position. A
-    slice, a list of positions or a mask gives a smaller set.
+    slice, a list of positions or a mask gives a smaller set. `results.loc[label]` selects by
+    label.
 
     Attributes
     ----------
@@ -81,20 +84,14 @@ class PromptSetExplanation:
     @overload
     def __getitem__(self, key: slice | Sequence[int] | np.ndarray) -> Self: ...
     def __getitem__(self, key: Any) -> PromptExplanation | Self:
-        if isinstance(key, Integral):
-            return self._results[int(key)]
-        if hasattr(key, "iloc") and key.dtype.kind == "b":
-            key = self._per_prompt("mask", key)
-        try:
-            positions = np.arange(len(self))[key if isinstance(key, slice) else np.asarray(key)]
-        except (IndexError, TypeError) as error:
-            raise InputError(
-                f"Select among the {len(self):,} prompts by a position, a slice, a list of "
-                f"positions or a mask, not {key!r:.80}."
-            ) from error
-        if positions.ndim != 1 or not len(positions):
-            raise InputError("That selects no prompts. A result needs at least one.")
+        positions = positions_of(key, len(self), self._per_prompt)
+        if np.ndim(key) == 0 and not isinstance(key, slice):
+            return self._results[positions[0]]
         return type(self)([self._results[i] for i in positions], self.index[positions])
+
+    @property
+    def loc(self) -> ByLabel[Any]:
+        return ByLabel(self.index, self.__getitem__)
 
     @property
     def values(self) -> list[Floats]:
@@ -126,6 +123,14 @@ class PromptSetExplanation:
             ]
         if cut := sum(bool(each.unread) for each in manifests):
             notes.append(f"In {cut:,} of the prompts, the model does not read some players.")
+        if all(len(each.players) == 1 for each in manifests):
+            notes.append('Each prompt has only one player. Try "words" as the players.')
+        is_class = (answer := self[0]._answer).outputs and not (answer.place or self[0].outputs)
+        if is_class and len(set(self.responses)) > 1:
+            notes.append(
+                "The prompts are explained for different classes, so a signed mean mixes their "
+                "directions. Name one class as the response, or take the importance by response."
+            )
         common = {
             "kind": "prompts",
             "players": (),
@@ -150,7 +155,7 @@ class PromptSetExplanation:
         return PromptSetPlots(self)
 
     def statement(self) -> str:
-        """The question, the routes, the precision and the number of prompts, on one line.
+        """The question, the routes, the precision, the prompts and their responses, on one line.
 
         Returns
         -------
@@ -160,6 +165,10 @@ class PromptSetExplanation:
         if missed := sum(not result.converged for result in self):
             precision += f", tolerance NOT reached in {missed:,}"
         count = f"{len(self):,} prompt{'s' * (len(self) > 1)}"
+        first, *others = dict.fromkeys(self.responses)
+        if first or others:
+            shown = repr(first if len(first) <= 40 else first[:37] + "...")
+            count += f", {1 + len(others):,} responses" if others else f", response {shown}"
         return self.manifest.statement("exact" if self.exact else precision, count)
 
     def importance(self, *, by: Any = None, min_prompts: int = 1) -> "pd.DataFrame":
@@ -198,11 +207,9 @@ class PromptSetExplanation:
             )
         values = self._prompt_values
         if by is not None:
-            import pandas as pd
-
             if np.ndim(by) == 0 and by != "response":
                 raise InputError(f'by must be "response" or a label for each prompt, not {by!r}.')
-            labels = pd.Series(self._per_prompt("by", by) if np.ndim(by) else self.responses)
+            labels = self._per_prompt(by if np.ndim(by) else self.responses, "by")
             values = values.assign(cohort=labels.array[values["prompt"].to_numpy()])
         frame = summary(values, int(min_prompts))
         frame.attrs["question"] = self.manifest.statement()
@@ -229,6 +236,30 @@ class PromptSetExplanation:
         frame.insert(1, "response", np.array(self.responses, dtype=object).repeat(sizes))
         frame.attrs["question"] = self.manifest.statement()
         return frame
+
+    def to_shap(self, *, relabel: bool = False) -> Any:
+        """The set as shap's text explainer gives it, for `shap.plots.text` and `shap.plots.bar`.
+
+        Parameters
+        ----------
+        relabel : bool, default False
+            As in `PromptExplanation.to_shap`.
+
+        Returns
+        -------
+        shap.Explanation
+        """
+        import pandas as pd
+
+        parts = [result.to_shap(relabel=relabel) for result in self]
+        names = [p.feature_names for p in parts] if relabel else list(map(common_names, self))
+        return import_shap("to_shap()").Explanation(
+            pd.Series([part.values for part in parts]).to_numpy(),
+            base_values=np.array([part.base_values for part in parts]),
+            data=tuple(part.data for part in parts),
+            feature_names=names,
+            output_names=parts[0].output_names,
+        )
 
     def to_html(self, *, page: bool = False) -> str:
         """What a notebook shows: the most important players, and the first prompts, tinted.
@@ -308,8 +339,10 @@ class PromptSetExplanation:
     def _prompt_values(self) -> "pd.DataFrame":
         return prompt_values(self._results)
 
-    def _per_prompt(self, name: str, given: Any) -> list[Any]:
-        return one_each(name, given, self.index.to_series(), len(self))
+    def _per_prompt(self, given: Any, name: str) -> "pd.Series":
+        import pandas as pd
+
+        return pd.Series(one_each(name, given, self.index.to_series(), len(self)))
 
     def _header(self) -> dict[str, Any]:
         """What an archive keeps beside the prompts' results. Labels are numbers or text."""
