@@ -35,7 +35,8 @@ def anchors(page):
 
 def links(page):
     """The file and the anchor of each link that stays in the repository."""
-    found = re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", prose(page))
+    text = re.sub("`.*?`", "", prose(page))
+    found = re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", text)
     return [(page.parent / path if path else page, anchor) for path, anchor in found]
 
 

@@ -56,7 +56,7 @@ def test_each_kind_of_file_gives_the_words_weights(command, name):
 
 
 def test_outputs_and_the_archive(command, tmp_path):
-    TABLE[["review"]].to_csv("one.csv", index=False)
+    TABLE["review"].to_csv("one.csv", header=["text"], index=False)
     files = "--out values.csv --importance words.xlsx --plot words.svg --archive set.sqlite"
     printed = command(f"--prompts one.csv --players words --response good {files}")
     assert "3 prompts" in printed and command("show set.sqlite --out page.html") == printed
@@ -105,6 +105,7 @@ def test_a_texts_own_punctuation_separates_nothing(tmp_path, content):
         ("a.jsonl", b"\n", "holds no prompts"),
         ("a.csv", b"id,text\n1,good\n2,\n", "line 3 has nothing under 'text'"),
         ("a.csv", b"id,text\n1,good\n2,caf\xe9\n", "--encoding"),
+        ("a.csv", b"no header\ngood\n", "--column"),
         ("a.csv", b"id,body\n1,good\n", "--column"),
         ("a.csv", b"id,text\n1,good\n2,good, not dull\n3,bad\n", "line 3 has 3 cells"),
     ],

@@ -97,6 +97,13 @@ def test_a_function_is_given_several_prompts_variants_at_once():
     assert len(model.seen) / len(model.batches) > 20
 
 
+def test_the_prompts_notes_on_their_leaders_become_one():
+    texts = [f"{word} a b c d e f g h i" for word in ("good", "awful")]
+    results = ap.explain_prompts(mood, texts, players="words")
+    [note] = [note for note in results.manifest.notes if "leading players" in note]
+    assert "settled in 2 of the prompts" in note
+
+
 def test_equal_prompts_are_explained_once():
     once, thrice = Counting(), Counting()
     ap.explain_prompts(once, ["a good day"], players="words")

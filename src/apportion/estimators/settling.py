@@ -14,6 +14,9 @@ LEADING = 0.25
 SIGN, MARGIN = 4.0, 2.5
 # How many leaders a note names, and the most characters of each name.
 MOST_NAMED, LONGEST_NAME = 5, 32
+SETTLED = "Sampling stopped once the leading players and their signs were settled"
+UNSETTLED = "The default budget did not settle the leading players"
+FOR_FINER_VALUES = "For finer values, pass a budget or a tolerance."
 
 
 def scales(values: Floats) -> Floats:
@@ -43,8 +46,8 @@ def settled_notes(solution: Solution, players: Sequence[Label]) -> tuple[str, ..
     if not is_settled(solution):
         doubtful = (leading & (np.abs(values) <= SIGN * stderr)).any(1).sum()
         return (
-            f"The default budget did not settle the leading players: {doubtful:,} may be among "
-            "them and have no sure sign. Pass a larger budget.",
+            f"{UNSETTLED}: {doubtful:,} may be among them and have no sure sign. Pass a larger "
+            "budget.",
         )
     sizes = np.abs(values * leading).max(1)
     order, names = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)], []
@@ -55,7 +58,4 @@ def settled_notes(solution: Solution, players: Sequence[Label]) -> tuple[str, ..
     more = f" and {len(order) - MOST_NAMED:,} more" * (len(order) > MOST_NAMED)
     bound = (np.abs(values) + MARGIN * stderr).max(where=~leading, initial=0)
     rest = f" Every other value is within {bound:.2g} of zero." * (not leading.all())
-    return (
-        f"Sampling stopped once the leading players and their signs were settled: "
-        f"{', '.join(names)}{more}.{rest} For finer values, pass a budget or a tolerance.",
-    )
+    return (f"{SETTLED}: {', '.join(names)}{more}.{rest} {FOR_FINER_VALUES}",)

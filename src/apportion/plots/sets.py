@@ -135,7 +135,8 @@ def main_output(results: "PromptSetExplanation") -> Label | None:
 
 
 def set_html(results: "PromptSetExplanation", page: bool) -> str:
-    chart, notes = None, []
+    chart = None
+    notes: list[str] = []
     if all(result.outputs == results[0].outputs for result in results):
         frame, notes = _leading(results, MOST_LINES, 1, output := main_output(results))
         heading = "mean |value|" + (f" ({output})" if results[0].outputs else "")

@@ -71,7 +71,7 @@ class Pool:
 
     def run(self, jobs: Iterable[Callable[[], object]]) -> None:
         """Call each job. After an error, those that have begun are ended where they wait."""
-        from greenlet import getcurrent, greenlet
+        from greenlet import getcurrent, greenlet  # type: ignore[import-untyped]
 
         self._caller, jobs = getcurrent(), iter(jobs)
         try:

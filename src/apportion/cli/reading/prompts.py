@@ -81,9 +81,12 @@ def _rows(path: Path, options: ReadingArguments, expected: Sequence[str]) -> Ite
 def _usual_columns(first: FileLine, others: Sequence[str]) -> Sequence[str]:
     names = first.fields.keys() - set(map(name_key, others))
     found = [usual for usual in USUAL_COLUMNS if names >= set(map(name_key, usual))]
-    if not found and len(names) != 1:
-        raise InputError(f"it has the columns {listing(first.fields)}. Name the prompts' --column")
-    return found[0] if found else list(names)
+    if not found:  # even a lone column: its name may be a title, or the first prompt
+        raise InputError(
+            f"it has the columns {listing(first.fields)}. Name the prompts' --column, or give them "
+            "the header 'text'"
+        )
+    return found[0]
 
 
 def _prompt(line: FileLine, columns: Sequence[str]) -> Any:

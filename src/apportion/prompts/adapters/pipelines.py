@@ -21,6 +21,7 @@ _SETTINGS = {
 
 def pipeline_backend(given: Any, conversation: Conversation) -> Backend:
     """`given` is a pipeline, or a `functools.partial` that holds its call's arguments."""
+    pipeline: Any
     pipeline, keywords = (given.func, given.keywords) if isinstance(given, partial) else (given, {})
     kind = type(pipeline)
     if kind.__name__ not in _SETTINGS or not kind.__module__.startswith("transformers."):

@@ -31,7 +31,8 @@ class PairBackend(MethodBackend):
         self._model, self._encoder = model, None
         self._prefix = model.prompts.get(model.default_prompt_name) or ""
         # A model of static embeddings has a tokenizer of another kind, and no window.
-        if getattr(tokenizer := getattr(model, "tokenizer", None), "is_fast", False):
+        tokenizer: Any = getattr(model, "tokenizer", None)
+        if getattr(tokenizer, "is_fast", False):
             window = model.max_seq_length or network.UNLIMITED
             window -= len(tokenizer.encode(self._prefix, add_special_tokens=False))
             self._encoder = Encoder(tokenizer, ChatTemplate(None), window, classifies=True)

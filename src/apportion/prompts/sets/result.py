@@ -17,6 +17,7 @@ from apportion.core.to_shap import import_shap
 from apportion.errors import InputError, argument
 from apportion.estimands import Estimand
 from apportion.estimators.estimator import Estimator
+from apportion.estimators.settling import FOR_FINER_VALUES, SETTLED, UNSETTLED
 from apportion.formatting import format_number
 from apportion.game import Floats
 from apportion.prompts.result import PromptExplanation
@@ -91,6 +92,7 @@ class PromptSetExplanation:
 
     @property
     def loc(self) -> ByLabel[Any]:
+        """Selects by label: `results.loc["r1"]` is one prompt's result, and a list gives a set."""
         return ByLabel(self.index, self.__getitem__)
 
     @property
@@ -116,7 +118,14 @@ class PromptSetExplanation:
     @cached_property
     def manifest(self) -> Manifest:
         manifests = [result.manifest for result in self]
-        notes = list(dict.fromkeys(note for each in manifests for note in each.notes))
+        every = [note for each in manifests for note in each.notes]
+        # Each of these names one prompt's players, so they are only counted.
+        notes = [
+            f"{start} in {count:,} of the prompts. {FOR_FINER_VALUES}"
+            for start in (SETTLED, UNSETTLED)
+            if (count := sum(note.startswith(start) for note in every))
+        ]
+        notes += dict.fromkeys(note for note in every if not note.startswith((SETTLED, UNSETTLED)))
         if len(notes) > MOST_NOTES:
             notes[MOST_NOTES:] = [
                 f"The prompts' own results have {len(notes[MOST_NOTES:]):,} more."
@@ -131,7 +140,7 @@ class PromptSetExplanation:
                 "The prompts are explained for different classes, so a signed mean mixes their "
                 "directions. Name one class as the response, or take the importance by response."
             )
-        common = {
+        common: dict[str, Any] = {
             "kind": "prompts",
             "players": (),
             "unread": (),
