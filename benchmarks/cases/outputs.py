@@ -3,7 +3,7 @@
 from functools import partial
 
 from benchmarks.jobs import data, models, results
-from benchmarks.jobs.prompts import Picture, Sentences, Words
+from benchmarks.jobs.prompts import Picture, Reviews, Sentences, Words
 from benchmarks.jobs.tables import Audit, Explain
 from benchmarks.peers import prompts
 from benchmarks.peers.results import shap_plot, unrecorded
@@ -43,6 +43,7 @@ CASES = [
         prompts.captum_text,
         is_long=True,
     ),
+    Case("prompt/reviews", Reviews, 10, "reviews", [prompts.shap_text], Basis.ERROR, is_long=True),
     Case(
         "archive/record",
         partial(results.Record, **SAMPLED),

@@ -3,8 +3,10 @@
 import json
 from functools import cache
 
+import numpy as np
+
 import apportion as ap
-from benchmarks.jobs.base import Job, kept, scratch
+from benchmarks.jobs.base import COMPARED_ROWS, Job, kept, scratch
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 FACTS = [
@@ -91,6 +93,61 @@ class Words(Job):
     def run(self):
         method = {"players": "words", "max_new_tokens": self.new_tokens, "budget": self.count}
         return ap.explain_prompt(local_model(MODEL), self.text, **method).values[None]
+
+
+def reviews(count):
+    """Made-up reviews of two clauses, with 12 to 19 tokens each."""
+    parts = (
+        ["The plot is", "The acting was", "I found the ending", "Its script feels", "The cast is"],
+        ["", "not", "really", "never", "a little too"],
+        ["dull", "moving", "clever", "awful", "predictable", "funny", "slow", "beautiful"],
+        [", but", ", and", ", although", "and yet"],
+        ["the music is", "the last hour was", "most of the jokes are", "the director seems"],
+        ["", "hardly", "always", "surprisingly"],
+        ["wonderful", "tired", "honest", "a mess", "worth the ticket", "easy to forget"],
+    )
+    rng = np.random.default_rng(0)
+    texts = (" ".join(filter(None, map(rng.choice, parts))) for _ in range(count))
+    return [text.replace(" ,", ",") + "." for text in texts]
+
+
+def padded(rows):
+    """Each review's values, then zeros."""
+    return np.array([np.pad(row, (0, 32 - len(row))) for row in rows])
+
+
+class Reviews(Job):
+    """shap's default game for a pipeline: a class's probability, with absent tokens masked.
+
+    A tolerance is first tested at 64 coalitions, which is well past shap's error. So the budget is
+    fixed, at about two for each token.
+    """
+
+    name = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+
+    def __init__(self, count):
+        self.count, self.texts = count, reviews(count)
+
+    def read(self):
+        import transformers
+
+        # shap hands over ten texts at a time, and takes twice as long if they are not batched.
+        options = {"top_k": None, "batch_size": 10, "device": "cpu"}
+        self.pipeline = transformers.pipeline("text-classification", self.name, **options)
+
+    def truth(self):
+        def write(path):
+            first = Reviews(COMPARED_ROWS).load()
+            np.save(path, first.run(budget=600, seed=1))
+
+        return np.load(kept("reviews-truth.npy", write))
+
+    def run(self, budget=36, **method):
+        game = {"players": "tokens", "absence": "mask", "value": "probability"}
+        results = ap.explain_prompts(
+            self.pipeline, self.texts, response="POSITIVE", **game, budget=budget, **method
+        )
+        return padded(results.values)
 
 
 class Picture(Job):

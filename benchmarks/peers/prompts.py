@@ -4,7 +4,7 @@ from functools import cache
 
 import numpy as np
 
-from benchmarks.jobs.prompts import ANSWER, FACTS, MODEL, QUESTION, render
+from benchmarks.jobs.prompts import ANSWER, FACTS, MODEL, QUESTION, padded, render
 from benchmarks.timing.case import peer
 
 BATCH = 20  # captum is much slower with fewer
@@ -46,6 +46,19 @@ def captum_image(job):
         "return_input_shape": False,
     }
     return lambda calls: KernelShap(logprobs).attribute(image, n_samples=calls, **options).numpy()
+
+
+@peer("shap", "shap", least=4)
+def shap_text(job):
+    import shap
+
+    explainer = shap.Explainer(job.pipeline)
+
+    def explain(count):
+        found = explainer(job.texts[:count], silent=True)[:, :, "POSITIVE"]
+        return padded(values[1:-1] for values in found.values)  # without the two special tokens
+
+    return explain
 
 
 def mllm_config(budget, new_tokens):
