@@ -20,7 +20,8 @@ def padded(count: int) -> int:
 
 def both_classes(log_odds: Floats) -> Floats:
     """The probabilities (k, 2) from the second class's log-odds (k, 1)."""
-    both = np.zeros((2, padded(len(log_odds))))
+    both = np.empty((2, padded(len(log_odds))))
+    both[1, len(log_odds) :] = 0
     both[1, : len(log_odds)] = log_odds[:, 0]
     logistic_in_place(both[1], 1.0)
     np.subtract(1, both[1], out=both[0])

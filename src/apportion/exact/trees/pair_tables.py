@@ -1,8 +1,9 @@
 """The scores of all the mixtures of a row and a reference, at about a nanosecond each.
 
-Few leaves can be reached by any mixture of a pair. Each adds its value where some players are
-present and some others absent, which is a short sum of products of presences. The table of those
-products' coefficients, summed over subsets, is the table of scores.
+A row fails some of the players on a leaf's path. Mixtures reach the leaf only if the row and the
+reference fail no player in common, which is so for few leaves. Each of those adds its value where
+some players are present and some others absent, which is a short sum of products of presences. The
+table of those products' coefficients, summed over subsets, is the table of scores.
 """
 
 from typing import NamedTuple, Self
@@ -10,7 +11,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from apportion.exact.logistic import padded
-from apportion.exact.trees.leaf_masks import STRIDE, MaskTable, intersect, mask_of
+from apportion.exact.trees.leaf_masks import STRIDE, MaskTable, mask_of
 from apportion.exact.trees.simd import (
     aligned,
     at,
@@ -20,167 +21,191 @@ from apportion.exact.trees.simd import (
     lowest_bit,
     put,
     store,
+    where,
 )
-from apportion.game import Flags, Floats, Ints
-from apportion.parallel.cancellation import cancellable, is_set
-from apportion.parallel.compiled import allocates_nothing, kernel
+from apportion.game import Floats, Ints
+from apportion.parallel.compiled import allocates_nothing, inner, kernel
 
 MOST_PLAYERS = 16
-# The coalitions of the first three players make one vector, which is the shortest table.
-FIRST_PLAYERS, _VECTOR = 3, 8
-# By the first players that must be present and absent: which of a vector's coalitions agree.
-_present, _absent, _coalition = np.indices((_VECTOR,) * 3)
-_AGREES = 1.0 * ((_coalition & _present == _present) & (_coalition & _absent == 0))
+# The coalitions of the first three players make one vector, so they count as live in every pair.
+FIRST_PLAYERS, VECTOR = 3, 8
+# By a sign, and the first players that must be present and absent: a vector's coalitions that agree.
+_sign, _present, _absent, _coalition = np.indices((2, *(VECTOR,) * 3))
+_AGREES = (1.0 - 2 * _sign) * ((_coalition & _present == _present) & (_coalition & _absent == 0))
+# By a mask and a number of seven bits: those of its bits that are in the mask, moved together.
+_mask, _number, _bit = np.ogrid[:128, :128, :7]
+_moved = ((_mask & _number) >> _bit & 1) << np.bitwise_count(_mask & ((1 << _bit) - 1))
+_EXTRACTED = _moved.sum(2).astype(np.uint8)
+
+
+def failed_players(table: MaskTable, rows: Floats, bits: Ints) -> np.ndarray:
+    """(rows, leaves) the `bits` of the players on which each row misses each leaf."""
+    failed = aligned(len(rows) * 64 * table.masks.shape[1], np.uint16).reshape(len(rows), -1)
+    # A feature of no player is the same in all rows.
+    own = np.where(bits, bits, -1)[table.owners]
+    _mark_failed(table, np.ascontiguousarray(rows), own, np.empty_like(own), failed)
+    return failed
 
 
 class PairTables(NamedTuple):
-    """Pairs whose tables lie one after another. Bit i of a place is a pair's ith live player."""
+    """A row's pairs, whose tables lie one after another. Bit i of a place is the ith live player."""
 
-    row: Ints
     draw: Ints
-    live: Ints  # a bit for each of the game's players that can matter
+    live: Ints  # a bit for each player that can matter, and for the first three
     starts: Ints  # (pairs + 1,)
 
     @classmethod
-    def of(cls, row: Ints, draw: Ints, live: Ints) -> Self:
-        return cls(row, draw, live, np.append(0, table_lengths(live).cumsum()))
+    def of(cls, draw: Ints, live: Ints) -> Self:
+        starts = np.zeros(len(live) + 1, np.intp)
+        table_lengths(live).cumsum(out=starts[1:])
+        return cls(draw, live | VECTOR - 1, starts)
 
-    def scores(
-        self,
-        tables: list[list[MaskTable]],
-        intercept: Floats,
-        rows: tuple[Floats, Floats],
-        bits: Ints,
-    ) -> Floats:
-        """(forests, padded places). `rows` are ours and theirs; `bits` are the players' own."""
-        scores = aligned(len(tables) * padded(self.starts[-1])).reshape(len(tables), -1)
-        for out, own, constant in zip(scores, tables, intercept, strict=True):
-            out.reshape(-1, _VECTOR)[self.starts[:-1] // _VECTOR] = constant
-            for table in own:
-                work = aligned((2 * MOST_PLAYERS + 1) * table.masks.shape[1], np.uint64)
-                _add_leaves(table, *rows, self, bits, _AGREES, work, out)
-            _sum_subsets(self.starts, out)
+    def scores(self, forests: list[list["Failures"]], intercept: Floats, row: int) -> Floats:
+        """(forests, padded places)"""
+        scores = aligned(len(forests) * padded(self.starts[-1])).reshape(len(forests), -1)
+        for out, forest, constant in zip(scores, forests, intercept, strict=True):
+            out.reshape(-1, VECTOR)[self.starts[:-1] // VECTOR] = constant
+            for table, ours, theirs in forest:
+                work = np.empty((2, ours.shape[1] + VECTOR), np.intp)
+                leaves = table.leaves.view(np.intp), table.values, ours[row], theirs
+                _add_leaves(*leaves, *self, _EXTRACTED, _AGREES, work, out)
+            sum_subsets(self.starts, 1.0, out)
         return scores
 
-    def add_to(self, table: Floats, weights: Floats, payoffs: Floats) -> None:
-        """Add their weighted `payoffs` (places,) to a table of all the players, at least three."""
-        _add_to_table(self, weights, payoffs, np.empty(_VECTOR, np.intp), np.empty(_VECTOR), table)
+    def add_to(self, coefficients: Floats, weights: Floats, payoffs: Floats) -> None:
+        """Add their weighted `payoffs` (places,), which are lost, to a table of all the players.
+
+        That table needs `sum_subsets` in the end. A pair has no coefficients of its idle players,
+        where it would have payoffs for all their coalitions.
+        """
+        sum_subsets(self.starts, -1.0, payoffs)
+        _scatter(self.live, self.starts, weights, payoffs, coefficients)
+
+
+class Failures(NamedTuple):
+    """Some trees, and their `failed_players` for some rows and for some references."""
+
+    table: MaskTable
+    ours: np.ndarray
+    theirs: np.ndarray
 
 
 def table_lengths(live: Ints) -> Ints:
-    return np.maximum(1 << np.bitwise_count(live).astype(np.intp), _VECTOR)
+    return 1 << np.bitwise_count(live | VECTOR - 1).astype(np.intp)
 
 
-@cancellable
+@kernel
+@allocates_nothing
+def _mark_failed(
+    table: MaskTable, rows: Floats, bits: Ints, masks: Ints, failed: np.ndarray
+) -> None:
+    width = table.masks.shape[1]
+    for row in range(len(rows)):
+        for feature in range(len(bits)):
+            x = at(rows, row * rows.shape[1] + at(table.features, feature))
+            put(masks, feature, mask_of(table, feature, x))
+        for word in range(width):
+            players = load(failed, (row * width + word) * 64, 64)
+            for feature in range(len(bits)):
+                passed = at(table.masks, at(masks, feature) + word)
+                players = where(passed, players, players | at(bits, feature))
+            store(failed, (row * width + word) * 64, players)
+
+
+@inner
+def _among(extracted: np.ndarray, live: int, players: int) -> int:
+    """The place in a pair's table of the coalition of these players, without the first ones."""
+    low, high = live >> 3 & 127, live >> 10
+    above = np.intp(at(extracted, high * 128 + (players >> 10))) << count_bits(low)
+    return (above | np.intp(at(extracted, low * 128 + (players >> 3 & 127)))) * VECTOR
+
+
+@kernel
 @allocates_nothing
 def _add_leaves(
-    cancel: Flags,
-    table: MaskTable,
-    ours: Floats,
-    theirs: Floats,
-    pairs: PairTables,
-    bits: Ints,
+    leaves: Ints,
+    values: Floats,
+    ours: np.ndarray,
+    theirs: np.ndarray,
+    draws: Ints,
+    lives: Ints,
+    starts: Ints,
+    extracted: np.ndarray,
     agrees: Floats,
-    work: np.ndarray,
+    work: Ints,
     out: Floats,
 ) -> None:
-    """`work` holds the mask of the reachable leaves and then, word by word, each live player's mask
-    in the reference and in the row."""
-    masks, width = table.masks, table.masks.shape[1]
-    everything, sides = (len(masks) - 1) * width, 2 * MOST_PLAYERS
-    for pair in range(len(pairs.row)):
-        if is_set(cancel):
-            return
-        x, z = at(pairs.row, pair) * ours.shape[1], at(pairs.draw, pair) * theirs.shape[1]
-        live, start, seen = at(pairs.live, pair), at(pairs.starts, pair), 0
-        intersect(masks, everything, masks, everything, work, 0, width)
-        for feature in range(len(table.features)):
-            absent = mask_of(table, feature, at(theirs, z + at(table.features, feature)))
-            present = mask_of(table, feature, at(ours, x + at(table.features, feature)))
-            bit = at(bits, at(table.owners, feature)) & live
-            if absent == present or bit == 0:
-                intersect(work, 0, masks, absent, work, 0, width)
-                continue
-            player = count_bits(live & (bit - 1))
-            stale, seen = np.uint64((seen >> player & 1) - 1), seen | 1 << player
-            for word in range(width):
-                cell = width + word * sides + player
-                one = (at(work, cell) | stale) & at(masks, absent + word)
-                other = (at(work, cell + MOST_PLAYERS) | stale) & at(masks, present + word)
-                put(work, cell, one)
-                put(work, cell + MOST_PLAYERS, other)
-                put(work, word, at(work, word) & (one | other))
-        for word in range(width):
-            leaves = at(work, word) & at(table.leaves, word)
-            in_theirs = load(work, width + word * sides, MOST_PLAYERS)
-            in_ours = load(work, width + word * sides + MOST_PLAYERS, MOST_PLAYERS)
-            while leaves:
-                value, rest = at(table.values, word * STRIDE + lowest_bit(leaves)), leaves
-                leaves &= leaves - np.uint64(1)
-                # A player must be present where the reference rules the leaf out, and the reverse.
-                needed = disjoint(in_theirs, rest ^ leaves) & seen
-                barred = disjoint(in_ours, rest ^ leaves) & seen
-                gain = load(
-                    agrees, (needed % _VECTOR * _VECTOR + barred % _VECTOR) * _VECTOR, _VECTOR
+    """`work` lists the reachable leaves, and then a key for each. A key's fields of 16 bits hold the
+    players that must be present and absent, a subset of the latter, and the first players' case.
+
+    Every leaf takes the same steps, since a branch on its players would be mispredicted.
+    """
+    keys = work.shape[1]
+    for pair in range(len(draws)):
+        first, live, count = at(draws, pair) * len(ours), at(lives, pair), 0
+        for word in range(len(leaves)):
+            common = load(ours, 64 * word, 64), load(theirs, first + 64 * word, 64)
+            reached = disjoint(common[0], common[1]) & at(leaves, word)
+            place, count = count, count + count_bits(reached)
+            while True:
+                for step in range(6):
+                    put(work, place + step, 64 * word + lowest_bit(reached))
+                    reached &= reached - 1
+                place += 6
+                if reached == 0:
+                    break
+        for place in range(count):
+            leaf = at(work, place)
+            # A player must be present where the reference fails it, and the reverse.
+            needed, barred = np.intp(at(theirs, first + leaf)), np.intp(at(ours, leaf))
+            key = _among(extracted, live, needed) | _among(extracted, live, barred) * 0x100010000
+            put(work, keys + place, key | ((needed & 7) * VECTOR + (barred & 7)) << 48)
+            put(work, place, leaf + (leaf >> 6) * (STRIDE - 64))
+        start = at(starts, pair)
+        while count:
+            kept = 0
+            for place in range(count):
+                leaf, key = at(work, place), at(work, keys + place)
+                subset = key >> 32 & 0xFFFF
+                cell, case = (
+                    start + (key & 0xFFFF | subset),
+                    key >> 48 | count_bits(subset) % 2 << 6,
                 )
-                needed, barred = needed & -_VECTOR, barred & -_VECTOR
-                subset = barred
-                while True:
-                    cell, sign = start + (needed | subset), 1 - 2 * (count_bits(subset) & 1)
-                    store(out, cell, load(out, cell, _VECTOR) + gain * (sign * value))
-                    if subset == 0:
-                        break
-                    subset = (subset - 1) & barred
+                gain = load(agrees, case * VECTOR, VECTOR) * at(values, leaf)
+                store(out, cell, load(out, cell, VECTOR) + gain)
+                following = (subset - 1) & key >> 16 & 0xFFFF
+                put(work, kept, leaf)
+                put(work, keys + kept, key ^ (subset ^ following) << 32)
+                kept += subset != 0
+            count = kept
 
 
 @kernel
 @allocates_nothing
-def _sum_subsets(starts: Ints, tables: Floats) -> None:
-    """Over all but the first players, two at a time where there are two."""
+def sum_subsets(starts: Ints, sign: float, tables: Floats) -> None:
+    """Over all but the first players, two at a time where there are two. A sign of -1 undoes it."""
     for pair in range(len(starts) - 1):
-        start, end, step = at(starts, pair), at(starts, pair + 1), _VECTOR
+        start, end, step = at(starts, pair), at(starts, pair + 1), VECTOR
         while 4 * step <= end - start:
             for first in range(start, end, 4 * step):
-                for a in range(first, first + step, _VECTOR):
+                for a in range(first, first + step, VECTOR):
                     b, c, d = a + step, a + 2 * step, a + 3 * step
-                    low, high = load(tables, a, _VECTOR), load(tables, c, _VECTOR)
-                    both = low + load(tables, b, _VECTOR)
+                    low, high = load(tables, a, VECTOR) * sign, load(tables, c, VECTOR)
+                    both = low + load(tables, b, VECTOR)
                     store(tables, b, both)
                     store(tables, c, low + high)
-                    store(tables, d, both + high + load(tables, d, _VECTOR))
+                    store(tables, d, high * sign + load(tables, d, VECTOR) + both * sign)
             step *= 4
-        for a in range(start, end - step, _VECTOR):
-            store(tables, a + step, load(tables, a, _VECTOR) + load(tables, a + step, _VECTOR))
+        for a in range(start, end - step, VECTOR):
+            store(tables, a + step, load(tables, a, VECTOR) * sign + load(tables, a + step, VECTOR))
 
 
 @kernel
 @allocates_nothing
-def _add_to_table(
-    pairs: PairTables, weights: Floats, payoffs: Floats, places: Ints, vector: Floats, table: Floats
-) -> None:
-    """A payoff stands for all the coalitions that differ from its own in idle players."""
-    for pair in range(len(pairs.row)):
-        live, source, count = at(pairs.live, pair), at(pairs.starts, pair), 1
-        put(places, 0, 0)
-        for player in range(FIRST_PLAYERS):
-            step = count * (live >> player & 1)
-            for place in range(1 << player):
-                put(places, place + (1 << player), at(places, place) + step)
-            count += step
-        live, idle, present = live & -_VECTOR, (len(table) - _VECTOR) & ~live, 0
-        while True:
-            if count == _VECTOR:
-                share = load(payoffs, source, _VECTOR) * at(weights, pair)
-            else:
-                for place in range(_VECTOR):
-                    put(vector, place, at(payoffs, source + at(places, place)))
-                share = load(vector, 0, _VECTOR) * at(weights, pair)
-            subset = idle
-            while True:
-                store(table, present | subset, load(table, present | subset, _VECTOR) + share)
-                if subset == 0:
-                    break
-                subset = (subset - 1) & idle
-            present, source = (present - live) & live, source + count
-            if present == 0:
-                break
+def _scatter(lives: Ints, starts: Ints, weights: Floats, tables: Floats, out: Floats) -> None:
+    for pair in range(len(lives)):
+        live, present = at(lives, pair) & -VECTOR, 0
+        for source in range(at(starts, pair), at(starts, pair + 1), VECTOR):
+            share = load(tables, source, VECTOR) * at(weights, pair)
+            store(out, present, load(out, present, VECTOR) + share)
+            present = (present - live) & live

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from apportion.errors import ModelError
+from apportion.exact.interpolation import interpolated
 from apportion.game import Floats
 from apportion.models.base import Adapter, Link, Parsed
 from apportion.models.combining import combined
@@ -193,9 +194,9 @@ def _response(member: Adapter) -> str:
 
 
 def _calibrated(folds: list[Any], links: list[Link], raw: Floats) -> Floats:
-    parts = zip(folds, links, np.hsplit(raw, len(folds)), strict=True)
-    each = (_calibrated_fold(fold, link.apply(own)) for fold, link, own in parts)
-    return sum(each, next(each)) / len(folds)
+    parts = zip(folds, links, raw.T.reshape(len(folds), -1, len(raw)), strict=True)
+    total, *others = (_calibrated_fold(fold, link.apply(own.T)) for fold, link, own in parts)
+    return sum(others, total) / len(folds) if others else total
 
 
 def _calibrated_fold(fold: Any, scores: Floats) -> Floats:
@@ -205,8 +206,8 @@ def _calibrated_fold(fold: Any, scores: Floats) -> Floats:
     chances = np.empty((count, len(scores)))
     for place, calibrator in enumerate(fold.calibrators, -len(fold.calibrators)):
         own = scores[:, place]
-        if fold.method == "isotonic":  # its own method takes five times as long
-            chances[place] = np.interp(own, calibrator.X_thresholds_, calibrator.y_thresholds_)
+        if fold.method == "isotonic":
+            chances[place] = interpolated(own, calibrator.X_thresholds_, calibrator.y_thresholds_)
         else:
             chances[place] = calibrator.predict(own)
     if count == 2:

@@ -5,6 +5,7 @@ A link then turns the parsed scores into what the scale reads. The parsed scores
 only up to rounding, so a mixture that lies that close to a step is left to the model.
 """
 
+from collections.abc import Iterator
 from functools import cached_property, partial
 from itertools import pairwise
 
@@ -14,18 +15,31 @@ from apportion.data.table import Table
 from apportion.exact.logistic import logistic_in_place
 from apportion.exact.references import References
 from apportion.exact.trees.leaf_masks import mixture_scores
-from apportion.exact.trees.pair_tables import FIRST_PLAYERS, MOST_PLAYERS, PairTables, table_lengths
-from apportion.game import Batch, Floats, Ints
+from apportion.exact.trees.pair_tables import (
+    FIRST_PLAYERS,
+    MOST_PLAYERS,
+    VECTOR,
+    Failures,
+    PairTables,
+    failed_players,
+    sum_subsets,
+    table_lengths,
+)
+from apportion.exact.trees.simd import aligned
+from apportion.game import Batch, Flags, Floats, Ints, Pairs, coalitions_at
 from apportion.models.base import Adapter, Link, Unreadable
 from apportion.tables.games import Mixable, ReferenceGame, ScoredRows, differing, through_model
 from apportion.tables.parsed.route import ExactRoute
 from apportion.tables.scales import Scale
 from apportion.tables.scorer import Scorer
 
-# Measured against one payoff of a sample: what it takes to begin a pair's table, how many of its
-# entries can be made (under any link, and a logistic one), and how many added to the row's table.
-_PAIR_PAYOFFS, _ENTRIES_PER_PAYOFF, _SUMS_PER_PAYOFF = 20, (30, 250), 2000
-_SURVEYED, _PART_ENTRIES = 64, 1 << 16
+# Measured against one payoff of a sample: what it takes to begin a pair's table, and how many of
+# its entries can be made (under any link, and a logistic one).
+_PAIR_PAYOFFS, _ENTRIES_PER_PAYOFF = 16, (50, 200)
+# The pairs that those are reckoned from.
+_SURVEYED = 64
+# Tables are made for this many entries at a time, and from this many references x leaves.
+_PART_ENTRIES, _MOST_FAILURES = 1 << 16, 1 << 22
 
 
 def link_for(scale: Scale, model: Adapter) -> Link | None:
@@ -62,48 +76,79 @@ class LinkedGame(ReferenceGame):
         self._is_logistic &= len(self.scorer.outputs.columns) == len(route.intercept) == 1
 
     @cached_property
+    def _usually_live(self) -> Flags:
+        """(pairs, active) of pairs of references, so that it is the same for any rows."""
+        _, theirs, owners, *_ = self._tables
+        some, bits = np.arange(_SURVEYED) * len(theirs) // _SURVEYED, theirs.view(np.int64)
+        live = differing(bits, bits, some, np.roll(some, _SURVEYED // 2), owners, self.n)
+        return live[:, self.active]
+
+    @cached_property
     def table_cost(self) -> float:  # type: ignore[override]
-        """Reckoned from pairs of references, so that it is the same for any rows."""
-        count, (_, theirs, owners, *_) = int(self.active.sum()), self._tables
-        if self._has_steps or not FIRST_PLAYERS <= count <= MOST_PLAYERS:
+        if self._has_steps or not FIRST_PLAYERS <= self.active.sum() <= MOST_PLAYERS:
             return 0.0
         if self._route.leaf_masks is None:
             return 0.0
-        some = np.arange(_SURVEYED) * len(theirs) // _SURVEYED
-        bits = theirs.view(np.int64)
-        live = differing(bits, bits, some, np.roll(some, _SURVEYED // 2), owners, self.n)
-        entries = (2.0 ** live.sum(1)).mean() / _ENTRIES_PER_PAYOFF[self._is_logistic]
-        return _PAIR_PAYOFFS + entries + 2**count / _SUMS_PER_PAYOFF
+        entries = (2.0 ** self._usually_live.sum(1)).mean()
+        return _PAIR_PAYOFFS + entries / _ENTRIES_PER_PAYOFF[self._is_logistic]
+
+    @cached_property
+    def _bits(self) -> tuple[Ints, Ints]:
+        """Each player's bit in pairs' tables, and each coalition's place. The most live are first."""
+        rank = np.argsort(-self._usually_live.sum(0), kind="stable").argsort()
+        bits = np.zeros(self.n, np.intp)
+        bits[self.active] = 1 << rank
+        return bits, coalitions_at(np.arange(1 << len(rank)), len(rank)) @ (1 << rank)
 
     def tables(self, rows: Ints) -> Floats:
-        pairs, active = self.pairs(rows), self.active
-        bits = active << (active.cumsum() - active)
+        pairs, (bits, places) = self.pairs(rows), self._bits
         live, ends = pairs.live @ bits, self.ends(pairs)
-        tables = np.zeros((len(rows), ends[0].shape[1], 1 << active.sum()))
-        # A row's pairs are taken in parts whose tables stay in cache.
-        part = table_lengths(live).cumsum() // _PART_ENTRIES + pairs.row
-        for first, last in pairwise(np.flatnonzero(np.diff(part, prepend=-1, append=-1))):
-            own, row = slice(first, last), pairs.row[first]
-            some = PairTables.of(pairs.row[own], pairs.draw[own], live[own])
-            payoffs = self._table_payoffs(some, bits)
+        shape = len(rows), ends[0].shape[1], len(places)
+        tables = aligned(int(np.prod(shape))).reshape(shape)
+        for row, own, draws, failures in self._parts(rows, pairs, live):
+            some = PairTables.of(draws, live[own])
+            raw = some.scores(failures, self._route.intercept, row)
+            payoffs = self._table_payoffs(raw, some.starts[-1], rows[row])
             if self._own:
-                payoffs[:, some.starts[:-1]] = ends[0][own].T
-                payoffs[:, some.starts[:-1] + (1 << pairs.live[own].sum(1)) - 1] = ends[1][own].T
-            for table, of_output in zip(tables[rows.searchsorted(row)], payoffs, strict=True):
+                _set_ends(payoffs, some.starts, live[own], *(end[own] for end in ends))
+            for table, of_output in zip(tables[row], payoffs, strict=True):
                 some.add_to(table, pairs.weight[own], of_output)
-        return tables.transpose(0, 2, 1)
+        sum_subsets(np.arange(0, tables.size + 1, len(places)), 1.0, tables.ravel())
+        return tables.take(places, axis=2).transpose(0, 2, 1)
 
-    def _table_payoffs(self, pairs: PairTables, bits: Ints) -> Floats:
-        """(outputs, places) of one row's pairs."""
-        route, scorer, (ours, theirs, *_) = self._route, self.scorer, self._tables
-        assert route.leaf_masks is not None
-        raw = pairs.scores(route.leaf_masks, route.intercept, (ours, theirs), bits)
+    def _parts(
+        self, rows: Ints, pairs: Pairs, live: Ints
+    ) -> Iterator[tuple[int, Ints, Ints, list[list[Failures]]]]:
+        """Some of one row's pairs, whose tables stay in cache, with the positions of the row and
+        of their draws among the failures. Rows that share references share those."""
+        (ours, theirs, *_), masks, bits = self._tables, self._route.leaf_masks, self._bits[0]
+        assert masks is not None
+        leaves = sum(64 * table.masks.shape[1] for forest in masks for table in forest)
+        row, step = rows.searchsorted(pairs.row), max(1, _MOST_FAILURES // max(leaves, 1))
+        counted = pairs.draw if self.shares_draws else np.arange(len(row))
+        failed = [[failed_players(table, ours[rows], bits) for table in own] for own in masks]
+        for chunk in range(counted.max() // step + 1):
+            chosen = np.flatnonzero(counted // step == chunk)
+            draws, draw = np.unique(pairs.draw[chosen], return_inverse=True)
+            failures = [
+                [
+                    Failures(table, of_rows, failed_players(table, theirs[draws], bits))
+                    for table, of_rows in zip(*forest, strict=True)
+                ]
+                for forest in zip(masks, failed, strict=True)
+            ]
+            part = table_lengths(live[chosen]).cumsum() // _PART_ENTRIES + row[chosen]
+            for first, last in pairwise(np.flatnonzero(np.diff(part, prepend=-1, append=-1))):
+                yield row[chosen[first]], chosen[first:last], draw[first:last], failures
+
+    def _table_payoffs(self, raw: Floats, count: int, row: int) -> Floats:
+        """(outputs, places) from `count` scores of each forest, which padding follows."""
+        route, scorer = self._route, self.scorer
         if self._is_logistic:
             logistic_in_place(raw[0], 1.0 if scorer.outputs.columns[0] else -1.0)
             return raw
         # The padding is no score, and may lie outside the link's domain.
-        raw = raw.T[: pairs.starts[-1]]
-        payoffs = scorer.payoffs(_linked(route, scorer, raw), np.full(len(raw), pairs.row[0]))
+        payoffs = scorer.payoffs(_linked(route, scorer, raw.T[:count]), np.broadcast_to(row, count))
         return np.ascontiguousarray(payoffs.T)
 
     def _scored_background(self) -> Floats:
@@ -133,6 +178,13 @@ class LinkedGame(ReferenceGame):
         if len(near := np.flatnonzero((payoffs != above).any(1))):
             payoffs[near] = self._own.payoffs(batch.take(near))
         return payoffs
+
+
+def _set_ends(payoffs: Floats, starts: Ints, live: Ints, empty: Floats, full: Floats) -> None:
+    """Each end has a place for every coalition of those first players that are idle."""
+    pair, idle = np.nonzero(np.arange(VECTOR) & live[:, None] == 0)
+    payoffs[:, starts[pair] + idle] = empty[pair].T
+    payoffs[:, starts[pair + 1] - 1 - idle] = full[pair].T
 
 
 def _linked(route: ExactRoute, scorer: Scorer, raw: Floats) -> Floats:

@@ -1,0 +1,42 @@
+"""Linear interpolation, as in isotonic calibration. NumPy's search would be most of a table's cost."""
+
+import numpy as np
+
+from apportion.exact.trees.simd import at, put
+from apportion.game import Floats, Ints
+from apportion.parallel.compiled import allocates_nothing, kernel
+
+# The knots' range is cut into this many cells, few of which hold a knot.
+_CELLS = 2048
+
+
+def interpolated(x: Floats, knots: Floats, heights: Floats) -> Floats:
+    """As `np.interp`, for knots that increase."""
+    if len(x) < _CELLS or not 0 < float(knots[-1]) - float(knots[0]) < np.inf:
+        return np.interp(x, knots, heights)
+    lines, out = np.zeros((len(knots), 3)), np.array(x, dtype=np.float64)
+    lines[:, 0], lines[:, 1] = knots, heights
+    _interpolate(lines, np.empty(_CELLS + 1, np.intp), out)
+    return out
+
+
+@kernel
+@allocates_nothing
+def _interpolate(lines: Floats, firsts: Ints, x: Floats) -> None:
+    """`lines` holds each knot and its height, and gets the slope that follows it."""
+    last = len(lines) - 1
+    low, high = lines[0, 0], lines[last, 0]
+    scale, cell = _CELLS / (high - low), 0
+    for knot in range(last):
+        lines[knot, 2] = (lines[knot + 1, 1] - lines[knot, 1]) / (
+            lines[knot + 1, 0] - lines[knot, 0]
+        )
+        while cell <= _CELLS and (cell <= (lines[knot + 1, 0] - low) * scale or knot == last - 1):
+            firsts[cell], cell = 3 * knot, cell + 1
+    for place in range(len(x)):
+        own = at(x, place)
+        own = min(own, high) if own > low else low
+        line = at(firsts, min(np.uintp((own - low) * scale), np.uintp(_CELLS)))
+        while own > at(lines, line + 3):
+            line += 3
+        put(x, place, at(lines, line + 1) + at(lines, line + 2) * (own - at(lines, line)))
