@@ -82,6 +82,14 @@ class DrawTable(NamedTuple):
     cells: Floats  # (draws, any)
 
 
+class WalkOutline(NamedTuple):
+    """Two walks of each of some pairs. A walk changes each live player once, one at a time."""
+
+    firsts: NDArray[np.uint64]  # (pairs, words) the coalition from which both start
+    starts: Ints  # (pairs + 1,) where each pair's 2 x (live + 1) coalitions begin
+    orders: Ints  # (pairs, 2, n) the live players in turn; what follows them is not read
+
+
 class Game(ABC):
     """A subclass sets `n` and defines `evaluate`. One with several draws also defines `ends`."""
 
@@ -95,6 +103,8 @@ class Game(ABC):
     shares_draws = False
     # How many payoffs take as long as one draw's part of `tables`; 0 for a game that has none.
     table_cost = 0.0
+    # Whether `walks` costs far less than the payoffs that it gives. Its draws must be shared.
+    offers_walks = False
     # Whether several threads may play it at once, and gain from that.
     is_thread_safe = False
     # The model rows that the payoff of one draw takes.
@@ -157,6 +167,10 @@ class Game(ABC):
 
     def tables(self, rows: Ints) -> Floats:
         """The rows' own payoffs (rows, 2^active, outputs). Bit i is the ith active player."""
+        raise NotImplementedError
+
+    def walks(self, row: Ints, draw: Ints, outline: WalkOutline) -> Floats:
+        """The payoffs (coalitions, outputs) along these pairs' walks."""
         raise NotImplementedError
 
     def draw_table(self) -> DrawTable:

@@ -401,6 +401,7 @@ def _method_fields(solution: Solution, estimand: Estimand) -> dict[str, Any]:
     return describe_estimand(estimand) | {
         "estimator": solution.estimator,
         "evaluations": solution.evaluations,
+        "background_draws": solution.draws,
         "method_notes": solution.notes,
     }
 

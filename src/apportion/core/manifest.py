@@ -108,6 +108,8 @@ class Manifest(Question):
         The route that ran.
     evaluations : int
         The most budget that a row used; 0 for a closed form.
+    background_draws : int
+        Where the background was sampled, the most draws from it that a row took; otherwise 0.
     budget, tolerance, seed
         Those that applied, defaults included. The first two may be None.
     notes, warnings : tuple of str
@@ -129,6 +131,7 @@ class Manifest(Question):
     estimand_parameters: Record = FrozenDict()
     estimator: str
     evaluations: int
+    background_draws: int = 0
     budget: int | None = None
     tolerance: float | None = None
     seed: int = 0

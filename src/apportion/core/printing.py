@@ -55,6 +55,8 @@ def precision(result: "Explanation") -> str:
     if result.exact:
         return "exact" if result.refits is None else "closed form of a fitted model, see fit_stderr"
     sampled = f"sampled, {result.manifest.evaluations:,} evaluations"
+    if draws := result.manifest.background_draws:
+        sampled = f"sampled, up to {draws:,} draws from the background for a row"
     if result.manifest.tolerance:
         sampled += f", tolerance {result.manifest.tolerance:g}"
     return sampled + ("" if result.converged else " NOT reached")

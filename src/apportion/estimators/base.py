@@ -49,6 +49,7 @@ class Solution:
     converged: bool = True  # false where a tolerance was not met
     notes: tuple[str, ...] = ()
     kept: TermIndex | None = None  # the terms of `values`, where they are not all the estimand's
+    draws: int = 0  # the most that a row took, where its listed draws were sampled
 
     def over(self, terms: TermIndex) -> "Solution":
         stderr = None if self.stderr is None else terms.spread(self.stderr, self.kept)
@@ -76,6 +77,7 @@ def joined(parts: list[Solution], rows: list[Ints] | None = None) -> Solution:
         all(part.converged for part in parts),
         tuple(dict.fromkeys(note for part in parts for note in part.notes)),
         terms,
+        max(part.draws for part in parts),
     )
 
 

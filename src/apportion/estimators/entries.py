@@ -26,6 +26,8 @@ GUIDES = "guides"
 LISTED_DRAWS, RANDOM_DRAWS = "listed-draws", "random-draws"
 # The draws that each row took from a long list.
 SAMPLED_DRAWS = "sampled-draws"
+# The payoffs along the walks of some of those, where a game gives them at once.
+WALKS = "walks"
 # The rows of a guided run, and those of their pairs that it sampled.
 GUIDED_ROWS, GUIDED_PAIRS = "guided-rows", "guided-pairs"
 # The prefix of the topics of `Game.reference_scores`.
@@ -47,6 +49,11 @@ class ListedRecord(RunRecord):
     parameters: dict[str, Any]
     active: Count
     budget: Count
+
+
+class SampledRecord(ListedRecord):
+    seed: Count
+    walks: StrictBool
 
 
 class GuidedRecord(ListedRecord):
@@ -84,6 +91,8 @@ _LAYOUTS = {
     LISTED_DRAWS: _SHARD | {"replicates": "count k", "enumerated": "bool k"},
     SAMPLED_DRAWS: _SHARD
     | {"round": "count k", "base": "finite k outputs", "active": "bool players"},
+    WALKS: {"row": "rows k", "place": "count k", "count": "count k"}
+    | {"payoffs": "finite lines outputs"},
     GUIDED_ROWS: _ENDS
     | dict.fromkeys(["draws", "rounds"], "count k")
     | {"seed": "uint64 k", "live": "bool k players", "mean_steps": "finite k players"},
@@ -108,11 +117,13 @@ def check_entry(entry: Entry, sizes: dict[str, int]) -> None:
         agrees &= header_as(ListedRecord, entry).active <= found["players"]
         agrees &= (np.diff(arrays["row"]) >= 0).all() and (arrays["place"] < arrays["draws"]).all()
     elif topic == SAMPLED_DRAWS:
-        record = header_as(ListedRecord, entry)
-        agrees &= record.seed is not None and record.active == arrays["active"].sum()
+        agrees &= header_as(SampledRecord, entry).active == arrays["active"].sum()
         agrees &= (np.diff(arrays["row"]) >= 0).all() and arrays["draws"].all()
         # The two lines of a stratum stand together.
         agrees &= all(np.array_equal(arrays[a][::2], arrays[a][1::2]) for a in ("row", "round"))
+    elif topic == WALKS:
+        agrees &= header_as(SampledRecord, entry).walks
+        agrees &= sum(arrays["count"].tolist()) == found["lines"]
     elif topic in (GUIDED_ROWS, GUIDED_PAIRS):
         header_as(GuidedRecord, entry)
         agrees &= (np.diff(arrays["row"]) >= 0).all()
@@ -194,8 +205,8 @@ def stored_evaluations(journal: Journal, n: int, row: int = 0) -> Evaluations:
     return Evaluations.with_repeats(coalitions[order], payoffs[order], records)
 
 
-def next_run(journal: Journal, topic: str) -> int:
-    return 1 + max((entry.header["run"] for entry in journal.entries(topic)), default=0)
+def next_run(journal: Journal, *topics: str) -> int:
+    return 1 + max((entry.header["run"] for entry in journal.entries(*topics)), default=0)
 
 
 def latest_run(journal: Journal, topic: str) -> list[Entry]:

@@ -1,4 +1,4 @@
-"""Linear interpolation, as in isotonic calibration. NumPy's search would be most of a table's cost."""
+"""Linear interpolation, as in isotonic calibration. NumPy's would be most of a table's cost."""
 
 import numpy as np
 

@@ -82,7 +82,8 @@ def convergence(
     ax.set_xticks(counts, [f"{count:,}" for count in counts])
     ax.minorticks_off()
     canvas.legend(ax, handles, view.names(order))
-    canvas.name_axes(ax, "evaluations", f"value ({view.unit})")
+    unit = "background draws" if result.manifest.background_draws and not others else "evaluations"
+    canvas.name_axes(ax, unit, f"value ({view.unit})")
     notes = [*left_out(len(order), len(result.terms)), f"Bands: ±{REACH} standard errors."]
     return canvas.caption(ax, [view.caption()], notes)
 
@@ -107,7 +108,7 @@ def _replayed(view: View) -> list[Stage]:
         raise InputError("This result is exact, so it has nothing to converge to. Use plot.bar().")
     fits = replay(result, view.row or 0) if result.manifest.estimand in BY_NAME else []
     # A table's budget counts whole passes over its background, so two fits may share a count.
-    by_count = {fit.evaluations: fit for fit in fits if fit.evaluations <= fits[-1].evaluations}
+    by_count = {f.draws or f.evaluations: f for f in fits if f.evaluations <= fits[-1].evaluations}
     if len(by_count) < 2:
         raise InputError(
             f"This {result.manifest.estimator} run cannot be fitted again at smaller budgets. "

@@ -162,6 +162,7 @@ def _joined_manifest(manifests: list[Manifest], evidence: JoinedEvidence) -> Man
         "absence_parameters": _joined_parameters(each("absence_parameters")),
         "estimator": listed(each("estimator")),
         "evaluations": max(each("evaluations")),
+        "background_draws": max(each("background_draws")),
         "budget": max(filter(None, each("budget")), default=None),
         "tolerance": max(tolerances, default=None),
         "unread": [name for name in first.unread if all(name in own for own in each("unread"))],

@@ -38,7 +38,8 @@ class Rounds:
         runs = Rows(shard.row)
         rows = self.ids.searchsorted(runs.ids)
         weight = shard.weight * runs.repeat(runs.sizes**_WORTH_POWER)
-        self._stepped[rows] |= is_stepped(shard, runs)[runs.first] & (self.lines[rows] == 0)
+        if not self.lines.any():
+            self._stepped[rows] = is_stepped(shard, runs)[runs.first]
         self._full[rows] = shard.full[runs.first]
         self._empty[rows] += runs.total(weight[:, None] * shard.empty)
         self._weight[rows] += runs.total(weight)
@@ -75,7 +76,8 @@ class Rounds:
 
     def solution(self, draws: int, converged: bool = True) -> Solution:
         used, notes = 2 + int(np.ceil(self.used.max() / draws)), (FLAT_NOTE,) * (0 in self.spread)
-        return Solution(NAME, *self.estimates(), self._base, self._full, used, converged, notes)
+        numbers = *self.estimates(), self._base, self._full
+        return Solution(NAME, *numbers, used, converged, notes, draws=int(self.lines.max()))
 
 
 @kernel

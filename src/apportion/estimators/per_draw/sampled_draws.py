@@ -14,17 +14,18 @@ from scipy.ndimage import convolve1d
 
 from apportion.estimands import Estimand
 from apportion.estimators.base import Solution, Stopping, joined
-from apportion.estimators.entries import SAMPLED_DRAWS, latest_run, next_run
+from apportion.estimators.entries import SAMPLED_DRAWS, WALKS, latest_run, next_run
 from apportion.estimators.journal import Entry
 from apportion.estimators.per_draw.payoffs import PairPayoffs
 from apportion.estimators.per_draw.rounds import Rounds
 from apportion.estimators.per_draw.runs import design_of, run_record, undetermined
 from apportion.estimators.per_draw.shard import Shard
 from apportion.estimators.per_draw.strata import Strata
+from apportion.estimators.per_draw.walked import WALK_BATCH, walked_payoffs
 from apportion.estimators.replicates.base import Design, Replicates, starts_of
 from apportion.estimators.replicates.bits import subkeys
 from apportion.estimators.replicates.tally import Rows
-from apportion.estimators.replicates.walks import LEAST_EFFECTIVE, Reweighted
+from apportion.estimators.replicates.walks import LEAST_EFFECTIVE, Reweighted, Walks
 from apportion.estimators.schema import MISSING_ENTRIES, DamageError
 from apportion.estimators.store import Store
 from apportion.estimators.variance import ratio
@@ -49,32 +50,14 @@ class LineEstimates(NamedTuple):
 
 
 class SampledDraws:
-    """A subclass may estimate a pair in another way, with `line_costs` and `estimate_lines`."""
-
     evidence_kind = topic = SAMPLED_DRAWS
     # The first round has about four lines in each.
-    bands = 16
-
-    def line_costs(self, estimand: Estimand, run: dict[str, Any], live: Ints, n: int) -> Ints:
-        """The most payoffs that lines with so many live players take."""
-        return _design(estimand, n, run).cost(live)
-
-    def estimate_lines(
-        self, store: Store, estimand: Estimand, run: dict[str, Any], shard: Shard
-    ) -> LineEstimates:
-        """It must follow from the arguments alone, since a refit asks again."""
-        design, known = _design(estimand, store.game.n, run), PairPayoffs(store, shard)
-        values = np.zeros((len(shard.row), estimand.term_count(store.game.n), known.outputs))
-        before = known.used.copy()
-        if len(at := np.flatnonzero(shard.live.any(1))):
-            names = shard.streams(run["seed"])[at], shard.place[at], shard.draws[at]
-            layout = design.lay_out(Replicates(shard.live[at], *names, np.zeros_like(at)))
-            halves = design.read(layout, known.payoffs(at, layout.starts, layout.coalitions))
-            values[at] = (halves[:, 0] + halves[:, 1]) / 2
-        return LineEstimates(values, known.spread, known.used - before)
+    bands = 8
 
     def run(self, store: Store, estimand: Estimand, stopping: Stopping, seed: int) -> Solution:
-        run = run_record(next_run(store.journal, self.topic), store.game, estimand, stopping, seed)
+        game = store.game
+        run = run_record(next_run(store.journal, self.topic, WALKS), game, estimand, stopping, seed)
+        run["walks"] = game.offers_walks and isinstance(_design(estimand, game.n, run), Walks)
         strata = Strata(store.game.draw_table(), self.bands)
         return joined(store.by_rows(partial(self._run_rows, strata, estimand, stopping, run)))
 
@@ -127,7 +110,7 @@ class SampledDraws:
     ) -> Solution:
         game, bands, base = store.game, len(strata.weights), store.game.base_values(ids)
         rounds, shards = Rounds(estimand, game.active, ids, base), []
-        cost = max(1, int(self.line_costs(estimand, run, np.array([run["active"]]), game.n)[0]))
+        cost = max(1, int(_design(estimand, game.n, run).cost(np.array([run["active"]]))[0]))
         # By row and band: the summed variances of the strata so far, and their number.
         noise, seen = np.zeros((2, len(ids), bands))
         rows, done = np.arange(len(ids)), np.zeros(len(ids))
@@ -157,11 +140,11 @@ class SampledDraws:
     ) -> Floats:
         """Add a round, and return the variance within each of its strata."""
         weight, n = rounds.begin(shard), store.game.n
-        least = 1 + batch_length(n) * estimand.term_count(n) * shard.full.shape[1] // BATCH_CELLS
-        costs = np.maximum(self.line_costs(estimand, run, shard.live.sum(1), n), least)
+        design, length = _design(estimand, n, run), WALK_BATCH if run["walks"] else batch_length(n)
+        least = 1 + length * estimand.term_count(n) * shard.full.shape[1] // BATCH_CELLS
         variances = []
-        for lines in _batches(costs, batch_length(n)):
-            found = self.estimate_lines(store, estimand, run, shard.take(lines))
+        for lines in _batches(np.maximum(design.cost(shard.live.sum(1)), least), length):
+            found = _estimate_lines(store, estimand, design, run, shard.take(lines))
             variances.append(rounds.add(shard.row[lines], weight[lines], *found))
         return np.concatenate(variances)
 
@@ -180,6 +163,28 @@ def _design(estimand: Estimand, n: int, run: dict[str, Any]) -> Design:
     if (design := design_of(estimand, n, run)) is None:
         raise undetermined(estimand, run)
     return design
+
+
+def _estimate_lines(
+    store: Store, estimand: Estimand, design: Design, run: dict[str, Any], shard: Shard
+) -> LineEstimates:
+    at = np.flatnonzero(shard.live.any(1) | run["walks"])
+    names = shard.streams(run["seed"])[at], shard.place[at], shard.draws[at]
+    replicates = Replicates(shard.live[at], *names, np.zeros_like(at))
+    if run["walks"] and isinstance(design, Walks):
+        outline = design.outline(replicates)
+        payoffs, starts = walked_payoffs(store, run, shard, outline), outline.starts[:-1]
+        spread = np.maximum.reduceat(payoffs, starts) - np.minimum.reduceat(payoffs, starts)
+        halves, used = design.gains(outline, payoffs), design.cost(shard.live.sum(1))
+        return LineEstimates((halves[:, 0] + halves[:, 1]) / 2, spread.max(1), used)
+    known = PairPayoffs(store, shard)
+    values = np.zeros((len(shard.row), estimand.term_count(store.game.n), known.outputs))
+    before = known.used.copy()
+    if len(at):
+        layout = design.lay_out(replicates)
+        halves = design.read(layout, known.payoffs(at, layout.starts, layout.coalitions))
+        values[at] = (halves[:, 0] + halves[:, 1]) / 2
+    return LineEstimates(values, known.spread, known.used - before)
 
 
 def _draw(

@@ -23,7 +23,7 @@ from apportion.estimators.replicates.bits import (
     subkeys,
     uniform,
 )
-from apportion.game import Flags, Floats, Ints
+from apportion.game import Flags, Floats, Ints, WalkOutline
 from apportion.parallel.compiled import kernel
 
 # Reweighted orderings must be worth this many plain ones to give an honest error bar.
@@ -54,13 +54,24 @@ class Walks(Design):
         """Rearrangements (members, live) of a random ordering, which successive replicates take."""
         return np.arange(live)[None]
 
+    def outline(self, replicates: Replicates) -> WalkOutline:
+        """The replicates without a list of their coalitions."""
+        live, keys = replicates.live, subkeys(~replicates.pair_keys, replicates.number)
+        firsts = _firsts(np.ascontiguousarray(live), keys, self.start_chance)
+        orders = np.ascontiguousarray(self.orders(replicates))
+        return WalkOutline(firsts, starts_of(2 * live.sum(1) + 2), orders)
+
     def lay_out(self, replicates: Replicates) -> ReplicateLayout:
-        orders, starts = self.orders(replicates), starts_of(2 * replicates.live.sum(1) + 2)
-        keys = subkeys(~replicates.pair_keys, replicates.number)
-        return ReplicateLayout(_walk(orders, starts, keys, self.start_chance), starts, orders)
+        outline = self.outline(replicates)
+        return ReplicateLayout(_walk(*outline), outline.starts, outline.orders)
 
     def read(self, layout: ReplicateLayout, payoffs: Floats) -> Floats:
-        return _gains(*layout, payoffs)
+        words, starts, orders = layout
+        return self.gains(WalkOutline(words[starts[:-1]], starts, orders), payoffs)
+
+    def gains(self, outline: WalkOutline, payoffs: Floats) -> Floats:
+        """As `read`."""
+        return _gains(*outline, payoffs)
 
 
 class BalancedOrderings(Walks):
@@ -86,12 +97,12 @@ class Reweighted(BalancedOrderings):
         # The groups are balanced for triples, not for steps.
         return INDEPENDENT
 
-    def read(self, layout: ReplicateLayout, payoffs: Floats) -> Floats:
-        gains, sizes = super().read(layout, payoffs), np.diff(layout.starts) // 2 - 1
+    def gains(self, outline: WalkOutline, payoffs: Floats) -> Floats:
+        gains, sizes = super().gains(outline, payoffs), np.diff(outline.starts) // 2 - 1
         for k in np.unique(sizes).tolist():
             chosen = np.flatnonzero(sizes == k)[:, None]
             for half in range(2):
-                players = layout.players[chosen[:, 0], half, :k]
+                players = outline.orders[chosen[:, 0], half, :k]
                 gains[chosen, half, players] *= self._weights(k)[:, None]
         return gains
 
@@ -144,29 +155,38 @@ def _order(
 
 
 @kernel
-def _walk(orders: Ints, starts: Ints, keys: Words, start_chance: float) -> Words:
-    words = np.zeros((starts[-1], (orders.shape[2] + 63) // 64), dtype=np.uint64)
+def _firsts(live: Flags, keys: Words, chance: float) -> Words:
+    words = np.zeros((len(live), (live.shape[1] + 63) // 64), dtype=np.uint64)
+    for at in range(len(live) if chance else 0):
+        for player in range(live.shape[1]):
+            if live[at, player] and uniform(keys[at], player) < chance:
+                flip(words, at, player)
+    return words
+
+
+@kernel
+def _walk(firsts: Words, starts: Ints, orders: Ints) -> Words:
+    words = np.empty((starts[-1], firsts.shape[1]), dtype=np.uint64)
     for at in range(len(orders)):
         k = (starts[at + 1] - starts[at]) // 2 - 1
         for half in range(2):
             first = starts[at] + half * (k + 1)
-            for step in range(k if start_chance else 0):
-                if uniform(keys[at], orders[at, half, step]) < start_chance:
-                    flip(words, first, orders[at, half, step])
+            for word in range(firsts.shape[1]):
+                words[first, word] = firsts[at, word]
             for step in range(k):
                 copy_flipped(words, first + step, first + step + 1, orders[at, half, step])
     return words
 
 
 @kernel
-def _gains(words: Words, starts: Ints, orders: Ints, payoffs: Floats) -> Floats:
+def _gains(firsts: Words, starts: Ints, orders: Ints, payoffs: Floats) -> Floats:
     gains = np.zeros((len(orders), 2, orders.shape[2], payoffs.shape[1]))
     for at in range(len(orders)):
         k = (starts[at + 1] - starts[at]) // 2 - 1
         for half in range(2):
             for step in range(k):
                 before, player = starts[at] + half * (k + 1) + step, orders[at, half, step]
-                sign = -1.0 if holds(words, before, player) else 1.0
+                sign = -1.0 if holds(firsts, at, player) else 1.0
                 for output in range(payoffs.shape[1]):
                     gain = payoffs[before + 1, output] - payoffs[before, output]
                     gains[at, half, player, output] = sign * gain

@@ -21,7 +21,7 @@ from apportion.parallel.compiled import allocates_nothing, inner, kernel
 from apportion.parallel.threads import in_threads, thread_count
 
 # Masks are combined this many words at a time.
-_VECTOR = 16
+MASK_VECTOR = 16
 # A table has about this many words of leaves, which keeps a pair's masks in cache.
 _TABLE_WORDS = 256
 # Past so many words for an average tree, walking it is quicker. All tables hold at most so many.
@@ -103,7 +103,7 @@ def _table(forest: Forest, first: int, words: Ints, owners: Ints, room: int) -> 
     groups = np.split(splits[own.argsort(kind="stable")], np.bincount(own).cumsum())[:-1]
     cuts = [_cuts(forest, group) for group in groups]
     starts = np.cumsum([0, *map(len, cuts)])
-    shape = starts[-1] + 1, -(-words.sum() // _VECTOR) * _VECTOR
+    shape = starts[-1] + 1, -(-words.sum() // MASK_VECTOR) * MASK_VECTOR
     if shape[0] * shape[1] > room:
         return None
     masks = aligned(shape[0] * shape[1], np.uint64).reshape(shape)
@@ -170,12 +170,12 @@ def mask_of(table: MaskTable, feature: int, x: float) -> int:
 def intersect(
     one: np.ndarray, a: int, other: np.ndarray, b: int, out: np.ndarray, c: int, width: int
 ) -> None:
-    for word in range(0, width, _VECTOR):
-        store(out, c + word, load(one, a + word, _VECTOR) & load(other, b + word, _VECTOR))
+    for word in range(0, width, MASK_VECTOR):
+        store(out, c + word, load(one, a + word, MASK_VECTOR) & load(other, b + word, MASK_VECTOR))
 
 
 @inner
-def _leaf(table: MaskTable, work: np.ndarray, source: int, word: int) -> float:
+def leaf_value(table: MaskTable, work: np.ndarray, source: int, word: int) -> float:
     return at(table.values, word * STRIDE + lowest_bit(at(work, source + word)))
 
 
@@ -253,12 +253,12 @@ def _add_scores(
             a = b = c = d = 0.0
             for word in range(0, width, 4):
                 a, b = (
-                    a + _leaf(table, work, source, word),
-                    b + _leaf(table, work, source, word + 1),
+                    a + leaf_value(table, work, source, word),
+                    b + leaf_value(table, work, source, word + 1),
                 )
                 c, d = (
-                    c + _leaf(table, work, source, word + 2),
-                    d + _leaf(table, work, source, word + 3),
+                    c + leaf_value(table, work, source, word + 2),
+                    d + leaf_value(table, work, source, word + 3),
                 )
             out[low] += (a + b) + (c + d)
             if top == 0:

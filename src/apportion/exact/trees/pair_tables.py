@@ -29,7 +29,7 @@ from apportion.parallel.compiled import allocates_nothing, inner, kernel
 MOST_PLAYERS = 16
 # The coalitions of the first three players make one vector, so they count as live in every pair.
 FIRST_PLAYERS, VECTOR = 3, 8
-# By a sign, and the first players that must be present and absent: a vector's coalitions that agree.
+# By a sign, and the first players that must be present and absent: the coalitions that agree.
 _sign, _present, _absent, _coalition = np.indices((2, *(VECTOR,) * 3))
 _AGREES = (1.0 - 2 * _sign) * ((_coalition & _present == _present) & (_coalition & _absent == 0))
 # By a mask and a number of seven bits: those of its bits that are in the mask, moved together.
@@ -48,7 +48,7 @@ def failed_players(table: MaskTable, rows: Floats, bits: Ints) -> np.ndarray:
 
 
 class PairTables(NamedTuple):
-    """A row's pairs, whose tables lie one after another. Bit i of a place is the ith live player."""
+    """A row's pairs, with one table after another. Bit i of a place is the ith live player."""
 
     draw: Ints
     live: Ints  # a bit for each player that can matter, and for the first three
@@ -135,7 +135,7 @@ def _add_leaves(
     work: Ints,
     out: Floats,
 ) -> None:
-    """`work` lists the reachable leaves, and then a key for each. A key's fields of 16 bits hold the
+    """`work` lists the reachable leaves, and then a key for each. Its fields of 16 bits hold the
     players that must be present and absent, a subset of the latter, and the first players' case.
 
     Every leaf takes the same steps, since a branch on its players would be mispredicted.

@@ -15,6 +15,7 @@ from apportion.data.table import Table
 from apportion.exact.logistic import logistic_in_place
 from apportion.exact.references import References
 from apportion.exact.trees.leaf_masks import mixture_scores
+from apportion.exact.trees.model import TreeModel
 from apportion.exact.trees.pair_tables import (
     FIRST_PLAYERS,
     MOST_PLAYERS,
@@ -26,7 +27,8 @@ from apportion.exact.trees.pair_tables import (
     table_lengths,
 )
 from apportion.exact.trees.simd import aligned
-from apportion.game import Batch, Flags, Floats, Ints, Pairs, coalitions_at
+from apportion.exact.trees.walk_scores import scores_by_descent, scores_by_masks
+from apportion.game import Batch, Flags, Floats, Ints, Pairs, WalkOutline, coalitions_at
 from apportion.models.base import Adapter, Link, Unreadable
 from apportion.tables.games import Mixable, ReferenceGame, ScoredRows, differing, through_model
 from apportion.tables.parsed.route import ExactRoute
@@ -38,6 +40,8 @@ from apportion.tables.scorer import Scorer
 _PAIR_PAYOFFS, _ENTRIES_PER_PAYOFF = 16, (50, 200)
 # The pairs that those are reckoned from.
 _SURVEYED = 64
+# From so many live players on, following a walk down the trees beats the masks of its steps.
+_LEAST_DESCENDED = 80
 # Tables are made for this many entries at a time, and from this many references x leaves.
 _PART_ENTRIES, _MOST_FAILURES = 1 << 16, 1 << 22
 
@@ -69,6 +73,8 @@ class LinkedGame(ReferenceGame):
             self._own = ReferenceGame(rows, references, through_model(rows, references))
             self.scores = rows.scores
         self._has_steps = bool(link and link.has_steps)
+        is_trees = isinstance(route.terms, TreeModel)
+        self.offers_walks = is_trees and self.shares_draws and not self._has_steps
         self.is_thread_safe = not (link and (link.has_steps or link.calls_user))
         self._is_logistic = (
             bool(link and link.is_logistic) and self.scorer.scale.name == "probability"
@@ -92,9 +98,22 @@ class LinkedGame(ReferenceGame):
         entries = (2.0 ** self._usually_live.sum(1)).mean()
         return _PAIR_PAYOFFS + entries / _ENTRIES_PER_PAYOFF[self._is_logistic]
 
+    def walks(self, row: Ints, draw: Ints, outline: WalkOutline) -> Floats:
+        route, (ours, theirs, owners, *_) = self._route, self._tables
+        assert isinstance(route.terms, TreeModel)
+        ours, theirs = ours.take(row, axis=0), theirs.take(draw, axis=0)
+        live = self._usually_live.sum(1).mean() if self.draws > 1 else self.active.sum()
+        if live < _LEAST_DESCENDED and route.leaf_masks is not None:
+            raw = scores_by_masks(route.leaf_masks, ours, theirs, outline)
+        else:
+            raw = scores_by_descent(route.terms.forests, owners, ours, theirs, outline)
+        raw += route.intercept
+        scores = _linked(route, self.scorer, raw)
+        return self.scorer.payoffs(scores, row.repeat(np.diff(outline.starts)))
+
     @cached_property
     def _bits(self) -> tuple[Ints, Ints]:
-        """Each player's bit in pairs' tables, and each coalition's place. The most live are first."""
+        """Each player's bit in pairs' tables, the most live first, and each coalition's place."""
         rank = np.argsort(-self._usually_live.sum(0), kind="stable").argsort()
         bits = np.zeros(self.n, np.intp)
         bits[self.active] = 1 << rank
