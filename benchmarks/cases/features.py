@@ -15,6 +15,7 @@ from benchmarks.timing.case import Basis, Case
 
 LONG_RUN = {"budget": 8000}
 TWO_CLASSES = partial(data.numbers, classes=2)
+SHORTCUT, CALLED = (trees.shap_rescaled, Basis.DEFAULTS), (opaque.shap_permutation, Basis.ERROR)
 THIRDS = [[f"x{column}" for column in range(start, start + 6)] for start in (0, 6, 12)]
 
 
@@ -40,6 +41,18 @@ def conditional(method, *peers):
 def scale(name, option=None, fit=models.xgboost):
     job = {"fit": fit, "table": TWO_CLASSES, "scale": option or name, "reference": LONG_RUN}
     return explain(f"scale/{name}", 10, [opaque.shap_permutation], Basis.ERROR, **job)
+
+
+def probability(name, small, unit, peer, basis, fit=models.xgboost, rows=20, **fixed):
+    """`unit` is "rows", "background rows" or "columns". The others are `fixed`, or as usual."""
+
+    def job(amount):
+        sizes = {"rows": rows, "background rows": 100, "columns": 18} | fixed | {unit: amount}
+        table = partial(TWO_CLASSES, columns=sizes["columns"])
+        game = {"scale": "probability", "reference": {"tolerance": 0.005}}
+        return Explain(sizes["rows"], fit, table, sizes["background rows"], **game)
+
+    return Case(f"scale/{name}", job, small, unit, [peer], basis)
 
 
 def estimand(name, option=None, peers=(), rows=1000, **job):
@@ -86,6 +99,12 @@ ROUTES = [
         Basis.ERROR,
         fit=models.network,
         reference=LONG_RUN,
+    ),
+    Case(
+        "route/per-draw-background",
+        lambda rows: Explain(20, models.network, background=rows, tolerance=0.05),
+        2000,
+        "background rows",
     ),
 ]
 
@@ -154,6 +173,13 @@ SCALES = [
         "scale/raw", 1000, [trees.shapiq, trees.woodelf], fit=models.lightgbm, table=TWO_CLASSES
     ),
     scale("probability"),
+    probability("probability-defaults", 40, "rows", *SHORTCUT),
+    probability("probability-12-columns", 40, "rows", *SHORTCUT, columns=12),
+    probability("probability-background", 2000, "background rows", *SHORTCUT),
+    probability("probability-wide", 100, "columns", *SHORTCUT, rows=2),
+    # shap cannot read a calibration, so it calls the model.
+    probability("calibrated", 10, "rows", *CALLED, models.calibrated),
+    probability("calibrated-folds", 10, "rows", *CALLED, partial(models.calibrated, folds=3)),
     scale("log-odds", fit=partial(models.forest, depth=8)),
     scale("loss"),
     scale("rank"),

@@ -15,6 +15,19 @@ def xgboost(X, y, trees=100, depth=6):
     return kind(n_estimators=trees, enable_categorical=True, **options).fit(X, y).get_booster()
 
 
+def calibrated(X, y, folds=None):
+    """XGBoost under isotonic calibration: on the last fifth of the rows, or in folds."""
+    from sklearn.calibration import CalibratedClassifierCV
+    from sklearn.frozen import FrozenEstimator
+    from xgboost import XGBClassifier
+
+    booster = XGBClassifier(n_estimators=100, learning_rate=0.1, max_bin=64)
+    if folds is None:
+        cut = len(X) * 4 // 5
+        booster, X, y = FrozenEstimator(booster.fit(X[:cut], y[:cut])), X[cut:], y[cut:]
+    return CalibratedClassifierCV(booster, method="isotonic", cv=folds).fit(X, y)
+
+
 def lightgbm(X, y, trees=100, leaves=31):
     from lightgbm import LGBMClassifier, LGBMRegressor
 

@@ -82,6 +82,16 @@ def shap(job):
     return lambda count: explainer.shap_values(job.rows[:count], check_additivity=False)
 
 
+@peer("shap", "shap", least=1)
+def shap_rescaled(job):
+    """Its shortcut to probabilities rescales each background row's values of the log-odds."""
+    from shap import TreeExplainer, maskers
+
+    masker = maskers.Independent(job.background, len(job.background))
+    explainer = TreeExplainer(job.model, masker, model_output="probability")
+    return lambda count: explainer.shap_values(job.rows[:count], check_additivity=False)
+
+
 @peer("shap", "shap")
 def shap_linear(job):
     from shap import LinearExplainer

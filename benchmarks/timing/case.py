@@ -14,6 +14,7 @@ class Basis(StrEnum):
 
     EXACT = "exact"  # both compute the same values, which are compared
     ERROR = "equal error"  # the peer's error is our tolerance
+    DEFAULTS = "defaults"  # the peer approximates, and no setting lowers its error
     CALLS = "equal calls"
     FIGURE = "same figure"
     OVERHEAD = "overhead"  # the peer is apportion without the feature

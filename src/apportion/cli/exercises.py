@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.ensemble import ExtraTreesRegressor, HistGradientBoostingClassifier
 from sklearn.svm import SVR
 from sklearn.tree import DecisionTreeRegressor
@@ -89,6 +90,9 @@ def _models() -> None:
             explainer(X[:2], y=y[:2] if scale == "loss" else None)
         # Without a tolerance, few columns are enumerated inside the trees.
         ap.explain(booster, X[:1], background=X[-20:], scale="probability")
+    calibrated = CalibratedClassifierCV(booster, method="isotonic", cv=2).fit(X, y > 0)
+    ap.explain(calibrated, X[:1], background=X[-20:], tolerance=0.1)
+    ap.explain(booster, X[:1], background=X[-20:], scale="probability", budget=100)
     ap.explain(_score, X[:1] > 1.5, background=X[-20:] > 1.5)  # few cells differ
     for estimand in ("banzhaf", "shapley-interactions"):
         ap.explain(_score, X[:1], background=X[-20:], estimand=estimand, budget=500)
