@@ -121,6 +121,34 @@ def test_a_run_resumes_and_is_reanalysed_for_any_of_its_rows(tmp_path):
         taken.reanalyze(estimand="shapley-interactions")
 
 
+def test_the_plan_and_the_statement_say_that_the_background_is_sampled():
+    model = Counted()
+    explainer = ap.Explainer(model, background=X)
+    plan, before = explainer.plan(ROWS[:2]), model.rows
+    result = explainer(ROWS[:2])
+    assert "a sample of the 3,000 background rows" in plan.reason
+    assert plan.min_model_rows <= model.rows - before - len(X) <= plan.max_model_rows
+    (entry,) = result.evidence.journal.entries("sampled-draws")
+    words = f"up to {np.bincount(entry.arrays['row']).max():,} draws from the background"
+    for each in (result, result.reanalyze(), ap.concat([result, result])):
+        assert "background: 3,000 rows" in each.statement() and words in each.statement()
+
+
+def test_a_run_that_failed_part_way_keeps_its_payoffs(tmp_path):
+    model, whole, limit = Counted(), Counted(), len(X) + 6000
+
+    def failing(rows):
+        return model(rows) if model.rows < limit else 1 / 0
+
+    game = {"background": X, "tolerance": 0.04}
+    with pytest.raises(ap.ModelError):
+        ap.explain(failing, ROWS[:4], archive=tmp_path / "run", **game)
+    limit = np.inf
+    resumed = ap.explain(failing, ROWS[:4], archive=tmp_path / "run", **game)
+    np.testing.assert_array_equal(resumed.values, ap.explain(whole, ROWS[:4], **game).values)
+    assert model.rows < whole.rows + len(X) + 500
+
+
 def test_a_budget_or_a_constant_model_ends_a_run_that_cannot_converge():
     model = Counted()
     result = ap.explain(model, ROWS[:1], background=X[:400], tolerance=0.05, budget=12)

@@ -1,5 +1,9 @@
 """Parsed models under links and inside wrappers, against brute force on the user's own call."""
 
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
 import brute_force as bf
 import numpy as np
 import pandas as pd
@@ -22,11 +26,18 @@ from sklearn.tree import DecisionTreeRegressor
 from xgboost import XGBClassifier
 
 import apportion as ap
-from apportion.estimators.replicates.bits import pack
+from apportion.errors import ArchiveError
+from apportion.estimators.journal import Journal
+from apportion.estimators.replicates.base import Replicates
+from apportion.estimators.replicates.bits import pack, unpack
+from apportion.estimators.replicates.walks import UniformWalks
+from apportion.exact.interpolation import interpolated
 from apportion.exact.logistic import both_classes
 from apportion.exact.trees import leaf_masks
+from apportion.exact.trees.walk_scores import scores_by_descent, scores_by_masks
 from apportion.game import Batch
 from apportion.models import adapt
+from apportion.tables.parsed import links
 from apportion.tables.parsed.links import LinkedGame
 
 RNG = np.random.default_rng(0)
@@ -205,6 +216,77 @@ def test_groups_weights_and_a_loss_reach_the_tables():
         np.testing.assert_allclose(ours.values[row], called.values[0], atol=1e-6)
 
 
+@pytest.mark.parametrize("absence", ["interventional", ap.Local(5)])
+def test_tables_of_16_players_may_take_their_references_in_parts(absence, monkeypatch):
+    monkeypatch.setattr(links, "_MOST_FAILURES", 3 * 64 * 16)
+    wide = np.hstack([X, RNG.random((400, 10)) < np.linspace(0.05, 0.5, 10)])
+    model = xgb().set_params(colsample_bytree=0.5).fit(wide, (Y + wide[:, 6:].sum(1)) % 2)
+    game = {"background": wide[-7:], "absence": absence, "scale": "probability"}
+    ours = ap.explain(model, wide[:2], **game)
+    assert ours.evidence.entries()[-1].arrays["payoffs"].shape == (2, 2**16, 1)
+    called = ap.explain(chance(model), wide[:2], budget="all", **game)
+    np.testing.assert_allclose(ours.values, called.values, atol=1e-6)
+
+
+SAMPLED = {"background": X, "scale": "probability", "estimator": "per-draw", "tolerance": 0.1}
+
+
+@pytest.mark.parametrize("estimand", ["shapley", "banzhaf", ap.Owen([[0, 1, 2], [3, 4]])])
+def test_whole_walks_centre_on_the_own_call(estimand, monkeypatch):
+    model = calibrated(FROZEN, "isotonic").fit(X, Y)
+    truth = ap.explain(chance(model), ROWS, background=X, budget="all", estimand=estimand)
+    result = ap.explain(model, ROWS, estimand=estimand, **SAMPLED)
+    assert result.evidence.journal.entries("walks")
+    assert (np.abs(result.values - truth.values) < 4 * result.stderr).all()
+    if estimand != "banzhaf":
+        np.testing.assert_allclose(result.values.sum(1), truth.values.sum(1), atol=1e-7)
+    monkeypatch.setattr(links, "_LEAST_DESCENDED", 0)
+    descended = ap.explain(model, ROWS, estimand=estimand, **SAMPLED)
+    np.testing.assert_allclose(descended.values, result.values, atol=1e-9)
+
+
+def test_whole_walks_are_archived_reanalysed_and_sent_to_workers(tmp_path):
+    rows, path = X[:16], tmp_path / "run"
+    ap.explain(FROZEN, rows, archive=path, seed=1, **SAMPLED)
+    first = ap.explain(FROZEN, rows, **SAMPLED)
+    with ThreadPoolExecutor(2) as executor:
+        again = ap.explain(FROZEN, rows, archive=path, executor=executor, **SAMPLED)
+    np.testing.assert_array_equal(again.values, first.values)
+    served = pickle.loads(pickle.dumps(ap.Explainer(FROZEN, **SAMPLED)))
+    np.testing.assert_array_equal(served(rows[[5]]).values, first.values[[5]])
+    taken = ap.load(path)[[9, 2, 9]]
+    np.testing.assert_allclose(taken.reanalyze().stderr, first.stderr[[9, 2, 9]])
+    banzhaf = taken.reanalyze(estimand="banzhaf")
+    game = {"background": X, "scale": "probability", "estimand": "banzhaf"}
+    truth = ap.explain(FROZEN, rows[[9, 2, 9]], **game)
+    assert truth.exact
+    assert (np.abs(banzhaf.values - truth.values) < 4 * banzhaf.stderr).all()
+    entries = taken.evidence.entries()
+    kept = [entry for entry in entries if entry.topic != "walks" or entry.row != 1]
+    with pytest.raises(ArchiveError, match="missing"):
+        replace(taken.evidence, journal=Journal(kept)).solve(ap.Shapley(), None, taken.manifest)
+
+
+@pytest.mark.parametrize("game", [{"background": X[:5]}, {"background": X, "absence": "mean"}])
+def test_trees_of_many_columns_are_walked_against_any_background(game):
+    def widened(table):
+        return np.hstack([table, np.sin(table @ np.arange(6 * 14).reshape(6, 14))])
+
+    model = xgb().set_params(colsample_bytree=0.5).fit(widened(X), Y)
+    game = game | {"background": widened(game["background"]), "scale": "probability"}
+    result = ap.explain(model, widened(X[5:7]), **game)
+    assert result.converged and result.evidence.journal.entries("walks")
+    called = ap.explain(chance(model), widened(X[5:7]), **game)
+    bars = np.hypot(result.stderr, called.stderr)
+    assert (np.abs(result.values - called.values) < 4 * bars).all()
+
+
+def test_a_fine_tolerance_makes_the_tables_worth_their_cost():
+    game = {"background": np.tile(X, (5, 1)), "scale": "probability"}
+    plans = [ap.Explainer(FROZEN, tolerance=t, **game).plan(ROWS) for t in (None, 0.005)]
+    assert [plan.route for plan in plans] == ["per-draw", "enumeration"]
+
+
 def test_the_trees_enumerate_what_a_function_samples_in_any_threads(tmp_path):
     wide = np.hstack([X, RNG.normal(size=(400, 6))])
     model = xgb().set_params(colsample_bytree=0.5).fit(wide, Y)
@@ -230,7 +312,7 @@ def test_threads_do_not_change_a_sample(method):
     np.testing.assert_allclose(two.reanalyze().values, one.values, atol=1e-12)
 
 
-def test_masks_score_any_coalitions_of_many_players_with_categories_and_gaps(monkeypatch):
+def test_any_coalitions_and_walks_are_scored_with_many_players_categories_and_gaps(monkeypatch):
     monkeypatch.setattr(leaf_masks, "_TABLE_WORDS", 16)
     table = pd.DataFrame(RNG.normal(size=(600, 70))).add_prefix("x")
     table = table.mask(RNG.random(table.shape) < 0.1).assign(c=RNG.integers(40, size=600))
@@ -252,6 +334,26 @@ def test_masks_score_any_coalitions_of_many_players_with_categories_and_gaps(mon
     assert len(masks[0]) > 1
     found = leaf_masks.mixture_scores(masks, features, features, batch)
     np.testing.assert_allclose(found, expected, atol=1e-12)
+
+    ours, theirs = features[:12], features[[0, *range(11)]]
+    live, numbers = ours.view(np.int64) != theirs.view(np.int64), np.arange(12)
+    replicates = Replicates(live, numbers.astype(np.uint64), numbers, numbers + 1, numbers)
+    outline, layout = UniformWalks().outline(replicates), UniformWalks().lay_out(replicates)
+    pair = numbers.repeat(np.diff(layout.starts))
+    expected = walked(np.where(unpack(layout.coalitions, len(owners)), ours[pair], theirs[pair]))
+    for found in (
+        scores_by_masks(masks, ours, theirs, outline),
+        scores_by_descent(parsed.terms.forests, owners, ours, theirs, outline),
+    ):
+        np.testing.assert_allclose(found, expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("count", [1, 2, 300])
+def test_interpolation_is_numpys(count):
+    knots, heights = np.sort(RNG.normal(size=count) ** 5), RNG.random(count)
+    x = np.r_[RNG.normal(size=3000) ** 5, knots, np.nextafter(knots, 0), -1e300, 1e300]
+    found = interpolated(x, knots, heights)
+    np.testing.assert_allclose(found, np.interp(x, knots, heights), rtol=0, atol=1e-12)
 
 
 def test_the_vectorised_logistic_function_holds_everywhere():
