@@ -1,6 +1,6 @@
 """How often +-1.96 standard errors hold the true value, where the background is sampled.
 
-python -m benchmarks.studies.background_coverage [--seeds 10] [--tolerance 0.05] [--models softmax]
+python -m benchmarks.studies.background_coverage [--seeds 10] [--tolerance 0.02] [--models softmax]
 
 The truth is enumerated over the whole background. A model of too many columns for that is compared
 with a run at a fifth of the tolerance, whose error counts against the coverage. Values that are
@@ -104,8 +104,7 @@ def measure(name, seeds, tolerance):
     rows, game = X[:ROWS], {"background": X[-BACKGROUND:]} | game
     long = {"budget": "all"} if X.shape[1] <= MOST_ENUMERATED else {"tolerance": tolerance / 5}
     truth = ap.explain(model, rows, seed=seeds, **game, **long).values
-    game |= {"tolerance": tolerance, "estimator": "per-draw"}
-    results = [ap.explain(model, rows, seed=seed, **game) for seed in range(seeds)]
+    results = [ap.explain(model, rows, seed=s, tolerance=tolerance, **game) for s in range(seeds)]
     errors = np.array([result.values - truth for result in results])
     bars = np.array([result.stderr for result in results])
     covered = (np.abs(errors) <= 1.96 * bars)[:, np.abs(truth) > 1e-12]

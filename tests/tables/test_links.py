@@ -228,7 +228,7 @@ def test_tables_of_16_players_may_take_their_references_in_parts(absence, monkey
     np.testing.assert_allclose(ours.values, called.values, atol=1e-6)
 
 
-SAMPLED = {"background": X, "scale": "probability", "estimator": "per-draw", "tolerance": 0.1}
+SAMPLED = {"background": np.tile(X, (3, 1)), "scale": "probability", "tolerance": 0.1}
 
 
 @pytest.mark.parametrize("estimand", ["shapley", "banzhaf", ap.Owen([[0, 1, 2], [3, 4]])])

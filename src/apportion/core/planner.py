@@ -27,7 +27,8 @@ from apportion.estimators.estimator import Estimator
 from apportion.estimators.guided import Guided, guide_share
 from apportion.estimators.journal import Journal
 from apportion.estimators.per_draw import PerDraw, SampledDraws
-from apportion.estimators.replicates.choice import least_budget
+from apportion.estimators.replicates.choice import choose_design, least_budget
+from apportion.estimators.replicates.walks import Walks
 from apportion.estimators.resuming import check_same_game
 from apportion.estimators.samplers import SAMPLERS, as_sampler, default_sampler, for_stopping
 from apportion.estimators.store import Solver, Store
@@ -162,6 +163,7 @@ class GameSize(NamedTuple):
     repeats: int = 0  # evaluations that look for noise; a budget that is a count includes them
     shares_draws: bool = False
     table_cost: float = 0.0
+    offers_walks: bool = False
     settles: bool = False  # whether the default budget ends once the leading players are settled
     guide_cost: float = 0.0
     try_guide: Callable[[], float] = lambda: 1.0  # as `guide_share`, which evaluates the game
@@ -180,6 +182,7 @@ class GameSize(NamedTuple):
             max(512, 8 * game.n),
             shares_draws=game.shares_draws,
             table_cost=game.table_cost,
+            offers_walks=game.offers_walks,
         )
         return size._replace(guide_cost=game.guide_cost, try_guide=partial(guide_share, game))
 
@@ -277,7 +280,9 @@ def _enumerates(size: GameSize, k: int, limit: int | None, method: Method) -> tu
     few, budget = FEW_PLAYERS[size.draw_kind], "the budget"
     payoffs = CHEAP_PAYOFFS if method.estimand.order == 1 else CHEAP_INTERACTION_PAYOFFS
     cheap = 2 + payoffs // size.draws  # both ends are known
-    is_tabled = size.table_cost and max(size.draws * size.table_cost, 2**k) <= payoffs
+    # A sample grows with 1 / tolerance^2.
+    finer = max(1, DEFAULT_TOLERANCE / (method.tolerance or DEFAULT_TOLERANCE)) ** 2
+    is_tabled = 0 < size.draws * size.table_cost <= payoffs * finer
     if is_tabled and (limit is None or 2**k <= limit):
         return True, f"the parsed trees give all 2^{k} coalitions at the cost of a sample"
     if _samples_draws(size, limit, method) and 2**k > cheap:
@@ -391,7 +396,10 @@ def _over_listed_draws(
     tolerance, terms = method.tolerance, estimand.term_count(size.live)
     least = least_budget(estimand, n, size.active)
     _check_cells(2 * terms, n)
-    if _samples_draws(size, limit, method):
+    # Whole walks cost so little that they make up for a coarser design over few draws.
+    is_walked = size.offers_walks and limit is None and size.active > 0
+    is_walked = is_walked and isinstance(choose_design(estimand, n, size.active, least), Walks)
+    if is_walked or _samples_draws(size, limit, method):
         tolerance = float(tolerance or DEFAULT_TOLERANCE)
         payoffs = max(DEFAULT_LISTED_PAYOFFS, int(MOST_VARIANCE / tolerance**2) * least)
         stopping = Stopping(min(limit or max(least, 2 + payoffs // size.draws), 2**40), tolerance)

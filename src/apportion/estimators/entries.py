@@ -236,6 +236,7 @@ def _take_lines(entry: Entry, lines: Ints, rows: Ints) -> Entry:
         counts, ends = arrays["count"][lines], arrays["count"].cumsum()[lines]
         payoffs = np.arange(counts.sum()) + (ends - counts.cumsum()).repeat(counts)
         chosen |= {"coalitions": payoffs, "payoffs": payoffs}
-        records = records and [records[line] for line in payoffs]
+        if entry.topic != WALKS:  # whose one record is about the run
+            records = records and [records[line] for line in payoffs]
     taken = {name: array[chosen.get(name, lines)] for name, array in arrays.items()}
     return Entry(entry.topic, int(rows[0]), taken | {"row": rows}, records)
