@@ -78,5 +78,8 @@ def test_the_plots_of_tables_and_of_shap_take_arrays(series, images):
     np.testing.assert_array_equal(series.to_shap().data, SERIES.reshape(3, -1))
     pictures = images.to_shap()
     np.testing.assert_allclose(pictures.values, np.moveaxis(images.to_array(), 1, 3))
+    assert (pictures.data.min(), pictures.data.max()) == (0, 1)
+    patch = (IMAGES + 1)[:, :, :4, :4].mean((1, 2, 3))
+    np.testing.assert_allclose(images.to_shap(image=False).data[:, 0], patch, rtol=1e-5)
     shap.plots.image(pictures[:2], show=False)
     assert pictures.shape == (3, 8, 12, 3, 2) and images.to_shap(image=False).shape == (3, 6, 2)

@@ -118,6 +118,8 @@ def test_inputs_under_one_key_share_their_players():
     result, owners = explainer(rows), [STEPS, np.array(4), np.arange(4)]
     assert_enumerated(result, lambda *arrays: model(Batch(*arrays)), rows, given, owners)
     assert result.players[3:] == ("history+seen[3]", "shop")
+    lone = explainer(Batch(*(array[1] for array in given)))
+    np.testing.assert_allclose(lone.values, result.values[1:])
     np.testing.assert_allclose(result.to_array().seen, result.values[:, :4] / 3)
     owen = result.reanalyze(estimand=ap.Owen({shared: ap.Lags(first=2)}))
     lists = ap.Owen([[0, 1], [2, 3]])
@@ -140,6 +142,13 @@ def test_other_estimands_and_absence_rules():
     filled = lambda x: first(np.nan_to_num(x, nan=2))  # noqa: E731
     result = explain(filled, absence="missing", background=None, **steps)
     check(result, STEPS, background=np.full((1, 4, 2), 2.0))
+
+
+@pytest.mark.parametrize("absence", ["interventional", "conditional"])
+def test_a_known_population_lists_the_cells(absence):
+    options = {"background": ap.Gaussian(np.arange(8), np.eye(8)), "groups": ap.Along(2)}
+    result = explain(lambda x: x.sum((1, 2)), absence=absence, **options)
+    np.testing.assert_allclose(result.values, (ROWS - CELLS).sum(1), atol=1e-6)
 
 
 def test_a_users_rule_gets_arrays():

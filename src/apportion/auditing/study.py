@@ -193,7 +193,7 @@ class Study:
         return large
 
     def aligned(self, background: Background) -> Background:
-        columns = background_columns(background.table, self._table, self.layout, self.adapted)
+        columns = background_columns(background, self._table, self.layout, self.adapted)
         return background.aligned(columns, self._table)
 
     def scores(self, table: Table) -> Floats:

@@ -1,8 +1,9 @@
 """Keras models on any back end, called through their own compiled prediction step."""
 
 from contextlib import AbstractContextManager, nullcontext
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import keras
 
@@ -17,6 +18,9 @@ _KINDS: dict[Any, Any] = {
     keras.activations.log_softmax: "log_softmax",
     keras.activations.linear: "logits",
 }
+# For each graph, its last layers' kinds and a model of the same layers that also returns what
+# enters those. It is kept, since each new model is compiled anew and TensorFlow warns of that.
+_opened: "WeakKeyDictionary[Any, tuple[list[str], KerasAdapter]]" = WeakKeyDictionary()
 
 
 @register(keras.Model)
@@ -47,37 +51,27 @@ class KerasAdapter(NetworkAdapter):
     def traced(
         self, arrays: list[Any], structure: Structure, with_gradients: bool = False
     ) -> tuple[Any, dict[OutputPath, FinalLayer]]:
-        if self._opened is None:
-            return super().traced(arrays, structure, with_gradients)
-        opened, last_layers = self._opened
-        output, *befores = opened.output(arrays, structure, with_gradients)
-        return output, {
-            path: FinalLayer(_kind_of(layer), partial(_log_odds, layer, before))
-            for (path, layer), before in zip(last_layers.items(), befores, strict=True)
-        }
-
-    @cached_property
-    def _opened(self) -> "tuple[KerasAdapter, dict[OutputPath, Any]] | None":
-        """A model of the same layers that also returns what enters the last ones, and those.
-
-        A subclass of Model has no graph of layers to read.
-        """
-        graph, last_layers, befores = getattr(self.subject, "_functional", self.subject), {}, []
+        """A subclass of Model has no graph of layers to read."""
+        graph, layers, befores = getattr(self.subject, "_functional", self.subject), {}, []
         outputs = getattr(graph, "_outputs_struct", None)
         outputs = outputs[0] if isinstance(outputs, list | tuple) and len(outputs) == 1 else outputs
         for path, symbol in arrays_in(outputs).items():
             layer, node, _ = symbol._keras_history
             if _kind_of(layer):
-                last_layers[path] = layer
+                layers[path] = layer
                 befores.append(layer._inbound_nodes[node].input_tensors[0])
-        if not befores:
-            return None
-        # With a name of its own, it leaves the numbering of the user's models alone.
-        model = keras.Model(graph._inputs_struct, [outputs, *befores], name="opened")
-        return KerasAdapter(model), last_layers
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_opened"}
+        if not layers:
+            return super().traced(arrays, structure, with_gradients)
+        kinds = list(map(_kind_of, layers.values()))
+        if graph not in _opened or _opened[graph][0] != kinds:
+            # With a name of its own, it leaves the numbering of the user's models alone.
+            model = keras.Model(graph._inputs_struct, [outputs, *befores], name="opened")
+            _opened[graph] = kinds, KerasAdapter(model)
+        output, *entering = _opened[graph][1].output(arrays, structure, with_gradients)
+        return output, {
+            path: FinalLayer(_kind_of(layer), partial(_log_odds, layer, before))
+            for (path, layer), before in zip(layers.items(), entering, strict=True)
+        }
 
     def _packed(self, arrays: list[Any], structure: Structure) -> Any:
         return arrays if structure.kind == "tuple" else structure.pack(arrays)

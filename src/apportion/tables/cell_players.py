@@ -17,7 +17,7 @@ from apportion.errors import InputError, listing
 from apportion.estimands import Estimand
 from apportion.estimands.orders import GroupedOrder, as_blocks, place_blocks
 from apportion.estimators.schema import DamageError
-from apportion.game import Ints, Label, as_label
+from apportion.game import Floats, Ints, Label, as_label
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +42,10 @@ class CellPlayers:
     def shaped(self, cells: np.ndarray) -> Any:
         """(rows, cells, ...) in the form of the input."""
         return self.structure.pack(split_cells(cells, self.shapes))
+
+    def means(self, cells: Floats) -> Floats:
+        """(rows, players) from (rows, cells)."""
+        return np.array([np.bincount(self.owner, row) for row in cells]) / np.bincount(self.owner)
 
     def nested(self, estimand: Estimand, players: Sequence[Label]) -> Estimand:
         """An estimand of a grouping, with the players of each group. Others stay as they are."""

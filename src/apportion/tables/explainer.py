@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from apportion.core.method import Budget, Location, Method, as_estimand
 from apportion.core.planner import Plan
-from apportion.data.arrays import is_arrays, without_tensors
+from apportion.data.arrays import is_arrays, with_row_axis, without_tensors
 from apportion.data.background import as_background
 from apportion.data.containers import PANDAS
 from apportion.data.labels import by_index
@@ -202,9 +202,7 @@ class Explainer:
         background = self._setting.background
         if is_arrays(rows) and not self._setting.adapter.takes_tensors:
             rows = without_tensors(rows)
-        shapes = getattr(background and background.table.container, "shapes", ())
-        if shapes == (getattr(rows, "shape", None),) and hasattr(rows, "reshape"):
-            rows = rows[None]  # one image or series
+        rows = with_row_axis(rows, background and background.table.container)
         table = Table.read(rows, "rows")
         if (
             background

@@ -131,10 +131,12 @@ def _check_names(
             )
 
 
-def background_columns(background: Table, rows: Table, layout: Layout, model: Adapter) -> Ints:
+def background_columns(population: Background, rows: Table, layout: Layout, model: Adapter) -> Ints:
     """The position in the background of each column of the rows."""
-    width = len(layout.columns)
+    background, width = population.table, len(layout.columns)
     if "arrays" in (rows.container.name, background.container.name):
+        if population.is_distribution and len(background.columns) == width:
+            return np.arange(width)
         return _background_cells(_shapes_of(background), _shapes_of(rows))
     if background.container.named and (rows.container.named or model.features is not None):
         positions = {model.spelled(name): i for i, name in enumerate(background.names)}

@@ -64,7 +64,7 @@ class Prepared:
         setting = replace(setting, method=replace(setting.method, estimand=estimand))
         self.estimand = estimand.bind(self.layout.players)
         if background is not None:
-            columns = background_columns(background.table, rows, self.layout, model)
+            columns = background_columns(background, rows, self.layout, model)
             given, background = background.table.select(columns), background.aligned(columns, rows)
         self.setting = setting = setting.suited_to(rows, background)
         model = setting.model

@@ -230,12 +230,13 @@ class TableExplanation(Explanation):
         _, positions, counts = np.unique(cells.owner, True, return_counts=True)
         frame = self.data
         shown = frame.iloc[:, positions].to_numpy(object, copy=True)
-        # shap's `data` holds numbers: categories and times as codes, and NaN for groups.
+        # shap's `data` holds numbers: categories and times as codes, and NaN for a table's groups.
         for position in self.subject.levels:
             column = frame.iloc[:, position].astype("category")
             frame.isetitem(position, column.cat.codes.where(column.notna()))
         data, several = frame.to_numpy(np.float64)[:, positions], counts > 1
-        data[:, several] = shown[:, several] = np.nan
+        means = cells.means(self.subject.cells)[:, several] if self.subject.cell_players else np.nan
+        data[:, several] = shown[:, several] = means
         return to_shap(self, relabel, data=data, display_data=shown)
 
     def _to_shap_image(self, colours: int | None) -> Any:
@@ -244,6 +245,8 @@ class TableExplanation(Explanation):
             for shaped in (self.to_array(), self.cell_players.shaped(self.subject.cells.copy()))
             for array in unpacked(shaped)[1]
         )
+        if pixels.min() < 0 or pixels.max() > 1:  # bytes or standardised, which shap would clip
+            pixels = (pixels - pixels.min()) / (np.ptp(pixels) or 1)
         names = list(map(str, self.outputs)) if len(self.outputs) > 1 else None
         shap = import_shap("to_shap()")
         return shap.Explanation(values, self.base_value.copy(), pixels, output_names=names)
