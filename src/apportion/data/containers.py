@@ -150,7 +150,7 @@ def _read_series(name: Any, series: Any) -> tuple[Column, Floats]:
     dtype = series.dtype
     if _is_plain(dtype):
         values = series.values.astype(np.float64)
-        if _fits_floats(values[:, None], [dtype]):
+        if dtype.kind == "f" or np.abs(values).max(initial=0) < EXACT_INTEGERS:
             return Column(name, np.dtype(dtype.type)), values
     if isinstance(dtype, pd.StringDtype) and len(series) <= _FEW_ROWS:
         cells = series.array.tolist()
@@ -224,6 +224,11 @@ def _build_series(column: Column, values: Floats) -> Any:
 
 def column_array(column: Column, values: Floats) -> np.ndarray:
     """A pandas column as NumPy sees it."""
+    import pandas as pd
+
+    if isinstance(column.native, pd.StringDtype):  # not by way of Arrow
+        texts = np.array([*(column.levels or ()), column.native.na_value], dtype=object)
+        return texts[as_positions(values)]
     return np.asarray(_build_series(column, values))
 
 
