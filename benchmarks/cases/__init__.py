@@ -1,5 +1,6 @@
 """Every case, by name. Importing them loads no library that a peer's script would not."""
 
-from benchmarks.cases import features, models, outputs
+from benchmarks.cases import features, models, outputs, serving
 
-CASES = {case.name: case for module in (features, models, outputs) for case in module.CASES}
+MODULES = features, models, outputs, serving
+CASES = {case.name: case for module in MODULES for case in module.CASES}

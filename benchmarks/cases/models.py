@@ -27,6 +27,7 @@ def by_rows(name, rows, peers, **job):
 
 SPARSE = {"table": data.documents, "suffix": ".joblib"}
 CLASSES = {"fit": partial(models.xgboost, trees=30), "rows": 200}
+FIVE_CLASSES = partial(data.numbers, classes=5)
 LEVELS = {"table": data.categories, "rows": 1000}
 CATBOOST = {"fit": models.catboost, "table": data.categories}
 
@@ -64,6 +65,9 @@ CASES = [
     by_rows("catboost-categories-path", 200, [trees.catboost], **CATBOOST, **PATH),
     by_rows("deep-forest", 100, [trees.shap, trees.shapiq], fit=models.forest),
     by_rows("deep-forest-path", 100, [trees.shap, trees.shapiq], fit=models.forest, **PATH),
+    by_rows("ngboost", 500, [trees.shap], fit=models.ngboost),
+    by_rows("ngboost-path", 2000, [trees.shap], fit=models.ngboost, **PATH),
+    by_rows("forest-classes", 100, [trees.shap], fit=models.forest, table=FIVE_CLASSES),
     grown("one-row", 100, "trees", [trees.shap, trees.shapiq], rows=1),
     grown("one-row-path", 100, "trees", [trees.xgboost], rows=1, **PATH),
     Case(

@@ -77,3 +77,9 @@ def applicants(count, seed):
     odds = np.log(income / 2e4) - 2 * table.debt / income + 0.06 * (hours - 38) + 0.15 * job
     odds += 0.03 * table.years_worked - 0.5 * table.late_payments * (table.housing != "own")
     return table, rng.random(count) < 1 / (1 + np.exp(-odds))
+
+
+def applications(count, seed):
+    """The applicants as a request holds them, with text in place of declared categories."""
+    table, y = applicants(count, seed)
+    return table.astype({"region": str}), y

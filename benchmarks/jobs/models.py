@@ -50,6 +50,13 @@ def forest(X, y, trees=20, depth=None):
     return kind(trees, max_depth=depth, max_features=0.5, random_state=0).fit(X, y)
 
 
+def ngboost(X, y):
+    from ngboost import NGBRegressor
+
+    # Fitting is slow, and the trees' size does not depend on the number of rows.
+    return NGBRegressor(n_estimators=200, verbose=False, random_state=0).fit(X[:2000], y[:2000])
+
+
 def linear(X, y):
     from sklearn.linear_model import Ridge
 
