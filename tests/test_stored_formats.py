@@ -14,7 +14,7 @@ import pandas as pd
 import pytest
 from archived_runs import RUNS, X, curved
 from brute_force import rough_game
-from sklearn.ensemble import VotingRegressor
+from sklearn.ensemble import GradientBoostingClassifier, VotingRegressor
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
@@ -66,6 +66,13 @@ def noisy_prompt():
         return [len(prompt) + rng.normal() for prompt in prompts]
 
     return ap.explain_prompt(model, "Ann has a cat.", players="words")
+
+
+def long_background(is_parsed=False, **arguments):
+    rows = np.random.default_rng(0).normal(size=(1200, 5))
+    model = GradientBoostingClassifier(n_estimators=3, random_state=0).fit(rows, wavy(rows) > 0)
+    game = {"background": rows, "scale": "probability"} if is_parsed else {"background": rows}
+    return ap.explain(model if is_parsed else wavy, rows[:2], tolerance=0.2, **game, **arguments)
 
 
 def wide_tree():
@@ -125,6 +132,12 @@ ROUTES = RUNS | {
     "arrays": route(series, budget=40),
     "autoregressive": route(series, absence=ap.Autoregressive(), budget=12, estimator="per-draw"),
     "per-draw triples": route(table, n=9, budget=300, estimand=ap.FaithShapley(order=3)),
+    "sampled draws": long_background,
+    "sampled draws of pairs": route(
+        long_background, estimand="shapley-interactions", estimator="per-draw"
+    ),
+    "walks": route(long_background, is_parsed=True),
+    "walks banzhaf": route(long_background, is_parsed=True, estimand="banzhaf"),
     "kept terms": wide_tree,
     "stratified banzhaf": route(game, estimator="stratified", estimand="banzhaf"),
     "regression banzhaf": route(game, estimator="regression", estimand="banzhaf"),

@@ -26,7 +26,7 @@ PROBABILITY = {"scale": "probability"}
 
 def classes(columns, **options):
     informative = columns * 3 // 4
-    return make_classification(SIZE, columns, n_informative=informative, random_state=1, **options)
+    return make_classification(SIZE, columns, n_informative=informative, random_state=5, **options)
 
 
 def fitted(model, X, y, **game):
@@ -38,31 +38,31 @@ def booster(trees=60):
 
 
 def poisson():
-    X, y = make_friedman1(SIZE, 9, random_state=2)
-    counts = np.random.default_rng(0).poisson(np.exp(y / 4 - 3))
+    X, y = make_friedman1(SIZE, 9, random_state=6)
+    counts = np.random.default_rng(4).poisson(np.exp(y / 4 - 3))
     model = HistGradientBoostingRegressor(loss="poisson", max_iter=60)
     return fitted(model, X, counts, scale="prediction")
 
 
 def log_target():
-    X, y = make_friedman1(SIZE, 8, noise=1, random_state=3)
-    tree = DecisionTreeRegressor(max_depth=9, random_state=0)
+    X, y = make_friedman1(SIZE, 8, noise=1, random_state=7)
+    tree = DecisionTreeRegressor(max_depth=9, random_state=4)
     model = TransformedTargetRegressor(tree, func=np.log, inverse_func=np.exp)
     return fitted(model, X, np.exp(y / 4))
 
 
 def folds():
-    member = GradientBoostingClassifier(n_estimators=30, random_state=0)
+    member = GradientBoostingClassifier(n_estimators=30, random_state=4)
     return fitted(CalibratedClassifierCV(member, method="isotonic", cv=3), *classes(8))
 
 
 def heavy_tail():
-    X = np.random.default_rng(0).lognormal(size=(SIZE, 6))
+    X = np.random.default_rng(4).lognormal(size=(SIZE, 6))
     return lambda X: X[:, 0] * np.sqrt(X[:, 1]) / (1 + X[:, 2]) + X[:, 3:].max(1), X, {}
 
 
 def rare_decision():
-    X = np.random.default_rng(0).normal(size=(SIZE, 6))
+    X = np.random.default_rng(4).normal(size=(SIZE, 6))
 
     def score(X):
         return X[:, :3].sum(1) + X[:, 3] * X[:, 4] + np.abs(X[:, 5])
@@ -73,8 +73,8 @@ def rare_decision():
 
 
 def weighted():
-    X = make_friedman2(SIZE, random_state=0)[0]
-    weights = np.random.default_rng(0).lognormal(0, 2, BACKGROUND)
+    X = make_friedman2(SIZE, random_state=4)[0]
+    weights = np.random.default_rng(4).lognormal(0, 2, BACKGROUND)
     background = ap.Background(X[-BACKGROUND:], weights)
     return lambda X: np.hypot(X[:, 0], X[:, 1] * X[:, 2] / X[:, 3]), X, {"background": background}
 

@@ -17,6 +17,8 @@ from apportion.parallel.compiled import kernel
 
 # A larger round has finer strata, so its worth grows faster than its size.
 _WORTH_POWER = 1.25
+# A row stops at the first variance that is small enough, which tends to be an underestimate.
+_STOPPING_ALLOWANCE = 1.1
 
 
 class Rounds:
@@ -59,7 +61,7 @@ class Rounds:
         (values, variances, squares), total = self._sums, self._weight[:, None, None]
         # Where a few strata make most of a variance, it has few degrees of freedom.
         freedom = np.maximum(2 * ratio(variances**2, squares) - 1, 1)
-        variances = variances * widening(freedom)
+        variances = variances * widening(freedom) * _STOPPING_ALLOWANCE
         # A term that has been calm may still jump, about once in as many lines as it has had.
         guess = np.abs(self._base).max(1, initial=1)  # equal payoffs give no scale
         step = np.where(self.spread > 0, self.spread * self._stepped, guess) / 2
