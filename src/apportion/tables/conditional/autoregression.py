@@ -112,9 +112,8 @@ def _solved(precision: Floats, root: Floats, known: Flags, rows: Floats, noise: 
                 else:
                     for other in range(max(0, cell - span + 1), cell + ahead):
                         if known[i, other]:
-                            rest -= (
-                                precision[min(cell, other), abs(cell - other)] * rows[i, j, other]
-                            )
+                            ends = (cell, other) if cell < other else (other, cell)
+                            rest -= precision[ends[0], ends[1] - ends[0]] * rows[i, j, other]
                 width = a - first[a]
                 x[a] = (rest - _dot(factor[a], x[first[a] :], width)) * factor[a, width]
             for a in range(len(absent) - 1, -1, -1):
