@@ -12,17 +12,18 @@ _CELLS = 2048
 
 def interpolated(x: Floats, knots: Floats, heights: Floats) -> Floats:
     """As `np.interp`, for knots that increase."""
-    if len(x) < _CELLS or not 0 < float(knots[-1]) - float(knots[0]) < np.inf:
+    if len(x) < _CELLS or not 1e-300 < float(knots[-1]) - float(knots[0]) < np.inf:
         return np.interp(x, knots, heights)
-    lines, out = np.zeros((len(knots), 3)), np.array(x, dtype=np.float64)
+    lines, out = np.zeros((len(knots), 3)), np.empty(len(x))
     lines[:, 0], lines[:, 1] = knots, heights
-    _interpolate(lines, np.empty(_CELLS + 1, np.intp), out)
+    firsts, cells = np.empty(_CELLS + 1, np.intp), np.empty(512, np.intp)
+    _interpolate(lines, firsts, cells, np.require(x, np.float64, "CW"), out)
     return out
 
 
 @kernel
 @allocates_nothing
-def _interpolate(lines: Floats, firsts: Ints, x: Floats) -> None:
+def _interpolate(lines: Floats, firsts: Ints, cells: Ints, x: Floats, out: Floats) -> None:
     """`lines` holds each knot and its height, and gets the slope that follows it."""
     last = len(lines) - 1
     low, high = lines[0, 0], lines[last, 0]
@@ -33,10 +34,17 @@ def _interpolate(lines: Floats, firsts: Ints, x: Floats) -> None:
         )
         while cell <= _CELLS and (cell <= (lines[knot + 1, 0] - low) * scale or knot == last - 1):
             firsts[cell], cell = 3 * knot, cell + 1
-    for place in range(len(x)):
-        own = at(x, place)
-        own = min(own, high) if own > low else low
-        line = at(firsts, min(np.uintp((own - low) * scale), np.uintp(_CELLS)))
-        while own > at(lines, line + 3):
-            line += 3
-        put(x, place, at(lines, line + 1) + at(lines, line + 2) * (own - at(lines, line)))
+    # The first loop is vectorised, and the second has little left to wait for.
+    for start in range(0, len(x), len(cells)):
+        count = min(len(cells), len(x) - start)
+        for place in range(count):
+            own = at(x, start + place)
+            own = low if not own > low else high if own > high else own
+            put(out, start + place, own)
+            put(cells, place, min((own - low) * scale, _CELLS))
+        for place in range(count):
+            own, line = at(out, start + place), at(firsts, at(cells, place))
+            while own > at(lines, line + 3):
+                line += 3
+            height = at(lines, line + 1) + at(lines, line + 2) * (own - at(lines, line))
+            put(out, start + place, height)

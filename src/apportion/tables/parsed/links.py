@@ -36,8 +36,8 @@ from apportion.tables.scales import Scale
 from apportion.tables.scorer import Scorer
 
 # Measured against one payoff of a sample: what it takes to begin a pair's table, and how many of
-# its entries can be made (under any link, and a logistic one).
-_PAIR_PAYOFFS, _ENTRIES_PER_PAYOFF = 16, (50, 200)
+# its entries can be made (under any link, whose samples are also longer, and a logistic one).
+_PAIR_PAYOFFS, _ENTRIES_PER_PAYOFF = 16, (120, 200)
 # The pairs that those are reckoned from.
 _SURVEYED = 64
 # From so many live players on, following a walk down the trees beats the masks of its steps.
