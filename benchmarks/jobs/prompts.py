@@ -120,7 +120,7 @@ class Reviews(Job):
     """shap's default game for a pipeline: a class's probability, with absent tokens masked.
 
     A tolerance is first tested at 64 coalitions, which is well past shap's error. So the budget is
-    fixed, at about two for each token.
+    fixed, at about the least that matches that error.
     """
 
     name = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
@@ -142,7 +142,7 @@ class Reviews(Job):
 
         return np.load(kept("reviews-truth.npy", write))
 
-    def run(self, budget=36, **method):
+    def run(self, budget=40, **method):
         game = {"players": "tokens", "absence": "mask", "value": "probability"}
         results = ap.explain_prompts(
             self.pipeline, self.texts, response="POSITIVE", **game, budget=budget, **method
