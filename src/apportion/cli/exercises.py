@@ -109,8 +109,7 @@ def _conditional() -> None:
     X["x1"] += X.x0**2  # a forest has nothing to split on in independent columns
     model = DecisionTreeRegressor(max_depth=4).fit(X, y)
     for method in ("gaussian", "copula", "mixture", "forest", "empirical"):
-        absence = ap.Conditional(method)  # type: ignore[arg-type]
-        ap.explain(model, X[:2], background=X, absence=absence, tolerance=0.5)
+        ap.explain(model, X[:2], background=X, absence=ap.Conditional(method), tolerance=0.5)
     ap.explain(model, X[:1], background=X, absence=ap.Autoregressive(), tolerance=0.5)
     ap.audit(model, X[:20], background=X, protected="x0", sampler="gaussian", sampled_rows=2)
 

@@ -21,7 +21,7 @@ from apportion.game import Floats, Ints
 
 # By the topic that holds their query.
 _STORED: dict[str, type[ParsedModel]] = {
-    f"{model.kind}-game": model for model in (*PARTS.values(), SumModel)
+    f"{kind}-game": model for kind, model in (PARTS | {SumModel.kind: SumModel}).items()
 }
 
 

@@ -118,14 +118,16 @@ class RadialModel(ParsedModel):
         ours, theirs = self._factors(rows, tile), self._factors(references, tile)
         weights = self.weights[tile]
         if isinstance(estimand, Diagonal) and estimand.order == 1:
-            rule = map(np.array, estimand.checked_rule(len(self._players)))
-            totals, scratch = zeros(ours.shape), zeros((2, *ours.shape[1:]))
-            _add_derivatives(ours, theirs, *map(np.array, matches), *rule, *scratch, totals)
+            chances, masses = map(np.array, estimand.checked_rule(len(self._players)))
+            totals, (before, others) = zeros(ours.shape), zeros((2, *ours.shape[1:]))
+            pairs = np.array(matches.row), np.array(matches.reference), np.array(matches.weight)
+            _add_derivatives(ours, theirs, *pairs, chances, masses, before, others, totals)
             out[:, self._players] += totals[..., : len(weights)] @ weights
             return
         step = max(1, _LISTED_VALUES // BLOCK // out.shape[1])
         for start in range(0, len(matches.row), step):
-            row, reference, share = (part[start : start + step] for part in matches)
+            span = slice(start, start + step)
+            row, reference, share = matches.row[span], matches.reference[span], matches.weight[span]
             factors = np.ones((2, len(row), len(weights), self._n))
             factors[..., self._players] = np.stack([ours[row], theirs[reference]]).mT[
                 :, :, : len(weights)
@@ -168,8 +170,8 @@ def _pieces(references: References, rows: int, step: int) -> Iterator[tuple[Floa
         if matches is None:
             yield matrix[span], References(matrix[span], references.weights[span]).paired(rows)
         else:
-            row, reference, weight = (part[span] for part in matches)
-            yield matrix[reference], Matches(row, np.arange(len(row)), weight)
+            row, weight = matches.row[span], matches.weight[span]
+            yield matrix[matches.reference[span]], Matches(row, np.arange(len(row)), weight)
 
 
 @cancellable

@@ -1,6 +1,7 @@
 """A sum of parsed models of several kinds, such as trees and an offset, or a vote of regressors."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import reduce
 from itertools import chain, pairwise
 from typing import Self
 
@@ -49,7 +50,7 @@ class SumModel(ParsedModel):
         sizes, counts = zip(
             *(part.magnitude(own) for part, own in self._split(features)), strict=True
         )
-        return sum(sizes), sum(counts)
+        return reduce(np.add, sizes), reduce(np.add, counts)
 
     def supports(self, estimand: Estimand, is_path: bool) -> bool:
         return not is_path and all(part.supports(estimand, is_path) for part in self.parts)

@@ -49,8 +49,8 @@ def explain_by_cover(
     products, sums = zeros((2, paths.levels * width))
     products[:width] = 1
     by_level = tuple(np.empty((4, paths.levels), np.intp))
-    scratch = by_node, products, sums, by_level
-    _explain(forest, paths, trees, columns, rule, pairs, *stacked_tables(out), *scratch)
+    scratch, (out, stride) = (by_node, products, sums, by_level), stacked_tables(out)
+    _explain(forest, paths, trees, columns, rule, pairs, out, stride, *scratch)
 
 
 @cancellable

@@ -41,7 +41,8 @@ def explain_by_pair(
 ) -> None:
     """Add the `trees`' values to `out` (terms, padded rows). Tables are (rows, features)."""
     side = np.zeros(max(1, paths.players), np.intp)
-    scratch = side, *np.empty((2, paths.levels), np.intp), np.empty(paths.levels)
+    forked, detour = np.empty((2, paths.levels), np.intp)
+    scratch = side, forked, detour, np.empty(paths.levels)
     _explain(forest, paths, trees, rows, references, matches, moments, pairs, out, vectors, scratch)
 
 

@@ -92,7 +92,8 @@ def explain_by_pattern(
         np.empty(widest, np.intp),
     )
     stack, line = aligned((paths.levels + 1) * size, dtype), aligned(most_terms + _SLOT_VECTOR)
-    of_leaf = np.empty(MOST_SLOTS, np.intp), *np.empty((2, most_terms), np.intp)
+    terms, offsets = np.empty((2, most_terms), np.intp)
+    of_leaf = np.empty(MOST_SLOTS, np.intp), terms, offsets
     hashing = np.zeros(HASH_SIZE * grouping, np.uint32), np.empty(size, dtype)
     # Numba leaves out the code for pairs, and for vectors, where these are None.
     square = aligned((most + 1) * MOST_SLOTS) if pairs else None

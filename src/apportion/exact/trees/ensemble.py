@@ -222,9 +222,9 @@ class Ensemble:
         moments, like = _moments(estimand, slots), pattern_type(int(slots.max()))
 
         def by_pattern(piece: LeafRange, out: Floats) -> None:
-            solved = columns, count, self._summaries.of(piece, tiles, like), moments
+            solved = piece.trees, columns, count, self._summaries.of(piece, tiles, like), moments
             rest = estimand.order == 2, out, piece.first, piece.last, self._vectors
-            explain_by_pattern(self._trees, self.paths, piece.trees, *solved, *rest)
+            explain_by_pattern(self._trees, self.paths, *(solved + rest))
 
         references = tiles.count if tiles else PIECE_PATTERNS
         return [partial(by_pattern, piece) for piece in self._summaries.pieces(trees, references)]

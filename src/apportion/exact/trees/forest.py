@@ -48,8 +48,15 @@ class Forest(NamedTuple):
 
 
 NO_TREES = Forest(
-    *(np.zeros(1, np.intp), np.zeros(0, np.intp), np.zeros(0, np.intp), np.zeros(0)),
-    *(np.zeros(0, bool), np.zeros(0, np.intp), np.zeros(1, np.int64), np.zeros(0), np.zeros(0)),
+    roots=np.zeros(1, np.intp),
+    right=np.zeros(0, np.intp),
+    feature=np.zeros(0, np.intp),
+    threshold=np.zeros(0),
+    missing_left=np.zeros(0, bool),
+    set_start=np.zeros(0, np.intp),
+    words=np.zeros(1, np.int64),
+    value=np.zeros(0),
+    share=np.zeros(0),
 )
 
 
@@ -148,10 +155,12 @@ class Nodes:
         values = np.require(values, np.float64, ["C", "W"])
         require_form("values", values, np.float64, len(self._cover))
         starts, size = np.zeros(len(roots) + 1, np.intp), len(values)
-        fields = *np.empty((2, size), np.intp), *np.empty((2, size))
-        pending = np.empty(size, np.intp)
+        (source, right, pending), (value, share) = np.empty((3, size), np.intp), np.empty((2, size))
+        fields = source, right, value, share
         _in_preorder(roots, self._children, values, self._cover, starts, *fields, pending)
-        source, right, value, share = (array[: starts[-1]].copy() for array in fields)
+        kept = slice(starts[-1])
+        source, right = source[kept], right[kept].copy()
+        value, share = value[kept].copy(), share[kept].copy()
         feature, threshold, missing_left, set_start = (array[source] for array in self._splits)
         return Forest(
             starts, right, feature, threshold, missing_left, set_start, self._words, value, share
@@ -182,7 +191,7 @@ class Nodes:
         leaf, output = np.divmod(np.flatnonzero(own), len(values))
         starts = leaf.searchsorted(np.append(0, is_leaf.cumsum()))
         vectors = LeafVectors(starts, output, own[leaf, output].astype(np.float64), len(values))
-        return forest._replace(value=is_leaf * 1.0), vectors
+        return forest._replace(value=is_leaf.astype(np.float64)), vectors
 
 
 def joined_forests(forests: Sequence[Forest], first_features: Ints | int = 0) -> Forest:

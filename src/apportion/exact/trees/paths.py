@@ -35,7 +35,8 @@ def trace_paths(forest: Forest, owners: Ints, players: int) -> Paths:
     """`owners` holds each feature's player."""
     # Leaves, and a forest without splits, read the entry past the last feature.
     player = np.append(owners, 0)[forest.feature]
-    _, slots, _, depth, _ = of_nodes = np.zeros((5, len(player)), np.intp)
+    slot, slots, earlier, depth, parent = np.zeros((5, len(player)), np.intp)
+    of_nodes = slot, slots, earlier, depth, parent
     cover, roots = np.ones(len(player)), forest.roots[:-1]
     _trace(forest.right, forest.share, player, *of_nodes, cover, np.full(max(1, players), -1))
     levels = int(depth.max(initial=0)) + 1

@@ -4,7 +4,7 @@ Rows with one pattern are alike to that leaf, so a background of any size shrink
 its distinct patterns, and the cost of a leaf is rows plus background, not their product.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -123,7 +123,8 @@ def _tally(
     ways, end = 1 << spread, start
     clear(tallies, ways << slots)
     for row in range(count):
-        add(tallies, (np.int64(at(patterns, row)) << spread) + (row & (ways - 1)), at(weights, row))
+        first: Any = np.int64(at(patterns, row)) << spread
+        add(tallies, first + (row & (ways - 1)), at(weights, row))
     for pattern in range(1 << slots):
         mass = at(tallies, pattern << spread)
         if spread:

@@ -98,8 +98,8 @@ class ExactRoute:
 
     @cached_property
     def leaf_masks(self) -> list[list[MaskTable]] | None:
-        is_trees = isinstance(self.terms, TreeModel)
-        return mask_tables(self.terms.forests, self.owners) if is_trees else None
+        terms = self.terms
+        return mask_tables(terms.forests, self.owners) if isinstance(terms, TreeModel) else None
 
     def evidence(self, rows: Table, checked: Checked) -> ClosedForm:
         references = None
