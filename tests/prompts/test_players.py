@@ -138,7 +138,7 @@ def test_repeated_texts_get_distinct_labels_and_equal_prompts_one_call():
 @pytest.mark.parametrize(
     ("prompt", "options", "message"),
     [
-        ("", {}, "must be a text"),
+        ("", {}, "prompt is empty"),
         ("  ", {}, "no players"),
         ("a\ud800", {}, "valid text"),
         (["a", "b"], {}, "Message 0"),
