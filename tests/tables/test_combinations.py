@@ -172,13 +172,11 @@ def test_a_pipeline_keeps_the_route():
     assert_exact(pipeline.fit(X, Y), output=pipeline.predict)
 
 
-def test_one_model_per_output_is_called():
+def test_one_model_per_output_is_a_sum_of_them():
     members = [fitted(), fitted(nan_mode="Max")]
     model = MultiOutputRegressor(unfitted())
     model.estimators_ = members
-    result = ap.explain(model, ROWS, background=BACKGROUND)
-    assert "several CatBoost models" in str(result)
-    np.testing.assert_allclose(result.values, truth(semivalue, model.predict, ROWS, BACKGROUND))
+    assert_exact(model, kind="sum", output=model.predict)
 
 
 def test_summed_shrunk_and_rescaled_models():
