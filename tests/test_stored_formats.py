@@ -59,6 +59,14 @@ def vote(*members):
     return ap.explain(model.fit(X[:9], curved(X[:9])), X[:2], background=X[9:12])
 
 
+def guided(**arguments):
+    import torch
+
+    rows = torch.tensor(np.random.default_rng(0).normal(size=(8, 12)))
+    options = {"background": rows[2:], "estimator": "guided", "tolerance": 0.15} | arguments
+    return ap.explain(lambda x: torch.tanh(x.cumsum(1)[:, 5::6] / 2), rows[:2], **options)
+
+
 def noisy_prompt():
     rng = np.random.default_rng(0)
 
@@ -129,6 +137,8 @@ ROUTES = RUNS | {
     "per-draw of 70 players": route(table, n=70, budget=300),
     "direct": route(game, estimand="leave-one-out"),
     "drawn": drawn,
+    "guided": guided,
+    "guided banzhaf": route(guided, estimand="banzhaf", tolerance=None, budget=60),
     "arrays": route(series, budget=40),
     "autoregressive": route(series, absence=ap.Autoregressive(), budget=12, estimator="per-draw"),
     "per-draw triples": route(table, n=9, budget=300, estimand=ap.FaithShapley(order=3)),
