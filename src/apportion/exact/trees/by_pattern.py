@@ -52,7 +52,7 @@ _GROUP_FLOATS = 16384
 _VECTOR, _SLOT_VECTOR = 8, 16
 
 
-class _Group(NamedTuple):
+class _LeafGroup(NamedTuple):
     """Leaves whose lines have one layout, which gives each of their terms an offset."""
 
     lines: Floats
@@ -84,7 +84,7 @@ def explain_by_pattern(
     size, dtype, most = columns.shape[1], summary.patterns.dtype, len(moments) - MARGIN
     most_terms = (most * (most + 1) // 2 if pairs else most) * (vectors.outputs if vectors else 1)
     widest, grouping = _group_width(most_terms, len(out)), count >= _FEW_ROWS
-    group = _Group(
+    group = _LeafGroup(
         aligned((_GROUP_FLOATS + size * widest) * grouping),
         np.zeros((_GROUP_LEAVES, size), np.uint16),
         np.empty(_GROUP_LEAVES, np.intp),
@@ -118,7 +118,7 @@ def _explain(
     stride: int,
     first: int,
     last: int,
-    group: _Group,
+    group: _LeafGroup,
     stack: np.ndarray,
     line: Floats,
     of_leaf: tuple[Ints, Ints, Ints],
@@ -304,7 +304,7 @@ def _solve(
 
 
 @inner
-def _add_group(group: _Group, grouped: int, width: int, used: int, out: Floats) -> None:
+def _add_group(group: _LeafGroup, grouped: int, width: int, used: int, out: Floats) -> None:
     """Add each row's line of each leaf to `out`, eight rows and terms at a time, and empty it."""
     lines, positions, firsts, offset_of, term_in = group
     size = out.shape[1]
