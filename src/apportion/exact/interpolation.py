@@ -17,7 +17,7 @@ def interpolated(x: Floats, knots: Floats, heights: Floats) -> Floats:
     lines, out = np.zeros((len(knots), 3)), np.empty(len(x))
     lines[:, 0], lines[:, 1] = knots, heights
     firsts, cells = np.empty(_CELLS + 1, np.intp), np.empty(512, np.intp)
-    _interpolate(lines, firsts, cells, np.require(x, np.float64, "CW"), out)
+    _interpolate(lines, firsts, cells, np.require(x, np.float64, ["C", "W"]), out)
     return out
 
 

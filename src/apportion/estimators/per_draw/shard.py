@@ -30,7 +30,7 @@ class Shard(NamedTuple):
     full: Floats  # (pairs, outputs)
 
     def take(self, pairs: Ints | Flags | slice) -> Self:
-        return self._make(array[pairs] for array in self)
+        return type(self)._make(array[pairs] for array in self)
 
     def streams(self, seed: int) -> Words:
         """The key of each pair's row in a run with this seed."""

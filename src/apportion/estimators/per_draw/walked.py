@@ -41,7 +41,8 @@ def walked_payoffs(store: Store, run: dict[str, Any], shard: Shard, walks: WalkO
 
 def _stored(store: Store, run: dict[str, Any], shard: Shard, counts: np.ndarray) -> Floats:
     """Of consecutive lines of one row."""
-    low, high, parts, found = shard.place[0], shard.place[-1], [], []
+    low, high, parts = shard.place[0], shard.place[-1], []
+    found: list[tuple[int, int]] = []
     for entry in store.journal.at(WALKS, int(shard.row[0])):
         place, count = entry.arrays["place"], entry.arrays["count"]
         if entry.header["run"] == run["run"] and place[0] <= high and low <= place[-1]:

@@ -11,6 +11,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from apportion.estimators.replicates.bits import pack
 from apportion.exact.trees.forest import Forest, goes_left
@@ -55,7 +56,7 @@ def mask_tables(forests: Sequence[Forest], owners: Ints) -> list[list[MaskTable]
         parts = -(-words.sum() // _TABLE_WORDS)
         part = (words.cumsum() - 1) * parts // max(words.sum(), 1)
         tables.append([])
-        for first, last in pairwise(np.flatnonzero(np.diff(part, prepend=-1, append=-1))):
+        for first, last in pairwise(np.flatnonzero(np.diff(part, prepend=-1, append=-1)).tolist()):
             if (table := _table(forest, first, words[first:last], owners, room)) is None:
                 return None
             tables[-1].append(table)
@@ -86,8 +87,9 @@ def _score(table: MaskTable, ours: Floats, theirs: Floats, batch: Batch, out: Fl
     work = aligned(levels * table.masks.shape[1], np.uint64)
     stack, varying = np.empty((levels, 4), np.intp), np.empty(batch.words.shape[1], np.uint64)
     pending = np.empty((3, len(table.features) + 1), np.intp)
-    lines = map(np.ascontiguousarray, batch[:3])
-    _add_scores(table, ours, theirs, *lines, work, stack, pending, varying, out)
+    lines = np.ascontiguousarray(batch.row), np.ascontiguousarray(batch.draw)
+    words = np.ascontiguousarray(batch.words)
+    _add_scores(table, ours, theirs, *lines, words, work, stack, pending, varying, out)
 
 
 def _table(forest: Forest, first: int, words: Ints, owners: Ints, room: int) -> MaskTable | None:
@@ -120,7 +122,7 @@ def _table(forest: Forest, first: int, words: Ints, owners: Ints, room: int) -> 
 
 def _cuts(forest: Forest, splits: Ints) -> Floats:
     """All the places at which one of a feature's splits may change sides."""
-    cuts = [forest.threshold[splits], [np.inf, np.nan]]
+    cuts: list[ArrayLike] = [forest.threshold[splits], [np.inf, np.nan]]
     if len(sets := forest.set_start[splits][forest.set_start[splits] > 0]):
         ends = 32.0 * forest.words[sets]
         cuts += [[-1.0], np.nextafter(np.arange(1.0, ends.max()), 0), ends - 0.5]
@@ -269,4 +271,4 @@ def _add_scores(
 
 @inner
 def _bit(words: np.ndarray, first: int, player: int) -> int:
-    return np.intp(at(words, first + (player >> 6)) >> np.uint64(player & 63)) & 1
+    return np.intp(at(words, first + (player >> 6)) >> np.uint64(player & 63)) & 1  # type: ignore[return-value]

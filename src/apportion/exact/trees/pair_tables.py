@@ -6,7 +6,7 @@ some players are present and some others absent, which is a short sum of product
 table of those products' coefficients, summed over subsets, is the table of scores.
 """
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -113,7 +113,7 @@ def _mark_failed(
 
 
 @inner
-def _among(extracted: np.ndarray, live: int, players: int) -> int:
+def _among(extracted: np.ndarray, live: int, players: Any) -> int:
     """The place in a pair's table of the coalition of these players, without the first ones."""
     low, high = live >> 3 & 127, live >> 10
     above = np.intp(at(extracted, high * 128 + (players >> 10))) << count_bits(low)
