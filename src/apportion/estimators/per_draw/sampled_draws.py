@@ -20,7 +20,7 @@ from apportion.estimators.per_draw.payoffs import PairPayoffs
 from apportion.estimators.per_draw.rounds import Rounds
 from apportion.estimators.per_draw.runs import design_of, run_record, undetermined
 from apportion.estimators.per_draw.shard import Shard
-from apportion.estimators.per_draw.strata import Strata
+from apportion.estimators.per_draw.strata import DrawStrata
 from apportion.estimators.per_draw.walked import WALK_BATCH, walked_payoffs
 from apportion.estimators.replicates.base import Design, Replicates, starts_of
 from apportion.estimators.replicates.bits import subkeys
@@ -58,7 +58,7 @@ class SampledDraws:
         game = store.game
         run = run_record(next_run(store.journal, self.topic, WALKS), game, estimand, stopping, seed)
         run["walks"] = game.offers_walks and isinstance(_design(estimand, game.n, run), Walks)
-        strata = Strata(store.game.draw_table(), self.bands)
+        strata = DrawStrata(store.game.draw_table(), self.bands)
         return joined(store.by_rows(partial(self._run_rows, strata, estimand, stopping, run)))
 
     def refit(self, store: Store, estimand: Estimand, seed: int) -> Solution:
@@ -87,7 +87,7 @@ class SampledDraws:
 
     def _run_rows(
         self,
-        strata: Strata,
+        strata: DrawStrata,
         estimand: Estimand,
         stopping: Stopping,
         run: dict[str, Any],
@@ -105,7 +105,7 @@ class SampledDraws:
         estimand: Estimand,
         stopping: Stopping,
         run: dict[str, Any],
-        strata: Strata,
+        strata: DrawStrata,
         ids: Ints,
     ) -> Solution:
         game, bands, base = store.game, len(strata.weights), store.game.base_values(ids)
@@ -188,7 +188,7 @@ def _estimate_lines(
 
 
 def _draw(
-    store: Store, strata: Strata, counts: Ints, ids: Ints, earlier: Ints, seed: int
+    store: Store, strata: DrawStrata, counts: Ints, ids: Ints, earlier: Ints, seed: int
 ) -> tuple[Ints, Shard]:
     """A round with `counts` (rows, bands) of strata, and the position of each line's among them."""
     game, (cell, number, weight) = store.game, strata.cut(counts)

@@ -17,7 +17,7 @@ _COLUMNS, _BINS, _BITS = 12, 16, 5
 _SURVEY_ROWS, _SURVEY_CELLS = 1 << 11, 1 << 20
 
 
-class Strata:
+class DrawStrata:
     def __init__(self, table: DrawTable, bands: int) -> None:
         scores = table.scores[:, table.scores.var(0).argmax()]
         keys = _likeness_keys(table.cells, scores)

@@ -74,7 +74,9 @@ class CatBoostAdapter(Adapter):
     def from_raw(self, method: str, raw: Floats) -> Floats:
         if method != "prediction" or len(self.classes or ()) != 2 or raw.shape[1] > 1:
             return super().from_raw(method, raw)
-        is_second = expit(raw[:, 0]) > self.subject.get_probability_threshold()
+        # The base class, which files are loaded into, has no `get_probability_threshold`.
+        threshold = self.subject.get_metadata().get("binclass_probability_threshold", 0.5)
+        is_second = expit(raw[:, 0]) > float(threshold)
         return np.eye(2)[is_second.astype(np.intp)]
 
     def parse(self) -> Parsed:
