@@ -96,6 +96,14 @@ def cited():
     return ap.cite(model, {"pets": "Ann has a cat. Bo has a dog."}, "Who?")
 
 
+def guided_prompt():
+    prompt, options = (
+        "Ann has a cat and Bo has a dog, so Bo has",
+        {"players": "words", "budget": 12},
+    )
+    return ap.explain_prompt("distilbert/distilgpt2", prompt, response=" a dog", **options)
+
+
 def agent():
     call = {"id": "1", "function": {"name": "look", "arguments": "{}"}}
     chat = [("user", "Go."), {"role": "assistant", "tool_calls": [call]}, ("tool", '{"a": 1}')]
@@ -126,6 +134,8 @@ ROUTES = RUNS | {
     "rbf": lambda: vote(SVR()),
     "sum": lambda: vote(SVR(), Ridge(), DecisionTreeRegressor(max_depth=2)),
     "cited": cited,
+    "few calls": route(game, n=14, budget=12),
+    "guided prompt": guided_prompt,
     "agent": agent,
     "prompt set": prompt_set,
     "rows taken": lambda: table()[[1, 0, 1]],

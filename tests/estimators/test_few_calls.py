@@ -5,7 +5,9 @@ import numpy as np
 import pytest
 
 import apportion as ap
+from apportion.estimators.base import Evaluations
 from apportion.estimators.surrogate.few.literals import literal_table, values_of_terms
+from apportion.estimators.surrogate.few.sampler import SparseSurrogate
 from apportion.estimators.surrogate.reader import Reader
 
 
@@ -102,3 +104,25 @@ def test_leaving_one_out_says_nothing_of_other_coalitions():
     result = ap.solve(needles(40)[0], 40, estimand="leave-one-out")
     with pytest.raises(ap.BudgetError, match="does not determine shapley"):
         result.reanalyze(estimand="shapley", estimator="surrogate")
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_copy_that_the_guide_misses_gets_a_wide_bar_and_is_then_found(seed):
+    n, ends = 80, np.repeat([[False], [True]], 80, axis=1)
+
+    def game(S):
+        return (10.0 * (S[:, 3] | S[:, 50]) + 0.2 * np.sin(S @ np.arange(n)))[:, None]
+
+    estimator, seen = SparseSurrogate().bind(n, ap.Shapley(), seed), Evaluations(n)
+    estimator._guide = np.random.default_rng(0).normal(0, 0.05, (n, 1)) + 8 * np.eye(n, 1, -3)
+    estimator._guide[50] = 0
+    seen.add(ends, game(ends))
+    batches = estimator.propose(seen)
+    for calls in (20, 34):
+        while len(seen) < calls:
+            seen.add(batch := next(batches), game(batch))
+        values, stderr, _ = estimator.fit(seen)
+        assert values[50, 0] > 3 or stderr[50, 0] > 0.3
+    assert values[[3, 50], 0] == pytest.approx([5, 5], abs=1)
+    # Most coalitions are short, which is what saves a language model's time.
+    assert np.median(seen.coalitions.mean(1)) < 0.25

@@ -11,7 +11,7 @@ from apportion.game import Flags, Floats, Label
 # all small is measured as if its largest were this share of the largest of all.
 LEADING = 0.25
 # The standard errors by which a leader differs from zero, and another player from leading.
-SIGN, MARGIN = 4.0, 2.5
+SIGN, MARGIN = 3.0, 2.0
 # How many leaders a note names, and the most characters of each name.
 MOST_NAMED, LONGEST_NAME = 5, 32
 SETTLED = "Sampling stopped once the leading players and their signs were settled"

@@ -93,7 +93,7 @@ class Chains:
 
         # The first place is never empty. Its literal can still be dropped, after an exchange.
         other = rng.integers(1, DEPTH)
-        swaps = np.ix_((term[:, other] > 0) & (rng.random(len(each)) < 0.5), [0, other])
+        swaps = np.ix_((term[:, other] > 0) & (rng.random(len(each)) < 0.5), np.array([0, other]))
         term[swaps] = term[swaps][:, ::-1]
         odds = MORE_TERMS * (others + 1) / (self._variances.shape[1] - others)
         for place, filled in ((0, 1.0), (other, FILLED)):
@@ -105,8 +105,8 @@ class Chains:
             top = logs.max(1, where=prior > 0, initial=0, keepdims=True)
             on = prior * odds[:, None] * np.exp(np.minimum(logs - top, 0))
             term[:, place] = _choose(on + prior * np.exp(-top), rng.random(len(each)))
-        chosen = (numbers[each, term[:, other], None] for numbers in (pulls, information))
-        logs = _log_evidence(*chosen, VARIANCES) + np.log(odds / len(VARIANCES))[:, None]
+        pulls, information = (own[each, term[:, other], None] for own in (pulls, information))
+        logs = _log_evidence(pulls, information, VARIANCES) + np.log(odds / len(VARIANCES))[:, None]
         logs = np.column_stack([np.zeros(len(each)), logs])
         picks = _choose(np.exp(logs - logs.max(1, keepdims=True)), rng.random(len(each)))
         self._variances[:, slot] = np.r_[0, VARIANCES][picks]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from apportion.estimators.entries import GUIDES, holds_means, row_batch
-from apportion.estimators.settling import scales
+from apportion.estimators.settling import LEADING, scales
 from apportion.estimators.store import Store
 from apportion.game import Flags, Floats
 
@@ -33,7 +33,20 @@ def thinned(
     and none from two calls per player on.
     """
     n, outputs = guide.shape
-    sizes = (np.abs(guide) / scales(guide)).max(1)
-    favoured = min(4 + 2 * min(outputs, spent) + spent // 4, np.count_nonzero(sizes))
+    sizes = _sizes(guide)
+    favoured = min(4 + 2 * min(outputs, spent) + spent // 4, int(np.count_nonzero(sizes)))
     kept = np.maximum((sizes / np.sort(sizes)[-favoured]) ** 4, 2 * suspects)
     return coalitions & (rng.random(coalitions.shape) < np.maximum(kept, spent / (2 * n)))
+
+
+def the_rest(guide: Floats, suspects: Floats, rng: np.random.Generator) -> Flags:
+    """Two halves of the players that lead in neither guide nor fit.
+
+    A second copy of a leader's fact shows only where the leader is absent.
+    """
+    half = rng.permutation(len(guide)) % 2 == 0
+    return np.array([half, ~half]) & (_sizes(guide) < LEADING) & (suspects < 0.5)
+
+
+def _sizes(guide: Floats) -> Floats:
+    return (np.abs(guide) / scales(guide)).max(1)

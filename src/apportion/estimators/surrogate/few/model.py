@@ -24,9 +24,9 @@ class Models(NamedTuple):
     variances: Floats  # (draws, slots) of the coefficients; 0 where a slot is off
     noise: Floats  # (draws,) its variance
 
-    def chances_of_players(self, n: int) -> Floats:
-        """(n,) the mean number of terms that name each player."""
-        literals = self.terms[self.variances > 0].ravel() - FIRST_PLAYER
+    def chances_of_players(self, n: int, least: float = 0.0) -> Floats:
+        """(n,) the mean number of terms that name each player, of those above a prior variance."""
+        literals = self.terms[self.variances > least].ravel() - FIRST_PLAYER
         return np.bincount(literals[literals >= 0] % n, minlength=n) / len(self.terms)
 
 

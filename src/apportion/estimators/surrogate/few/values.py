@@ -20,12 +20,19 @@ ODDS = np.array([4, 4, 4, 2, 1, 0.5, 0.5])
 FELT = 0.5
 # The prior variance of a term's change with size, over that of the term.
 DRIFT = 0.5
+# A chain's doubt counts against single players up to this quantile of all chains'.
+USUAL = 0.75
 # Draws of the coefficients of each model.
 DRAWS = 4
 
 
 def values_of(
-    reader: Reader, of_signs: Floats, observed: Observed, models: Models, rng: np.random.Generator
+    reader: Reader,
+    of_signs: Floats,
+    observed: Observed,
+    models: Models,
+    chains: int,
+    rng: np.random.Generator,
 ) -> tuple[Floats, Floats]:
     """Values and variances (terms,). `of_signs` is what the reader gives under that name."""
     models = _with_drift(models, rng)
@@ -49,8 +56,24 @@ def values_of(
         line += weights @ of_terms[chosen]
 
     mean = values[:, 0].mean(0)
-    variances = ((values[:, 1:] - mean) ** 2).mean((0, 1)) + FELT * unnamed * _per_term(reader)
+    by_chain = ((values[:, 1:] - mean) ** 2).reshape(-1, chains, DRAWS, len(mean)).mean((0, 2))
+    variances = _smoothed(mean, by_chain + FELT * unnamed * _per_term(reader))
     return mean * observed.scale, variances * observed.scale**2
+
+
+def _smoothed(mean: Floats, by_chain: Floats) -> Floats:
+    """The variances, from each chain's (chains, terms).
+
+    The chains name only some of the players that could be at work. So the values of no sure sign
+    share their doubt, and what only a few chains suspect does not stay with the player they drew.
+    """
+    variances = by_chain.mean(0)
+    if (is_open := mean**2 < variances).any():
+        own = by_chain[:, is_open]
+        weights = np.minimum(1, np.quantile(own.sum(1), USUAL) / own.sum(1))
+        least = np.maximum(own.mean(), mean[is_open] ** 2)
+        variances[is_open] = np.maximum(weights @ own / len(own), least)
+    return variances
 
 
 def _with_drift(models: Models, rng: np.random.Generator) -> Models:
