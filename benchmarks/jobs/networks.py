@@ -127,9 +127,6 @@ def resnet(pixels):
     from sklearn.datasets import load_sample_image
 
     classifier = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
-    for module in classifier.modules():
-        if isinstance(module, nn.ReLU):
-            module.inplace = False  # which the peers' hooks need
     config = timm.data.resolve_model_data_config(classifier) | {"input_size": (3, pixels, pixels)}
     photo = torch.tensor(load_sample_image("flower.jpg")).permute(2, 0, 1) / 255
     image = timm.data.create_transform(**config)(photo)[None]

@@ -1,5 +1,6 @@
 """Keras models on any back end, called through their own compiled prediction step."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
@@ -44,6 +45,22 @@ class KerasAdapter(NetworkAdapter):
 
     def forward(self, arrays: list[Any], structure: Structure) -> Any:
         return self.subject(self._packed(arrays, structure), training=False)
+
+    def compiled(self, forward: Callable[[list[Any]], Any]) -> Callable[[list[Any]], Any]:
+        """Outside of jit, JAX compiles a recurrent layer again at every call."""
+        if keras.backend.backend() != "jax" or not self.subject.jit_compile:
+            return forward
+        import jax
+
+        variables = self.subject.variables
+
+        # The weights are arguments, since a prediction step deletes their buffers.
+        @jax.jit
+        def stateless(values: list[Any], arrays: list[Any]) -> Any:
+            with keras.StatelessScope(list(zip(variables, values, strict=True))):
+                return forward(arrays)
+
+        return lambda arrays: stateless([variable.value for variable in variables], arrays)
 
     def predict(self, arrays: list[Any], structure: Structure) -> Any:
         return self.subject.predict_on_batch(self._packed(arrays, structure))

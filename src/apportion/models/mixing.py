@@ -37,6 +37,7 @@ class DeviceMixer:
         if model.compiles:
             rows = rows.part(np.arange(1 << (len(rows) - 1).bit_length()) % len(rows))
         self._arrays, self._structure = model.inputs(rows)
+        self._forward = model.compiled(partial(model.scores, method, structure=self._structure))
         library, first = autodiff_of(self._arrays[0]), self._arrays[0]
         if library is None:
             raise ModelError(f"{model.name} takes NumPy's arrays, which have no device.")
@@ -76,13 +77,12 @@ class DeviceMixer:
         return np.concatenate(parts)
 
     def _changes(self, batch: Batch, columns: Sequence[int]) -> tuple[Floats, np.ndarray]:
-        forward = partial(self._model.scores, self._method, structure=self._structure)
         scores, start = [], 0
         changes = np.zeros((len(batch.row), self._n, len(columns)), np.float32)
         with self._model.evaluating():
             # A backward pass keeps every layer's activations.
             for mixed, lines, count in self._batches(batch, max(1, self._most_rows // 2)):
-                output, gradients = self._library.gradients(forward, mixed, columns)
+                output, gradients = self._library.gradients(self._forward, mixed, columns)
                 scores.append(as_numpy(output)[:count])
                 for column, part in self._by_player(gradients, lines):
                     changes[start : start + count, :, column] += part[:count]

@@ -70,6 +70,10 @@ class NetworkAdapter(ArrayAdapter):
     def output(self, arrays: list[Any], structure: Structure, with_gradients: bool) -> Any:
         return (self.forward if with_gradients else self.predict)(arrays, structure)
 
+    def compiled(self, forward: Callable[[list[Any]], Any]) -> Callable[[list[Any]], Any]:
+        """A function of the inputs, in the form that is quickest to differentiate many times."""
+        return forward
+
     def on_device(self, array: Any) -> Any:
         """One input, as the model takes it."""
         return array
