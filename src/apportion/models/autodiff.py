@@ -144,7 +144,7 @@ class _TensorFlow(Autodiff):
         return array
 
     def take(self, array: Any, indices: Any, axis: int) -> Any:
-        import tensorflow as tf
+        import tensorflow as tf  # type: ignore[import-untyped]
 
         return tf.gather(array, indices, axis=axis)
 

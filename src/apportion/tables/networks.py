@@ -130,8 +130,8 @@ class NetworkGame(ReferenceGame):
         # Single precision halves what is stored, where it loses nothing.
         with np.errstate(over="ignore"):
             single = payoffs.astype(np.float32)
-        payoffs = single if np.array_equal(single, payoffs) else payoffs
-        return np.concatenate([payoffs[:, None], changes], axis=1).reshape(len(rows), -1)
+        kept = single if np.array_equal(single, payoffs) else payoffs
+        return np.concatenate([kept[:, None], changes], axis=1).reshape(len(rows), -1)
 
     def _slopes(self, output: np.ndarray, column: int, rows: Ints) -> Floats:
         """(k, outputs) of the scale. A move towards zero keeps a probability valid."""

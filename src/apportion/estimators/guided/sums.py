@@ -32,7 +32,8 @@ class GuidedSums:
         self._pool, self._live = pool, pool.rows.live[:, None]
         (rows, n), outputs = pool.rows.live.shape, pool.rows.full.shape[1]
         self._guide_sums = np.zeros((8, rows, outputs, n))
-        self._slopes, self._rest, self._guesses = np.zeros((3, rows, outputs, n))
+        self._slopes, self._rest = np.zeros((2, rows, outputs, n))
+        self._guesses: np.ndarray = np.zeros((rows, outputs, n))
         self._flip_sums = np.zeros((2, rows, outputs, n))  # squared errors, and squared reaches
         self._moments = np.zeros((rows, outputs, 2, 3))  # of trend and rest, with them and a flip
         self._weights = np.ones((rows, outputs, 2))
