@@ -119,7 +119,7 @@ class NetworkGame(ReferenceGame):
         confirm_width(result, self.scorer.width)
         return self.scorer.payoffs(self.scorer.outputs.pick(result), rows)
 
-    def _guides(self, output: np.ndarray, changes: np.ndarray, rows: Ints) -> Floats:
+    def _guides(self, output: np.ndarray, changes: np.ndarray, rows: Ints) -> np.ndarray:
         payoffs = self._payoffs_of(output, rows)
         if self.scorer.scale.transform or self.scorer.truth is not None:
             slopes = [self._slopes(output, column, rows) for column in self._columns]
