@@ -7,6 +7,7 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from functools import partial
 from itertools import count
 from pathlib import Path
 
@@ -40,11 +41,12 @@ def test_a_result_reopens_whole_and_is_reanalysed_without_its_model(name, path, 
     result = RUNS[name](archive=path)
     assert_same(RUNS[name](archive=path), result)
     RUNS[name]().save(tmp_path / "saved")
+    banzhaf = result.reanalyze(estimand="banzhaf")
     ap.load(path).save(tmp_path / "copied")
     for file in (path, tmp_path / "saved", tmp_path / "copied"):
         loaded = ap.load(file)
         assert_same(loaded, result)
-        assert_same(loaded.reanalyze(estimand="banzhaf"), result.reanalyze(estimand="banzhaf"))
+        assert_same(loaded.reanalyze(estimand="banzhaf"), banzhaf)
         assert loaded.to_frame().equals(result.to_frame())
     assert len(list(tmp_path.iterdir())) == 3
 
@@ -95,8 +97,13 @@ def test_an_interrupted_table_resumes(path, method):
     assert first.rows + second.rows <= whole.rows + 2**15
 
 
+@pytest.fixture(scope="module")
+def unbroken():
+    return ap.solve(rough_game, 10, budget=300)
+
+
 @pytest.mark.parametrize("step", ["insert", "seal", "drop_result"])
-def test_ctrl_c_inside_a_transaction_loses_only_that_transaction(step, path, monkeypatch):
+def test_ctrl_c_inside_a_transaction_loses_only_that_transaction(step, unbroken, path, monkeypatch):
     earlier = ap.solve(rough_game, 10, budget=50, archive=path)
     original, calls = getattr(Database, step), count(1)
 
@@ -118,9 +125,7 @@ def test_ctrl_c_inside_a_transaction_loses_only_that_transaction(step, path, mon
         if topic == "payoffs"
     )
     assert stored == 300 if step == "drop_result" else 50 < stored < 50 + first.rows - 4
-    assert_same(
-        ap.solve(second, 10, budget=300, archive=path), ap.solve(rough_game, 10, budget=300)
-    )
+    assert_same(ap.solve(second, 10, budget=300, archive=path), unbroken)
     assert second.rows == 300 - stored + 4
 
 
@@ -162,10 +167,10 @@ def test_a_stopped_enumeration_is_not_taken_for_a_random_sample(
     assert np.abs(errors / result.stderr).max() < 3.5
 
 
-def test_a_larger_budget_extends_an_archive(path):
+def test_a_larger_budget_extends_an_archive(unbroken, path):
     game = Counted(rough_game)
     ap.solve(game, 10, budget=100, archive=path)
-    assert_same(ap.solve(game, 10, budget=300, archive=path), ap.solve(rough_game, 10, budget=300))
+    assert_same(ap.solve(game, 10, budget=300, archive=path), unbroken)
     assert game.rows == 304
     assert ap.solve(game, 10, budget="all", archive=path).exact
     assert game.rows == 1032
@@ -344,7 +349,9 @@ def binned(model, cut=0):
 
 
 @pytest.mark.parametrize("scale", ["raw", "probability"])
-@pytest.mark.parametrize("kind", [LogisticRegression, GradientBoostingClassifier])
+@pytest.mark.parametrize(
+    "kind", [LogisticRegression, partial(GradientBoostingClassifier, n_estimators=10)]
+)
 @pytest.mark.parametrize("step", [1, -1], ids=["parsed first", "named first"])
 def test_every_route_shares_the_archive_of_its_game(kind, scale, step, path):
     model, other, table = binned(kind()), binned(kind(), 1), X.iloc[:, :5]

@@ -23,6 +23,12 @@ def coarse(frame):
     return (frame > 0.3).astype(float)
 
 
+@pytest.fixture(scope="session")
+def known():
+    """Local results, which serve every executor."""
+    return {}
+
+
 def assert_same(spread, local):
     for name in ("values", "stderr", "base_value", "prediction"):
         np.testing.assert_allclose(getattr(spread, name), getattr(local, name), 1e-9, 1e-12)
@@ -54,13 +60,15 @@ def test_a_plain_game(executor, options):
         (3, 100, {"tolerance": 0.2, "absence": ap.Conditional("forest")}),
     ],
 )
-def test_a_table_through_model_calls(executor, table, rows, background, options):
-    frame = coarse(table[0]) if background == 400 else table[0]
+def test_a_table_through_model_calls(executor, table, known, rows, background, options):
+    frame, case = coarse(table[0]) if background == 400 else table[0], (rows, repr(options))
     options = options | {"background": frame[:background], "seed": 3}
+    if case not in known:
+        local = ap.explain(curved(), frame[-rows:], **options)
+        known[case] = local, local.reanalyze()
     spread = ap.explain(curved(), frame[-rows:], executor=executor, **options)
-    local = ap.explain(curved(), frame[-rows:], **options)
-    assert_same(spread, local)
-    assert_same(spread.reanalyze(), local.reanalyze())
+    assert_same(spread, known[case][0])
+    assert_same(spread.reanalyze(), known[case][1])
 
 
 @pytest.mark.parametrize("options", [{}, {"absence": "path"}, {"absence": ap.Local(4)}])

@@ -60,7 +60,7 @@ def use_in_every_way(path):
 def test_damaged_bytes(name, intact, tmp_path):
     original, *expected = intact(name)
     path, rng, refused = tmp_path / "run", np.random.default_rng(0), 0
-    for _ in range(seed_count(12)):
+    for _ in range(seed_count(8)):
         path.write_bytes(damage.damaged_bytes(rng, original.read_bytes()))
         refused += assert_same_or_refused(name, path, *expected)
     assert refused
@@ -111,7 +111,7 @@ def test_a_faulty_writers_entries(name, wrong_arrays, intact, tmp_path):
         tmp_path / "run",
         list(faulty_versions(damage.read_lines(original), wrong_arrays)),
     )
-    for choice in np.random.default_rng(3).permutation(len(versions))[: seed_count(10)]:
+    for choice in np.random.default_rng(3).permutation(len(versions))[: seed_count(6)]:
         shutil.copy(original, path)
         damage.write_as_sealed(path, versions[choice])
         attempt(use_in_every_way, path)

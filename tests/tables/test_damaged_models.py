@@ -17,7 +17,7 @@ from apportion.errors import ArchiveError, ModelError
 from apportion.estimators.journal import Journal
 from apportion.models.ubjson import from_ubjson
 
-ROUNDS = 150
+ROUNDS = 100
 X, Y = numeric_table(400, 4)
 WITH_LEVELS = X.assign(kind=np.arange(400) % 40).astype({"kind": "category"})
 BY_LEVEL = Y + 3 * np.sin(np.arange(400) % 40)

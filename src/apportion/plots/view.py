@@ -279,7 +279,7 @@ def _output_position(result: Explanation, output: Label | None) -> int:
     if not outputs:
         raise InputError(f"This result has one output. Omit {argument('output', output)}.")
     if result.manifest.scale_parameters.get("per_sentence") and output in range(len(outputs)):
-        return int(output)  # a sentence is long to type, and may repeat
+        return int(output or 0)  # a sentence is long to type, and may repeat
     if output not in outputs:
         given = "There are several outputs" if output is None else f"There is no output {output!r}"
         raise InputError(f"{given}. Pass {argument('output')}, one of {listing(outputs)}.")
