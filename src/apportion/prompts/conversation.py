@@ -60,7 +60,7 @@ class Element(NamedTuple):
 Part: TypeAlias = Span | Patch | Element
 
 
-class Group(NamedTuple):
+class JoinedParts(NamedTuple):
     """Parts that are present or absent together. Its own place is that of the first."""
 
     message: int
@@ -69,11 +69,11 @@ class Group(NamedTuple):
     parts: tuple[Span | Element, ...]
 
 
-Place: TypeAlias = Part | Group
+Place: TypeAlias = Part | JoinedParts
 
 
 def parts_of(place: Place) -> tuple[Part, ...]:
-    return place.parts if isinstance(place, Group) else (place,)
+    return place.parts if isinstance(place, JoinedParts) else (place,)
 
 
 def in_reading_order(places: Sequence[Place]) -> list[tuple[Part, int]]:
@@ -84,8 +84,10 @@ def in_reading_order(places: Sequence[Place]) -> list[tuple[Part, int]]:
 
 def stored_place(fields: Sequence[Any]) -> Place:
     """A place from a manifest, which keeps only the fields of each."""
-    kind: Any = {len(each._fields): each for each in (Span, Group, Element, Patch)}[len(fields)]
-    if len(fields) == len(Group._fields):
+    kind: Any = {len(each._fields): each for each in (Span, JoinedParts, Element, Patch)}[
+        len(fields)
+    ]
+    if len(fields) == len(JoinedParts._fields):
         fields = *fields[:3], tuple(map(stored_place, fields[3]))
     return kind(*fields)
 

@@ -17,7 +17,7 @@ from apportion.prompts.tools import call_text, name_of
 BEFORE_MESSAGES = -1
 
 
-class Candidate(NamedTuple):
+class Choosable(NamedTuple):
     """A player that a selection offers."""
 
     keys: tuple[Any, ...]  # what a user may call it
@@ -32,9 +32,9 @@ class Selection(ABC):
     chosen: tuple[Any, ...]
 
     @abstractmethod
-    def _candidates(self, conversation: Conversation) -> Iterator[Candidate]: ...
+    def _candidates(self, conversation: Conversation) -> Iterator[Choosable]: ...
 
-    def find(self, conversation: Conversation) -> list[Candidate]:
+    def find(self, conversation: Conversation) -> list[Choosable]:
         offered = list(self._candidates(conversation))
         if not offered:
             raise InputError(f"The prompt has no {self.name}. {_WHERE[self.name]}")
@@ -77,7 +77,7 @@ class Turns(Selection):
             raise InputError(f"Turns takes positions of messages, as in Turns(1, 2): {messages}.")
         self.chosen = messages
 
-    def _candidates(self, conversation: Conversation) -> Iterator[Candidate]:
+    def _candidates(self, conversation: Conversation) -> Iterator[Choosable]:
         # Servers refuse a call without its result, and a result without its call.
         callers = {} if self.chosen else _callers(conversation)
         turns: dict[int, list[Element]] = {}
@@ -86,7 +86,7 @@ class Turns(Selection):
             turns.setdefault(first, []).append(_turn(conversation, number))
         for number, parts in turns.items():
             label = f"{conversation.messages[number]['role']}: {text_of(conversation, parts[0])}"
-            yield Candidate((number, number - count), label.strip(), tuple(parts))
+            yield Choosable((number, number - count), label.strip(), tuple(parts))
 
 
 class Tools(Selection):
@@ -114,11 +114,11 @@ class Tools(Selection):
     def __init__(self, *names: str) -> None:
         self.chosen = names
 
-    def _candidates(self, conversation: Conversation) -> Iterator[Candidate]:
+    def _candidates(self, conversation: Conversation) -> Iterator[Choosable]:
         if isinstance((conversation.request or {}).get("tool_choice"), dict):
             raise InputError("tool_choice names a tool, which then cannot be absent. Drop it.")
         for number, name in enumerate(map(name_of, conversation.tools)):
-            yield Candidate((name,), name, (Element(BEFORE_MESSAGES, 0, 0, "tool", number),))
+            yield Choosable((name,), name, (Element(BEFORE_MESSAGES, 0, 0, "tool", number),))
 
 
 class Calls(Selection):
@@ -147,7 +147,7 @@ class Calls(Selection):
     def __init__(self, *calls: str) -> None:
         self.chosen = calls
 
-    def _candidates(self, conversation: Conversation) -> Iterator[Candidate]:
+    def _candidates(self, conversation: Conversation) -> Iterator[Choosable]:
         results: dict[tuple[int, int], list[Element]] = {}
         for number, caller in _callers(conversation).items():
             results.setdefault(caller, []).append(_turn(conversation, number))
@@ -155,7 +155,7 @@ class Calls(Selection):
             call = conversation.messages[message]["tool_calls"][number]
             end = len(conversation.texts[message])
             parts = Element(message, end, end, "call", number), *results.get((message, number), ())
-            yield Candidate((name_of(call), call.get("id")), call_text(call), parts)
+            yield Choosable((name_of(call), call.get("id")), call_text(call), parts)
 
 
 class Fields(Selection):
@@ -190,14 +190,14 @@ class Fields(Selection):
             raise InputError(f"depth must be a positive integer, without paths, not {depth!r}.")
         self.chosen, self.depth = paths, depth
 
-    def _candidates(self, conversation: Conversation) -> Iterator[Candidate]:
+    def _candidates(self, conversation: Conversation) -> Iterator[Choosable]:
         for number, text in enumerate(conversation.texts):
             for path, member, is_last in json_fields.fields(
                 text, inf if self.chosen else self.depth
             ):
                 if is_last or self.chosen:
                     field = Element(number, member.start, member.end, "field", 0)
-                    yield Candidate((path,), path, (field,))
+                    yield Choosable((path,), path, (field,))
 
 
 SELECTIONS = {kind.name: kind() for kind in (Turns, Tools, Calls, Fields)}

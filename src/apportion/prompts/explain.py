@@ -159,7 +159,7 @@ def explain_prompt(
     )
     conversation = as_conversation(model, prompt, tools)
     wanted = as_response(response)
-    options = GameOptions(
+    options = PromptOptions(
         roles, absence, None if value is None else as_value(value), max_new_tokens, truncate
     )
     backend = as_backend(model, conversation, executor)
@@ -183,7 +183,7 @@ def as_response(response: Any) -> GivenResponse:
     return GivenResponse(text, reply if reply and "tool_calls" in reply else None)
 
 
-class GameOptions(NamedTuple):
+class PromptOptions(NamedTuple):
     """The arguments that set a prompt's game, but for its response and its players."""
 
     roles: str | Iterable[str] | None

@@ -17,7 +17,7 @@ from apportion.prompts.backend import Backend
 from apportion.prompts.conversation import (
     Conversation,
     Element,
-    Group,
+    JoinedParts,
     Patch,
     Place,
     Span,
@@ -233,7 +233,7 @@ def _as_parts(conversation: Conversation, item: Any) -> list[Span | Element]:
     """A chosen player is a span, a piece of the prompt, a selection, or a list of those."""
     if isinstance(item, Selection):
         return [part for candidate in item.find(conversation) for part in candidate.parts]
-    if isinstance(item, Element | Group):  # from a result's spans
+    if isinstance(item, Element | JoinedParts):  # from a result's spans
         raise InputError(
             "Choose turns, tools, calls and fields with Turns, Tools, Calls or Fields."
         )
@@ -244,7 +244,7 @@ def _as_parts(conversation: Conversation, item: Any) -> list[Span | Element]:
 
 def _joined(parts: Sequence[Span | Element]) -> Place:
     first, *others = ordered = sorted(parts, key=lambda part: part[:3])
-    return Group(*first[:3], tuple(ordered)) if others else first
+    return JoinedParts(*first[:3], tuple(ordered)) if others else first
 
 
 def _as_span(conversation: Conversation, item: Any) -> Span:

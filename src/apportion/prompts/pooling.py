@@ -2,7 +2,7 @@
 
 Each game is a job in a greenlet, so all run in the caller's thread. A job that needs the model
 waits. Once enough jobs wait, the model is given all their inputs together, and each job resumes as
-its outputs arrive. Outside a `Pool`, the functions here just do the work.
+its outputs arrive. Outside a `CallPool`, the functions here just do the work.
 """
 
 from collections import deque
@@ -19,7 +19,7 @@ Work: TypeAlias = Callable[[Sequence[Any]], Iterable[tuple[Sequence[int], Any]]]
 # Enough to fill a batch with inputs of one length, and few enough to keep their inputs in memory.
 MOST_JOBS = 64
 
-_pool: ContextVar["Pool | None"] = ContextVar("pool", default=None)
+_pool: ContextVar["CallPool | None"] = ContextVar("pool", default=None)
 
 
 @dataclass
@@ -64,7 +64,7 @@ def unpooled() -> Iterator[None]:
         _pool.reset(token)
 
 
-class Pool:
+class CallPool:
     def __init__(self) -> None:
         self.made: dict[Hashable, Any] = {}
         self._waiting: dict[Any, _WorkOrder] = {}  # by job

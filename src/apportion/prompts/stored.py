@@ -9,7 +9,7 @@ from apportion.estimators.entries import PAYOFFS
 from apportion.estimators.journal import Entry, Journal
 from apportion.estimators.schema import DamageError, check_agreement, header_as, validated
 from apportion.prompts.backend import Answer
-from apportion.prompts.conversation import Element, Group, Patch, Span
+from apportion.prompts.conversation import Element, JoinedParts, Patch, Span
 from apportion.prompts.game import ANSWER, UNSCORED, USAGE
 from apportion.prompts.messages import Form
 
@@ -20,14 +20,14 @@ _RECORDS: dict[str, Any] = {
 }
 
 
-class _Request(BaseModel):
+class _StoredRequest(BaseModel):
     messages: list[dict[str, Any]]
 
 
 class _PromptDetails(BaseModel):
-    prompt: str | list[dict[str, Any]] | dict[str, Any] | _Request
+    prompt: str | list[dict[str, Any]] | dict[str, Any] | _StoredRequest
     unit: str
-    spans: list[Span | Group | Element | Patch]
+    spans: list[Span | JoinedParts | Element | Patch]
     max_new_tokens: NonNegativeInt
 
 

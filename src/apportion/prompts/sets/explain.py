@@ -16,12 +16,12 @@ from apportion.parallel.progress import ProgressOption, check_progress, showing
 from apportion.parallel.progress import progress as progress_bar
 from apportion.parallel.threads import run_capped
 from apportion.prompts.conversation import Conversation, Prompt
-from apportion.prompts.explain import GameOptions, GivenResponse, Response, as_response
+from apportion.prompts.explain import GivenResponse, PromptOptions, Response, as_response
 from apportion.prompts.game import PromptSetting
 from apportion.prompts.mixed import AbsenceChoice
 from apportion.prompts.models import Model, as_backend, as_conversation
 from apportion.prompts.players import PlayerChoice
-from apportion.prompts.pooling import Pool, unpooled
+from apportion.prompts.pooling import CallPool, unpooled
 from apportion.prompts.result import PromptExplanation
 from apportion.prompts.run import run_game
 from apportion.prompts.sets.inputs import as_prompts, one_each
@@ -113,7 +113,7 @@ def explain_prompts(
     roles = roles if isinstance(roles, str | None) else list(roles)
     tools = list(tools) if isinstance(tools, Iterator) else tools
     chosen = None if value is None else as_value(value)
-    options = GameOptions(roles, absence, chosen, max_new_tokens, truncate)
+    options = PromptOptions(roles, absence, chosen, max_new_tokens, truncate)
 
     # Prompts that are equal in every way are one game.
     games: dict[tuple[str, ...], _PromptJob] = {}
@@ -146,7 +146,7 @@ def explain_prompts(
                     own = backend.for_prompt(job.conversation)
                     game = options.setting(own, job.conversation, job.response, job.players, method)
                 plays.append(partial(play, job, *game))
-            Pool().run(plays)
+            CallPool().run(plays)
             result = PromptSetExplanation([results[job] for job in jobs], labels)
             recording.finish(list(result), result._header())
         return result
