@@ -7,6 +7,9 @@ from apportion.estimators.settling import LEADING, scales
 from apportion.estimators.store import Store
 from apportion.game import Flags, Floats
 
+# So many unsuspected players stay eligible. In a bare prompt, any sentence of the right form helps.
+LEAST_OTHERS = 10
+
 
 def ask_guide(store: Store) -> Floats | None:
     """The guide of a plain game, from the journal or else from the game."""
@@ -36,7 +39,8 @@ def thinned(
     sizes = _sizes(guide)
     favoured = min(4 + 2 * min(outputs, spent) + spent // 4, int(np.count_nonzero(sizes)))
     kept = np.maximum((sizes / np.sort(sizes)[-favoured]) ** 4, 2 * suspects)
-    return coalitions & (rng.random(coalitions.shape) < np.maximum(kept, spent / (2 * n)))
+    others = max(spent / 2, LEAST_OTHERS)
+    return coalitions & (rng.random(coalitions.shape) < np.maximum(kept, others / n))
 
 
 def the_rest(guide: Floats, suspects: Floats, rng: np.random.Generator) -> Flags:
