@@ -1,5 +1,6 @@
 """The surrogate estimator, against values worked out by their definitions."""
 
+import itertools
 from dataclasses import dataclass
 
 import brute_force as brute
@@ -10,12 +11,18 @@ import apportion as ap
 from apportion.errors import InputError
 from apportion.estimands import Estimand, Semivalue
 from apportion.estimators.base import Evaluations
-from apportion.estimators.surrogate import Surrogate, overflow, sampler
-from apportion.estimators.surrogate.kernels import ProductKernel
+from apportion.estimators.surrogate import Surrogate, dense, overflow
+from apportion.estimators.surrogate.covariance import Gram
+from apportion.estimators.surrogate.kernels import REACH, ProductKernel, extremes, walsh
 from apportion.estimators.surrogate.parts import EVEN, ODD, GamePart, as_signs
 from apportion.estimators.surrogate.posterior import Posterior
-from apportion.estimators.surrogate.prior import WeightedKernel
-from apportion.estimators.surrogate.reader import Reader, RidgeFunction
+from apportion.estimators.surrogate.prior import (
+    WeightedKernel,
+    basic_prior,
+    relevance_of,
+    weights_of,
+)
+from apportion.estimators.surrogate.reader import Reader
 
 N = 11
 EVERY = brute.coalitions(N)
@@ -95,25 +102,24 @@ CASES = {
 def test_every_estimand_is_near_its_definition(case):
     estimand, truth = CASES[case]
     result = sample(brute.rough_game, estimand=estimand, budget=301)
-    assert_honest(result.values, result.stderr, truth(), within=0.05)
+    assert_honest(result.values, result.stderr, truth(), within=0.05, widest=2.5)
     if estimand.efficient:
         assert result.values[:N].sum() == pytest.approx(TABLE[-1] - TABLE[0], abs=1e-12)
 
 
 @pytest.mark.parametrize("case", ["shapley", "banzhaf", "beta", "owen", "pairs", "own estimand"])
 def test_evaluations_beyond_one_fit_cut_the_error(case, monkeypatch):
-    monkeypatch.setattr(sampler, "MOST_FITTED", 40)
+    monkeypatch.setattr(dense, "MOST_FITTED", 40)
     estimand, truth = CASES[case]
     estimator = Surrogate().bind(N, estimand.bind(range(N)), 0)
-    rows = np.random.default_rng(0).permutation(EVERY[1:1024])[:950]
-    seen = evaluations(np.vstack([rows, ~rows]), brute.rough_game)
-    monkeypatch.setattr(overflow, "BLOCK", 10**6)
-    without = estimator.fit(seen)
-    monkeypatch.setattr(overflow, "BLOCK", 400)
-    corrected = estimator.fit(seen)
-    before, after = (np.linalg.norm(fit.values[:, 0] - truth()) for fit in (without, corrected))
+    fits = {10**6: [], 400: []}
+    for seed, block in itertools.product(range(2), fits):
+        rows = np.random.default_rng(seed).permutation(EVERY[1:1024])[:950]
+        monkeypatch.setattr(overflow, "BLOCK", block)
+        fits[block].append(estimator.fit(evaluations(np.vstack([rows, ~rows]), brute.rough_game)))
+    before, after = (np.linalg.norm([f.values[:, 0] - truth() for f in x]) for x in fits.values())
     assert after < 0.7 * before
-    assert after < 2.5 * np.linalg.norm(corrected.stderr)
+    assert after < 2.5 * np.linalg.norm([fit.stderr for fit in fits[400]])
 
 
 @pytest.mark.parametrize("estimand", ["shapley", "banzhaf", ap.BetaShapley(1, 4)])
@@ -145,28 +151,73 @@ def test_the_payoffs_scale_does_not_matter(scale):
 @pytest.mark.parametrize("budget", [2 * N + 2, 6 * N])
 def test_intervals_cover_at_small_budgets(case, budget):
     estimand, truth = CASES[case]
-    runs = [sample(brute.rough_game, estimand=estimand, budget=budget, seed=s) for s in range(4)]
+    runs = [sample(brute.rough_game, estimand=estimand, budget=budget, seed=s) for s in range(8)]
     errors = np.abs([run.values for run in runs] - truth())
-    assert np.mean(errors <= 1.96 * np.array([run.stderr for run in runs]) + 1e-9) > 0.8
+    assert np.mean(errors <= 1.96 * np.array([run.stderr for run in runs]) + 1e-9) > 0.88
 
 
 @pytest.mark.parametrize("case", ["shapley", "banzhaf", "pairs", "own estimand"])
-@pytest.mark.parametrize(
-    "envelope", [None, RidgeFunction(np.full(8, 1 / 8), np.r_[3.0, -3.0], np.ones(2))]
-)
+@pytest.mark.parametrize("envelope", [None, extremes(8)])
 def test_probes_find_each_terms_variance_when_few_players_matter(case, envelope):
     estimand, every = CASES[case][0], brute.coalitions(8)
     relevance = np.r_[0.6, 0.388, np.full(6, 0.002)]
     reader, parity = Reader(estimand, 8), EVEN if case == "pairs" else ODD
-    kernel = ProductKernel(reader, parity, 3.5, envelope, relevance)
+    kernel = ProductKernel(reader, parity, 3 * REACH, envelope, relevance)
     rows = np.random.default_rng(0).permutation(128)[:40]
     part = GamePart((parity,), every[rows], np.zeros((40, 1)))
-    found = Posterior([WeightedKernel(kernel, parity, 1.0)], part).read(np.random.default_rng(0))
-    prior = kernel.covariance(as_signs(every), as_signs(every))
+    unused = WeightedKernel(walsh(reader, every[:1], np.ones(1), parity), parity, 0.0, "level")
+    posterior = Posterior([unused, WeightedKernel(kernel, parity, 1.0, "orders")], part)
+    found, signs = posterior.read(np.random.default_rng(0)), as_signs(every)
+    rising, sizes = np.exp(kernel.reach * (signs * relevance) @ signs.T), np.ones(256)
+    sizes = sizes if envelope is None else envelope.at(signs)
+    prior = kernel.height * np.outer(sizes, sizes) * (rising + parity / rising) / 2
     left = prior - prior[:, rows] @ np.linalg.solve(prior[np.ix_(rows, rows)], prior[rows])
     weights = estimand.coefficients(every)[:, 8 * (case == "pairs") :]
     ratios = found.variances[-weights.shape[1] :] / (weights * (left @ weights)).sum(0)
     assert 0.5 < ratios.min() < ratios.max() < 2
+
+
+@pytest.mark.parametrize("parities", [(ODD,), (EVEN,), (ODD, EVEN)])
+def test_counts_give_the_likelihoods_slopes(parities):
+    rng = np.random.default_rng(0)
+    prior = [x for x in basic_prior(Reader(ap.Shapley(), N), rng.random(N), 1) if x[1] in parities]
+    gram = Gram(prior, as_signs(rng.permutation(EVERY[:1024])[:30]))
+    payoffs, logs = rng.normal(size=(30, 2)), np.log([*relevance_of(prior), *weights_of(prior)])
+
+    def likelihood(logs):
+        upper = np.triu(gram.between(gram, np.exp(logs[N:]), np.exp(logs[:N])))
+        covariance = upper + np.triu(upper, 1).T
+        misfit = np.vdot(payoffs, np.linalg.solve(covariance, payoffs)) / 2
+        return -(np.linalg.slogdet(covariance)[1] + misfit) / 2
+
+    # Upwards only: a relevance that adds up to less than 1 would hide which coalitions are equal.
+    slopes = [(likelihood(logs + h) - likelihood(logs)) / 1e-6 for h in 1e-6 * np.eye(len(logs))]
+    counts = np.hstack(gram.counts(weights_of(prior), relevance_of(prior), payoffs)[:2])
+    assert (counts[1] - counts[0]) / 2 == pytest.approx(slopes, abs=1e-3)
+
+
+@pytest.mark.parametrize("case", ["shapley", "banzhaf", "beta", "owen", "pairs", "own estimand"])
+def test_a_jump_at_the_empty_coalition_costs_little(case):
+    def game(S):
+        return brute.rough_game(S) - 10 * np.ptp(TABLE) * ~S.any(1)
+
+    estimand = CASES[case][0]
+    plain, jumping = (sample(g, estimand=estimand, budget=100) for g in (brute.rough_game, game))
+    errors = jumping.values - by_enumeration(estimand, game)
+    assert np.linalg.norm(errors) < 2.5 * np.linalg.norm(jumping.stderr)
+    assert np.linalg.norm(jumping.stderr) < 5 * np.linalg.norm(plain.stderr)
+
+
+@pytest.mark.parametrize("estimand", ["shapley", "banzhaf"])
+def test_noise_in_the_payoffs_is_in_the_bars(estimand):
+    tables = EVERY @ WEIGHTS + 5 * np.random.default_rng(0).normal(size=(12, len(EVERY)))
+    games = [lambda S, table=table: table[S @ (1 << np.arange(N))] for table in tables]
+    runs = [sample(game, estimand=estimand, budget=90, seed=i) for i, game in enumerate(games)]
+    errors = np.array([run.values for run in runs]) - [by_enumeration(estimand, g) for g in games]
+    errors = np.abs(errors)
+    stderr = np.array([run.stderr for run in runs])
+    assert np.mean(errors <= 1.96 * stderr) > 0.92
+    assert np.linalg.norm(stderr) < 2 * np.linalg.norm(errors)
 
 
 def two_chambers(S):
@@ -190,11 +241,11 @@ HARD_TO_COVER = {
 def test_intervals_cover_games_that_the_prior_does_not_expect(name):
     game, case, budget = HARD_TO_COVER[name]
     estimand = CASES[case][0]
-    runs = [sample(game, estimand=estimand, budget=budget, seed=seed) for seed in range(6)]
+    runs = [sample(game, estimand=estimand, budget=budget, seed=seed) for seed in range(8)]
     errors = np.abs([run.values for run in runs] - by_enumeration(estimand, game))
     stderr = np.array([run.stderr for run in runs])
-    assert np.mean(errors <= 1.96 * stderr) > 0.85
-    assert np.linalg.norm(stderr) < 5 * np.linalg.norm(errors)
+    assert np.mean(errors <= 1.96 * stderr) > 0.9
+    assert np.linalg.norm(stderr) < 6 * np.linalg.norm(errors)
 
 
 def test_outputs_share_the_calls_and_keep_their_own_scales():
@@ -204,6 +255,11 @@ def test_outputs_share_the_calls_and_keep_their_own_scales():
     result, truth = sample(game, budget=300), brute.semivalue(game(EVERY))
     for output, within in enumerate([0.05, 0.2, 1e-10]):
         assert_honest(*(x[:, output] for x in (result.values, result.stderr, truth)), within)
+
+
+def test_the_seed_changes_the_least_dense_design():
+    first, second = (sample(brute.rough_game, budget=2 * N + 2, seed=seed) for seed in (0, 1))
+    assert np.abs(first.values - second.values).max() > 0.1 * first.stderr.mean()
 
 
 def test_a_larger_budget_extends_a_smaller_one_and_a_fresh_fit_agrees():

@@ -29,8 +29,13 @@ _model = partial(in_panel, "Model")
 @dataclass(frozen=True)
 class ModelArguments:
     revision: Annotated[str | None, _model("The model's hub revision.")] = None
-    device: Annotated[str | None, _model("Default: cuda if present, else cpu.")] = None
+    device: Annotated[
+        str | None, _model("A torch device, or auto for all. Default: cuda, mps or cpu.")
+    ] = None
     dtype: Annotated[str | None, _model("float32, bfloat16 or float16.")] = None
+    temperature: Annotated[float | None, _model("Sample the answers. Default: greedy.")] = None
+    top_k: Annotated[int | None, _model("Sample among this many likeliest tokens.")] = None
+    top_p: Annotated[float | None, _model("Sample among the likeliest with this mass.")] = None
     image_options: Annotated[
         str | None, _model("Settings of the model's image processor, as a JSON object.")
     ] = None
@@ -51,6 +56,9 @@ class ModelArguments:
     concurrency: Annotated[int | None, _model("Most requests at a time. Default: 8.")] = None
     timeout: Annotated[float | None, _model("Seconds for a reply. Default: 120.")] = None
     retries: Annotated[int | None, _model("Retries of a failed call. Default: 5.")] = None
+    reasoning_tokens: Annotated[
+        int | None, _model("More tokens for a model that reasons. Default: 4096.")
+    ] = None
     repeats: Annotated[
         int | None, _model("Evaluations repeated to measure noise. Default: 16.")
     ] = None
@@ -58,10 +66,12 @@ class ModelArguments:
     def load(self, name: str) -> "Model":
         from apportion.prompts.extras import require
 
-        loading = self._given("revision", "device", "dtype", "language")
+        loading = self._given(
+            "revision", "device", "dtype", "language", "temperature", "top_k", "top_p"
+        )
         if self.image_options:
             loading["image_options"] = as_object(self.image_options, "--image-options")
-        calling = self._given("concurrency", "timeout", "retries", "repeats")
+        calling = self._given("concurrency", "timeout", "retries", "repeats", "reasoning_tokens")
         if self.url is None:
             _refuse(calling | self._given("api_key_env", "header_env", "options"), "needs --url")
             path = Path(name).expanduser()
@@ -75,7 +85,7 @@ class ModelArguments:
             return require("apportion.prompts.local").LocalModel(name, **loading)
         from apportion.prompts.served import ServedModel
 
-        _refuse(loading, "is for a local model, and --url names a server")
+        _refuse(loading, "is for a local model, and a server takes its settings from --options")
         calling |= _credentials(self.api_key_env, self.header_env or [])
         return ServedModel(name, url=self.url, options=as_object(self.options), **calling)
 

@@ -81,6 +81,9 @@ class Estimator(ABC):
     n: int
     estimand: Estimand
     seed: int
+    # How many of a batch's last coalitions need not be in `seen` when the next batch is proposed.
+    # A server works on them meanwhile.
+    _ahead = 0
 
     def supports(self, estimand: Estimand, n: int) -> bool:
         """Whether it can estimate this. By default it always can.
@@ -195,29 +198,38 @@ class Estimator(ABC):
         parts = []
         for row in rows:
             bound = self.bind(store.game.n, estimand, seed)
-            parts.append(
-                bound._run_row(store, row_payoffs(store, row, 1 / stopping.most), stopping)
-            )
+            parts.append(bound._run_row(store, RowPayoffs(store, row, 1 / stopping.most), stopping))
             store.advance(max(0, 1 - parts[-1].evaluations / stopping.most))  # it stopped early
         return joined(parts)
 
-    def _run_row(
-        self, store: Store, payoffs: Callable[[Flags], Floats], stopping: Stopping
-    ) -> Solution:
+    def _run_row(self, store: Store, payoffs: "RowPayoffs", stopping: Stopping) -> Solution:
         seen, ends = Evaluations(self.n), np.repeat([[False], [True]], self.n, axis=1)
         seen.add(ends, payoffs(ends))
         pilot = LEAST_SETTLED if stopping.settles else LEAST_PILOT
         next_test, idle = max(pilot, 2 * self.least_budget), 0
+        most, pending = min(stopping.budget, 2**self.n), ends[:0]
+
+        def evaluate(coalitions: Flags, following: Flags) -> None:
+            if len(coalitions):
+                seen.add(coalitions, payoffs(coalitions, following))
+
+        def is_enough(solution: Solution) -> bool:
+            return is_settled(solution) if stopping.settles else solution.converged
+
         for batch in self.propose(seen):
-            lines = seen.unseen(batch)[: stopping.budget - len(seen)]
-            if len(new := np.asarray(batch)[lines]):
-                seen.add(new, payoffs(new))
-            idle = 0 if len(new) else idle + 1
-            if len(seen) >= min(stopping.budget, 2**self.n) or idle == MOST_IDLE_BATCHES:
+            new = np.vstack([pending, batch]) if len(pending) else batch
+            new = np.asarray(new)[seen.unseen(new)[: most - len(seen)]]
+            idle, is_last = 0 if len(new) else idle + 1, len(seen) + len(new) >= most
+            awaited, pending = np.split(new, [max(0, len(new) - self._ahead * (not is_last))])
+            evaluate(awaited, pending)
+            if is_last or idle == MOST_IDLE_BATCHES:
                 break
             if (stopping.tolerance or stopping.settles) and len(seen) >= next_test:
                 solution = self._conclude(store, seen, stopping)
-                if is_settled(solution) if stopping.settles else solution.converged:
+                if is_enough(solution) and len(pending):  # they are paid for
+                    evaluate(pending, pending[:0])
+                    solution = self._conclude(store, seen, stopping)
+                if is_enough(solution):
                     return solution
                 next_test = int(1.25 * len(seen))
         return self._conclude(store, seen, stopping)
@@ -262,10 +274,21 @@ class Estimator(ABC):
         return Solution(self.name, values[None], errors, *ends, len(seen), True, (*estimate.notes,))
 
 
-def row_payoffs(store: Store, row: int, share: float = 0.0) -> Callable[[Flags], Floats]:
+class RowPayoffs:
     """The function from distinct coalitions (k, n) to one row's own payoffs (k, outputs)."""
-    cache = Cache(store, np.array([row]), np.array([MEAN]))
-    return lambda coalitions: cache.payoffs(row_batch(row, coalitions), share=share)
+
+    def __init__(self, store: Store, row: int, share: float = 0.0) -> None:
+        self._cache, self._row, self._share = (
+            Cache(store, np.array([row]), np.array([MEAN])),
+            row,
+            share,
+        )
+
+    def __call__(self, coalitions: Flags, following: Flags | None = None) -> Floats:
+        """The next call will ask for `following`."""
+        if following is not None and len(following):
+            self._cache.expect(row_batch(self._row, following))
+        return self._cache.payoffs(row_batch(self._row, coalitions), share=self._share)
 
 
 def from_all_coalitions(seen: Evaluations, estimand: Estimand) -> Solution:

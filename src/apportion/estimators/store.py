@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor
 from functools import partial
 from operator import call
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 
@@ -38,6 +38,14 @@ R = TypeVar("R")
 
 # With fewer blocks of rows than this, most workers of a cluster would have none.
 LEAST_BLOCKS = 16
+
+
+@runtime_checkable
+class Pipelined(Protocol):
+    """A game whose calls go on while its caller computes."""
+
+    def expect(self, batch: Batch) -> None:
+        """Begin these lines as soon as those of the next batch have begun."""
 
 
 class Store:
@@ -174,6 +182,11 @@ class Cache:
         if len(missing):
             payoffs[missing] = self._store.evaluate(batch.take(missing), topic, share)
         return payoffs
+
+    def expect(self, batch: Batch) -> None:
+        """Say which lines will be asked for after the next ones."""
+        if isinstance(game := self._store.game, Pipelined):
+            game.expect(batch.take(np.flatnonzero(self._hashes.find(_hashed(*batch[:3])) < 0)))
 
     def keep(self, batch: Batch, payoffs: Floats | None = None) -> Ints:
         """Each line's position in `values`. New lines are evaluated once, or given `payoffs`."""

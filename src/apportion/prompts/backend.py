@@ -31,8 +31,11 @@ Observer: TypeAlias = Callable[[Sequence[Variant]], Observations]
 class Prefetcher(Protocol):
     """An observer that works on more variants while its caller handles the last ones."""
 
-    def stop(self) -> Iterator[tuple[int, Record]]:
-        """Begin nothing more, and give the records of the batch that were not yet handled."""
+    def expect(self, variants: dict[str, Variant]) -> None:
+        """Begin these named variants as soon as those of the next batch have begun."""
+
+    def stop(self) -> Iterator[tuple[int | str, Record]]:
+        """Begin nothing more, and give the unhandled records, by place in the batch or by name."""
 
 
 class Answer(NamedTuple):

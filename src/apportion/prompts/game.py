@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -48,10 +48,12 @@ class PromptSetting:
 class PromptGame(Game):
     probes = 2  # each is a call that may cost money
 
-    def __init__(self, setting: PromptSetting, answer: Answer, journal: Journal) -> None:
+    def __init__(
+        self, setting: PromptSetting, answer: Answer, journal: Journal, seed: int = 0
+    ) -> None:
         spans = setting.players.spans
         self.n = len(spans)
-        self._setting, self._journal = setting, journal
+        self._setting, self._journal, self._seed = setting, journal, seed
         self.task = Task(setting.conversation, answer, setting.max_new_tokens)
         self._observer = setting.backend.observer(setting.value.request, self.task)
         is_scored = setting.value.request.ability == "score"
@@ -78,12 +80,7 @@ class PromptGame(Game):
             places: dict[str, list[int]] = {}
             variants: dict[str, Variant] = {}
             for place in order[start : start + step]:
-                variant = self._variant(coalitions[place])
-                key = fingerprint(variant.conversation.as_json, repr(variant.hidden))
-                key = key if variant.place is None else fingerprint(key, repr(variant.place))
-                # Error bars take each evaluation to be independent.
-                if self.may_be_noisy or draws[place]:
-                    key = fingerprint(key, coalitions[place], str(draws[place]))
+                key, variant = self._keyed(coalitions[place], draws[place])
                 places.setdefault(key, []).append(place)
                 variants[key] = variant
                 if not draws[place]:
@@ -96,6 +93,11 @@ class PromptGame(Game):
                 yield Outcome(positions, payoffs[repeats], [records[i] for i in repeats])
                 for key in keys:
                     self._unstored.pop(key, None)
+
+    def expect(self, batch: Batch) -> None:
+        if isinstance(self._observer, Prefetcher):
+            variants = dict(self._keyed(coalition, 0) for coalition in batch.coalitions)
+            self._observer.expect({k: v for k, v in variants.items() if k not in self._records})
 
     def guide(self, batch: Batch) -> Iterator[Outcome]:
         """The guesses are made at the full prompt, and are the same for every coalition."""
@@ -118,10 +120,22 @@ class PromptGame(Game):
         try:
             if isinstance(self._observer, Prefetcher):
                 for place, record in self._observer.stop():
-                    self._unstored[self._asked[place]] = record
+                    self._unstored[place if isinstance(place, str) else self._asked[place]] = record
         finally:
             if self._unstored:
                 self._journal.add(Entry(UNSCORED, 0, {}, [self._unstored]))
+
+    def _keyed(self, coalition: Flags, draw: int) -> tuple[str, Variant]:
+        variant = self._variant(coalition)
+        key = fingerprint(variant.conversation.as_json, repr(variant.hidden))
+        key = key if variant.place is None else fingerprint(key, repr(variant.place))
+        # Error bars take each evaluation to be independent.
+        if self.may_be_noisy or draw:
+            key = fingerprint(key, coalition, str(draw))
+        if sampling := self._setting.backend.sampling:
+            seed = int(fingerprint(key, str(self._seed)), 16)
+            variant = variant._replace(sampling=replace(sampling, seed=seed))
+        return key, variant
 
     def _variant(self, coalition: Flags) -> Variant:
         setting = self._setting

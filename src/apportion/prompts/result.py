@@ -15,7 +15,7 @@ from apportion.core.to_shap import to_shap
 from apportion.errors import BudgetError, InputError, argument
 from apportion.estimands import Estimand
 from apportion.estimators.entries import GUIDES, as_entry, stored_evaluations
-from apportion.estimators.estimator import Estimator, row_payoffs
+from apportion.estimators.estimator import Estimator, RowPayoffs
 from apportion.estimators.journal import Journal
 from apportion.estimators.resuming import check_same_game
 from apportion.estimators.store import Store
@@ -465,7 +465,7 @@ class PromptExplanation(Explanation):
                 with setting.backend.exclusive():
                     store = Store(PromptGame(setting, self._answer, journal), journal)
                     check_same_game(store)
-                    return row_payoffs(store, 0)(coalitions)[:, 0]
+                    return RowPayoffs(store, 0)(coalitions)[:, 0]
             seen = stored_evaluations(journal, len(self.players))
             if (found := seen.find(coalitions)).min() < 0:
                 raise BudgetError("The curves need coalitions not yet evaluated. Pass the model.")

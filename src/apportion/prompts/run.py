@@ -122,7 +122,7 @@ def _solve(
     spent: Counter[str],
 ) -> tuple[Solution, dict[str, Any]]:
     """The solution and its manifest's fields. However it ends, the journal keeps each call."""
-    backend, game = setting.backend, PromptGame(setting, answer, journal)
+    backend, game = setting.backend, PromptGame(setting, answer, journal, method.seed)
     stored = len(stored_evaluations(journal, game.n).coalitions)
     # A resumed run evaluates two stored coalitions, even if it needs nothing else.
     backend.announce(setting.value.request, game.task, max(plan.stopping.most - stored, 2))
@@ -133,7 +133,7 @@ def _solve(
         limit = None if method.budget == "all" else method.coalition_limit(game.n)
         checks = affordable_checks(plan, game.n, limit)
         if checks and not stored and shows_noise(game, checks, journal):
-            game = PromptGame(setting, answer, journal)
+            game = PromptGame(setting, answer, journal, method.seed)
         if game.may_be_noisy:
             plan = plan_prompt(setting.players.labels, method, REPEATS, plan.stopping.settles)
             return plan.run(game, journal), plan.manifest_fields()

@@ -10,9 +10,9 @@ benchmarks/surrogate_coverage.py measures the result, on other families too.
 
 import numpy as np
 
+from apportion.estimators.surrogate.covariance import JITTER
 from apportion.estimators.surrogate.posterior import Posterior, ValueUpdates
 from apportion.estimators.surrogate.reader import Reader
-from apportion.estimators.surrogate.tuning import JITTER
 from apportion.game import Floats
 
 # How many residuals the prior's own scale is worth.
@@ -26,11 +26,11 @@ TINY = 1e-300
 
 
 def with_bars(
-    reader: Reader, posterior: Posterior, rng: np.random.Generator
+    reader: Reader, posterior: Posterior, rng: np.random.Generator, share: float = 1.0
 ) -> tuple[Floats, Floats]:
     """The values and their variances, each (terms, outputs)."""
     count, n = posterior.signs.shape
-    updates = posterior.read(rng)
+    updates = posterior.read(rng, share)
     variances, leverage = updates.variances[:, None], updates.leverage[:, None]
     residuals, spreads = posterior.left_out()
     squares = (residuals / spreads[:, None]) ** 2

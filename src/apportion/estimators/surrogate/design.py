@@ -5,6 +5,7 @@ from scipy.linalg import blas, qr
 
 from apportion.estimands import RandomOrder
 from apportion.estimators.base import Evaluations
+from apportion.estimators.surrogate.covariance import Gram
 from apportion.estimators.surrogate.parts import as_signs
 from apportion.estimators.surrogate.posterior import Posterior
 from apportion.estimators.surrogate.reader import Reader
@@ -37,57 +38,68 @@ def new_pairs(seen: Evaluations, coalitions: Flags) -> Flags:
     return coalitions[seen.unseen(standard)]
 
 
-def candidates(reader: Reader, seen: Evaluations, rng: np.random.Generator, count: int) -> Flags:
-    """New pairs to choose `count` from."""
-    size = int(np.clip(6 * count, 300, 1200))
+def candidates(reader: Reader, rng: np.random.Generator, count: int) -> Flags:
+    """Coalitions to choose `count` from."""
+    size = int(np.clip(4 * count, 200, 1200))
     pool = [random_coalitions(reader, rng, size), np.eye(reader.n, dtype=bool)]
     if reader.weighs_ends:
         pool.append(rng.random((int(size * 0.3), reader.n)) < 2.5 / reader.n)
-    return new_pairs(seen, np.vstack(pool))
+    return np.vstack(pool)
 
 
 def spanning_pairs(
-    reader: Reader, seen: Evaluations, rng: np.random.Generator, count: int
+    reader: Reader, seen: Evaluations, rng: np.random.Generator, first: Flags, count: int
 ) -> Flags:
-    """Pairs that are as near orthogonal to each other and to those seen as a random pool allows."""
-    pool = new_pairs(seen, random_coalitions(reader, rng, 2 * count + 400))
-    if not len(pool):
-        return pool
+    """`first`, then pairs as near orthogonal to all before them as a random pool allows."""
+    count -= len(first)
+    pool = np.vstack([first, random_coalitions(reader, rng, 2 * count + 400)])
+    pool = new_pairs(seen, pool)[len(first) :]
+    if not (count and len(pool)):
+        return first
     # The ends may depend on the n pairs: one spare equation is what shows a game to be additive.
-    earlier = new_pairs(Evaluations(reader.n), seen.coalitions[2:])
+    earlier = new_pairs(Evaluations(reader.n), np.vstack([seen.coalitions[2:], first]))
     basis = np.linalg.qr(as_signs(earlier).T)[0]
     fresh = as_signs(pool).T
     fresh -= basis @ (basis.T @ fresh)
-    return pool[qr(fresh, mode="r", pivoting=True)[1][:count]]
+    return np.vstack([first, pool[qr(fresh, mode="r", pivoting=True)[1][:count]]])
 
 
 def with_complements(coalitions: Flags) -> Flags:
     return np.stack([coalitions, ~coalitions], axis=1).reshape(-1, coalitions.shape[1])
 
 
-def most_informative(posteriors: list[Posterior], candidates: Flags, count: int) -> Ints:
-    """Pick candidates in turn, each the one that most cuts the total variance of the values."""
-    count = min(count, len(candidates))
-    parts = [_CandidateCovariance(posterior, candidates, count) for posterior in posteriors]
-    picks = np.empty(count, dtype=np.intp)
+def most_informative(
+    by_part: list[list[Posterior]], candidates: Flags, taken: int, count: int
+) -> Ints:
+    """Pick candidates in turn, each the one that most cuts the total variance of the values.
+
+    The first `taken` have been picked before.
+    """
+    count += taken
+    parts = []
+    for posteriors in by_part:
+        gram = Gram(posteriors[0].prior, as_signs(candidates))
+        parts += [_CandidateCovariance(posterior, gram, count) for posterior in posteriors]
+    picks = np.arange(count)
     for turn in range(count):
-        gains = sum((part.gains() for part in parts), np.zeros(len(candidates)))
-        gains[picks[:turn]] = -1.0
-        picks[turn] = gains.argmax()
+        if turn >= taken:
+            gains = sum((part.gains() for part in parts), np.zeros(len(candidates)))
+            gains[picks[:turn]] = -1.0
+            picks[turn] = gains.argmax()
         for part in parts:
             part.observe(picks[turn], turn)
-    return picks
+    return picks[taken:]
 
 
 class _CandidateCovariance:
     """The candidates' covariances as they will be once the picks so far are evaluated."""
 
-    def __init__(self, posterior: Posterior, candidates: Flags, count: int) -> None:
+    def __init__(self, posterior: Posterior, candidates: Gram, count: int) -> None:
         self.covariance, with_values = posterior.candidate_covariances(candidates)
         self.with_values = np.asfortranarray(with_values)
         self.variances = self.covariance.diagonal().copy()
         self.floor = 1e-10 * np.abs(self.variances).max() + 1e-300
-        self.explained = np.empty((count, len(candidates)))
+        self.explained = np.empty((count, len(self.variances)))
 
     def gains(self) -> Floats:
         squares = np.einsum("ij,ij->i", self.with_values, self.with_values)
@@ -96,7 +108,8 @@ class _CandidateCovariance:
     def observe(self, pick: int, turn: int) -> None:
         scale = (abs(self.variances[pick]) + self.floor) ** -0.5
         earlier = self.explained[:turn]
-        column = self.explained[turn] = scale * (self.covariance[pick] - earlier[:, pick] @ earlier)
+        own = np.concatenate([self.covariance[:pick, pick], self.covariance[pick, pick:]])
+        column = self.explained[turn] = scale * (own - earlier[:, pick] @ earlier)
         self.variances -= column**2
         row = self.with_values[pick].copy()
         self.with_values = blas.dger(-scale, column, row, a=self.with_values, overwrite_a=True)

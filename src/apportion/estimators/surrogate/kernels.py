@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,17 +15,13 @@ from apportion.game import Flags, Floats
 WAVES, PROBES = 96, 384
 # Stretches draw the higher orders, which hold little of the prior but most of the error.
 PROBE_STRETCHES = (1.0, 2.0, 4.0)
+# Of the kernel of low orders. That of high orders has three times as much.
+REACH = 1.15
 
 
-class Kernel(Protocol):
-    def covariance(self, left: Floats, right: Floats) -> Floats:
-        """(k, l) between the payoffs of two arrays of signs."""
-
-    def with_values(self, signs: Floats) -> Floats:
-        """(k, terms) between the payoffs and the estimand's values."""
-
-    def probes(self, rng: np.random.Generator) -> "FeatureKernel":
-        """Features whose covariance is this one, at least on average."""
+def extremes(n: int) -> RidgeFunction:
+    """An envelope that is large near the empty and the full coalition."""
+    return RidgeFunction(np.full(n, 1 / n), np.array([3.0, -3.0]), np.full(2, 0.16))
 
 
 @dataclass(frozen=True)
@@ -40,14 +36,7 @@ class FeatureKernel:
         """(features, terms)"""
         return self.read()
 
-    def covariance(self, left: Floats, right: Floats) -> Floats:
-        features = self.at(left)
-        return features @ (features if right is left else self.at(right)).T
-
-    def with_values(self, signs: Floats) -> Floats:
-        return self.at(signs) @ self.values
-
-    def probes(self, rng: np.random.Generator) -> "FeatureKernel":
+    def probes(self, rng: np.random.Generator, share: float) -> "FeatureKernel":
         return self
 
 
@@ -117,35 +106,26 @@ class ProductKernel(NamedTuple):
         reach = self.reach
         return 1 / (np.sinh(reach) - reach if self.parity == ODD else np.cosh(reach) - 1)
 
-    def covariance(self, left: Floats, right: Floats) -> Floats:
-        shape = (left * (self.reach * self.relevance)) @ right.T
-        (np.sinh if self.parity == ODD else np.cosh)(shape, out=shape)
-        shape *= self.height * self.envelope_at(left)[:, None]
-        if self.envelope is not None:
-            shape *= self.envelope_at(right)
-        return shape
-
-    def envelope_at(self, signs: Floats) -> Floats:
-        return np.ones(len(signs)) if self.envelope is None else self.envelope.at(signs)
-
     def with_values(self, signs: Floats) -> Floats:
         present = np.exp(np.outer([-self.reach, self.reach], self.relevance))
         values = self.reader.products(signs > 0, present, present[::-1], self.parity, self.envelope)
-        return self.height * self.envelope_at(signs)[:, None] * values
+        return self.height * _at(self.envelope, signs) * values
 
-    def probes(self, rng: np.random.Generator) -> FeatureKernel:
-        return self._wave_probes(rng) if self.reader.takes_complex else self._walsh_probes(rng)
+    def probes(self, rng: np.random.Generator, share: float) -> FeatureKernel:
+        if self.reader.takes_complex:
+            return self._wave_probes(rng, int(share * WAVES))
+        return self._walsh_probes(rng, int(share * PROBES))
 
-    def _wave_probes(self, rng: np.random.Generator) -> FeatureKernel:
+    def _wave_probes(self, rng: np.random.Generator, count: int) -> FeatureKernel:
         """Random Fourier features. Each holds every interaction, so no term's error is missed."""
         turns = np.arctan(np.sqrt(np.tanh(self.reach * self.relevance)))
-        angles = turns * as_signs(rng.random((WAVES, self.reader.n)) < 0.5)
-        scale = np.sqrt(self.height * np.exp(self.reach) / WAVES)
+        angles = turns * as_signs(rng.random((count, self.reader.n)) < 0.5)
+        scale = np.sqrt(self.height * np.exp(self.reach) / count)
         shape, component = (np.sin, np.imag) if self.parity == ODD else (np.cos, np.real)
         envelope = self.envelope or RidgeFunction(np.zeros(self.reader.n), np.zeros(1), np.ones(1))
 
         def at(signs: Floats) -> Floats:
-            return scale * self.envelope_at(signs)[:, None] * shape(signs @ angles.T)
+            return scale * _at(self.envelope, signs) * shape(signs @ angles.T)
 
         def read() -> Floats:
             tilted = (1j * angles + rate * envelope.direction for rate in envelope.rates)
@@ -154,19 +134,19 @@ class ProductKernel(NamedTuple):
 
         return FeatureKernel(at, read)
 
-    def _walsh_probes(self, rng: np.random.Generator) -> FeatureKernel:
+    def _walsh_probes(self, rng: np.random.Generator, count: int) -> FeatureKernel:
         """For estimands that cannot read complex factors."""
         # The kernel is prod_j cosh(x_j) (1 + tanh(x_j) s_j t_j): a mixture of Walsh functions.
         exponents = self.reach * self.relevance
         stretches = np.array(PROBE_STRETCHES)[:, None]
         # The stretched draws also reach the players of little relevance.
         odds = np.tanh(stretches * exponents + (stretches - 1) / self.reader.n)
-        chances = np.repeat(odds / (1 + odds), 4 * PROBES // len(odds), axis=0)
+        chances = np.repeat(odds / (1 + odds), 4 * count // len(odds), axis=0)
         subsets = rng.random(chances.shape) < chances
         orders = subsets.sum(1)
         # The constant is nearly free in the fit, and the linear terms are added in full below.
         useful = np.flatnonzero((orders > 1) & ((orders & 1) == (self.parity == ODD)))
-        kept = rng.permutation(useful)[:PROBES]
+        kept = rng.permutation(useful)[:count]
         log_chances = subsets[kept] @ np.log(odds).T - np.log1p(odds).sum(1)
         importance = 1 / np.exp(log_chances - log_chances[:, :1]).mean(1)
         mass = self.height * np.exp(self.reach) * len(useful) / len(chances) / max(len(kept), 1)
@@ -182,18 +162,23 @@ class WhiteKernel(NamedTuple):
 
     reader: Reader
     parity: int
-
-    def covariance(self, left: Floats, right: Floats) -> Floats:
-        agreement = left.astype(np.float32) @ right.astype(np.float32).T
-        shape = (agreement == self.reader.n).astype(np.float64)
-        shape[agreement == -self.reader.n] = self.parity
-        return shape
+    envelope: RidgeFunction | None
 
     def with_values(self, signs: Floats) -> Floats:
-        weights = self.reader.estimand.coefficients
-        return weights(signs > 0) + self.parity * weights(signs < 0)
+        own, other = np.split(self.reader.estimand.coefficients(np.vstack([signs, -signs]) > 0), 2)
+        return _at(self.envelope, signs) ** 2 * (own + self.parity * other)
 
-    def probes(self, rng: np.random.Generator) -> FeatureKernel:
-        subsets = rng.random((PROBES // 2, self.reader.n)) < 0.5
+    def probes(self, rng: np.random.Generator, share: float) -> FeatureKernel:
+        subsets = rng.random((int(share * PROBES) // 2, self.reader.n)) < 0.5
         subsets[:, 0] ^= as_signs(subsets.sum(1) & 1 == 0) != self.parity
-        return walsh(self.reader, subsets, np.full(len(subsets), len(subsets) ** -0.5), self.parity)
+        scales = np.full(len(subsets), len(subsets) ** -0.5)
+        return walsh(self.reader, subsets, scales, self.parity, self.envelope)
+
+
+# `probes` gives a share of the features that have a kernel's covariance on average, and
+# `with_values` the covariance (k, terms) between the payoffs and the estimand's values.
+Kernel = FeatureKernel | ProductKernel | WhiteKernel
+
+
+def _at(envelope: RidgeFunction | None, signs: Floats) -> Floats:
+    return np.ones((1, 1)) if envelope is None else envelope.at(signs)[:, None]

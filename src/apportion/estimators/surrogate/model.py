@@ -1,4 +1,4 @@
-"""Surrogates of one game: its payoffs on a standard scale, and priors tuned to them."""
+"""A surrogate of one game before it is tuned: its payoffs on a standard scale, and a prior."""
 
 from typing import NamedTuple
 
@@ -8,38 +8,52 @@ from apportion.estimators.surrogate.parts import EVEN, GamePart
 from apportion.estimators.surrogate.pilot import Linear
 from apportion.estimators.surrogate.prior import Prior, basic_prior, link_prior
 from apportion.estimators.surrogate.reader import Reader
-from apportion.estimators.surrogate.sparse import with_sparse_terms
-from apportion.estimators.surrogate.tuning import best_prior, plausible_priors
+from apportion.estimators.surrogate.tuning import Tuner
 from apportion.game import Floats
 
 # Interactions are measured against at least this share of the payoffs' range.
 LEAST_MISFIT = 1e-4
-# A link and sparse terms are learnt only from this many coalitions per player: fewer overfit.
-LEAST_FOR_LINK, LEAST_FOR_SPARSE = 3, 12
-# Few observations leave the hyperparameters open, and cheap ones allow a longer search for them.
-FEW_ROWS, CHEAP_ROWS = 48, 200
+# A link is learnt only from this many coalitions per player: fewer overfit.
+LEAST_FOR_LINK = 3
+# So few observations leave the hyperparameters open.
+FEW_ROWS = 48
+# The share of a draw from the hyperprior that it is moved by. A few steps do not undo a whole one.
+SHIFT = 0.7
 
 
-class FitSettings(NamedTuple):
+class Settings(NamedTuple):
     rows: int  # the most observations that tuning sees
-    steps: int  # of each tuning
+    steps: int
     draws: int  # how many priors are averaged over where the observations are few
-    rounds: int  # of the search for sparse terms
 
 
-class TunedModel(NamedTuple):
-    priors: list[Prior]  # equally plausible ones
-    parts: list[GamePart]  # those that the values depend on, less the level, in units of `scale`
+class Model(NamedTuple):
+    prior: Prior
+    parts: list[GamePart]  # less the level, in units of `scale`
     scale: Floats  # (outputs,)
+    strengths: Floats  # (n,) the players' mean square slopes
+
+    def tuned(
+        self, settings: Settings, rng: np.random.Generator, start: Floats | None = None
+    ) -> tuple[list[Prior], Floats]:
+        """Equally plausible priors, and the point from which to tune again on more payoffs."""
+        parts = [part.thinned(settings.rows) for part in self.parts]
+        tuner = Tuner(self.prior, parts)
+        centres = [np.zeros(tuner.size)]
+        start = centres[0] if start is None else np.append(start, centres[0])[: tuner.size]
+        if len(self.parts[0].coalitions) <= FEW_ROWS:
+            # The optima under randomly shifted hyperpriors are near to a posterior sample.
+            shifts = [tuner.draw(rng) for _ in range(settings.draws // 2)]
+            centres = [sign * shift for shift in shifts for sign in (SHIFT, -SHIFT)]
+        points = [tuner.optimum(start + centre, centre, settings.steps) for centre in centres]
+        return [tuner.prior_at(point) for point in points], np.mean(points, axis=0)
+
+    def needed(self, reader: Reader) -> list[GamePart]:
+        """The parts that the values depend on."""
+        return [part for part in self.parts if set(part.parities) & set(reader.parities)]
 
 
-def fit_model(
-    reader: Reader,
-    parts: list[GamePart],
-    linear: Linear,
-    settings: FitSettings,
-    rng: np.random.Generator,
-) -> TunedModel:
+def untuned_model(reader: Reader, parts: list[GamePart], linear: Linear) -> Model:
     scale = np.maximum(linear.misfit, LEAST_MISFIT)
     parts = [
         part._replace(payoffs=(part.payoffs - linear.level * (EVEN in part.parities)) / scale)
@@ -52,12 +66,4 @@ def fit_model(
     prior = basic_prior(reader, strengths, trust=0.05 if rows <= FEW_ROWS else 0.5)
     if rows >= LEAST_FOR_LINK * reader.n:
         prior += link_prior(reader, parts, slopes, variances)
-    thinned = [part.thinned(settings.rows) for part in parts]
-    if rows <= FEW_ROWS:
-        priors = plausible_priors(prior, thinned, settings.steps, settings.draws, rng)
-    else:
-        priors = [best_prior(prior, thinned, settings.steps * (2 if rows <= CHEAP_ROWS else 1))]
-    if settings.rounds and len(parts) == 2 and rows > max(FEW_ROWS, LEAST_FOR_SPARSE * reader.n):
-        priors = [with_sparse_terms(reader, priors[0], parts, strengths, settings.rounds)]
-    needed = [part for part in parts if set(part.parities) & set(reader.parities)]
-    return TunedModel(priors, needed, scale)
+    return Model(prior, parts, scale, strengths)

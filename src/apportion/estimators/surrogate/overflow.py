@@ -21,10 +21,10 @@ MOST_DEVIATIONS = 6
 
 
 def estimate_part(
-    reader: Reader, posterior: Posterior, rest: GamePart, rng: np.random.Generator
+    reader: Reader, posterior: Posterior, rest: GamePart, rng: np.random.Generator, share: float
 ) -> tuple[Floats, Floats]:
     """The posterior's values and variances (terms, outputs), improved by `rest`."""
-    values, variances = with_bars(reader, posterior, rng)
+    values, variances = with_bars(reader, posterior, rng, share)
     block = max(BLOCK, 2 * reader.n)
     diagonal = None if _favours_players(rest) else reader.diagonal
     if len(rest.coalitions) < (block if diagonal is None else BLOCK // 4):
@@ -128,7 +128,13 @@ def _by_blocks(
 ) -> tuple[Floats, Floats]:
     """The mean of the values of separate fits to blocks of the residuals, and its variance."""
     count = len(residuals.coalitions) // block
-    blocks = (residuals.rows(slice(start, None, count)) for start in range(count))
+    # The residual at an end is known to be 0, which keeps a block's fit from extrapolating.
+    end, blocks = posterior.part.coalitions[:1], []
+    for start in range(count):
+        parities, coalitions, payoffs = residuals.rows(slice(start, None, count))
+        blocks.append(
+            GamePart(parities, np.vstack([end, coalitions]), np.pad(payoffs, [(1, 0), (0, 0)]))
+        )
     fits = np.array([with_bars(reader, Posterior(posterior.prior, part), rng) for part in blocks])
     correction, variances = fits.mean(0)
     return correction, variances / count + (SHORTFALL * correction) ** 2

@@ -5,14 +5,19 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
-from apportion.estimators.surrogate.parts import EVEN, ODD, GamePart, as_signs
-from apportion.estimators.surrogate.reader import RidgeFunction
+from apportion.estimators.base import Evaluations
+from apportion.estimators.surrogate.parts import EVEN, ODD, GamePart, as_signs, split
+from apportion.estimators.surrogate.reader import Reader, RidgeFunction
 from apportion.game import Flags, Floats
 
 # A link is a Fourier series over a score in [-1, 1]. Its period leaves space to turn round outside.
 LINK_FREQUENCIES = np.arange(1, 9) * np.pi / 2
 LINK_SPREADS = np.arange(1, 9) ** -2.0
 LINK_STEPS = 5
+# A smooth game's largest residual is often at an end, so a jump must be this many times the others.
+LEAST_JUMP = 2.5
+# This share of a jump stays in the payoffs: it may also hold for small coalitions not yet met.
+LEFT_OF_JUMP = 0.02
 
 
 class Linear(NamedTuple):
@@ -25,6 +30,50 @@ class Linear(NamedTuple):
     def of(self, outputs: Flags) -> "Linear":
         slopes, variances, level, misfit = (field[..., outputs] for field in self[:4])
         return Linear(slopes, variances, level, misfit, self.determined)
+
+
+class Pilot(NamedTuple):
+    parts: list[GamePart]  # of the standardised payoffs, less the jump
+    linear: Linear
+    jump: Floats  # (outputs,) what the empty coalition alone pays beyond the rest of the game
+    rounding: Floats  # (outputs,) how far rounding may have moved a payoff
+
+    @property
+    def additive(self) -> Flags:
+        return self.linear.misfit <= self.rounding
+
+
+def standardised(payoffs: Floats) -> tuple[Floats, Floats]:
+    """Payoffs that start at 0 and stay within 1, and the unit (outputs,) that they are in."""
+    shifted = payoffs - payoffs[0]
+    span = np.abs(shifted).max(0)
+    span[span == 0] = 1.0
+    return shifted / span, span
+
+
+def fit_pilot(reader: Reader, seen: Evaluations) -> Pilot:
+    payoffs, span = standardised(seen.payoffs)
+    size = np.abs(seen.payoffs).max(0) / span * payoffs.any(0)
+    # Values that weigh small coalitions need some of them, to tell a jump from a steep slope.
+    may_jump = not reader.weighs_ends or 2 * (seen.coalitions.sum(1) == 1).sum() >= seen.n
+    jump = _jump(seen, payoffs) * may_jump
+    payoffs[0] -= jump
+    parts = split(seen, payoffs)
+    return Pilot(parts, fit_linear(parts), jump, 16 * np.finfo(float).eps * seen.n**0.5 * size)
+
+
+def _jump(seen: Evaluations, payoffs: Floats) -> Floats:
+    """By how much the empty coalition's residual goes beyond all the others, if it goes far.
+
+    A model trained on nothing, or given no text, often pays by a rule of its own. Left in, that one
+    payoff would pass for a mass of interactions. Its effect on the values is known exactly.
+    """
+    design = np.column_stack([np.ones(len(seen)), as_signs(seen.coalitions)])
+    normal = design[1:].T @ design[1:] + 1e-9 * len(seen) * np.eye(seen.n + 1)
+    residuals = payoffs - design @ np.linalg.solve(normal, design[1:].T @ payoffs[1:])
+    own, usual = residuals[0], np.abs(residuals[1:]).max(0)
+    jump = own - np.sign(own) * (usual + LEFT_OF_JUMP * np.abs(own))
+    return np.where(np.abs(own) > LEAST_JUMP * usual, jump, 0.0)
 
 
 def fit_linear(parts: list[GamePart]) -> Linear:

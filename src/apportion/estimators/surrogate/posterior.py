@@ -4,11 +4,11 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import cho_solve, lapack, solve_triangular
+from scipy.linalg import blas, cho_solve, lapack, solve_triangular
 
+from apportion.estimators.surrogate.covariance import Gram, cholesky
 from apportion.estimators.surrogate.parts import GamePart, as_signs
-from apportion.estimators.surrogate.prior import Prior, kernels_of
-from apportion.estimators.surrogate.tuning import cholesky
+from apportion.estimators.surrogate.prior import Prior, kernels_of, relevance_of, weights_of
 from apportion.game import BATCH_CELLS, Flags, Floats
 
 
@@ -23,10 +23,12 @@ class ValueUpdates(NamedTuple):
 
 
 class Posterior:
-    def __init__(self, prior: Prior, part: GamePart) -> None:
+    def __init__(self, prior: Prior, part: GamePart, gram: Gram | None = None) -> None:
         self.prior, self.part = kernels_of(prior, part.parities), part
         self.signs = as_signs(part.coalitions)
-        covariance = self._covariance(self.signs, self.signs)
+        self._gram = gram or Gram(self.prior, self.signs)
+        self._tuning = weights_of(self.prior), relevance_of(self.prior)
+        covariance = self._gram.between(self._gram, *self._tuning)
         self.mean_variance = covariance.diagonal().mean()
         self.factor = cholesky(covariance)
 
@@ -39,15 +41,16 @@ class Posterior:
         """(k, outputs)"""
         step = max(1, BATCH_CELLS // len(self.signs))
         blocks = (coalitions[start : start + step] for start in range(0, len(coalitions), step))
-        return np.vstack([self._covariance(as_signs(b), self.signs) @ self.duals for b in blocks])
+        grams = (Gram(self.prior, as_signs(block)) for block in blocks)
+        return np.vstack([gram.between(self._gram, *self._tuning) @ self.duals for gram in grams])
 
-    def read(self, rng: np.random.Generator) -> ValueUpdates:
-        gains = self._whiten(self._with_values(self.signs))
+    def read(self, rng: np.random.Generator, share: float = 1.0) -> ValueUpdates:
+        gains = self._whiten(self._gram.with_values(self.prior))
         # The values are linear in the payoffs, so the error on any game of the prior can be read.
         weights = solve_triangular(self.factor, gains, trans="T", lower=True, check_finite=False)
         variances = np.zeros(weights.shape[1])
         for component in self.prior:
-            probes = component.kernel.probes(rng)
+            probes = component.kernel.probes(rng, share)
             errors = probes.values - probes.at(self.signs).T @ weights
             variances += component.weight * (errors**2).sum(0)
         payoffs, leverage = self.part.payoffs, np.einsum("ij,ij->j", weights, weights)
@@ -59,25 +62,19 @@ class Posterior:
         precision = np.einsum("ij,ij->j", root, root)
         return self.duals / precision[:, None], precision**-0.5
 
-    def candidate_covariances(self, candidates: Flags) -> tuple[Floats, Floats]:
-        """The covariance (k, k) of the candidates' payoffs, and that (k, terms) with the values."""
-        signs = as_signs(candidates)
-        known = self._whiten(self._covariance(signs, self.signs).T)
-        with_values = self._with_values(np.vstack([signs, self.signs]))
-        with_values = with_values[: len(signs)] - known.T @ self._whiten(with_values[len(signs) :])
-        return self._covariance(signs, signs) - known.T @ known, with_values
+    def candidate_covariances(self, gram: Gram) -> tuple[Floats, Floats]:
+        """The candidates' covariance (its upper triangle), and theirs with the values."""
+        known = self._whiten(gram.between(self._gram, *self._tuning).T)
+        gains = self._whiten(self._gram.with_values(self.prior))
+        with_values = gram.with_values(self.prior) - known.T @ gains
+        own = gram.between(gram, *self._tuning).T
+        return blas.dsyrk(-1.0, known, 1.0, own, trans=1, lower=1, overwrite_c=1).T, with_values
 
     def _whiten(self, columns: Floats) -> Floats:
         return solve_triangular(self.factor, columns, lower=True, check_finite=False)
 
-    def _covariance(self, left: Floats, right: Floats) -> Floats:
-        total = np.zeros((len(left), len(right)))
-        for component in self.prior:
-            term = component.kernel.covariance(left, right)
-            term *= component.weight
-            total += term
-        return total
 
-    def _with_values(self, signs: Floats) -> Floats:
-        first, *others = (x.weight * x.kernel.with_values(signs) for x in self.prior)
-        return sum(others, first)
+def posteriors(priors: list[Prior], part: GamePart) -> list[Posterior]:
+    """Under several tunings of one prior."""
+    gram = Gram(kernels_of(priors[0], part.parities), as_signs(part.coalitions))
+    return [Posterior(prior, part, gram) for prior in priors]

@@ -4,7 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from apportion.estimators.surrogate.kernels import Kernel, ProductKernel, WhiteKernel, curves, walsh
+from apportion.estimators.surrogate.kernels import (
+    REACH,
+    Kernel,
+    ProductKernel,
+    WhiteKernel,
+    curves,
+    extremes,
+    walsh,
+)
 from apportion.estimators.surrogate.parts import EVEN, ODD, GamePart, as_signs
 from apportion.estimators.surrogate.pilot import LINK_SPREADS, derivative, fit_link
 from apportion.estimators.surrogate.reader import Reader, RidgeFunction
@@ -19,7 +27,7 @@ class WeightedKernel(NamedTuple):
     kernel: Kernel
     parity: int
     weight: float
-    family: str | None = None  # shared with its twin of the other parity; None fixes it
+    family: str  # shared with its twin of the other parity
 
 
 Prior = list[WeightedKernel]
@@ -27,6 +35,14 @@ Prior = list[WeightedKernel]
 
 def kernels_of(prior: Prior, parities: tuple[int, ...]) -> Prior:
     return [component for component in prior if component.parity in parities]
+
+
+def weights_of(prior: Prior) -> Floats:
+    return np.array([component.weight for component in prior])
+
+
+def relevance_of(prior: Prior) -> Floats:
+    return next(x.kernel.relevance for x in prior if isinstance(x.kernel, ProductKernel))
 
 
 def relevance_from(strengths: Floats) -> Floats:
@@ -43,19 +59,23 @@ def basic_prior(reader: Reader, strengths: Floats, trust: float) -> Prior:
     rates = np.array([1.5, 4.0, 10.0, 25.0])
     sizes = RidgeFunction(by_size, rates, 2 * np.exp(-rates))
     # Texts and votes change fastest near the empty and the full coalition.
-    extremes = RidgeFunction(by_size, np.array([3.0, -3.0]), np.full(2, 0.16))
+    ends = extremes(n)
     tilt = RidgeFunction(by_size, np.array([2.0]), np.array([0.5]))
     constant = walsh(reader, np.zeros((1, n), dtype=bool), np.ones(1), EVEN)
     linear = walsh(reader, players, np.sqrt(strengths + strengths.mean() / 2 + 1 / n), ODD)
-    prior = [WeightedKernel(constant, EVEN, 100.0), WeightedKernel(linear, ODD, trust, "linear")]
+    prior = [
+        WeightedKernel(constant, EVEN, 100.0, "level"),
+        WeightedKernel(linear, ODD, trust, "linear"),
+    ]
     for parity in (ODD, EVEN):
         kernels: dict[str, tuple[Kernel, float]] = {
             "size": (curves(reader, sizes, parity), 0.01),
             "slopes by size": (walsh(reader, players, relevance**0.5, parity, tilt), 0.01),
-            "low orders": (ProductKernel(reader, parity, 1.0, None, relevance), 0.2),
-            "high orders": (ProductKernel(reader, parity, 3.5, None, relevance), 0.3),
-            "near the ends": (ProductKernel(reader, parity, 3.0, extremes, relevance), 0.02),
-            "rough": (WhiteKernel(reader, parity), 0.003),
+            "low orders": (ProductKernel(reader, parity, REACH, None, relevance), 0.2),
+            "high orders": (ProductKernel(reader, parity, 3 * REACH, None, relevance), 0.3),
+            "near the ends": (ProductKernel(reader, parity, 3 * REACH, ends, relevance), 0.02),
+            "noise": (WhiteKernel(reader, parity, None), 0.03),
+            "noise near the ends": (WhiteKernel(reader, parity, ends), 0.002),
         }
         share = 0.6 if parity == ODD else 1.0  # the odd part starts at order 3, the even at 2
         prior += [WeightedKernel(k, parity, share * w, name) for name, (k, w) in kernels.items()]

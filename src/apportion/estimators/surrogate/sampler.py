@@ -10,28 +10,24 @@ from apportion.estimands import EfficientIndex, Estimand
 from apportion.estimators.base import Estimate, Evaluations, Solution
 from apportion.estimators.estimator import Estimator
 from apportion.estimators.store import Store
-from apportion.estimators.surrogate import design, votes
+from apportion.estimators.surrogate import dense, design, votes
 from apportion.estimators.surrogate.few import search
 from apportion.estimators.surrogate.few.guide import stored_guide
-from apportion.estimators.surrogate.model import FitSettings, fit_model
-from apportion.estimators.surrogate.overflow import estimate_part
-from apportion.estimators.surrogate.parts import GamePart, split
-from apportion.estimators.surrogate.pilot import Linear, fit_linear
-from apportion.estimators.surrogate.posterior import Posterior
+from apportion.estimators.surrogate.pilot import fit_pilot, standardised
+from apportion.estimators.surrogate.planning import planned_pairs
 from apportion.estimators.surrogate.power import vote_values
 from apportion.estimators.surrogate.reader import Reader
 from apportion.game import Flags, Floats
 from apportion.parallel.threads import blas_threads
 
-# The fit holds matrices of players x players, and of fitted coalitions x terms.
-MOST_PLAYERS, MOST_CELLS = 4096, 1 << 25
+# The fit holds matrices of players x players.
+MOST_PLAYERS = 4096
 # Without the reader's fast sums, a fit takes about a millisecond for each term.
 MOST_GENERAL_TERMS = 1 << 15
-# Past these counts of pairs or of terms, planning costs more than it saves, and pairs are random.
-MOST_PLANNED, MOST_PLANNED_TERMS = 1024, 500
-MOST_FITTED = 3328
-PLANNING = FitSettings(rows=224, steps=10, draws=4, rounds=0)
-FITTING = FitSettings(rows=512, steps=20, draws=8, rounds=2)
+FIRST_PAIRS = 8
+# Pairs of the opening that are never lone players. Without them, it would show nothing of the sizes
+# between the ends, and every seed would repeat it.
+RANDOM_PAIRS = 2
 ADDITIVE = (
     "Every payoff seen fits an additive game, so the error bars are at rounding level. An "
     "interaction that shows only in coalitions not evaluated would be missed."
@@ -50,7 +46,7 @@ class Surrogate(Estimator):
     def supports(self, estimand: Estimand, n: int) -> bool:
         terms = estimand.term_count(n)
         is_general = estimand.order > 2 or isinstance(estimand, EfficientIndex)
-        most = MOST_GENERAL_TERMS if is_general else MOST_CELLS // n
+        most = MOST_GENERAL_TERMS if is_general else dense.MOST_CELLS // n
         return n <= MOST_PLAYERS and terms <= most
 
     def prepare(self) -> None:
@@ -72,42 +68,32 @@ class Surrogate(Estimator):
     def _design(self, seen: Evaluations) -> Iterator[Flags]:
         rng = np.random.default_rng([self.seed, 0])
         # The opening ends with n pairs that fix the slopes, unless the game shows itself a vote.
-        for goal in (4, self.n // 4 + 6, self.n):
+        for goal in (FIRST_PAIRS, self.n // 4 + 6, self.n):
+            if FIRST_PAIRS < goal < self.n and not votes.two_valued(seen):
+                continue
             if (count := min(goal, self.n) + 1 - len(seen) // 2) > 0:
                 yield design.with_complements(self._opening(seen, rng, count))
-            while goal > 4 and (vote := votes.fit_vote(self._reader, seen)):
+            while goal > FIRST_PAIRS and (vote := votes.fit_vote(self._reader, seen)):
                 yield votes.most_uncertain(self._reader, vote, seen, rng, len(seen) // 6 + 2)
             yield ~seen.coalitions
-        while True:
-            yield design.with_complements(self._next_pairs(seen, rng))
+        for pairs, ahead in planned_pairs(self._reader, seen, rng):
+            self._ahead = 2 * ahead
+            yield design.with_complements(pairs)
 
     def _opening(self, seen: Evaluations, rng: np.random.Generator, count: int) -> Flags:
         reader, sizes = self._reader, seen.coalitions.sum(1)
         # Lone players say nothing of a vote, and beside other coalitions may leave a slope open.
         only_lone = (np.minimum(sizes, self.n - sizes) <= 1).all()
+        lone = seen.coalitions[:0]
         if reader.weighs_ends and only_lone and (len(seen) == 2 or not votes.two_valued(seen)):
-            lone = design.new_pairs(seen, np.eye(self.n, dtype=bool))
-            return rng.permutation(lone)[:count]
-        return design.spanning_pairs(reader, seen, rng, count)
-
-    def _next_pairs(self, seen: Evaluations, rng: np.random.Generator) -> Flags:
-        reader, pairs = self._reader, len(seen) // 2
-        count = pairs // (4 if pairs < 64 else 2) + 1
-        if pairs >= MOST_PLANNED or reader.terms > MOST_PLANNED_TERMS:
-            return design.new_pairs(seen, design.random_coalitions(reader, rng, count))
-        pool = design.candidates(reader, seen, rng, count)
-        parts = split(seen, _standardised(seen.payoffs)[0])
-        linear = fit_linear(parts)
-        if len(pool) <= count or _additive(linear, seen).all():
-            return pool[:count]
-        model = fit_model(reader, parts, linear, PLANNING, rng)
-        posteriors = [Posterior(prior, part) for prior in model.priors for part in model.parts]
-        return pool[design.most_informative(posteriors, pool, count)]
+            lone = rng.permutation(design.new_pairs(seen, np.eye(self.n, dtype=bool)))
+            lone = lone[:-RANDOM_PAIRS][:count]
+        return design.spanning_pairs(reader, seen, rng, lone, count)
 
     @blas_threads(1)
     def fit(self, seen: Evaluations) -> Estimate:
         rng = np.random.default_rng([self.seed, 1])
-        payoffs, span = _standardised(seen.payoffs)
+        payoffs, span = standardised(seen.payoffs)
         notes: tuple[str, ...]
         if self._is_sparse(seen):
             values, variances, notes = self._by_sparse_model(seen, payoffs, rng)
@@ -145,54 +131,16 @@ class Surrogate(Estimator):
                 "the game again with that estimand."
             )
         note = search.SPARSE if payoffs.any() else ADDITIVE
-        guide = None if self._guide is None else self._guide / _standardised(seen.payoffs)[1]
+        guide = None if self._guide is None else self._guide / standardised(seen.payoffs)[1]
         return *search.fit(self._reader, seen.coalitions, payoffs, guide, rng), (note,)
 
     def _regress(
         self, seen: Evaluations, payoffs: Floats, rng: np.random.Generator
     ) -> tuple[Floats, Floats, tuple[str, ...]]:
-        reader, parts = self._reader, split(seen, payoffs)
-        linear = fit_linear(parts)
-        if not linear.determined:
+        pilot = fit_pilot(self._reader, seen)
+        if not pilot.linear.determined:
             return self._by_sparse_model(seen, payoffs, rng)
-        values = reader.of_signs().T @ linear.slopes
-        variances = np.broadcast_to(_rounding(seen) ** 2, values.shape).copy()
-        rest = ~_additive(linear, seen)
-        if rest.any():
-            parts = [part._replace(payoffs=part.payoffs[:, rest]) for part in parts]
-            values[:, rest], variances[:, rest] = self._by_process(parts, linear.of(rest), rng)
-        values += np.outer(self._of_constant, linear.level)
-        return values, variances, () if rest.all() else (ADDITIVE,)
-
-    def _by_process(
-        self, parts: list[GamePart], linear: Linear, rng: np.random.Generator
-    ) -> tuple[Floats, Floats]:
-        reader = self._reader
-        most = max(min(MOST_FITTED, MOST_CELLS // reader.terms), 3 * self.n // 2)
-        model = fit_model(reader, parts, linear, FITTING, rng)
-        fits = np.zeros((len(model.priors), 2, reader.terms, len(model.scale)))
-        for fit, prior in zip(fits, model.priors, strict=True):
-            for part in model.parts:
-                posterior = Posterior(prior, part.rows(slice(most)))
-                fit += estimate_part(reader, posterior, part.rows(slice(most, None)), rng)
-        variances = fits[:, 1].mean(0) + fits[:, 0].var(0)
-        return fits[:, 0].mean(0) * model.scale, variances * model.scale**2
-
-
-def _standardised(payoffs: Floats) -> tuple[Floats, Floats]:
-    """Payoffs that start at 0 and stay within 1, and the unit (outputs,) that they are in."""
-    shifted = payoffs - payoffs[0]
-    span = np.abs(shifted).max(0)
-    span[span == 0] = 1.0
-    return shifted / span, span
-
-
-def _rounding(seen: Evaluations) -> Floats:
-    """(outputs,) how far rounding may have moved a standardised payoff."""
-    spread = np.ptp(seen.payoffs, axis=0)
-    size = np.abs(seen.payoffs).max(0) / np.where(spread > 0, spread, np.inf)
-    return 16 * np.finfo(float).eps * seen.n**0.5 * size
-
-
-def _additive(linear: Linear, seen: Evaluations) -> Flags:
-    return linear.misfit <= _rounding(seen)
+        values, variances = dense.regress(self._reader, pilot, rng)
+        values += np.outer(self._of_constant, pilot.linear.level)
+        note = ADDITIVE if pilot.additive.all() else f"For some outputs, e{ADDITIVE[1:]}"
+        return values, variances, (note,) if pilot.additive.any() else ()

@@ -8,15 +8,21 @@ Each candidate's variance has a heavy-tailed prior, with a shape learnt from all
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import blas
 from scipy.sparse import csr_array
 from scipy.special import softmax
 
+from apportion.estimators.surrogate.covariance import Gram
 from apportion.estimators.surrogate.kernels import FeatureKernel, walsh, walsh_at
 from apportion.estimators.surrogate.parts import GamePart, as_signs
-from apportion.estimators.surrogate.prior import Prior, WeightedKernel, kernels_of
+from apportion.estimators.surrogate.prior import (
+    Prior,
+    WeightedKernel,
+    kernels_of,
+    relevance_of,
+    weights_of,
+)
 from apportion.estimators.surrogate.reader import Reader
-from apportion.estimators.surrogate.tuning import cholesky
 from apportion.game import Flags, Floats, Ints
 
 # A candidate's variance is one of these multiples of what its subsets suggest.
@@ -25,7 +31,7 @@ MULTIPLES = np.concatenate([[0.0], 4.0 ** np.arange(-2, 5)])
 USUAL = softmax(np.log(np.concatenate([[4.0], 0.4 ** np.arange(len(MULTIPLES) - 1)])))
 USUAL_WEIGHT = 10
 DAMPING, LEAST_SHRINKAGE = 0.7, 0.01
-MOST_PARENTS, MOST_CANDIDATES = 160, 1000
+ROUNDS, MOST_PARENTS, MOST_CANDIDATES = 2, 160, 1000
 # Of the odd and of the even part.
 MOST_ROWS = (1280, 768)
 
@@ -44,54 +50,50 @@ class Terms(NamedTuple):
 
 
 def with_sparse_terms(
-    reader: Reader, prior: Prior, parts: list[GamePart], strengths: Floats, rounds: int
+    reader: Reader, prior: Prior, parts: list[GamePart], strengths: Floats
 ) -> Prior:
     singles = Terms(np.eye(reader.n, dtype=bool), strengths, strengths)
-    odd, even = (_Search(prior, x.thinned(most)) for x, most in zip(parts, MOST_ROWS, strict=True))
-    for _ in range(rounds):
+    odd, even = (
+        _Search(reader, prior, x.thinned(most)) for x, most in zip(parts, MOST_ROWS, strict=True)
+    )
+    for _ in range(ROUNDS):
         even.step(singles.joined(odd.terms))
         odd.step(even.terms)
-    return odd.prior(reader) + even.prior(reader)
+    return odd.prior() + even.prior()
 
 
 class _Search:
     """The sparse terms of one part, and the weights of the kernels that they compete with."""
 
-    def __init__(self, prior: Prior, part: GamePart) -> None:
+    def __init__(self, reader: Reader, prior: Prior, part: GamePart) -> None:
         self.payoffs, self.signs = part.payoffs, as_signs(part.coalitions)
         (self.parity,) = part.parities
-        own = kernels_of(prior, part.parities)
-        self.fixed = [x for x in own if isinstance(x.kernel, FeatureKernel)]
-        self.tuned = [x for x in own if not isinstance(x.kernel, FeatureKernel)]
-        self.base = sum(x.weight * x.kernel.covariance(self.signs, self.signs) for x in self.fixed)
-        self.grams = np.array([x.kernel.covariance(self.signs, self.signs) for x in self.tuned])
-        self.weights = np.array([x.weight for x in self.tuned])
+        self.reader, self.others = reader, kernels_of(prior, part.parities)
         n: int = self.signs.shape[1]
         self.terms = Terms(np.empty((0, n), dtype=bool), np.empty(0), np.empty(0))
         # A subset is known by the sum of its players' tags.
         self.tags = np.random.default_rng(0).integers(0, 2**63, (n,), dtype=np.uint64)
 
-    def prior(self, reader: Reader) -> Prior:
-        tuned = [x._replace(weight=w) for x, w in zip(self.tuned, self.weights, strict=True)]
+    def prior(self) -> Prior:
         terms = self._active()
         if not len(terms.subsets):
-            return self.fixed + tuned
-        sparse = walsh(reader, terms.subsets, np.sqrt(terms.variances), self.parity)
-        return [*self.fixed, *tuned, WeightedKernel(sparse, self.parity, 1.0)]
+            return self.others
+        sparse = walsh(self.reader, terms.subsets, np.sqrt(terms.variances), self.parity)
+        return [*self.others, WeightedKernel(sparse, self.parity, 1.0, "sparse")]
 
     def _active(self) -> Terms:
         return self.terms.take(self.terms.variances > 0)
 
     def step(self, parents: Terms) -> None:
-        active = self._active()
-        features = walsh_at(active.subsets, self.signs) * np.sqrt(active.variances)
-        covariance = self.base + np.tensordot(self.weights, self.grams, 1) + features @ features.T
-        root = lapack.dtrtri(cholesky(covariance), lower=True)[0]
-        precision = root.T @ root
-        duals = precision @ self.payoffs
-        subsets, variances, expected = self._candidates(parents, duals, precision.trace())
+        prior = self.prior()
+        counts, root, duals = Gram(prior, self.signs).counts(
+            weights_of(prior), relevance_of(prior), self.payoffs
+        )[1:]
+        subsets, variances, expected = self._candidates(
+            parents, duals, float(np.vdot(root.T, root.T))
+        )
         features = walsh_at(subsets, self.signs)
-        information = ((root @ features) ** 2).sum(0)
+        information = (blas.dtrmm(1.0, root, features, lower=True) ** 2).sum(0)
         # What the payoffs say of each coefficient when its own prior is left out.
         left = np.maximum(1 - variances * information, 1e-9)
         information = information / left + 1e-300
@@ -103,9 +105,11 @@ class _Search:
         variances = shrinkage / np.maximum(1 - shrinkage, 1e-9) / information
         self.terms = Terms(subsets, variances, strengths)
         # MacKay's update, held back by a few imagined observations.
-        wanted = np.array([np.vdot(duals, gram @ duals) for gram in self.grams]) / duals.shape[1]
-        granted = self.grams.reshape(len(self.grams), -1) @ precision.ravel()
-        self.weights *= ((self.weights * wanted + 2) / (self.weights * granted + 2)) ** 1.5
+        ratios = ((counts[1] + 2) / (counts[0] + 2)) ** 1.5
+        self.others = [
+            x if isinstance(x.kernel, FeatureKernel) else x._replace(weight=x.weight * ratio)
+            for x, ratio in zip(self.others, ratios, strict=False)
+        ]
 
     def _keys(self, subsets: Flags) -> np.ndarray:
         return subsets @ self.tags

@@ -1,15 +1,16 @@
 """The surrogate for a run that may end before it has two evaluations for each player."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
 from apportion.estimators.base import Evaluations, Solution, Stopping
+from apportion.estimators.estimator import RowPayoffs
 from apportion.estimators.store import Store
 from apportion.estimators.surrogate.few import search
 from apportion.estimators.surrogate.few.guide import ask_guide
 from apportion.estimators.surrogate.sampler import Surrogate
-from apportion.game import Flags, Floats
+from apportion.game import Flags
 
 LEAST_BUDGET = 8
 
@@ -21,9 +22,7 @@ class SparseSurrogate(Surrogate):
     def least_budget(self) -> int:
         return min(LEAST_BUDGET, super().least_budget)
 
-    def _run_row(
-        self, store: Store, payoffs: Callable[[Flags], Floats], stopping: Stopping
-    ) -> Solution:
+    def _run_row(self, store: Store, payoffs: RowPayoffs, stopping: Stopping) -> Solution:
         self._guide = ask_guide(store)
         return super()._run_row(store, payoffs, stopping)
 

@@ -1,0 +1,57 @@
+"""The surrogate plans its next batch while the server works, and no call is made twice or lost."""
+
+import time
+
+import numpy as np
+import pytest
+
+import apportion as ap
+from apportion.estimators.surrogate import planning
+
+PROMPT = " ".join(f"w{number}" for number in range(10, 22))
+
+
+def score(text, response):
+    return np.tanh(sum((i - 14) / 9 for i in range(10, 22) if f"w{i}" in text))
+
+
+def explain(model, **options):
+    options = {"players": "words", "response": "any", "value": score, "budget": 202} | options
+    return ap.explain_prompt(model, PROMPT, **options)
+
+
+def test_calls_are_in_flight_during_planning(serve, monkeypatch):
+    server, model = serve(repeats=2)
+    fit_pilot, ahead = planning.fit_pilot, []
+
+    def watched(reader, seen):
+        deadline = time.monotonic() + (5 if len(seen) > 100 else 0)
+        while len(set(server.prompts)) <= len(seen) and time.monotonic() < deadline:
+            time.sleep(0.005)
+        ahead.append(len(set(server.prompts)) > len(seen))
+        return fit_pilot(reader, seen)
+
+    monkeypatch.setattr(planning, "fit_pilot", watched)
+    result = explain(model)
+    assert ahead[-1]
+    assert len(set(server.prompts)) == 200 and len(server.prompts) == 202
+    in_turn = explain(lambda texts: texts, budget=208)  # 8 calls check a function
+    np.testing.assert_allclose(result.values, in_turn.values, atol=1e-9)
+
+
+def test_calls_begun_ahead_survive_an_interrupt(serve, monkeypatch, tmp_path):
+    server, model = serve(repeats=2)
+    fit_pilot = planning.fit_pilot
+
+    def interrupted(reader, seen):
+        if len(seen) > 100:
+            time.sleep(0.1)
+            raise KeyboardInterrupt
+        return fit_pilot(reader, seen)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(planning, "fit_pilot", interrupted)
+        explain(model, archive=tmp_path / "run")
+    explain(model, archive=tmp_path / "run")
+    assert len(set(server.prompts)) == 200
+    assert len(server.prompts) <= 204  # two repeats, and two checks of the resumed run
