@@ -31,7 +31,7 @@ from apportion.estimators.journal import Journal
 from apportion.estimators.replicates.base import Replicates
 from apportion.estimators.replicates.bits import pack, unpack
 from apportion.estimators.replicates.walks import UniformWalks
-from apportion.exact.interpolation import interpolated
+from apportion.exact.interpolation import Interpolation
 from apportion.exact.logistic import both_classes
 from apportion.exact.trees import leaf_masks
 from apportion.exact.trees.walk_scores import scores_by_descent, scores_by_masks
@@ -108,6 +108,9 @@ LINKED = {
     "tied votes": (RandomForestClassifier(2, random_state=0), Y, LABEL, labels),
     "frozen isotonic": (calibrated(FROZEN, "isotonic"), Y, {}, chance),
     "folds": (calibrated(boosting(), cv=3), Y, {}, chance),
+    "isotonic folds": (calibrated(xgb(), "isotonic", cv=3), Y, {}, chance),
+    "calibrated first class": (calibrated(xgb()), Y, {"target": 0}, lambda m: chance(m, 0)),
+    "calibrated votes": (calibrated(RandomForestClassifier(3), "isotonic"), Y, {}, chance),
     "folds of three classes": (calibrated(xgb(), "isotonic"), THREE, {}, every_chance),
     "around pipelines": (
         calibrated(make_pipeline(StandardScaler(), LogisticRegression())),
@@ -352,7 +355,7 @@ def test_any_coalitions_and_walks_are_scored_with_many_players_categories_and_ga
 def test_interpolation_is_numpys(count):
     knots, heights = np.sort(RNG.normal(size=count) ** 5), RNG.random(count)
     x = np.r_[RNG.normal(size=3000) ** 5, knots, np.nextafter(knots, 0), -1e300, 1e300]
-    found = interpolated(x, knots, heights)
+    Interpolation(knots, heights).overwrite(found := x.copy())
     np.testing.assert_allclose(found, np.interp(x, knots, heights), rtol=0, atol=1e-12)
 
 

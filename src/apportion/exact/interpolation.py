@@ -10,41 +10,43 @@ from apportion.parallel.compiled import allocates_nothing, kernel
 _CELLS = 2048
 
 
-def interpolated(x: Floats, knots: Floats, heights: Floats) -> Floats:
+class Interpolation:
     """As `np.interp`, for knots that increase."""
-    if len(x) < _CELLS or not 1e-300 < float(knots[-1]) - float(knots[0]) < np.inf:
-        return np.interp(x, knots, heights)
-    lines, out = np.zeros((len(knots), 3)), np.empty(len(x))
-    lines[:, 0], lines[:, 1] = knots, heights
-    firsts, cells = np.empty(_CELLS + 1, np.intp), np.empty(512, np.intp)
-    _interpolate(lines, firsts, cells, np.require(x, np.float64, ["C", "W"]), out)
-    return out
+
+    def __init__(self, knots: Floats, heights: Floats) -> None:
+        self._points, self._lines = (knots, heights), None
+        knots, heights = np.array([knots, heights], np.float64)
+        if 1e-300 < float(knots[-1]) - float(knots[0]) < np.inf:
+            slopes = np.append(np.diff(heights) / np.diff(knots), 0)
+            self._lines = np.column_stack([knots, heights, slopes])
+            self._scale = _CELLS / (knots[-1] - knots[0])
+            places = (knots[1:-1] - knots[0]) * self._scale
+            self._firsts = 3 * places.searchsorted(np.arange(_CELLS + 1))
+
+    def overwrite(self, x: Floats) -> None:
+        """`x` is contiguous."""
+        if self._lines is None:
+            x[:] = np.interp(x, *self._points)
+        else:
+            _interpolate(self._lines, self._scale, self._firsts, np.empty(512, np.int32), x)
 
 
 @kernel
 @allocates_nothing
-def _interpolate(lines: Floats, firsts: Ints, cells: Ints, x: Floats, out: Floats) -> None:
-    """`lines` holds each knot and its height, and gets the slope that follows it."""
-    last = len(lines) - 1
-    low, high = lines[0, 0], lines[last, 0]
-    scale, cell = _CELLS / (high - low), 0
-    for knot in range(last):
-        lines[knot, 2] = (lines[knot + 1, 1] - lines[knot, 1]) / (
-            lines[knot + 1, 0] - lines[knot, 0]
-        )
-        while cell <= _CELLS and (cell <= (lines[knot + 1, 0] - low) * scale or knot == last - 1):
-            firsts[cell], cell = 3 * knot, cell + 1
+def _interpolate(lines: Floats, scale: float, firsts: Ints, cells: np.ndarray, x: Floats) -> None:
+    """`lines` holds each knot, its height and the slope that follows it."""
+    low, high = lines[0, 0], lines[len(lines) - 1, 0]
     # The first loop is vectorised, and the second has little left to wait for.
     for start in range(0, len(x), len(cells)):
         count = min(len(cells), len(x) - start)
         for place in range(count):
             own = at(x, start + place)
             own = low if not own > low else high if own > high else own
-            put(out, start + place, own)
+            put(x, start + place, own)
             put(cells, place, min((own - low) * scale, _CELLS))
         for place in range(count):
-            own, line = at(out, start + place), at(firsts, at(cells, place))
+            own, line = at(x, start + place), at(firsts, at(cells, place))
             while own > at(lines, line + 3):
                 line += 3
             height = at(lines, line + 1) + at(lines, line + 2) * (own - at(lines, line))
-            put(out, start + place, height)
+            put(x, start + place, height)

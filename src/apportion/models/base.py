@@ -16,7 +16,7 @@ from apportion.data.table import Table
 from apportion.errors import ApportionError, InputError, ModelError, argument
 from apportion.exact.base import ParsedModel
 from apportion.exact.checks import MalformedError
-from apportion.exact.logistic import both_classes
+from apportion.exact.logistic import both_classes, logistic
 from apportion.game import Floats, Ints, as_payoffs
 from apportion.models.outputs import OutputShapes
 
@@ -90,11 +90,16 @@ class Link(NamedTuple):
     scores: "Adapter"  # whose they are: the model's own, or those of the models that it wraps
     function: Callable[[Floats], Floats]
     has_steps: bool = False  # whether it is constant between jumps, as a label is
-    is_logistic: bool = False  # whether it gives two classes' probabilities from log-odds
+    # A quicker way to the second of two classes' probabilities, where each of the `members` has one
+    # score. It overwrites the scores (members, padded), and returns their first line.
+    chance: Callable[[Floats], Floats] | None = None
+    members: int = 1
     calls_user: bool = False  # whether it runs the user's code
 
     def apply(self, raw: Floats) -> Floats:
-        return both_classes(raw) if self.is_logistic and raw.shape[1] == 1 else self.function(raw)
+        if self.chance and raw.shape[1] == self.members:
+            return both_classes(raw, self.chance)
+        return self.function(raw)
 
 
 class KnownCategories(NamedTuple):
@@ -292,8 +297,9 @@ class Adapter:
         is_smooth = method in ("raw", self.linked_method)
         gives_labels = self.classes and self.linked_method == "probability" and not self.labeller
         if is_smooth or (method == "prediction" and gives_labels):
-            is_logistic = (method, self.raw_name) == ("probability", "log-odds") and self.classes
-            return Link(self, partial(self.from_raw, method), not is_smooth, bool(is_logistic))
+            is_logistic = (method, self.raw_name) == ("probability", "log-odds")
+            chance = logistic if is_logistic and self.classes else None
+            return Link(self, partial(self.from_raw, method), not is_smooth, chance)
         return None
 
     def with_log_odds(self) -> "Adapter":

@@ -29,6 +29,8 @@ from apportion.parallel.compiled import allocates_nothing, inner, kernel
 MOST_PLAYERS = 16
 # The coalitions of the first three players make one vector, so they count as live in every pair.
 FIRST_PLAYERS, VECTOR = 3, 8
+# With so many idle players, repeating a pair's payoffs is still quicker than finding coefficients.
+_MOST_REPEATED = 2
 # By a sign, and the first players that must be present and absent: the coalitions that agree.
 _sign, _present, _absent, _coalition = np.indices((2, *(VECTOR,) * 3))
 _AGREES = (1.0 - 2 * _sign) * ((_coalition & _present == _present) & (_coalition & _absent == 0))
@@ -60,9 +62,12 @@ class PairTables(NamedTuple):
         table_lengths(live).cumsum(out=starts[1:])
         return cls(draw, live | VECTOR - 1, starts)
 
-    def scores(self, forests: list[list["Failures"]], intercept: Floats, row: int) -> Floats:
-        """(forests, padded places)"""
-        scores = aligned(len(forests) * padded(self.starts[-1])).reshape(len(forests), -1)
+    def scores(
+        self, forests: list[list["Failures"]], intercept: Floats, row: int, room: Floats
+    ) -> Floats:
+        """(forests, padded places) in `room`, since new memory is slow and not in cache."""
+        scores = room[: len(forests) * padded(self.starts[-1])].reshape(len(forests), -1)
+        scores.view(np.uint8).fill(0)
         for out, forest, constant in zip(scores, forests, intercept, strict=True):
             out.reshape(-1, VECTOR)[self.starts[:-1] // VECTOR] = constant
             for table, ours, theirs in forest:
@@ -72,14 +77,17 @@ class PairTables(NamedTuple):
             sum_subsets(self.starts, 1.0, out)
         return scores
 
-    def add_to(self, coefficients: Floats, weights: Floats, payoffs: Floats) -> None:
-        """Add their weighted `payoffs` (places,), which are lost, to a table of all the players.
+    def set_ends(self, live: Ints, empty: Floats, full: Floats, payoffs: Floats) -> None:
+        """`live` is without the first players that are idle."""
+        _set_ends(live, self.starts, empty, full, payoffs)
 
-        That table needs `sum_subsets` in the end. A pair has no coefficients of its idle players,
-        where it would have payoffs for all their coalitions.
+    def add_to(self, sums: Floats, weights: Floats, payoffs: Floats) -> None:
+        """Add their weighted `payoffs` (places,), which are lost, to two tables of all the players.
+
+        The first holds payoffs, which a pair repeats for each coalition of its idle players. A pair
+        with many of those adds coefficients to the second, which needs `sum_subsets` in the end.
         """
-        sum_subsets(self.starts, -1.0, payoffs)
-        _scatter(self.live, self.starts, weights, payoffs, coefficients)
+        _scatter(self.live, self.starts, weights, payoffs, sums)
 
 
 class Failures(NamedTuple):
@@ -180,32 +188,71 @@ def _add_leaves(
             count = kept
 
 
+@inner
+def _sum_subsets(tables: Floats, start: int, end: int, sign: float) -> None:
+    """Three players at a time, as far as there are three."""
+    step = VECTOR
+    while 8 * step <= end - start:
+        for first in range(start, end, 8 * step):
+            for a in range(first, first + step, 4):
+                p, q = load(tables, a, 4), load(tables, a + 2 * step, 4)
+                r, s = load(tables, a + 4 * step, 4), load(tables, a + 6 * step, 4)
+                t = p * sign + load(tables, a + step, 4)
+                u = q * sign + load(tables, a + 3 * step, 4)
+                v = r * sign + load(tables, a + 5 * step, 4)
+                w = s * sign + load(tables, a + 7 * step, 4)
+                q, u, s, w = p * sign + q, t * sign + u, r * sign + s, v * sign + w
+                store(tables, a + step, t)
+                store(tables, a + 2 * step, q)
+                store(tables, a + 3 * step, u)
+                store(tables, a + 4 * step, p * sign + r)
+                store(tables, a + 5 * step, t * sign + v)
+                store(tables, a + 6 * step, q * sign + s)
+                store(tables, a + 7 * step, u * sign + w)
+        step *= 8
+    while step < end - start:
+        for first in range(start, end, 2 * step):
+            for a in range(first, first + step, VECTOR):
+                both = load(tables, a, VECTOR) * sign + load(tables, a + step, VECTOR)
+                store(tables, a + step, both)
+        step *= 2
+
+
 @kernel
 @allocates_nothing
 def sum_subsets(starts: Ints, sign: float, tables: Floats) -> None:
-    """Over all but the first players, two at a time where there are two. A sign of -1 undoes it."""
+    """Over all but the first players. A sign of -1 undoes it."""
     for pair in range(len(starts) - 1):
-        start, end, step = at(starts, pair), at(starts, pair + 1), VECTOR
-        while 4 * step <= end - start:
-            for first in range(start, end, 4 * step):
-                for a in range(first, first + step, VECTOR):
-                    b, c, d = a + step, a + 2 * step, a + 3 * step
-                    low, high = load(tables, a, VECTOR) * sign, load(tables, c, VECTOR)
-                    both = low + load(tables, b, VECTOR)
-                    store(tables, b, both)
-                    store(tables, c, low + high)
-                    store(tables, d, high * sign + load(tables, d, VECTOR) + both * sign)
-            step *= 4
-        for a in range(start, end - step, VECTOR):
-            store(tables, a + step, load(tables, a, VECTOR) * sign + load(tables, a + step, VECTOR))
+        _sum_subsets(tables, at(starts, pair), at(starts, pair + 1), sign)
+
+
+@kernel
+@allocates_nothing
+def _set_ends(lives: Ints, starts: Ints, empty: Floats, full: Floats, tables: Floats) -> None:
+    """Each end has a place for every coalition of those first players that are idle."""
+    for pair in range(len(lives)):
+        for idle in range(VECTOR):
+            if idle & at(lives, pair) == 0:
+                put(tables, at(starts, pair) + idle, at(empty, pair))
+                put(tables, at(starts, pair + 1) - 1 - idle, at(full, pair))
 
 
 @kernel
 @allocates_nothing
 def _scatter(lives: Ints, starts: Ints, weights: Floats, tables: Floats, out: Floats) -> None:
+    size = out.shape[1]
     for pair in range(len(lives)):
-        live, present = at(lives, pair) & -VECTOR, 0
-        for source in range(at(starts, pair), at(starts, pair + 1), VECTOR):
-            share = load(tables, source, VECTOR) * at(weights, pair)
-            store(out, present, load(out, present, VECTOR) + share)
-            present = (present - live) & live
+        start, end, weight = at(starts, pair), at(starts, pair + 1), at(weights, pair)
+        live, present, first = at(lives, pair) & -VECTOR, 0, 0
+        idle = size - VECTOR - live
+        if count_bits(idle) > _MOST_REPEATED:
+            _sum_subsets(tables, start, end, -1.0)
+            idle, first = 0, size
+        while True:
+            for source in range(start, end, VECTOR):
+                cell = first + present
+                store(out, cell, load(tables, source, VECTOR) * weight + load(out, cell, VECTOR))
+                present = (present - live) & live
+            if first & idle == idle:
+                break
+            first = (first - idle) & idle

@@ -170,6 +170,7 @@ def _define(symbol: Any, build: Any) -> None:
 
 _define(operator.add, lambda builder, a, b: builder.fadd(a, b, flags=["contract"]))
 _define(operator.mul, lambda builder, a, b: builder.fmul(a, b, flags=["contract"]))
+_define(operator.truediv, lambda builder, a, b: builder.fdiv(a, b))
 _define(operator.or_, lambda builder, a, b: builder.or_(a, b))
 _define(operator.and_, lambda builder, a, b: builder.and_(a, b))
 

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from apportion.errors import ModelError
-from apportion.exact.interpolation import interpolated
+from apportion.exact.interpolation import Interpolation
+from apportion.exact.logistic import logistic, logistic_in_place
 from apportion.game import Floats
 from apportion.models.base import Adapter, Link, Parsed
 from apportion.models.combining import combined
@@ -84,9 +85,17 @@ class CalibratedAdapter(WrapperAdapter):
             return None
         inner = list(filter(None, links))
         scores = SideBySide(self.subject, [link.scores for link in inner])
-        function = partial(_calibrated, folds, inner)
+        function, chance = partial(_calibrated, folds, inner), None
+        is_plain = all(
+            link.chance is logistic or (link.scores is member and _response(member) == "raw")
+            for link, member in zip(inner, self._members, strict=True)
+        )
+        if len(self.classes or ()) == 2 and is_plain and folds[0].method != "temperature":
+            steps = [_calibration(fold.method, fold.calibrators[0]) for fold in folds]
+            chance = partial(_calibrated_chance, steps, inner)
         calls_user = any(link.calls_user for link in inner)
-        return Link(scores if inner[1:] else inner[0].scores, function, calls_user=calls_user)
+        scored = scores if inner[1:] else inner[0].scores
+        return Link(scored, function, False, chance, len(folds), calls_user)
 
     def _affine_log_odds(self) -> _Affine | None:
         (fold, *others), member = self.subject.calibrated_classifiers_, self._members[0]
@@ -193,6 +202,27 @@ def _response(member: Adapter) -> str:
     return "raw" if hasattr(member.outermost, "decision_function") else "probability"
 
 
+def _calibration(method: str, calibrator: Any) -> Callable[[Floats], None]:
+    """It overwrites a padded line of scores."""
+    if method == "isotonic":
+        return Interpolation(calibrator.X_thresholds_, calibrator.y_thresholds_).overwrite
+    return partial(_sigmoid, -float(calibrator.a_), -float(calibrator.b_))
+
+
+def _sigmoid(slope: float, offset: float, scores: Floats) -> None:
+    logistic_in_place(scores, slope, offset)
+
+
+def _calibrated_chance(
+    calibrations: list[Callable[[Floats], None]], links: list[Link], raw: Floats
+) -> Floats:
+    for calibrate, link, own in zip(calibrations, links, raw, strict=True):
+        calibrate(link.chance(own[None]) if link.chance else own)
+    if len(raw) > 1:
+        raw[0] = raw.mean(0)
+    return raw[0]
+
+
 def _calibrated(folds: list[Any], links: list[Link], raw: Floats) -> Floats:
     parts = zip(folds, links, raw.T.reshape(len(folds), -1, len(raw)), strict=True)
     total, *others = (_calibrated_fold(fold, link.apply(own.T)) for fold, link, own in parts)
@@ -207,7 +237,8 @@ def _calibrated_fold(fold: Any, scores: Floats) -> Floats:
     for place, calibrator in enumerate(fold.calibrators, -len(fold.calibrators)):
         own = scores[:, place]
         if fold.method == "isotonic":
-            chances[place] = interpolated(own, calibrator.X_thresholds_, calibrator.y_thresholds_)
+            chances[place] = own
+            _calibration(fold.method, calibrator)(chances[place])
         else:
             chances[place] = calibrator.predict(own)
     if count == 2:

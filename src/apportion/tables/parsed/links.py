@@ -7,19 +7,19 @@ only up to rounding, so a mixture that lies that close to a step is left to the 
 
 from collections.abc import Iterator
 from functools import cached_property, partial
-from itertools import pairwise
+from itertools import groupby, pairwise
+from operator import itemgetter
 
 import numpy as np
 
 from apportion.data.table import Table
-from apportion.exact.logistic import logistic_in_place
+from apportion.exact.logistic import padded
 from apportion.exact.references import References
 from apportion.exact.trees.leaf_masks import mixture_scores
 from apportion.exact.trees.model import TreeModel
 from apportion.exact.trees.pair_tables import (
     FIRST_PLAYERS,
     MOST_PLAYERS,
-    VECTOR,
     Failures,
     PairTables,
     failed_players,
@@ -36,14 +36,14 @@ from apportion.tables.scales import Scale
 from apportion.tables.scorer import Scorer
 
 # Measured against one payoff of a sample: what it takes to begin a pair's table, and how many of
-# its entries can be made (under any link, whose samples are also longer, and a logistic one).
-_PAIR_PAYOFFS, _ENTRIES_PER_PAYOFF = 16, (120, 200)
+# its entries can be made (under any link, whose samples are also longer, and by `Link.chance`).
+_PAIR_PAYOFFS, _ENTRIES_PER_PAYOFF = 16, (120, 240)
 # The pairs that those are reckoned from.
 _SURVEYED = 64
 # From so many live players on, following a walk down the trees beats the masks of its steps.
 _LEAST_DESCENDED = 80
 # Tables are made for this many entries at a time, and from this many references x leaves.
-_PART_ENTRIES, _MOST_FAILURES = 1 << 16, 1 << 22
+_PART_ENTRIES, _MOST_FAILURES = 1 << 17, 1 << 22
 
 
 def link_for(scale: Scale, model: Adapter) -> Link | None:
@@ -76,10 +76,9 @@ class LinkedGame(ReferenceGame):
         is_trees = isinstance(route.terms, TreeModel)
         self.offers_walks = is_trees and self.shares_draws and not self._has_steps
         self.is_thread_safe = not (link and (link.has_steps or link.calls_user))
-        self._is_logistic = (
-            bool(link and link.is_logistic) and self.scorer.scale.name == "probability"
-        )
-        self._is_logistic &= len(self.scorer.outputs.columns) == len(route.intercept) == 1
+        self._chance = None
+        if link and link.members == len(route.intercept):
+            self._chance = link.chance if self.scorer.scale.name == "probability" else None
 
     @cached_property
     def _usually_live(self) -> Flags:
@@ -96,7 +95,7 @@ class LinkedGame(ReferenceGame):
         if self._route.leaf_masks is None:
             return 0.0
         entries = (2.0 ** self._usually_live.sum(1)).mean()
-        return _PAIR_PAYOFFS + entries / _ENTRIES_PER_PAYOFF[self._is_logistic]
+        return _PAIR_PAYOFFS + entries / _ENTRIES_PER_PAYOFF[self._chance is not None]
 
     def walks(self, row: Ints, draw: Ints, outline: WalkOutline) -> Floats:
         route, (ours, theirs, owners, *_) = self._route, self._tables
@@ -122,18 +121,24 @@ class LinkedGame(ReferenceGame):
     def tables(self, rows: Ints) -> Floats:
         pairs, (bits, places) = self.pairs(rows), self._bits
         live, ends = pairs.live @ bits, self.ends(pairs)
-        shape = len(rows), ends[0].shape[1], len(places)
-        tables = aligned(int(np.prod(shape))).reshape(shape)
-        for row, own, draws, failures in self._parts(rows, pairs, live):
-            some = PairTables.of(draws, live[own])
-            raw = some.scores(failures, self._route.intercept, row)
-            payoffs = self._table_payoffs(raw, some.starts[-1], rows[row])
-            if self._own:
-                _set_ends(payoffs, some.starts, live[own], *(end[own] for end in ends))
-            for table, of_output in zip(tables[row], payoffs, strict=True):
-                some.add_to(table, pairs.weight[own], of_output)
-        sum_subsets(np.arange(0, tables.size + 1, len(places)), 1.0, tables.ravel())
-        return tables.take(places, axis=2).transpose(0, 2, 1)
+        size, intercept = len(places), self._route.intercept
+        empty, full = (np.ascontiguousarray(end.T) for end in ends)
+        sums = aligned(len(empty) * 2 * size).reshape(-1, 2, size)
+        room = aligned(len(intercept) * padded(_PART_ENTRIES + size))
+        tables = np.zeros((len(rows), len(empty), size))
+        for row, parts in groupby(self._parts(rows, pairs, live), itemgetter(0)):
+            for _, own, draws, failures in parts:
+                some = PairTables.of(draws, live[own])
+                raw = some.scores(failures, intercept, row, room)
+                for output, payoffs in enumerate(self._payoffs_of(raw, some.starts[-1], rows[row])):
+                    if self._own:
+                        some.set_ends(live[own], empty[output][own], full[output][own], payoffs)
+                    some.add_to(sums[output], pairs.weight[own], payoffs)
+            for table, (payoffs, coefficients) in zip(tables[row], sums, strict=True):
+                sum_subsets(np.array([0, size]), 1.0, coefficients)
+                table += (payoffs + coefficients)[places]
+            sums.fill(0)
+        return tables.transpose(0, 2, 1)
 
     def _parts(
         self, rows: Ints, pairs: Pairs, live: Ints
@@ -160,12 +165,12 @@ class LinkedGame(ReferenceGame):
             for first, last in pairwise(np.flatnonzero(np.diff(part, prepend=-1, append=-1))):
                 yield row[chosen[first]], chosen[first:last], draw[first:last], failures
 
-    def _table_payoffs(self, raw: Floats, count: int, row: int) -> Floats:
+    def _payoffs_of(self, raw: Floats, count: int, row: int) -> Floats:
         """(outputs, places) from `count` scores of each forest, which padding follows."""
         route, scorer = self._route, self.scorer
-        if self._is_logistic:
-            logistic_in_place(raw[0], 1.0 if scorer.outputs.columns[0] else -1.0)
-            return raw
+        if self._chance:
+            second, columns = self._chance(raw)[None], list(scorer.outputs.columns)
+            return second if columns == [1] else np.vstack([1 - second, second])[columns]
         # The padding is no score, and may lie outside the link's domain.
         payoffs = scorer.payoffs(_linked(route, scorer, raw.T[:count]), np.broadcast_to(row, count))
         return np.ascontiguousarray(payoffs.T)
@@ -197,13 +202,6 @@ class LinkedGame(ReferenceGame):
         if len(near := np.flatnonzero((payoffs != above).any(1))):
             payoffs[near] = self._own.payoffs(batch.take(near))
         return payoffs
-
-
-def _set_ends(payoffs: Floats, starts: Ints, live: Ints, empty: Floats, full: Floats) -> None:
-    """Each end has a place for every coalition of those first players that are idle."""
-    pair, idle = np.nonzero(np.arange(VECTOR) & live[:, None] == 0)
-    payoffs[:, starts[pair] + idle] = empty[pair].T
-    payoffs[:, starts[pair + 1] - 1 - idle] = full[pair].T
 
 
 def _linked(route: ExactRoute, scorer: Scorer, raw: Floats) -> Floats:
