@@ -83,6 +83,13 @@ def long_background(is_parsed=False, **arguments):
     return ap.explain(model if is_parsed else wavy, rows[:2], tolerance=0.2, **game, **arguments)
 
 
+def interleaved():
+    rows = np.random.default_rng(0).normal(size=(200, 18))
+    model = GradientBoostingClassifier(n_estimators=9, max_features=3, random_state=0)
+    model.fit(rows, rows.sum(1) > 0)
+    return ap.explain(model, rows[:1], background=rows[-20:], scale="probability", tolerance=0.05)
+
+
 def wide_tree():
     rows = np.random.default_rng(0).integers(2, size=(20, 80))
     tree = DecisionTreeRegressor(max_depth=3, random_state=0).fit(rows, rows[:, :4].sum(1))
@@ -158,6 +165,7 @@ ROUTES = RUNS | {
     ),
     "walks": route(long_background, is_parsed=True),
     "walks banzhaf": route(long_background, is_parsed=True, estimand="banzhaf"),
+    "walks interleaved": interleaved,
     "kept terms": wide_tree,
     "stratified banzhaf": route(game, estimator="stratified", estimand="banzhaf"),
     "regression banzhaf": route(game, estimator="regression", estimand="banzhaf"),

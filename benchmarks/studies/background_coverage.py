@@ -1,4 +1,4 @@
-"""How often +-1.96 standard errors hold the true value, where the background is sampled.
+"""How often +-1.96 standard errors hold the true value, where draws of the background are sampled.
 
 python -m benchmarks.studies.background_coverage [--seeds 10] [--tolerance 0.02] [--models softmax]
 
@@ -20,7 +20,7 @@ from sklearn.tree import DecisionTreeRegressor
 import apportion as ap
 
 ROWS, TRAINING, BACKGROUND = 12, 3000, 10_000
-SIZE, MOST_ENUMERATED = ROWS + TRAINING + BACKGROUND, 12
+SIZE, MOST_ENUMERATED = ROWS + TRAINING + BACKGROUND, 16
 PROBABILITY = {"scale": "probability"}
 
 
@@ -79,9 +79,13 @@ def weighted():
     return lambda X: np.hypot(X[:, 0], X[:, 1] * X[:, 2] / X[:, 3]), X, {"background": background}
 
 
-def wide():
-    X, y = classes(100)
-    return fitted(booster(30), X, y, background=X[-100:], **PROBABILITY)
+def against(count, model, columns, **options):
+    X, y = classes(columns, **options)
+    return fitted(model, X, y, background=X[-count:], **PROBABILITY)
+
+
+def isotonic():
+    return CalibratedClassifierCV(booster(), method="isotonic", cv=3, ensemble=False)
 
 
 MODELS = {
@@ -94,7 +98,12 @@ MODELS = {
     "function with heavy tails": heavy_tail,
     "function, decision of 1%": rare_decision,
     "function, uneven weights": weighted,
-    "sigmoid, 100 background rows": wide,
+    "sigmoid, 100 background rows": lambda: against(100, booster(30), 100),
+    "interleaved sigmoid, 100 background rows": lambda: against(100, booster(200), 16),
+    "interleaved sigmoid, 30 background rows": lambda: against(30, booster(200), 16),
+    "interleaved sigmoid, 3% positive": lambda: against(100, booster(), 16, weights=[0.97]),
+    "interleaved softmax": lambda: against(100, booster(20), 16, n_classes=3),
+    "interleaved isotonic": lambda: against(100, isotonic(), 16),
     "sigmoid, Banzhaf": lambda: fitted(booster(), *classes(10), **PROBABILITY, estimand="banzhaf"),
 }
 

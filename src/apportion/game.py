@@ -105,6 +105,8 @@ class Game(ABC):
     table_cost = 0.0
     # Whether `walks` costs far less than the payoffs that it gives. Its draws must be shared.
     offers_walks = False
+    # Whether it has `interleaved_walks` too.
+    interleaves = False
     # Whether several threads may play it at once, and gain from that.
     is_thread_safe = False
     # The model rows that the payoff of one draw takes.
@@ -171,6 +173,13 @@ class Game(ABC):
 
     def walks(self, row: Ints, draw: Ints, outline: WalkOutline) -> Floats:
         """The payoffs (coalitions, outputs) along these pairs' walks."""
+        raise NotImplementedError
+
+    def interleaved_walks(
+        self, row: Ints, draw: Ints, outline: WalkOutline
+    ) -> tuple[Floats, Floats]:
+        """As `walks`, of orderings and their reverses. With them come the mean gains
+        (pairs, n, outputs) over all the places that a few players of each pair could take."""
         raise NotImplementedError
 
     def draw_table(self) -> DrawTable:

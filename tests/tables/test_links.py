@@ -3,6 +3,7 @@
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from itertools import permutations
 
 import brute_force as bf
 import numpy as np
@@ -30,10 +31,11 @@ from apportion.errors import ArchiveError
 from apportion.estimators.journal import Journal
 from apportion.estimators.replicates.base import Replicates
 from apportion.estimators.replicates.bits import pack, unpack
-from apportion.estimators.replicates.walks import UniformWalks
+from apportion.estimators.replicates.walks import BalancedOrderings, UniformWalks
 from apportion.exact.interpolation import Interpolation
 from apportion.exact.logistic import both_classes
 from apportion.exact.trees import leaf_masks
+from apportion.exact.trees.interleavings import LEADING, Grids, Leaves, Work, failures_of
 from apportion.exact.trees.walk_scores import scores_by_descent, scores_by_masks
 from apportion.game import Batch
 from apportion.models import adapt
@@ -282,6 +284,87 @@ def test_trees_of_many_columns_are_walked_against_any_background(game):
     called = ap.explain(chance(model), widened(X[5:7]), **game)
     bars = np.hypot(result.stderr, called.stderr)
     assert (np.abs(result.values - called.values) < 4 * bars).all()
+
+
+@pytest.mark.parametrize("n", [3, 7, 32])
+def test_a_grid_gives_the_mean_of_all_interleavings_and_its_own_walks(n):
+    rng = np.random.default_rng(n)
+    cells = rng.normal(size=(500, n))
+    model = xgb().set_params(colsample_bytree=0.5, max_depth=6)
+    parsed = adapt(model.fit(cells, np.digitize(cells.sum(1), [-1, 1]))).parse()
+    ours, owners = parsed.encode(cells[:1]), np.arange(n)
+    live = owners >= n - 7  # with 32 players, these take the highest bits
+    theirs = np.where(live, parsed.encode(cells[1:2]), ours)
+    score = parsed.terms.bound(lambda scores: scores, owners, n).predict
+
+    def payoffs_along(orders):
+        places = np.zeros((len(orders), n), int)
+        np.put_along_axis(places, orders, np.arange(live.sum()), 1)
+        mixed = np.where(places[:, None] < np.arange(live.sum() + 1)[:, None], ours, theirs)
+        return np.sin(score(mixed.reshape(-1, n)) @ [1, 2, 3]).reshape(len(orders), -1)
+
+    masks, zeros = leaf_masks.mask_tables(parsed.terms.forests, owners), np.zeros(2, int)
+    lines = Replicates(np.array([live, live]), np.arange(2, dtype=np.uint64), zeros, zeros, zeros)
+    outline, leaves = BalancedOrderings().outline(lines), Leaves.of(masks, np.zeros(3))
+    ((_, grids),) = Grids.in_parts(zeros, zeros, outline, 1000)
+    failures = (failures_of(masks, rows, n) for rows in (ours, theirs))
+    payoffs = np.sin([1, 2, 3] @ grids.scores(leaves, *failures, Work.of(leaves, 1000)))
+    walked, gains = np.empty(outline.starts[-1]), np.zeros((2, n))
+    grids.read(payoffs, outline.starts, walked, gains)
+
+    orders, every = outline.orders[..., : live.sum()], np.array([*permutations(owners[live])])
+    np.testing.assert_allclose(walked, payoffs_along(np.vstack(orders)).ravel(), atol=1e-12)
+    steps = np.take_along_axis(np.diff(payoffs_along(every)), every.argsort(1), 1)
+    follows = grids.leading[0] >> owners & 1 == 0
+    assert (~follows).sum() == min(n, LEADING)
+    others = every[follows[every]].reshape(len(every), -1)
+    for own, found in zip(orders, gains, strict=True):
+        means = [steps[(others == order[follows[order]]).all(1)].mean(0) for order in own]
+        np.testing.assert_allclose(found[live], np.mean(means, 0), atol=1e-12)
+        assert not found[~live].any()
+
+
+@pytest.mark.parametrize("name", ["softmax", "isotonic folds", "exp"])
+def test_interleaved_orderings_centre_on_the_own_call_and_are_archived(name, tmp_path, monkeypatch):
+    monkeypatch.setattr(LinkedGame, "table_cost", 0)
+    wide = np.hstack([X, X[:, :4] * X[:, 2:] + X[::-1, :4]])
+    model, y, options, own = LINKED[name]
+    rows, weights = wide[:3], np.arange(40) % 4  # the first row is in the background too
+    game = {"background": ap.Background(wide[39::-1], weights)} | options
+    truth = truth_of(own(model.fit(wide, y)), rows, wide[39::-1].repeat(weights, 0))
+    result = ap.explain(model, rows, archive=tmp_path / "run", **game)
+    assert result.converged and "gains" in result.evidence.journal.entries("walks")[0].arrays
+    truth = truth.reshape(result.values.shape)
+    # An interaction that few orderings meet can leave a value several bars off, by a tiny amount.
+    assert (np.abs(result.values - truth) < 2 * result.stderr + 1e-6).mean() > 0.85
+    assert np.linalg.norm(result.values - truth) < 0.02 * np.linalg.norm(truth)
+    np.testing.assert_allclose(result.values.sum(1), truth.sum(1), atol=1e-6)
+    np.testing.assert_array_equal(ap.explain(model, rows[[2]], **game).values, result.values[[2]])
+    taken = ap.load(tmp_path / "run")[[2, 0]]
+    np.testing.assert_allclose(taken.reanalyze().values, result.values[[2, 0]], atol=1e-12)
+    banzhaf = taken.reanalyze(estimand="banzhaf")
+    exact = ap.explain(model, rows[[2, 0]], estimand="banzhaf", budget="all", **game)
+    assert (np.abs(banzhaf.values - exact.values) < 4 * banzhaf.stderr + 1e-6).all()
+
+
+@pytest.mark.parametrize("scale", ["loss", "log-odds"])
+def test_groups_and_other_scales_are_interleaved(scale, monkeypatch):
+    monkeypatch.setattr(LinkedGame, "table_cost", 0)
+    wide = np.hstack([X, X[::-1]])
+    model = calibrated(xgb().set_params(colsample_bytree=0.5)).fit(wide, Y)
+    game = {"background": wide[-40:], "groups": {"some": [0, 3, 4]}, "scale": scale}
+    game |= {"y": [0, 1]} if scale == "loss" else {}
+    result, truth = (ap.explain(model, wide[:2], budget=b, **game) for b in (None, "all"))
+    assert result.evidence.journal.entries("walks")[0].header["interleaved"]
+    assert (np.abs(result.values - truth.values) <= 4 * result.stderr + 1e-6).all()
+
+
+def test_shapley_values_leave_the_tables_sooner_for_their_cheaper_sample():
+    wide = RNG.normal(size=(400, 15))
+    game = {"background": wide[:100], "scale": "probability"}
+    model = xgb().set_params(colsample_bytree=0.5).fit(wide, wide.sum(1) > 0)
+    plans = [ap.Explainer(model, estimand=e, **game).plan(wide[:1]) for e in ("shapley", "banzhaf")]
+    assert [plan.route for plan in plans] == ["per-draw", "enumeration"]
 
 
 def test_a_fine_tolerance_makes_the_tables_worth_their_cost():

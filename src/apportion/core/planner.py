@@ -12,7 +12,7 @@ import numpy as np
 from apportion.core.evidence import StoredEvaluations
 from apportion.core.method import Method, check_result_size
 from apportion.errors import BudgetError, InputError, ModelError, argument, listing
-from apportion.estimands import Cardinal, Estimand, LeaveOneOut
+from apportion.estimands import Cardinal, Estimand, LeaveOneOut, Shapley
 from apportion.estimators.base import Solution, Stopping
 from apportion.estimators.drawn import SharedDraws
 from apportion.estimators.drawn.replicate import LEAST_REPLICATES, choose_shape
@@ -49,6 +49,8 @@ MOST_ENUMERATED_RANDOM = 20
 CHEAP_PAYOFFS, CHEAP_INTERACTION_PAYOFFS = 1 << 14, 1 << 18
 # and is otherwise sampled to this tolerance.
 DEFAULT_TOLERANCE = 0.02
+# A sample of interleaved orderings is worth fewer: so many, and so many more for each draw.
+INTERLEAVED_PAYOFFS, INTERLEAVED_PAYOFFS_PER_DRAW = 6000, 40
 # With no budget, a row may take this many replicates of random draws, or else this many payoffs.
 DEFAULT_REPLICATES, DEFAULT_RANDOM_PAYOFFS = 64, 1 << 20
 # The same for listed draws. Sampled ones may also take this many replicates over the tolerance^2.
@@ -164,6 +166,7 @@ class GameSize(NamedTuple):
     shares_draws: bool = False
     table_cost: float = 0.0
     offers_walks: bool = False
+    interleaves: bool = False
     settles: bool = False  # whether the default budget ends once the leading players are settled
     guide_cost: float = 0.0
     try_guide: Callable[[], float] = lambda: 1.0  # as `guide_share`, which evaluates the game
@@ -183,6 +186,7 @@ class GameSize(NamedTuple):
             shares_draws=game.shares_draws,
             table_cost=game.table_cost,
             offers_walks=game.offers_walks,
+            interleaves=game.interleaves,
         )
         return size._replace(guide_cost=game.guide_cost, try_guide=partial(guide_share, game))
 
@@ -280,6 +284,8 @@ def _enumerates(size: GameSize, k: int, limit: int | None, method: Method) -> tu
     few, budget = FEW_PLAYERS[size.draw_kind], "the budget"
     payoffs = CHEAP_PAYOFFS if method.estimand.order == 1 else CHEAP_INTERACTION_PAYOFFS
     cheap = 2 + payoffs // size.draws  # both ends are known
+    if size.interleaves and limit is None and isinstance(method.estimand, Shapley):
+        payoffs = min(payoffs, INTERLEAVED_PAYOFFS + INTERLEAVED_PAYOFFS_PER_DRAW * size.draws)
     # A sample grows with 1 / tolerance^2.
     finer = max(1, DEFAULT_TOLERANCE / (method.tolerance or DEFAULT_TOLERANCE)) ** 2
     is_tabled = 0 < size.draws * size.table_cost <= payoffs * finer

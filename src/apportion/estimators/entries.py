@@ -54,6 +54,7 @@ class ListedRecord(RunRecord):
 class SampledRecord(ListedRecord):
     seed: Count
     walks: StrictBool
+    interleaved: StrictBool = False
 
 
 class GuidedRecord(ListedRecord):
@@ -109,6 +110,8 @@ def check_entry(entry: Entry, sizes: dict[str, int]) -> None:
     if topic not in _LAYOUTS:
         return
     keyed = {"key": "uint64 fields"} if "key" in arrays else {}
+    if topic == WALKS and header_as(SampledRecord, entry).interleaved:
+        keyed = keyed | {"gains": "finite k players outputs"}
     found = check_arrays(entry, _LAYOUTS[topic] | keyed, sizes)
     agrees = found.get("fields", 3) == 3 and entry.row == arrays["row"][0]
     if topic == TABLES:

@@ -19,14 +19,19 @@ from apportion.parallel.compiled import kernel
 _WORTH_POWER = 1.25
 # A row stops at the first variance that is small enough, which tends to be an underestimate.
 _STOPPING_ALLOWANCE = 1.1
+# What interleaving leaves of a variance comes from rarer events, so it allows for more unseen ones.
+_INTERLEAVED_JUMPS = 4
 
 
 class Rounds:
     """Sums over the lines so far. `rows` are positions among `ids`."""
 
-    def __init__(self, estimand: Estimand, active: Flags, ids: Ints, base: Floats) -> None:
+    def __init__(
+        self, estimand: Estimand, active: Flags, ids: Ints, base: Floats, interleaved: bool
+    ) -> None:
         """`base` (rows, outputs) is the base value over all draws."""
         self._estimand, self._n, self.ids, self._base = estimand, len(active), ids, base
+        self._jumps = _INTERLEAVED_JUMPS if interleaved else 1
         self._possible = estimand.term_index(self._n).within(active[None])[..., None]
         self._full, self._empty = np.zeros((2, *base.shape))
         # Of each term: the values, their variances, and the squares of those.
@@ -66,7 +71,8 @@ class Rounds:
         guess = np.abs(self._base).max(1, initial=1)  # equal payoffs give no scale
         step = np.where(self.spread > 0, self.spread * self._stepped, guess) / 2
         unseen = (step**2 * self._squared_weight)[:, None, None]
-        jump = np.maximum(variances.max(1, keepdims=True), unseen) / self.lines[:, None, None]
+        jump = np.maximum(self._jumps * variances.max(1, keepdims=True), unseen)
+        jump /= self.lines[:, None, None]
         values, stderr = values / total, np.sqrt(variances + jump * self._possible) / total
         if self._estimand.efficient:
             # The sample's base value misses the true one by a gap whose mean is zero. Any shares of

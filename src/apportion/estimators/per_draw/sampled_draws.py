@@ -25,7 +25,12 @@ from apportion.estimators.per_draw.walked import WALK_BATCH, walked_payoffs
 from apportion.estimators.replicates.base import Design, Replicates, starts_of
 from apportion.estimators.replicates.bits import subkeys
 from apportion.estimators.replicates.tally import Rows
-from apportion.estimators.replicates.walks import LEAST_EFFECTIVE, Reweighted, Walks
+from apportion.estimators.replicates.walks import (
+    LEAST_EFFECTIVE,
+    BalancedOrderings,
+    Reweighted,
+    Walks,
+)
 from apportion.estimators.schema import MISSING_ENTRIES, DamageError
 from apportion.estimators.store import Store
 from apportion.estimators.variance import ratio
@@ -39,6 +44,11 @@ _GROWTH = np.geomspace(0.12, 8, 60)
 _CALM_SHARE = 0.05
 # A row whose payoffs are all equal stops at this many lines.
 _MOST_FLAT_LINES = 1 << 12
+# Interleaved lines are so precise that the choice of draws would be all of the error, so they take
+# each draw twice. That pays for up to so many draws over the tolerance^2.
+_MOST_INTERLEAVED_DRAWS = 0.1
+# Their first round has at least so many strata, which leaves enough orderings to reweight.
+_INTERLEAVED_STRATA = 32
 
 
 class LineEstimates(NamedTuple):
@@ -57,8 +67,11 @@ class SampledDraws:
     def run(self, store: Store, estimand: Estimand, stopping: Stopping, seed: int) -> Solution:
         game = store.game
         run = run_record(next_run(store.journal, self.topic, WALKS), game, estimand, stopping, seed)
-        run["walks"] = game.offers_walks and isinstance(_design(estimand, game.n, run), Walks)
-        strata = DrawStrata(store.game.draw_table(), self.bands)
+        design, tolerance = _design(estimand, game.n, run), stopping.tolerance or 0
+        run["walks"] = game.offers_walks and isinstance(design, Walks)
+        is_short = bool(0 < game.draws * tolerance**2 <= _MOST_INTERLEAVED_DRAWS)
+        run["interleaved"] = type(design) is BalancedOrderings and is_short and game.interleaves
+        strata = DrawStrata(game.draw_table(), None if run["interleaved"] else self.bands)
         return joined(store.by_rows(partial(self._run_rows, strata, estimand, stopping, run)))
 
     def refit(self, store: Store, estimand: Estimand, seed: int) -> Solution:
@@ -69,7 +82,8 @@ class SampledDraws:
             if not np.allclose(rows.total(shard.weight), rows.most(arrays["round"]) + 1):
                 raise DamageError(MISSING_ENTRIES)
             self._check_determined(estimand, run, shard)
-            rounds = Rounds(estimand, arrays["active"], rows.ids, arrays["base"][rows.first])
+            base, interleaved = arrays["base"][rows.first], run.get("interleaved", False)
+            rounds = Rounds(estimand, arrays["active"], rows.ids, base, interleaved)
             for number in np.unique(arrays["round"]):
                 self._add(store, estimand, run, shard.take(arrays["round"] == number), rounds)
             parts.append(rounds.solution(int(shard.draws[0])))
@@ -109,12 +123,13 @@ class SampledDraws:
         ids: Ints,
     ) -> Solution:
         game, bands, base = store.game, len(strata.weights), store.game.base_values(ids)
-        rounds, shards = Rounds(estimand, game.active, ids, base), []
+        rounds, shards = Rounds(estimand, game.active, ids, base, run["interleaved"]), []
         cost = max(1, int(_design(estimand, game.n, run).cost(np.array([run["active"]]))[0]))
         # By row and band: the summed variances of the strata so far, and their number.
         noise, seen = np.zeros((2, len(ids), bands))
         rows, done = np.arange(len(ids)), np.zeros(len(ids))
-        counts = np.tile(1 + np.rint(strata.weights * self.bands).astype(np.intp), (len(ids), 1))
+        least = _INTERLEAVED_STRATA if run["interleaved"] else self.bands
+        counts = np.tile(1 + np.rint(strata.weights * least).astype(np.intp), (len(ids), 1))
         while len(rows):
             cell, shard = _draw(store, strata, counts, ids[rows], rounds.lines[rows], run["seed"])
             shards.append(shard)
@@ -173,10 +188,12 @@ def _estimate_lines(
     replicates = Replicates(shard.live[at], *names, np.zeros_like(at))
     if run["walks"] and isinstance(design, Walks):
         outline = design.outline(replicates)
-        payoffs, starts = walked_payoffs(store, run, shard, outline), outline.starts[:-1]
+        (payoffs, gains), starts = walked_payoffs(store, run, shard, outline), outline.starts[:-1]
         spread = np.maximum.reduceat(payoffs, starts) - np.minimum.reduceat(payoffs, starts)
-        halves, used = design.gains(outline, payoffs), design.cost(shard.live.sum(1))
-        return LineEstimates((halves[:, 0] + halves[:, 1]) / 2, spread.max(1), used)
+        if gains is None or isinstance(design, Reweighted):
+            halves = design.gains(outline, payoffs)
+            gains = (halves[:, 0] + halves[:, 1]) / 2
+        return LineEstimates(gains, spread.max(1), design.cost(shard.live.sum(1)))
     known = PairPayoffs(store, shard)
     values = np.zeros((len(shard.row), estimand.term_count(store.game.n), known.outputs))
     before = known.used.copy()

@@ -18,13 +18,14 @@ _SURVEY_ROWS, _SURVEY_CELLS = 1 << 11, 1 << 20
 
 
 class DrawStrata:
-    def __init__(self, table: DrawTable, bands: int) -> None:
+    def __init__(self, table: DrawTable, bands: int | None) -> None:
+        """With `bands=None`, each draw is one."""
         scores = table.scores[:, table.scores.var(0).argmax()]
-        keys = _likeness_keys(table.cells, scores)
-        order = keys.argsort(kind="stable")
+        order = (_likeness_keys(table.cells, scores) if bands else scores).argsort(kind="stable")
         order = order[table.weights[order] > 0]
-        band = np.zeros(len(scores), dtype=np.uint8)
-        band[order] = _bands(scores[order], table.weights[order], bands)
+        band = np.zeros(len(scores), dtype=np.uint8 if bands else np.intp)
+        weights = table.weights[order]
+        band[order] = _bands(scores[order], weights, bands) if bands else np.arange(len(order))
         self._draws = order[band[order].argsort(kind="stable")]
         self._ends = table.weights[self._draws].cumsum()
         self._firsts = np.flatnonzero(np.diff(band[self._draws].astype(np.intp), prepend=-1))

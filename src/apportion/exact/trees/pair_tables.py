@@ -40,9 +40,11 @@ _moved = ((_mask & _number) >> _bit & 1) << np.bitwise_count(_mask & ((1 << _bit
 _EXTRACTED = _moved.sum(2).astype(np.uint8)
 
 
-def failed_players(table: MaskTable, rows: Floats, bits: Ints) -> np.ndarray:
+def failed_players(
+    table: MaskTable, rows: Floats, bits: Ints, kind: type = np.uint16
+) -> np.ndarray:
     """(rows, leaves) the `bits` of the players on which each row misses each leaf."""
-    failed = aligned(len(rows) * 64 * table.masks.shape[1], np.uint16).reshape(len(rows), -1)
+    failed = aligned(len(rows) * 64 * table.masks.shape[1], kind).reshape(len(rows), -1)
     # A feature of no player is the same in all rows.
     own = np.where(bits, bits, -1)[table.owners]
     _mark_failed(table, np.ascontiguousarray(rows), own, np.empty_like(own), failed)
@@ -121,6 +123,26 @@ def _mark_failed(
 
 
 @inner
+def list_reached(
+    leaves: Ints, words: tuple[int, int], ours: Any, x: int, theirs: Any, z: int, out: Ints
+) -> int:
+    """The `leaves` in some words whose failures, from `x` and from `z` on, share no player."""
+    count = 0
+    for word in range(words[0], words[1]):
+        common = load(ours, x + 64 * word, 64), load(theirs, z + 64 * word, 64)
+        reached = disjoint(common[0], common[1]) & at(leaves, word)
+        place, count = count, count + count_bits(reached)
+        while True:
+            for step in range(6):
+                put(out, place + step, 64 * word + lowest_bit(reached))
+                reached &= reached - 1
+            place += 6
+            if reached == 0:
+                break
+    return count
+
+
+@inner
 def _among(extracted: np.ndarray, live: int, players: Any) -> int:
     """The place in a pair's table of the coalition of these players, without the first ones."""
     low, high = live >> 3 & 127, live >> 10
@@ -150,18 +172,8 @@ def _add_leaves(
     """
     keys = work.shape[1]
     for pair in range(len(draws)):
-        first, live, count = at(draws, pair) * len(ours), at(lives, pair), 0
-        for word in range(len(leaves)):
-            common = load(ours, 64 * word, 64), load(theirs, first + 64 * word, 64)
-            reached = disjoint(common[0], common[1]) & at(leaves, word)
-            place, count = count, count + count_bits(reached)
-            while True:
-                for step in range(6):
-                    put(work, place + step, 64 * word + lowest_bit(reached))
-                    reached &= reached - 1
-                place += 6
-                if reached == 0:
-                    break
+        first, live = at(draws, pair) * len(ours), at(lives, pair)
+        count = list_reached(leaves, (0, len(leaves)), ours, 0, theirs, first, work)
         for place in range(count):
             leaf = at(work, place)
             # A player must be present where the reference fails it, and the reverse.

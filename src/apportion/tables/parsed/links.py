@@ -15,6 +15,13 @@ import numpy as np
 from apportion.data.table import Table
 from apportion.exact.logistic import padded
 from apportion.exact.references import References
+from apportion.exact.trees.interleavings import (
+    MOST_INTERLEAVED,
+    Grids,
+    Leaves,
+    Work,
+    failures_of,
+)
 from apportion.exact.trees.leaf_masks import mixture_scores
 from apportion.exact.trees.model import TreeModel
 from apportion.exact.trees.pair_tables import (
@@ -44,6 +51,8 @@ _SURVEYED = 64
 _LEAST_DESCENDED = 80
 # Tables are made for this many entries at a time, and from this many references x leaves.
 _PART_ENTRIES, _MOST_FAILURES = 1 << 17, 1 << 22
+# The same for grids.
+_GRID_ENTRIES = 1 << 16
 
 
 def link_for(scale: Scale, model: Adapter) -> Link | None:
@@ -111,6 +120,42 @@ class LinkedGame(ReferenceGame):
         return self.scorer.payoffs(scores, row.repeat(np.diff(outline.starts)))
 
     @cached_property
+    def _leaf_count(self) -> int:
+        return sum(64 * len(table.leaves) for own in self._route.leaf_masks or () for table in own)
+
+    @cached_property
+    def interleaves(self) -> bool:  # type: ignore[override]
+        is_walked = self.offers_walks and self.n <= MOST_INTERLEAVED
+        return bool(is_walked and 0 < self.draws * self._leaf_count <= _MOST_FAILURES)
+
+    @cached_property
+    def _leaves(self) -> tuple[Leaves, np.ndarray]:
+        """With the references' failures."""
+        masks, theirs = self._route.leaf_masks, self._tables.theirs
+        assert masks is not None
+        return Leaves.of(masks, self._route.intercept), failures_of(masks, theirs, self.n)
+
+    def interleaved_walks(
+        self, row: Ints, draw: Ints, outline: WalkOutline
+    ) -> tuple[Floats, Floats]:
+        (leaves, theirs), masks = self._leaves, self._route.leaf_masks
+        assert masks is not None
+        rows, own_row = np.unique(row, return_inverse=True)
+        ours, work = (
+            failures_of(masks, self._tables.ours[rows], self.n),
+            Work.of(leaves, _GRID_ENTRIES),
+        )
+        outputs = self.scorer.payoffs(self.scores[rows], rows).shape[1]
+        walked = np.empty((outputs, outline.starts[-1]))
+        gains = np.zeros((outputs, len(row), self.n))
+        for lines, grids in Grids.in_parts(own_row, draw, outline, _GRID_ENTRIES):
+            raw = grids.scores(leaves, ours, theirs, work)
+            payoffs = self._payoffs_of(raw, row[lines], np.diff(grids.starts))
+            for output, own in enumerate(payoffs):
+                grids.read(own, outline.starts[lines], walked[output], gains[output, lines])
+        return np.ascontiguousarray(walked.T), gains.transpose(1, 2, 0)
+
+    @cached_property
     def _bits(self) -> tuple[Ints, Ints]:
         """Each player's bit in pairs' tables, the most live first, and each coalition's place."""
         rank = np.argsort(-self._usually_live.sum(0), kind="stable").argsort()
@@ -130,7 +175,7 @@ class LinkedGame(ReferenceGame):
             for _, own, draws, failures in parts:
                 some = PairTables.of(draws, live[own])
                 raw = some.scores(failures, intercept, row, room)
-                for output, payoffs in enumerate(self._payoffs_of(raw, some.starts[-1], rows[row])):
+                for output, payoffs in enumerate(self._payoffs_of(raw, rows[row], some.starts[-1])):
                     if self._own:
                         some.set_ends(live[own], empty[output][own], full[output][own], payoffs)
                     some.add_to(sums[output], pairs.weight[own], payoffs)
@@ -147,8 +192,7 @@ class LinkedGame(ReferenceGame):
         of their draws among the failures. Rows that share references share those."""
         (ours, theirs, *_), masks, bits = self._tables, self._route.leaf_masks, self._bits[0]
         assert masks is not None
-        leaves = sum(64 * table.masks.shape[1] for forest in masks for table in forest)
-        row, step = rows.searchsorted(pairs.row), max(1, _MOST_FAILURES // max(leaves, 1))
+        row, step = rows.searchsorted(pairs.row), max(1, _MOST_FAILURES // max(self._leaf_count, 1))
         counted = pairs.draw if self.shares_draws else np.arange(len(row))
         failed = [[failed_players(table, ours[rows], bits) for table in own] for own in masks]
         for chunk in range(counted.max() // step + 1):
@@ -165,14 +209,15 @@ class LinkedGame(ReferenceGame):
             for first, last in pairwise(np.flatnonzero(np.diff(part, prepend=-1, append=-1))):
                 yield row[chosen[first]], chosen[first:last], draw[first:last], failures
 
-    def _payoffs_of(self, raw: Floats, count: int, row: int) -> Floats:
-        """(outputs, places) from `count` scores of each forest, which padding follows."""
+    def _payoffs_of(self, raw: Floats, rows: Ints, counts: Ints) -> Floats:
+        """(outputs, places) from each forest's scores: so many of each row, and then padding."""
         route, scorer = self._route, self.scorer
         if self._chance:
             second, columns = self._chance(raw)[None], list(scorer.outputs.columns)
             return second if columns == [1] else np.vstack([1 - second, second])[columns]
         # The padding is no score, and may lie outside the link's domain.
-        payoffs = scorer.payoffs(_linked(route, scorer, raw.T[:count]), np.broadcast_to(row, count))
+        row = np.repeat(rows, counts)
+        payoffs = scorer.payoffs(_linked(route, scorer, raw.T[: len(row)]), row)
         return np.ascontiguousarray(payoffs.T)
 
     def _scored_background(self) -> Floats:
