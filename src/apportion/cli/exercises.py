@@ -89,9 +89,9 @@ def _models() -> None:
             explainer = ap.Explainer(model, background=X[-count:], scale=scale, tolerance=0.3)
             explainer(X[:2], y=y[:2] if scale == "loss" else None)
         # Without a tolerance, few columns are enumerated inside the trees.
-        ap.explain(booster, X[:1], background=X[-20:], scale="probability")
-    calibrated = CalibratedClassifierCV(booster, method="isotonic", cv=2).fit(X, y > 0)
-    ap.explain(calibrated, X[:1], background=X[-20:], tolerance=0.1)
+        calibrated = CalibratedClassifierCV(booster, method="isotonic", cv=2).fit(X, y > 0)
+        for model in (booster, calibrated):
+            ap.explain(model, X[:1], background=X[-20:], scale="probability")
     ap.explain(booster, X[:1], background=X[-20:], scale="probability", budget=100)
     ap.explain(_score, X[:1] > 1.5, background=X[-20:] > 1.5)  # few cells differ
     for estimand in ("banzhaf", "shapley-interactions"):
