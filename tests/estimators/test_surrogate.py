@@ -157,7 +157,7 @@ def test_intervals_cover_at_small_budgets(case, budget):
 
 
 @pytest.mark.parametrize("case", ["shapley", "banzhaf", "pairs", "own estimand"])
-@pytest.mark.parametrize("envelope", [None, extremes(8)])
+@pytest.mark.parametrize("envelope", [None, extremes(np.ones(8))])
 def test_probes_find_each_terms_variance_when_few_players_matter(case, envelope):
     estimand, every = CASES[case][0], brute.coalitions(8)
     relevance = np.r_[0.6, 0.388, np.full(6, 0.002)]
@@ -180,7 +180,9 @@ def test_probes_find_each_terms_variance_when_few_players_matter(case, envelope)
 @pytest.mark.parametrize("parities", [(ODD,), (EVEN,), (ODD, EVEN)])
 def test_counts_give_the_likelihoods_slopes(parities):
     rng = np.random.default_rng(0)
-    prior = [x for x in basic_prior(Reader(ap.Shapley(), N), rng.random(N), 1) if x[1] in parities]
+    prior = [
+        x for x in basic_prior(Reader(ap.Shapley(), N), *rng.random((2, N)), 1) if x[1] in parities
+    ]
     gram = Gram(prior, as_signs(rng.permutation(EVERY[:1024])[:30]))
     payoffs, logs = rng.normal(size=(30, 2)), np.log([*relevance_of(prior), *weights_of(prior)])
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import blas, lapack
 
-from apportion.estimators.surrogate.kernels import REACH, FeatureKernel, ProductKernel, extremes
+from apportion.estimators.surrogate.kernels import REACH, FeatureKernel, ProductKernel
 from apportion.estimators.surrogate.parts import ODD
 from apportion.estimators.surrogate.prior import Prior, weights_of
 from apportion.game import Floats
@@ -39,7 +39,10 @@ class Gram:
 
     def __init__(self, prior: Prior, signs: Floats) -> None:
         self._with_values: dict[int, Floats] = {}
-        self.signs, self.envelope = signs, extremes(signs.shape[1]).at(signs)
+        self.signs, self.envelopes = (
+            signs,
+            np.zeros((2, len(signs))),
+        )  # of interactions, and of noise
         kernels = [component.kernel for component in prior]
         blocks = {i: k.at(signs) for i, k in enumerate(kernels) if isinstance(k, FeatureKernel)}
         self.features = np.hstack([np.empty((len(signs), 0)), *blocks.values()])
@@ -51,6 +54,8 @@ class Gram:
                 shape, height = 3, 1.0
                 if isinstance(other, ProductKernel):
                     shape, height = int(other.reach > REACH), other.height
+                if other.envelope is not None:
+                    self.envelopes[shape // 3] = other.envelope.at(signs)
                 shares = self.shapes.setdefault(parity, np.zeros((5, len(prior))))
                 shares[shape + (other.envelope is not None), i] = height
 
@@ -67,7 +72,7 @@ class Gram:
             total = (self.features * weights[self.owners]) @ other.features.T
         for parity, shares in self.shapes.items():
             odd, heights = parity == ODD, shares @ weights
-            _add(total, agreement, self.envelope, other.envelope, heights, odd, other is self)
+            _add(total, agreement, self.envelopes, other.envelopes[0], heights, odd, other is self)
         return total
 
     def with_values(self, prior: Prior) -> Floats:
@@ -97,7 +102,7 @@ class Gram:
             by_weight[row] = np.bincount(self.owners, squares, len(weights))
             for parity, shares in self.shapes.items():
                 sums, rates = np.zeros(5), matrix.copy() if len(self.shapes) > 1 else matrix
-                _contract(rates, agreement, self.envelope, shares @ weights, parity == ODD, sums)
+                _contract(rates, agreement, self.envelopes, shares @ weights, parity == ODD, sums)
                 by_weight[row] += sums @ shares
                 by_player[row] += np.einsum("ij,ij->j", rates @ self.signs, self.signs)
         # Each is a trace or a square, and so is negative only through rounding.
@@ -144,7 +149,7 @@ def _add(
     odd: bool,
     upper: bool,
 ) -> None:
-    """Add five shapes: short reach, then long reach and white, each plain and near the ends."""
+    """Add five shapes: short reach, then long reach and white, each plain and in its envelope."""
     short, long, long_ends, white, white_ends = (
         heights[0],
         heights[1],
@@ -152,41 +157,45 @@ def _add(
         heights[3],
         heights[4],
     )
-    for i in range(len(left)):
-        start, own = i if upper else 0, left[i]
+    for i in range(len(total)):
+        start, own, noise = i if upper else 0, left[0, i], white + white_ends * left[1, i] ** 2
         sums, agreements, others = total[i, start:], agreement[i, start:], right[start:]
         for j in range(len(others)):
             sinh, cosh, sinh3, cosh3 = _hyperbolic(agreements[j])
-            ends = own * others[j]
             sums[j] += (
                 short * (sinh if odd else cosh)
-                + (long + long_ends * ends) * (sinh3 if odd else cosh3)
-                + (white + white_ends * ends) * _white(agreements[j], odd)
+                + (long + long_ends * own * others[j]) * (sinh3 if odd else cosh3)
+                + noise * _white(agreements[j], odd)
             )
 
 
 @kernel
 @allocates_nothing
 def _contract(
-    matrix: Floats, agreement: Floats, envelope: Floats, heights: Floats, odd: bool, sums: Floats
+    matrix: Floats, agreement: Floats, envelopes: Floats, heights: Floats, odd: bool, sums: Floats
 ) -> None:
     """Sum a symmetric matrix times each shape, from its upper triangle.
 
     The matrix is overwritten by a triangle of its product with the shapes' slope in the agreement.
     """
     short, long, long_ends = REACH * heights[0], 3 * REACH * heights[1], 3 * REACH * heights[2]
-    for i in range(len(envelope)):
+    for i in range(len(matrix)):
         for j in range(i):
             matrix[i, j] = 0.0
         matrix[i, i] /= 2
-        row, agreements, others, own = matrix[i, i:], agreement[i, i:], envelope[i:], envelope[i]
-        s0 = s1 = s2 = s3 = s4 = 0.0
+        row, agreements, others, own = (
+            matrix[i, i:],
+            agreement[i, i:],
+            envelopes[0, i:],
+            envelopes[0, i],
+        )
+        s0 = s1 = s2 = s3 = 0.0
         for j in range(len(others)):
             sinh, cosh, sinh3, cosh3 = _hyperbolic(agreements[j])
             entry, ends = 2 * row[j], own * others[j]
             far, same = entry * (sinh3 if odd else cosh3), entry * _white(agreements[j], odd)
             s0, s1, s2 = s0 + entry * (sinh if odd else cosh), s1 + far, s2 + far * ends
-            s3, s4 = s3 + same, s4 + same * ends
+            s3 += same
             row[j] = entry * (
                 short * (cosh if odd else sinh)
                 + (long + long_ends * ends) * (cosh3 if odd else sinh3)
@@ -195,4 +204,4 @@ def _contract(
         sums[1] += s1
         sums[2] += s2
         sums[3] += s3
-        sums[4] += s4
+        sums[4] += s3 * envelopes[1, i] ** 2

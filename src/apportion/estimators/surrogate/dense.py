@@ -4,7 +4,6 @@ import numpy as np
 
 from apportion.estimators.surrogate.model import (
     FEW_ROWS,
-    LEAST_FOR_LINK,
     Model,
     Settings,
     untuned_model,
@@ -18,9 +17,9 @@ from apportion.game import Floats
 
 # The most pairs that one process holds, and the most cells of pairs x terms.
 MOST_FITTED, MOST_CELLS = 3328, 1 << 25
-SETTINGS = Settings(rows=320, steps=10, draws=8)
-# Sparse terms are learnt only from this many pairs per player.
-LEAST_FOR_SPARSE = 4
+SETTINGS = Settings(rows=320, steps=9, draws=6)
+# Sparse terms are learnt from this many pairs per player: the fewer for up to 24 players.
+LEAST_FOR_SPARSE = (4, 12)
 
 
 def regress(reader: Reader, pilot: Pilot, rng: np.random.Generator) -> tuple[Floats, Floats]:
@@ -39,8 +38,8 @@ def regress(reader: Reader, pilot: Pilot, rng: np.random.Generator) -> tuple[Flo
 def _by_process(reader: Reader, model: Model, rng: np.random.Generator) -> tuple[Floats, Floats]:
     most = max(min(MOST_FITTED, MOST_CELLS // reader.terms), 3 * reader.n // 2)
     priors, _ = model.tuned(SETTINGS, rng)
-    rows = len(model.parts[0].coalitions)
-    if len(model.parts) == 2 and rows > max(FEW_ROWS, LEAST_FOR_SPARSE * reader.n):
+    rows, per_player = len(model.parts[0].coalitions), np.clip(reader.n / 6, *LEAST_FOR_SPARSE)
+    if len(model.parts) == 2 and rows > max(FEW_ROWS, per_player * reader.n):
         priors = [with_sparse_terms(reader, priors[0], model.parts, model.strengths)]
     fits = np.zeros((len(priors), 2, reader.terms, len(model.scale)))
     share = max(1 / len(priors), 1 / 3)  # the errors of the priors' probes average out
@@ -48,6 +47,8 @@ def _by_process(reader: Reader, model: Model, rng: np.random.Generator) -> tuple
         fitted, rest = part.rows(slice(most)), part.rows(slice(most, None))
         fits += [estimate_part(reader, x, rest, rng, share) for x in posteriors(priors, fitted)]
     variances = fits[:, 1].mean(0) + fits[:, 0].var(0)
-    if rows >= LEAST_FOR_LINK * reader.n:  # its score was fitted to the payoffs that judge it
+    # The prior was fitted, player by player, to the payoffs that judge it. Fewer rows than this
+    # hardly move it.
+    if rows >= 3 * reader.n:
         variances *= rows / (rows - reader.n)
     return fits[:, 0].mean(0) * model.scale, variances * model.scale**2

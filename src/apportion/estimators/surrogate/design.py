@@ -40,7 +40,7 @@ def new_pairs(seen: Evaluations, coalitions: Flags) -> Flags:
 
 def candidates(reader: Reader, rng: np.random.Generator, count: int) -> Flags:
     """Coalitions to choose `count` from."""
-    size = int(np.clip(4 * count, 200, 1200))
+    size = int(np.clip(4 * count, 320, 1200))
     pool = [random_coalitions(reader, rng, size), np.eye(reader.n, dtype=bool)]
     if reader.weighs_ends:
         pool.append(rng.random((int(size * 0.3), reader.n)) < 2.5 / reader.n)
@@ -48,20 +48,18 @@ def candidates(reader: Reader, rng: np.random.Generator, count: int) -> Flags:
 
 
 def spanning_pairs(
-    reader: Reader, seen: Evaluations, rng: np.random.Generator, first: Flags, count: int
+    reader: Reader, seen: Evaluations, rng: np.random.Generator, count: int
 ) -> Flags:
-    """`first`, then pairs as near orthogonal to all before them as a random pool allows."""
-    count -= len(first)
-    pool = np.vstack([first, random_coalitions(reader, rng, 2 * count + 400)])
-    pool = new_pairs(seen, pool)[len(first) :]
-    if not (count and len(pool)):
-        return first
+    """Pairs that are as near orthogonal to each other and to those seen as a random pool allows."""
+    pool = new_pairs(seen, random_coalitions(reader, rng, 2 * count + 400))
+    if not len(pool):
+        return pool
     # The ends may depend on the n pairs: one spare equation is what shows a game to be additive.
-    earlier = new_pairs(Evaluations(reader.n), np.vstack([seen.coalitions[2:], first]))
+    earlier = new_pairs(Evaluations(reader.n), seen.coalitions[2:])
     basis = np.linalg.qr(as_signs(earlier).T)[0]
     fresh = as_signs(pool).T
     fresh -= basis @ (basis.T @ fresh)
-    return np.vstack([first, pool[qr(fresh, mode="r", pivoting=True)[1][:count]]])
+    return pool[qr(fresh, mode="r", pivoting=True)[1][:count]]
 
 
 def with_complements(coalitions: Flags) -> Flags:

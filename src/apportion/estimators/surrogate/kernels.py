@@ -19,9 +19,10 @@ PROBE_STRETCHES = (1.0, 2.0, 4.0)
 REACH = 1.15
 
 
-def extremes(n: int) -> RidgeFunction:
-    """An envelope that is large near the empty and the full coalition."""
-    return RidgeFunction(np.full(n, 1 / n), np.array([3.0, -3.0]), np.full(2, 0.16))
+def extremes(direction: Floats) -> RidgeFunction:
+    """An envelope that is large where a linear score is near either end of its range."""
+    unit = np.abs(direction).sum() or 1.0
+    return RidgeFunction(direction / unit, np.array([3.0, -3.0]), np.full(2, 0.16))
 
 
 @dataclass(frozen=True)

@@ -62,8 +62,10 @@ def untuned_model(reader: Reader, parts: list[GamePart], linear: Linear) -> Mode
     rows = len(parts[0].coalitions)
     slopes, variances = linear.slopes / scale, linear.variances / scale**2
     strengths = (slopes**2 + variances).mean(1) + 1e-9
+    leading = np.linalg.svd(slopes, full_matrices=False)[2][0]
+    score = slopes @ leading
     # Slopes from few observations may be mostly noise, and must then be free to shrink.
-    prior = basic_prior(reader, strengths, trust=0.05 if rows <= FEW_ROWS else 0.5)
+    prior = basic_prior(reader, score, strengths, trust=0.05 if rows <= FEW_ROWS else 0.5)
     if rows >= LEAST_FOR_LINK * reader.n:
-        prior += link_prior(reader, parts, slopes, variances)
+        prior += link_prior(reader, parts, leading, score, variances)
     return Model(prior, parts, scale, strengths)

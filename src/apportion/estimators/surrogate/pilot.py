@@ -99,10 +99,11 @@ def fit_linear(parts: list[GamePart]) -> Linear:
     )
 
 
-def fit_link(parts: list[GamePart], start: Floats, spreads: Floats) -> RidgeFunction:
+def fit_link(parts: list[GamePart], start: Floats, spreads: Floats) -> tuple[RidgeFunction, float]:
     """A function of one linear score that fits the parts' only output, by Gauss-Newton steps.
 
-    The score's weights begin at `start`, and stay within about `spreads` of it.
+    The score's weights begin at `start`, and stay within about `spreads` of it. The number is the
+    share of that linear fit's squared error that is left.
     """
     signs = as_signs(parts[0].coalitions)
     count = len(LINK_FREQUENCIES)
@@ -134,7 +135,7 @@ def fit_link(parts: list[GamePart], start: Floats, spreads: Floats) -> RidgeFunc
         link = RidgeFunction(direction, link.rates, cosines - 1j * sines)
         if 0 < step < LINK_STEPS:
             direction = start + shift
-    return link
+    return link, noises[0] / ((parts[0].payoffs[:, 0] - signs @ start * reach) ** 2).mean()
 
 
 def derivative(ridge: RidgeFunction) -> RidgeFunction:

@@ -27,7 +27,11 @@ def planned_pairs(
 
     What a pair will teach is known before its payoffs are, so the next plan allows for those.
     """
-    point, pending = None, seen.coalitions[:0]
+    point, pending = None, design.new_pairs(seen, np.eye(reader.n, dtype=bool))
+    if 2 * len(pending) < reader.n:  # the opening took lone players, and left these
+        yield pending, len(pending)
+    else:
+        pending = pending[:0]
     while True:
         pairs = len(seen) // 2 + len(pending)
         count = UNIT * max(1, pairs // (3 if pairs < 64 else 2) // UNIT)

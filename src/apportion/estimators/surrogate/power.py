@@ -8,7 +8,7 @@ from apportion.estimators.surrogate.reader import Reader
 from apportion.estimators.surrogate.votes import Vote
 from apportion.game import Floats
 
-DRAWS = 32
+DRAWS = 20
 ORDERS = 4096
 LARGEST_WHOLE_WEIGHT = 200
 # Whole weights are believed where the log chance that some fit by accident is below this.
@@ -56,7 +56,9 @@ def _of_draws(
         uncertainty = np.maximum(values.var(0) - noise, 0)
         return values.mean(0), uncertainty + noise / count + 1 / (ORDERS * count) ** 2
     width = blur or 1 / 7  # with whole weights, no tally comes within 1 of the quota
-    sharp, blurred = np.array([_by_waves(reader, draw, width) for draw in draws]).swapaxes(0, 1)
+    sharp, blurred = np.array(
+        [_by_waves(reader, draw, width, 4 if blur else 6) for draw in draws]
+    ).swapaxes(0, 1)
     # What doubling the blur changes stands for the detail that the blur itself hides.
     hidden = ((sharp - blurred) ** 2).mean(0) * (blur is not None)
     return sharp.mean(0), sharp.var(0) * (1 + 4 / DRAWS) + hidden + 1e-22
@@ -84,13 +86,14 @@ def _whole_weights(vote: Vote) -> Floats | None:
     return None
 
 
-def _by_waves(reader: Reader, weights: Floats, blur: float) -> Floats:
+def _by_waves(reader: Reader, weights: Floats, blur: float, tails: float) -> Floats:
     """Values (2, terms) of a vote whose tally has normal noise `blur`, and twice that.
 
-    Over the range of the tally, passing is a square wave, and each harmonic is a product game.
+    Over the range of the tally, passing is a square wave, and each harmonic is a product game. The
+    series ends `tails` standard deviations into the blur's spectrum.
     """
     half_period = np.abs(weights).sum() + 8 * blur
-    harmonics = np.arange(1, 6 * half_period / (np.pi * blur) + 2, 2)
+    harmonics = np.arange(1, tails * half_period / (np.pi * blur) + 2, 2)
     rates = harmonics * np.pi / half_period
     values = reader.exponentials(1j * np.outer(rates, weights[:-1]))
     damping = np.exp(-(np.outer([blur, 2 * blur], rates) ** 2) / 2)

@@ -7,8 +7,8 @@ import numpy as np
 
 from apportion.errors import BudgetError
 from apportion.estimands import EfficientIndex, Estimand
-from apportion.estimators.base import Estimate, Evaluations, Solution
-from apportion.estimators.estimator import Estimator
+from apportion.estimators.base import Estimate, Evaluations, Solution, Stopping
+from apportion.estimators.estimator import Estimator, RowPayoffs
 from apportion.estimators.store import Store
 from apportion.estimators.surrogate import dense, design, votes
 from apportion.estimators.surrogate.few import search
@@ -25,9 +25,6 @@ MOST_PLAYERS = 4096
 # Without the reader's fast sums, a fit takes about a millisecond for each term.
 MOST_GENERAL_TERMS = 1 << 15
 FIRST_PAIRS = 8
-# Pairs of the opening that are never lone players. Without them, it would show nothing of the sizes
-# between the ends, and every seed would repeat it.
-RANDOM_PAIRS = 2
 ADDITIVE = (
     "Every payoff seen fits an additive game, so the error bars are at rounding level. An "
     "interaction that shows only in coalitions not evaluated would be missed."
@@ -42,6 +39,7 @@ class Surrogate(Estimator):
         f"{MOST_GENERAL_TERMS:,} terms for other interactions"
     )
     _guide: Floats | None = None  # (n, outputs) what a game guesses that each player adds
+    _ends_soon = False  # whether the budget leaves little beyond the opening
 
     def supports(self, estimand: Estimand, n: int) -> bool:
         terms = estimand.term_count(n)
@@ -57,6 +55,10 @@ class Surrogate(Estimator):
     @property
     def least_budget(self) -> int:
         return 2 * self.n + 2
+
+    def _run_row(self, store: Store, payoffs: RowPayoffs, stopping: Stopping) -> Solution:
+        self._ends_soon = stopping.budget < self.least_budget + self.n // 2
+        return super()._run_row(store, payoffs, stopping)
 
     def propose(self, seen: Evaluations) -> Iterator[Flags]:
         steps = self._design(seen)
@@ -84,11 +86,12 @@ class Surrogate(Estimator):
         reader, sizes = self._reader, seen.coalitions.sum(1)
         # Lone players say nothing of a vote, and beside other coalitions may leave a slope open.
         only_lone = (np.minimum(sizes, self.n - sizes) <= 1).all()
-        lone = seen.coalitions[:0]
         if reader.weighs_ends and only_lone and (len(seen) == 2 or not votes.two_valued(seen)):
             lone = rng.permutation(design.new_pairs(seen, np.eye(self.n, dtype=bool)))
-            lone = lone[:-RANDOM_PAIRS][:count]
-        return design.spanning_pairs(reader, seen, rng, lone, count)
+            if self._ends_soon:  # or else every seed would give the same design
+                lone[max(1, len(lone) - 2) :] |= lone[:1]
+            return lone[:count]
+        return design.spanning_pairs(reader, seen, rng, count)
 
     @blas_threads(1)
     def fit(self, seen: Evaluations) -> Estimate:
