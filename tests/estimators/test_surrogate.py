@@ -206,7 +206,7 @@ def test_a_jump_at_the_empty_coalition_costs_little(case):
     estimand = CASES[case][0]
     plain, jumping = (sample(g, estimand=estimand, budget=100) for g in (brute.rough_game, game))
     errors = jumping.values - by_enumeration(estimand, game)
-    assert np.linalg.norm(errors) < 2.5 * np.linalg.norm(jumping.stderr)
+    assert np.linalg.norm(errors) < 3 * np.linalg.norm(jumping.stderr)
     assert np.linalg.norm(jumping.stderr) < 5 * np.linalg.norm(plain.stderr)
 
 

@@ -4,8 +4,8 @@ The posterior variance is right on average for games drawn from the prior. A rea
 of those, and the prior was tuned to the very payoffs that judge it. So the variance is scaled by
 how far the payoffs departed from the prior, in several senses.
 
-The shares below were fitted to the errors on `FAMILIAR` in benchmarks/games.py.
-benchmarks/surrogate_coverage.py measures the result, on other families too.
+The shares below were fitted to the errors on `FAMILIAR` in benchmarks/studies/games.py.
+benchmarks/studies/surrogate_coverage.py measures the result, on other families too.
 """
 
 import numpy as np
@@ -21,7 +21,7 @@ PRIOR_ROWS = 4
 # term and on its peers, and the term's own size.
 RESIDUALS, TAILS, OWN_MOVES, PEERS_MOVES, SIZE = 0.65, 4.5, 0.35, 0.45, 0.7
 # Shares of variances that are added: the peers' mean, the jitter's, and a rare effect's.
-PEERS, ROUNDING, RARE = 0.07, 4.0, 0.4
+PEERS, ROUNDING, RARE = 0.07, 4.0, 0.2
 TINY = 1e-300
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import blas, lapack
 
-from apportion.estimators.surrogate.kernels import REACH, FeatureKernel, ProductKernel
+from apportion.estimators.surrogate.kernels import REACH, FeatureKernel, ProductKernel, WhiteKernel
 from apportion.estimators.surrogate.parts import ODD
 from apportion.estimators.surrogate.prior import Prior, weights_of
 from apportion.game import Floats
@@ -38,26 +38,26 @@ class Gram:
     """The covariance of some coalitions' payoffs, for any weights and relevance."""
 
     def __init__(self, prior: Prior, signs: Floats) -> None:
+        self.signs, self.envelope = signs, np.zeros(len(signs))
         self._with_values: dict[int, Floats] = {}
-        self.signs, self.envelopes = (
-            signs,
-            np.zeros((2, len(signs))),
-        )  # of interactions, and of noise
-        kernels = [component.kernel for component in prior]
-        blocks = {i: k.at(signs) for i, k in enumerate(kernels) if isinstance(k, FeatureKernel)}
-        self.features = np.hstack([np.empty((len(signs), 0)), *blocks.values()])
-        self.owners = np.repeat(np.array([*blocks], int), [b.shape[1] for b in blocks.values()])
-        # For each parity, (5, kernels): the weights' shares in the shapes that `_add` knows.
-        self.shapes: dict[int, Floats] = {}
+        blocks = {}
+        # For each parity, what a weight of 1 adds: to the three shapes of `_add` (3, kernels),
+        # and to each payoff's noise (k, kernels).
+        self.shares: dict[int, tuple[Floats, Floats]] = {}
         for i, (other, parity, *_) in enumerate(prior):
-            if not isinstance(other, FeatureKernel):
-                shape, height = 3, 1.0
-                if isinstance(other, ProductKernel):
-                    shape, height = int(other.reach > REACH), other.height
-                if other.envelope is not None:
-                    self.envelopes[shape // 3] = other.envelope.at(signs)
-                shares = self.shapes.setdefault(parity, np.zeros((5, len(prior))))
-                shares[shape + (other.envelope is not None), i] = height
+            if isinstance(other, FeatureKernel):
+                blocks[i] = other.at(signs)
+                continue
+            empty = np.zeros((3, len(prior))), np.zeros((len(signs), len(prior)))
+            shapes, noise = self.shares.setdefault(parity, empty)
+            if isinstance(other, WhiteKernel):
+                noise[:, i] = 1.0 if other.envelope is None else other.envelope.at(signs) ** 2
+            elif other.envelope is None:
+                shapes[int(other.reach > REACH), i] = other.height
+            else:
+                shapes[2, i], self.envelope = other.height, other.envelope.at(signs)
+        self.features = np.hstack([*blocks.values()])
+        self.owners = np.repeat([*blocks], [block.shape[1] for block in blocks.values()])
 
     def between(self, other: "Gram", weights: Floats, relevance: Floats) -> Floats:
         """(k, l). With itself, only the upper triangle holds."""
@@ -70,9 +70,9 @@ class Gram:
             ).T
         else:
             total = (self.features * weights[self.owners]) @ other.features.T
-        for parity, shares in self.shapes.items():
-            odd, heights = parity == ODD, shares @ weights
-            _add(total, agreement, self.envelopes, other.envelopes[0], heights, odd, other is self)
+        for parity, (shapes, noise) in self.shares.items():
+            sizes = shapes @ weights, noise @ weights, self.envelope, other.envelope
+            _add(total, agreement, *sizes, parity == ODD, other is self)
         return total
 
     def with_values(self, prior: Prior) -> Floats:
@@ -100,10 +100,11 @@ class Gram:
         for row, matrix in enumerate([precision, shown @ shown.T]):
             squares = np.einsum("ij,ij->j", whitened[row], whitened[row])
             by_weight[row] = np.bincount(self.owners, squares, len(weights))
-            for parity, shares in self.shapes.items():
-                sums, rates = np.zeros(5), matrix.copy() if len(self.shapes) > 1 else matrix
-                _contract(rates, agreement, self.envelopes, shares @ weights, parity == ODD, sums)
-                by_weight[row] += sums @ shares
+            for parity, (shapes, noise) in self.shares.items():
+                rates = matrix.copy() if len(self.shares) > 1 else matrix
+                sums = np.zeros((4, len(matrix)))
+                _contract(rates, agreement, shapes @ weights, self.envelope, parity == ODD, sums)
+                by_weight[row] += sums[:3].sum(1) @ shapes + sums[3] @ noise
                 by_player[row] += np.einsum("ij,ij->j", rates @ self.signs, self.signs)
         # Each is a trace or a square, and so is negative only through rounding.
         return Counts(np.abs(by_player * relevance), np.abs(by_weight * weights), root, duals)
@@ -143,38 +144,33 @@ def _white(agreement: float, odd: bool) -> float:
 def _add(
     total: Floats,
     agreement: Floats,
+    heights: Floats,
+    noise: Floats,
     left: Floats,
     right: Floats,
-    heights: Floats,
     odd: bool,
     upper: bool,
 ) -> None:
-    """Add five shapes: short reach, then long reach and white, each plain and in its envelope."""
-    short, long, long_ends, white, white_ends = (
-        heights[0],
-        heights[1],
-        heights[2],
-        heights[3],
-        heights[4],
-    )
+    """Add noise and three shapes: short reach, long reach, and that times both envelopes."""
+    short, long, long_ends = heights[0], heights[1], heights[2]
     for i in range(len(total)):
-        start, own, noise = i if upper else 0, left[0, i], white + white_ends * left[1, i] ** 2
+        start, own, white = i if upper else 0, long_ends * left[i], noise[i]
         sums, agreements, others = total[i, start:], agreement[i, start:], right[start:]
         for j in range(len(others)):
             sinh, cosh, sinh3, cosh3 = _hyperbolic(agreements[j])
             sums[j] += (
                 short * (sinh if odd else cosh)
-                + (long + long_ends * own * others[j]) * (sinh3 if odd else cosh3)
-                + noise * _white(agreements[j], odd)
+                + (long + own * others[j]) * (sinh3 if odd else cosh3)
+                + white * _white(agreements[j], odd)
             )
 
 
 @kernel
 @allocates_nothing
 def _contract(
-    matrix: Floats, agreement: Floats, envelopes: Floats, heights: Floats, odd: bool, sums: Floats
+    matrix: Floats, agreement: Floats, heights: Floats, envelope: Floats, odd: bool, sums: Floats
 ) -> None:
-    """Sum a symmetric matrix times each shape, from its upper triangle.
+    """Sum a symmetric matrix times each shape and times white noise, by rows of its upper triangle.
 
     The matrix is overwritten by a triangle of its product with the shapes' slope in the agreement.
     """
@@ -183,25 +179,15 @@ def _contract(
         for j in range(i):
             matrix[i, j] = 0.0
         matrix[i, i] /= 2
-        row, agreements, others, own = (
-            matrix[i, i:],
-            agreement[i, i:],
-            envelopes[0, i:],
-            envelopes[0, i],
-        )
-        s0 = s1 = s2 = s3 = 0.0
+        row, agreements, others, own = matrix[i, i:], agreement[i, i:], envelope[i:], envelope[i]
+        near = far = far_ends = same = 0.0
         for j in range(len(others)):
             sinh, cosh, sinh3, cosh3 = _hyperbolic(agreements[j])
             entry, ends = 2 * row[j], own * others[j]
-            far, same = entry * (sinh3 if odd else cosh3), entry * _white(agreements[j], odd)
-            s0, s1, s2 = s0 + entry * (sinh if odd else cosh), s1 + far, s2 + far * ends
-            s3 += same
-            row[j] = entry * (
-                short * (cosh if odd else sinh)
-                + (long + long_ends * ends) * (cosh3 if odd else sinh3)
-            )
-        sums[0] += s0
-        sums[1] += s1
-        sums[2] += s2
-        sums[3] += s3
-        sums[4] += s3 * envelopes[1, i] ** 2
+            near += entry * (sinh if odd else cosh)
+            far += entry * (sinh3 if odd else cosh3)
+            far_ends += entry * (sinh3 if odd else cosh3) * ends
+            same += entry * _white(agreements[j], odd)
+            slope = (long + long_ends * ends) * (cosh3 if odd else sinh3)
+            row[j] = entry * (short * (cosh if odd else sinh) + slope)
+        sums[0, i], sums[1, i], sums[2, i], sums[3, i] = near, far, far_ends, same

@@ -78,6 +78,7 @@ def basic_prior(reader: Reader, score: Floats, strengths: Floats, trust: float) 
             "high orders": (ProductKernel(reader, parity, 3 * REACH, None, relevance), 0.3),
             "near the ends": (ProductKernel(reader, parity, 3 * REACH, ends, relevance), 0.02),
             "noise": (WhiteKernel(reader, parity, None), 0.03),
+            "noise near the ends": (WhiteKernel(reader, parity, ends), 0.002),
             "noise at extreme scores": (WhiteKernel(reader, parity, extremes(score)), 0.002),
         }
         share = 0.6 if parity == ODD else 1.0  # the odd part starts at order 3, the even at 2
