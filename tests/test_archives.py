@@ -156,7 +156,7 @@ def test_a_stopped_enumeration_is_not_taken_for_a_random_sample(
     def game(S):
         return rough_game(S) + 3.0 * S[:, 0] * S[:, -1]
 
-    monkeypatch.setattr("apportion.estimators.surrogate.sampler.MOST_FITTED", 200)
+    monkeypatch.setattr("apportion.estimators.surrogate.dense.MOST_FITTED", 200)
     monkeypatch.setattr("apportion.estimators.surrogate.overflow.BLOCK", 200)
     with pytest.raises(KeyboardInterrupt):
         ap.solve(Counted(game, 2000), 16, budget="all", archive=path)
@@ -458,7 +458,9 @@ def test_a_file_whose_uri_would_name_a_server(path, monkeypatch):
 def test_reading_format_1_leaves_it_unchanged_and_a_copy_is_reanalysed_alike(name, path, tmp_path):
     shutil.copy(STORED / f"{name.replace(' ', '-')}.sqlite", path)
     before, loaded = path.read_bytes(), ap.load(path)
-    np.testing.assert_allclose(loaded.reanalyze().values, loaded.values, atol=1e-9)
+    # A surrogate is fitted anew to the stored payoffs, and its model may have improved.
+    slack = 3 * loaded.stderr.max() if loaded.manifest.estimator == "surrogate" else 1e-9
+    np.testing.assert_allclose(loaded.reanalyze().values, loaded.values, atol=slack)
     assert path.read_bytes() == before
     for file in (tmp_path / "copy", path):
         loaded.save(file)

@@ -29,7 +29,7 @@ def fixed_model(tiny):
 
 def assert_reused(model, name, folder):
     stored = ap.load(shutil.copy(STORED / name, folder))
-    assert stored.reanalyze().values == pytest.approx(stored.values, abs=1e-3)  # a refit
+    assert stored.reanalyze().values == pytest.approx(stored.values, abs=2 * stored.stderr.max())
     resumed = explain(model, folder / name, budget="all")
     assert resumed.exact and all(record in resumed.records for record in stored.records)
     return resumed

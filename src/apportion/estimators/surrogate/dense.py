@@ -51,4 +51,5 @@ def _by_process(reader: Reader, model: Model, rng: np.random.Generator) -> tuple
     # hardly move it.
     if rows >= 3 * reader.n:
         variances *= rows / (rows - reader.n)
+    variances *= 1 + 1 / max(rows - reader.n, 1)  # as for Student's t, where few rows are spare
     return fits[:, 0].mean(0) * model.scale, variances * model.scale**2
