@@ -2,12 +2,7 @@
 
 import numpy as np
 
-from apportion.estimators.surrogate.model import (
-    FEW_ROWS,
-    Model,
-    Settings,
-    untuned_model,
-)
+from apportion.estimators.surrogate.model import FEW_ROWS, Model, Settings, untuned_model
 from apportion.estimators.surrogate.overflow import estimate_part
 from apportion.estimators.surrogate.pilot import Pilot
 from apportion.estimators.surrogate.posterior import posteriors

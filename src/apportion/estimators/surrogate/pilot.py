@@ -73,7 +73,8 @@ def _jump(seen: Evaluations, payoffs: Floats) -> Floats:
     residuals = payoffs - design @ np.linalg.solve(normal, design[1:].T @ payoffs[1:])
     own, usual = residuals[0], np.abs(residuals[1:]).max(0)
     jump = own - np.sign(own) * (usual + LEFT_OF_JUMP * np.abs(own))
-    return np.where(np.abs(own) > LEAST_JUMP * usual, jump, 0.0)
+    # The ridge leaves tiny residuals even in an additive game.
+    return np.where(np.abs(own) > LEAST_JUMP * usual + 1e-5, jump, 0.0)
 
 
 def fit_linear(parts: list[GamePart]) -> Linear:

@@ -24,6 +24,7 @@ from apportion.parallel.threads import blas_threads
 MOST_PLAYERS = 4096
 # Without the reader's fast sums, a fit takes about a millisecond for each term.
 MOST_GENERAL_TERMS = 1 << 15
+# These show whether the payoffs take two values, as a vote's do.
 FIRST_PAIRS = 8
 ADDITIVE = (
     "Every payoff seen fits an additive game, so the error bars are at rounding level. An "
