@@ -15,7 +15,7 @@ LINK_FREQUENCIES = np.arange(1, 9) * np.pi / 2
 LINK_SPREADS = np.arange(1, 9) ** -2.0
 LINK_STEPS = 5
 # A smooth game's largest residual is often at an end, so a jump must be this many times the others.
-LEAST_JUMP = 2.5
+LEAST_JUMP = 6
 # This share of a jump stays in the payoffs: it may also hold for small coalitions not yet met.
 LEFT_OF_JUMP = 0.02
 
