@@ -91,6 +91,7 @@ ROUTES = [
         [opaque.shap_exact, opaque.lightshap_exact],
         fit=models.network,
         table=partial(data.numbers, columns=8),
+        estimator="enumeration",
     ),
     explain(
         "route/per-draw",

@@ -33,7 +33,7 @@ USUAL_WEIGHT = 10
 DAMPING, LEAST_SHRINKAGE = 0.7, 0.01
 ROUNDS, MOST_PARENTS, MOST_CANDIDATES = 2, 160, 1000
 # Of the odd and of the even part.
-MOST_ROWS = (1280, 640)
+MOST_ROWS = (1024, 640)
 
 
 class Terms(NamedTuple):
