@@ -132,6 +132,9 @@ class Game(ABC):
         Each outcome is archived as it is yielded, so a costly game should yield often.
         """
 
+    def expect(self, batch: Batch) -> None:  # noqa: B027
+        """These lines follow the next batch. A game whose calls run elsewhere may begin them."""
+
     def guide(self, batch: Batch) -> Iterable[Outcome]:
         """As `evaluate`, with (1 + n) x outputs numbers in each line.
 

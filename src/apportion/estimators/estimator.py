@@ -278,11 +278,8 @@ class RowPayoffs:
     """The function from distinct coalitions (k, n) to one row's own payoffs (k, outputs)."""
 
     def __init__(self, store: Store, row: int, share: float = 0.0) -> None:
-        self._cache, self._row, self._share = (
-            Cache(store, np.array([row]), np.array([MEAN])),
-            row,
-            share,
-        )
+        self._cache = Cache(store, np.array([row]), np.array([MEAN]))
+        self._row, self._share = row, share
 
     def __call__(self, coalitions: Flags, following: Flags | None = None) -> Floats:
         """The next call will ask for `following`."""

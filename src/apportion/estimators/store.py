@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor
 from functools import partial
 from operator import call
-from typing import Any, NamedTuple, Protocol, TypeVar, runtime_checkable
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -38,14 +38,6 @@ R = TypeVar("R")
 
 # With fewer blocks of rows than this, most workers of a cluster would have none.
 LEAST_BLOCKS = 16
-
-
-@runtime_checkable
-class Pipelined(Protocol):
-    """A game whose calls go on while its caller computes."""
-
-    def expect(self, batch: Batch) -> None:
-        """Begin these lines as soon as those of the next batch have begun."""
 
 
 class Store:
@@ -185,8 +177,8 @@ class Cache:
 
     def expect(self, batch: Batch) -> None:
         """Say which lines will be asked for after the next ones."""
-        if isinstance(game := self._store.game, Pipelined):
-            game.expect(batch.take(np.flatnonzero(self._hashes.find(_hashed(*batch[:3])) < 0)))
+        missing = np.flatnonzero(self._hashes.find(_hashed(*batch[:3])) < 0)
+        self._store.game.expect(batch.take(missing))
 
     def keep(self, batch: Batch, payoffs: Floats | None = None) -> Ints:
         """Each line's position in `values`. New lines are evaluated once, or given `payoffs`."""

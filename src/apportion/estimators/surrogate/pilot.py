@@ -56,7 +56,7 @@ def fit_pilot(reader: Reader, seen: Evaluations) -> Pilot:
     size = np.abs(seen.payoffs).max(0) / span * payoffs.any(0)
     # Values that weigh small coalitions need some of them, to tell a jump from a steep slope.
     may_jump = not reader.weighs_ends or 2 * (seen.coalitions.sum(1) == 1).sum() >= seen.n
-    jump = _jump(seen, payoffs) * may_jump
+    jump = _jump(seen, payoffs) if may_jump else np.zeros(payoffs.shape[1])
     payoffs[0] -= jump
     parts = split(seen, payoffs)
     return Pilot(parts, fit_linear(parts), jump, 16 * np.finfo(float).eps * seen.n**0.5 * size)
