@@ -7,7 +7,7 @@ from .auditing.result import Audit as Audit
 from .core.explanation import Explanation as Explanation
 from .core.manifest import Manifest as Manifest
 from .core.method import Share as Share
-from .core.planner import Plan as Plan
+from .core.plan import Plan as Plan
 from .core.solve import solve as solve
 from .data.background import Background as Background
 from .data.background import Gaussian as Gaussian

@@ -10,7 +10,7 @@ import numpy as np
 
 from apportion.auditing.populations import sample_of
 from apportion.core.method import Method
-from apportion.core.planner import Plan
+from apportion.core.plan import Plan
 from apportion.data.background import BLOCK_ROWS, Background
 from apportion.data.containers import container_of
 from apportion.data.labels import by_index

@@ -1,19 +1,26 @@
-"""Choosing a route and a budget, and refusing what cannot finish, before any evaluation."""
+"""Choosing a route and a budget, before any evaluation."""
 
 from collections.abc import Callable
-from concurrent.futures import Executor
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import replace
 from functools import partial
 from math import inf
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from apportion.core.evidence import StoredEvaluations
+from apportion.core.limits import (
+    MOST_CELLS,
+    MOST_ENUMERATED_RANDOM,
+    MOST_SAMPLED,
+    check_cells,
+    check_model_rows,
+    check_sampled,
+)
 from apportion.core.method import Method, check_result_size
+from apportion.core.plan import EvaluationPlan
 from apportion.errors import BudgetError, InputError, ModelError, argument, listing
 from apportion.estimands import Cardinal, Estimand, LeaveOneOut, Shapley
-from apportion.estimators.base import Solution, Stopping
+from apportion.estimators.base import Stopping
 from apportion.estimators.drawn import SharedDraws
 from apportion.estimators.drawn.replicate import LEAST_REPLICATES, choose_shape
 from apportion.estimators.drawn.sampling import MOST_REPLICATES
@@ -25,24 +32,12 @@ from apportion.estimators.enumeration import (
 )
 from apportion.estimators.estimator import Estimator
 from apportion.estimators.guided import Guided, guide_share
-from apportion.estimators.journal import Journal
 from apportion.estimators.per_draw import PerDraw, SampledDraws
 from apportion.estimators.replicates.choice import choose_design, least_budget
 from apportion.estimators.replicates.walks import Walks
-from apportion.estimators.resuming import check_same_game
 from apportion.estimators.samplers import SAMPLERS, as_sampler, default_sampler, for_stopping
-from apportion.estimators.store import Solver, Store
+from apportion.estimators.store import Solver
 from apportion.game import DrawKind, Game, Label
-from apportion.parallel.progress import progress
-
-# Most coalitions that are sampled for one game, or for one row.
-MOST_SAMPLED = 10_000_000
-# Most coalitions x players that are laid out together. Each takes a byte.
-MOST_CELLS = 1 << 33
-# Most model rows in one call: over a day's work at ten million a second.
-MOST_MODEL_ROWS = 10**12
-# A replicate of 2^20 coalitions takes 16 million random draws.
-MOST_ENUMERATED_RANDOM = 20
 
 # With no budget or tolerance, a table's row is enumerated if that takes at most this many payoffs,
 # which is about what a sample takes: of single players, and of interactions,
@@ -67,89 +62,6 @@ TOLERANCE_CAP = 16
 FEW_PLAYERS = {"single": 6, "listed": 5, "random": 3}
 # The fewest repeats that look for noise: one of each end.
 LEAST_REPEATS = 2
-
-
-@dataclass(frozen=True)
-class Plan:
-    """How rows would be explained. `Explainer.plan` makes one, and it prints as a sentence.
-
-    Attributes
-    ----------
-    route : str
-        The estimator that would run, as the result's `manifest.estimator` names it.
-    reason : str
-        Why that route was chosen.
-    exact : bool
-        Whether the values are sure to have no sampling error.
-    budget : int or None
-        The most coalitions for each row; None for a closed form.
-    tolerance : float or None
-        The precision at which a row stops sooner.
-    min_model_rows, max_model_rows : int
-        About how many rows the model is given if every row stops at once, and if none stops early.
-        Columns on which a row equals a background row, and an archive's payoffs, lower both.
-        A closed form calls the model only to check the parsed one.
-    notes : tuple of str
-        Why a parsed model is not used, where there is one.
-    absence_parameters : dict
-        Those of the absence rule, with the conditional method that "auto" chose.
-
-    Examples
-    --------
-    >>> import numpy as np, apportion as ap
-    >>> X = np.random.default_rng(0).normal(size=(50, 4))
-    >>> plan = ap.Explainer(lambda rows: rows.prod(axis=1), background=X).plan(X[:10])
-    >>> plan.route, plan.exact, plan.max_model_rows
-    ('enumeration', True, 8000)
-    """
-
-    route: str
-    reason: str
-    exact: bool = True
-    budget: int | None = None
-    tolerance: float | None = None
-    min_model_rows: int = 0
-    max_model_rows: int = 0
-    notes: tuple[str, ...] = ()
-    absence_parameters: dict[str, Any] = field(default_factory=dict)
-
-    def __str__(self) -> str:
-        costs = dict.fromkeys(f"{rows:,}" for rows in (self.min_model_rows, self.max_model_rows))
-        precision = f"sampled to a tolerance of {self.tolerance:g}" if self.tolerance else "sampled"
-        parts = f"route: {self.route}, because {self.reason}", "exact" if self.exact else precision
-        summary = " | ".join([*parts, f"about {' to '.join(costs)} model rows"])
-        return "\n".join([summary, *self.notes])
-
-
-@dataclass(frozen=True, kw_only=True)
-class EvaluationPlan(Plan):
-    """A plan to evaluate a game, with every choice made."""
-
-    solver: Solver = field(repr=False)
-    estimand: Estimand = field(repr=False)  # bound to the players
-    stopping: Stopping = field(repr=False)
-    least_budget: int = field(repr=False)
-    seed: int = field(repr=False)
-
-    def run(self, game: Game, journal: Journal, executor: Executor | None = None) -> Solution:
-        """What `journal` holds is checked against the game, and is not evaluated again."""
-        store = Store(game, journal, executor)
-        check_same_game(store, self.stopping.repeats)
-        is_plain = game.draw_kind == "single"
-        each, unit = (self.stopping.most, "coalitions") if is_plain else (1, "rows")
-        with progress(each * game.rows, unit) as bar:
-            store.advance = lambda rows: bar.update(each * rows)
-            return self.solver.run(store, self.estimand, self.stopping, self.seed)
-
-    def summary(self, notes: tuple[str, ...]) -> Plan:
-        shared = {own.name: getattr(self, own.name) for own in fields(Plan)}
-        return replace(Plan(**shared), notes=notes)
-
-    def evidence(self, journal: Journal) -> StoredEvaluations:
-        return StoredEvaluations(journal, self.solver.evidence_kind)
-
-    def manifest_fields(self) -> dict[str, Any]:
-        return {"budget": self.budget, "tolerance": self.tolerance, "seed": self.seed}
 
 
 class GameSize(NamedTuple):
@@ -355,9 +267,9 @@ def _by_guide(
         limit, tolerance = _default_listed_budget(size, estimand), tolerance or DEFAULT_TOLERANCE
     stopping = Stopping(min(limit, 2**40), tolerance and float(tolerance))
     least_rows = Guided.least_payoffs(size.active) if tolerance else size.draws * stopping.budget
-    _check_model_rows(size, least_rows)
+    check_model_rows(size.rows, least_rows)
     if not tolerance:
-        _check_sampled(stopping.budget)
+        check_sampled(stopping.budget)
     return _Choice("guided", Guided(), stopping, least, least_rows)
 
 
@@ -386,9 +298,9 @@ def _by_row(
     # The direct estimator ends once it has left out each player, and a tolerance may end early.
     needed = min(stopping.budget, size.default_budget if tolerance else MOST_SAMPLED)
     needed = n + 2 if estimator.name == "direct" else needed
-    _check_cells(max(needed, estimand.term_count(n)), n)
-    _check_sampled(stopping.budget)
-    _check_model_rows(size, size.draws * needed)
+    check_cells(max(needed, estimand.term_count(n)), n)
+    check_sampled(stopping.budget)
+    check_model_rows(size.rows, size.draws * needed)
     least = estimator.bind(n, estimand, int(method.seed)).least_budget
     return _Choice(estimator.name, estimator, stopping, min(least, 2**n))
 
@@ -397,11 +309,11 @@ def _over_listed_draws(
     size: GameSize, n: int, estimand: Estimand, table: int | None, limit: int | None, method: Method
 ) -> _Choice:
     if table is not None:
-        _check_model_rows(size, size.draws * 2**table)
+        check_model_rows(size.rows, size.draws * 2**table)
         return _Choice("enumeration", PairEnumeration(), Stopping(2**table), 2**table)
     tolerance, terms = method.tolerance, estimand.term_count(size.live)
     least = least_budget(estimand, n, size.active)
-    _check_cells(2 * terms, n)
+    check_cells(2 * terms, n)
     # Whole walks cost so little that they make up for a coarser design over few draws.
     is_walked = size.offers_walks and limit is None and size.active > 0
     is_walked = is_walked and isinstance(choose_design(estimand, n, size.active, least), Walks)
@@ -409,7 +321,7 @@ def _over_listed_draws(
         tolerance = float(tolerance or DEFAULT_TOLERANCE)
         payoffs = max(DEFAULT_LISTED_PAYOFFS, int(MOST_VARIANCE / tolerance**2) * least)
         stopping = Stopping(min(limit or max(least, 2 + payoffs // size.draws), 2**40), tolerance)
-        _check_model_rows(size, first_round := 4 * SampledDraws.bands * least)
+        check_model_rows(size.rows, first_round := 4 * SampledDraws.bands * least)
         return _Choice("per-draw", SampledDraws(), stopping, least, first_round)
     if limit is None:
         limit, tolerance = _default_listed_budget(size, estimand), tolerance or DEFAULT_TOLERANCE
@@ -417,8 +329,8 @@ def _over_listed_draws(
     may_end_early = tolerance or isinstance(estimand, LeaveOneOut)
     needed = terms if may_end_early else min(stopping.budget, 2**size.active)
     if size.active > MOST_ENUMERATED:
-        _check_sampled(needed)
-    _check_model_rows(size, size.draws * needed)
+        check_sampled(needed)
+    check_model_rows(size.rows, size.draws * needed)
     return _Choice("per-draw", PerDraw(), stopping, least)
 
 
@@ -431,36 +343,10 @@ def _over_random_draws(
         limit = 2 + -(-max(DEFAULT_RANDOM_PAYOFFS, DEFAULT_REPLICATES * shape.cost) // size.draws)
         tolerance = tolerance or DEFAULT_TOLERANCE
     fewest, most = LEAST_REPLICATES * shape.cost, MOST_REPLICATES * shape.cost
-    _check_model_rows(size, fewest if tolerance else min(limit * size.draws, most))
+    check_model_rows(size.rows, fewest if tolerance else min(limit * size.draws, most))
     stopping = Stopping(min(limit, 2**40), tolerance and float(tolerance))
     route = "enumeration" if shape.enumerated else "per-draw"
     return _Choice(route, SharedDraws(shape), stopping, 2 + -(-fewest // size.draws))
-
-
-def _check_sampled(coalitions: int) -> None:
-    if coalitions > MOST_SAMPLED:
-        raise BudgetError(
-            f"A sampled game takes at most {MOST_SAMPLED:,} evaluations. Pass a smaller budget, "
-            "or a tolerance in its place."
-        )
-
-
-def _check_cells(coalitions: int, n: int) -> None:
-    if coalitions * n > MOST_CELLS:
-        raise BudgetError(
-            f"This needs {coalitions:,} coalitions of {n:,} players, and the limit for so many "
-            f"players is {MOST_CELLS // n:,}. Merge players into groups or larger units, or lower "
-            "a budget that you set."
-        )
-
-
-def _check_model_rows(size: GameSize, each: int) -> None:
-    if size.rows * each > MOST_MODEL_ROWS:
-        raise BudgetError(
-            f"Explaining {size.rows:,} row(s) takes at least {size.rows * each:.1e} model rows, "
-            f"and the limit is {MOST_MODEL_ROWS:.0e}. Pass a smaller background or fewer rows, or "
-            "a tolerance in place of a budget or of enumeration."
-        )
 
 
 def _in_words(budget: int, repeats: int) -> str:

@@ -5,7 +5,8 @@ Taking every function for noisy would weaken the check of a resumed run.
 
 import numpy as np
 
-from apportion.core.planner import LEAST_REPEATS, EvaluationPlan
+from apportion.core.plan import EvaluationPlan
+from apportion.core.planner import LEAST_REPEATS
 from apportion.estimators.entries import as_entry, row_batch
 from apportion.estimators.journal import Journal
 from apportion.prompts.backend import Record

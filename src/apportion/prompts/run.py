@@ -12,7 +12,8 @@ from apportion.core.archive.runs import Recording
 from apportion.core.explanation import Explanation
 from apportion.core.manifest import Question, fingerprint, library_versions
 from apportion.core.method import Method
-from apportion.core.planner import EvaluationPlan, GameSize, plan_game
+from apportion.core.plan import EvaluationPlan
+from apportion.core.planner import GameSize, plan_game
 from apportion.errors import ArchiveError
 from apportion.estimators.base import Solution
 from apportion.estimators.entries import stored_evaluations

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from apportion.core.method import Budget, Location, Method, as_estimand
-from apportion.core.planner import Plan
+from apportion.core.plan import Plan
 from apportion.data.arrays import is_arrays, with_row_axis, without_tensors
 from apportion.data.background import as_background
 from apportion.data.containers import PANDAS

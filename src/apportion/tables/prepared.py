@@ -11,7 +11,8 @@ import numpy as np
 from apportion.core.archive import recording
 from apportion.core.manifest import Question, fingerprint
 from apportion.core.method import check_result_size
-from apportion.core.planner import GameSize, Plan, plan_game
+from apportion.core.plan import Plan
+from apportion.core.planner import GameSize, plan_game
 from apportion.data.cells import fingerprints
 from apportion.data.table import Table
 from apportion.estimands import Shapley
