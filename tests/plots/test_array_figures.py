@@ -44,6 +44,24 @@ def test_a_time_map_has_the_cells_and_their_totals(series):
     np.testing.assert_allclose(sizes, np.abs(SERIES * WEIGHTS).mean(0))
 
 
+@pytest.mark.parametrize(
+    ("options", "axis", "label", "last"),
+    [
+        ({}, None, "axis 2", "5"),
+        ({}, 2, "time step", "t"),
+        ({"groups": ap.Along(1) * ap.Lags(2, growth=1)}, None, "time step", "t"),
+        ({"absence": ap.Autoregressive(axis=-1, lags=1), "tolerance": 9}, None, "time step", "t"),
+    ],
+)
+def test_channels_that_come_first_are_never_called_time(options, axis, label, last):
+    rows = normal(40, 2, 6)
+    result = ap.explain(lambda x: x[:, 0, -1], rows[:1], background=rows, **options)
+    for ax in (result.plot.time_map(row=0, axis=axis), result.plot.series(axis=axis)):
+        np.testing.assert_allclose(ax.images[0].get_array(), result.values.reshape(2, 6))
+        ticks = {tick.get_position()[0]: tick.get_text() for tick in ax.get_xticklabels()}
+        assert (ax.get_xlabel(), ticks[5]) == (label, last)
+
+
 def test_a_series_is_drawn_over_its_values(series):
     ax, values = series.plot.series(row=2, top=1), (SERIES * WEIGHTS)[2].T
     channel = np.abs(values).sum(1).argmax()

@@ -123,7 +123,7 @@ class Lags(Grouping):
         spans = [(ages[i] - 1, ages[i - 1]) for i in range(len(ages) - 1, 0, -1)]
         names: list[Label] = ["..".join(dict.fromkeys(map(_at_age, span))) for span in spans]
         owner = np.arange(len(spans)).repeat(np.diff(ages)[::-1])
-        return Partition(_along(owner, axis, shape), names)
+        return Partition(_along(owner, axis, shape), names, {axis: step_names(shape[axis])})
 
 
 @dataclass(frozen=True, init=False)
@@ -192,6 +192,11 @@ def axis_of_row(axis: int, shape: Shape) -> int:
             "the rows, so the first of them is 1."
         )
     return axis - 1 if axis > 0 else axis + len(shape)
+
+
+def step_names(steps: int) -> list[Label]:
+    """The positions along an axis of time, the earliest first."""
+    return [_at_age(age) for age in reversed(range(steps))]
 
 
 def colour_axis(shape: Shape) -> int | None:

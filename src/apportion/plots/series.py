@@ -1,5 +1,6 @@
 """Figures of a series: a map of time by channel, and the values over the series itself."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -7,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from apportion.core.explanation import Explanation
-from apportion.data.groupings import axis_of_row
+from apportion.data.groupings import axis_of_row, step_names
 from apportion.estimators.variance import ratio
 from apportion.game import Floats, Label
 from apportion.plots import canvas
@@ -25,10 +26,14 @@ class ChannelView(NamedTuple):
     entries: Floats
     step_totals: Floats  # over all channels, also those that are not shown
     notes: list[str]
+    step_labels: Sequence[Label]
+    unknown_axis: int | None  # the user's axis that runs across, where it may not be time
 
     @classmethod
-    def of(cls, cells: CellView, axis: int, top: int) -> "ChannelView":
-        time, shape = axis_of_row(axis, cells.owner.shape), cells.owner.shape
+    def of(cls, cells: CellView, axis: int | None, top: int) -> "ChannelView":
+        shape = cells.owner.shape
+        known = _time_axis(cells) if axis is None else axis_of_row(axis, shape)
+        time = axis_of_row(1 + int(np.argmax(shape or 0)), shape) if known is None else known
 
         def grid(array: np.ndarray) -> np.ndarray:
             return np.moveaxis(array, time, -1).reshape(-1, shape[time])
@@ -40,9 +45,25 @@ class ChannelView(NamedTuple):
         places = (np.unravel_index(k, list(map(len, labels))) if labels else () for k in kept)
         names = [", ".join(str(a[i]) for a, i in zip(labels, at, strict=True)) for at in places]
         stderr, entries = grid(cells.shares(view.stderr.mean(0))), grid(cells.entries)
-        notes = left_out(len(kept), len(values), "channels") + cells.notes
+        notes = left_out(len(kept), len(values), "lines" if known is None else "channels")
+        notes += ["No axis is known to be time. Pass axis= to name it."] * (known is None)
+        notes += cells.notes
         notes += ["A player's value is split evenly among its cells."] * cells.has_groups
-        return cls(names, values[kept], stderr[kept], entries[kept], values.sum(0), notes)
+        shown = names, values[kept], stderr[kept], entries[kept], values.sum(0), notes
+        if known is None:
+            return cls(*shown, cells.axis_names.get(time, range(shape[time])), time + 1)
+        return cls(*shown, step_names(shape[time]), None)
+
+
+def _time_axis(cells: CellView) -> int | None:
+    """The axis of one row that `Lags` or `Autoregressive` took for time, or else the only one."""
+    shape, absence = cells.owner.shape, cells.view.result.manifest.absence_parameters
+    for axis, names in cells.axis_names.items():
+        if names == step_names(shape[axis]):
+            return axis
+    if absence.get("method") == "autoregressive":
+        return axis_of_row(absence["axis"], shape)
+    return 0 if len(shape) == 1 else None
 
 
 def time_map(
@@ -50,7 +71,7 @@ def time_map(
     *,
     row: Row | None = None,
     output: Label | None = None,
-    axis: int = 1,
+    axis: int | None = None,
     input: Label | None = None,
     top: int = 30,
     ax: Axes | None = None,
@@ -63,8 +84,9 @@ def time_map(
         The row to show. By default, the mean absolute value over all rows.
     output : label, optional
         One of `result.outputs`, such as a horizon. Needed where there are several.
-    axis : int, default 1
-        The axis of time, counted as for `Along`. The others hold the channels.
+    axis : int, optional
+        The axis of time, counted as for `Along`. The others hold the channels. By default, that of
+        `Lags` or `Autoregressive`. Without those, the longest runs across, and is not called time.
     input : label, optional
         One of several inputs, by key or position. By default, the first with the most axes.
     top : int, default 30
@@ -83,7 +105,7 @@ def time_map(
     >>> import apportion as ap
     >>> X = np.random.default_rng(0).normal(size=(5, 4, 2))
     >>> result = ap.explain(lambda x: x[:, -1].prod(axis=1), X[:1], background=X)
-    >>> ax = result.plot.time_map()
+    >>> ax = result.plot.time_map(axis=1)
     """
     view = View.of(result, output, row)
     shown = ChannelView.of(CellView.of(view, input), axis, top)
@@ -105,7 +127,8 @@ def time_map(
         ax.text(start + 1.05 * beside, line, text, va="center", fontsize=8, color=INK)
     ax.set(xlim=(-0.5, start + 1.75 * beside), ylim=(channels - 0.5, edge - above))
     peak = view.number(np.abs(shown.step_totals).max(), 3)
-    notes = [f"Bars add up each step (the longest is {peak}) and each channel.", *shown.notes]
+    across, down = ("column", "line") if shown.unknown_axis else ("step", "channel")
+    notes = [f"Bars add up each {across} (the longest is {peak}) and each {down}.", *shown.notes]
     notes += canvas.mark_unsettled(ax, shown.values, shown.stderr)
     return canvas.caption(ax, [view.caption()], notes)
 
@@ -115,7 +138,7 @@ def series(
     *,
     row: Row | None = None,
     output: Label | None = None,
-    axis: int = 1,
+    axis: int | None = None,
     input: Label | None = None,
     top: int = 8,
     ax: Axes | None = None,
@@ -165,10 +188,11 @@ def _draw_grid(ax: Axes, shown: ChannelView, view: View) -> None:
     if image.colorbar and not view.is_one_row:  # sizes are never negative
         image.colorbar.ax.set_ylim(bottom=0)
     canvas.name_lines(ax, shown.names)
-    ages = np.array(MaxNLocator(8, integer=True).tick_values(0, steps - 1), int)
-    ages = np.unique(ages[(ages >= 0) & (ages < steps)])
-    ax.set_xticks(steps - 1 - ages, [f"t-{age}" if age else "t" for age in ages])
-    canvas.name_axes(ax, "time step")
+    ticks = np.array(MaxNLocator(8, integer=True).tick_values(0, steps - 1), int)
+    ticks = np.unique(ticks[(ticks >= 0) & (ticks < steps)])
+    ticks = ticks if shown.unknown_axis else steps - 1 - ticks  # time counts back from the latest
+    ax.set_xticks(ticks, [str(shown.step_labels[tick]) for tick in ticks], parse_math=False)
+    canvas.name_axes(ax, f"axis {shown.unknown_axis}" if shown.unknown_axis else "time step")
 
 
 def _fitted(totals: Floats, room: float) -> tuple[float, Floats]:

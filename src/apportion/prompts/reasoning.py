@@ -2,6 +2,7 @@
 
 Its chat template ends where the reasoning belongs. An answer that is scored there gets the chance
 that the model would think it, not say it. So the reasoning is first closed, empty.
+A server closes nothing when it generates, and may leave the reasoning in the reply's text.
 """
 
 import re
@@ -11,6 +12,13 @@ from typing import Any
 from apportion.errors import InputError, argument, choose
 
 _QUESTION, _REASONING, _ANSWER = "question7d1c", "reasoning7d1c", "answer7d1c"
+# What opens and closes the reasoning in a reply: of most models, Mistral's, Seed-OSS and gpt-oss.
+_MARKERS = {
+    "<think>": "</think>",
+    "[THINK]": "[/THINK]",
+    "<seed:think>": "</seed:think>",
+    "<|channel|>analysis": "<|channel|>final<|message|>",
+}
 
 
 def closing_text(render: Callable[..., str]) -> str:
@@ -38,6 +46,21 @@ def closing_text(render: Callable[..., str]) -> str:
             return rest
     # Such templates strip the reasoning from every message, and so never show how it ends.
     return "\n</think>\n\n" if opening.rstrip().endswith("<think>") else ""
+
+
+def answer_start(reply: str) -> int:
+    """Where the answer begins: 0 with no reasoning, and the text's end if that is unfinished."""
+    for opening, closing in _MARKERS.items():
+        before, found, after = reply.partition(closing)
+        # With no opening, the template has written it. One in mid-text is being talked about.
+        if reply.lstrip().startswith(opening) or (found and opening not in before):
+            return len(reply) - len(after.lstrip())
+    return 0
+
+
+def is_opened_by_template(reply: str) -> bool:
+    """Whether a reply closes a reasoning that it has not opened."""
+    return answer_start(reply) > 0 and not reply.lstrip().startswith(tuple(_MARKERS))
 
 
 def closes_reasoning(choice: str) -> bool:

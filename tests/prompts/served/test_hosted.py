@@ -158,12 +158,61 @@ def test_what_the_user_has_set_is_not_changed(serve, options, message):
         explain(model)
 
 
+def thinking_aloud(opening, closing, field=None):
+    """Reasons about the prompt for 100 tokens, and then answers with it."""
+
+    def fault(call, number):
+        words = [f"{word} " for word in call.body["messages"][-1]["content"].split()] or ["-"]
+        thought = [opening, *["one two three "] * 100, closing, "\n\n"]
+        tokens = [*thought, *words][: call.body["max_tokens"]]
+        finish = "stop" if len(tokens) == len(thought + words) else "length"
+        apart = len(thought) if field else 0
+        message = {field: "".join(tokens[:apart])} if field else {}
+        reply = completion("".join(tokens[apart:]), finish, **message)
+        scores = [
+            {"token": t, "logprob": -1 - 8 * (i < len(thought))} for i, t in enumerate(tokens)
+        ]
+        reply["choices"][0]["logprobs"] = {"content": scores}
+        return 200, reply, {}
+
+    return fault
+
+
+@pytest.mark.parametrize("limit", [16, 200])
+@pytest.mark.parametrize(
+    "markers",
+    [
+        ("<think>", "</think>"),
+        ("", "</think>"),
+        ("[THINK]", "[/THINK]"),
+        ("<think>", "</think>", "reasoning_content"),
+    ],
+)
+def test_reasoning_is_no_part_of_the_answer(serve, markers, limit):
+    server, model = serve()
+    server.fault = thinking_aloud(*markers)
+    result = explain(model, max_new_tokens=limit)
+    assert result.values == pytest.approx([1, 2, 4]) and result.response == f"{WORDS} "
+    assert explain(model, max_new_tokens=limit, value="confidence").prediction == -1
+
+
+def test_an_answer_may_speak_of_the_tags_or_keep_its_reasoning(serve):
+    (server, model), text = serve(), "Write <think>, then </think>."
+    server.write = lambda prompt: text
+    assert explain(model).response == text
+    server, model = serve(reasoning="open")
+    server.write = lambda prompt: "<think>Hm</think>Bo"
+    assert explain(model).response == "<think>Hm</think>Bo"
+
+
 def test_replies_cut_at_the_limit_are_counted(serve):
     server, model = serve()
     server.write = lambda prompt: completion(prompt or "-", "length" if "one" in prompt else "stop")
     result = explain(model)
     assert all((r.get("flag") == "cut") == r["coalition"][0] for r in result.records)
-    assert " cut." in repr(result) and {call.body["max_tokens"] for call in server.calls} == {64}
+    # A probe asks whether the template opens a reasoning.
+    calls = [call for call in server.calls if texts_of(call) != ["Say hello."]]
+    assert " cut." in repr(result) and {call.body["max_tokens"] for call in calls} == {64}
 
 
 def test_an_account_without_credit_is_not_retried(serve, monkeypatch):

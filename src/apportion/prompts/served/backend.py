@@ -43,10 +43,8 @@ class ServedBackend(Backend):
     determinism = "noisy"
     request_fields = (*TOOL_FIELDS, "response_format")
 
-    def __init__(
-        self, chat: Chat, closes: bool, concurrency: int, repeats: int, quiet: bool
-    ) -> None:
-        self.chat, self._closes = chat, closes
+    def __init__(self, chat: Chat, concurrency: int, repeats: int, quiet: bool) -> None:
+        self.chat = chat
         self._concurrency, self._repeats, self._quiet = concurrency, repeats, quiet
 
     def why_unsupported(self, request: Request) -> str | None:
@@ -66,7 +64,9 @@ class ServedBackend(Backend):
         details, notes = {}, [f"Served at {self.chat.endpoint.url}."]
         if request.ability == "score" and isinstance(scorer := self._probed, ServerScorer):
             details = {"reasoning_closed_by": scorer.closing} if scorer.closing else {}
-            notes += reasoning_notes(scorer.reasoning_end, self._closes)
+            notes += reasoning_notes(scorer.reasoning_end, self.chat.closes)
+        elif not self.chat.closes:
+            details = {"reasoning": "open"}
         return Identity(self.chat.name, settings, details, notes=tuple(notes))
 
     def answer(self, conversation: Conversation, response: str | None, limit: int) -> Answer:
@@ -178,7 +178,7 @@ class ServedBackend(Backend):
     def _probed(self) -> ServerScorer | str:
         """The scorer whose replies pass a check, or why there is none."""
         for kind in () if self.chat.endpoint.is_openai else (LlamaCpp, Vllm):
-            scorer = kind(self.chat, self._closes)
+            scorer = kind(self.chat)
             try:
                 scorer.encode("a")
             except RejectedRequestError:

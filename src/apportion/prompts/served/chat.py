@@ -1,6 +1,8 @@
 """Generating an answer, which every chat endpoint can do."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import accumulate
 from math import log
 from typing import Any, Self
 
@@ -8,6 +10,7 @@ from pydantic import BaseModel, Field, FiniteFloat, model_validator
 
 from apportion.prompts.backend import Record
 from apportion.prompts.conversation import Conversation
+from apportion.prompts.reasoning import answer_start, is_opened_by_template
 from apportion.prompts.requests import with_options
 from apportion.prompts.served.dialect import Dialect, without_blanks
 from apportion.prompts.served.endpoint import Endpoint, RejectedRequestError, Reply
@@ -18,6 +21,8 @@ LEAST_LOGPROB = -9000.0
 # OpenAI has none for a token outside the 20 likeliest, which is at most this likely.
 UNSCORED_LOGPROB = -log(21)
 PROBE_PROMPT = "Say hello."
+# Enough to reason about that.
+PROBE_TOKENS = 1024
 # What an HTTP 400 says in place of a reply, and the finish reason that it stands for.
 _FINISHED_BY_ERROR = {
     "content_filter": "content_filter",  # Azure
@@ -33,6 +38,7 @@ class Scored(BaseModel):
 
 
 class _Token(BaseModel):
+    token: str | None = None
     logprob: float = Field(le=1e-3)
 
 
@@ -67,6 +73,31 @@ class _ChatChoice(BaseModel):
         return reply_text(self.message.model_dump()) if self.message else ""
 
     @property
+    def content(self) -> str:
+        return (self.message and self.message.content) or ""
+
+    @property
+    def shows_reasoning(self) -> bool:
+        return bool(self.message and (self.message.reasoning or self.message.reasoning_content))
+
+    def set_reasoning_apart(self, end: int) -> None:
+        """Move the content up to `end` to the field in which other servers give the reasoning."""
+        if self.message and end:
+            self.message.reasoning, self.message.content = self.content[:end], self.content[end:]
+
+    def answer_logprobs(self) -> list[float]:
+        """A server may also score the reasoning, wherever it puts its text."""
+        tokens = (self.logprobs and self.logprobs.content) or []
+        if not self.shows_reasoning:
+            return [token.logprob for token in tokens]
+        texts = [token.token or "" for token in tokens]
+        start = answer_start("".join(texts))
+        # The end token may have no text.
+        places = zip(tokens, accumulate(map(len, texts)), texts, strict=True)
+        kept = [token.logprob for token, end, text in places if end + (not text) > start]
+        return kept if start or self.text else []
+
+    @property
     def flag(self) -> str | None:
         # Gemini adds its reason, as in "content_filter: RECITATION".
         filtered = (self.finish_reason or "").startswith(("content_filter", "refusal"))
@@ -91,10 +122,8 @@ class _ChatReply(Reply):
     @property
     def was_cut_by_reasoning(self) -> bool:
         choice = self.choices[0]
-        message = choice.message or _Message()
-        shown = message.reasoning or message.reasoning_content
-        reasoned = shown or (self.usage and self.usage.reasoning_tokens) or not choice.text
-        return choice.finish_reason == "length" and bool(reasoned)
+        reasoned = choice.shows_reasoning or (self.usage and self.usage.reasoning_tokens)
+        return choice.finish_reason == "length" and bool(reasoned or not choice.text)
 
 
 @dataclass
@@ -104,6 +133,7 @@ class Chat:
     options: dict[str, Any]
     dialect: Dialect
     reasoning_tokens: int  # added to the limit of a model that has shown that it reasons
+    closes: bool  # whether an answer is taken without its reasoning
     reasons: bool = False
 
     def write(self, conversation: Conversation, limit: int, logprobs: bool = False) -> Record:
@@ -113,13 +143,19 @@ class Chat:
         """
         more, reasons = {"logprobs": True} if logprobs else {}, self.reasons
         reply, filled = self._complete(conversation, limit + reasons * self.reasoning_tokens, more)
+        choice = reply.choices[0]
+        if self.closes:
+            end = answer_start(choice.content)
+            # Where the template opens the reasoning, one that is cut short has no marker at all.
+            is_unsure = choice.finish_reason == "length" and not (end or reply.was_cut_by_reasoning)
+            is_unfinished = is_unsure and self._template_opens_reasoning
+            choice.set_reasoning_apart(len(choice.content) if is_unfinished else end)
         if reply.was_cut_by_reasoning and self.reasoning_tokens and not reasons:
             self.reasons = True
             return self.write(conversation, limit, logprobs)
-        choice = reply.choices[0]
         record: Record = {"text": choice.text, "flag": choice.flag, "filled": filled or None}
         if logprobs:
-            scores = [token.logprob for token in (choice.logprobs or _Logprobs()).content or ()]
+            scores = choice.answer_logprobs()
             calls_tools = choice.message and choice.message.tool_calls
             if not (scores or calls_tools or choice.flag in ("refused", "empty")):
                 raise RejectedRequestError(
@@ -144,6 +180,14 @@ class Chat:
         bare = replace(self, options={})
         counts = [bare.count(Conversation.of(PROBE_PROMPT * times)) for times in (2, 2, 1)]
         return counts[0] == counts[1] > counts[2]
+
+    @cached_property
+    def _template_opens_reasoning(self) -> bool:
+        try:
+            reply = self._complete(Conversation.of(PROBE_PROMPT), PROBE_TOKENS, {})[0]
+        except RejectedRequestError:  # as where the context is shorter
+            return False
+        return is_opened_by_template(reply.choices[0].content)
 
     def _complete(
         self, conversation: Conversation, limit: int, more: dict[str, Any]

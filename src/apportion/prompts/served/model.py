@@ -53,7 +53,8 @@ class ServedModel:
         The tokens that are added to `max_new_tokens` once reasoning has cut an answer short.
     reasoning : {"closed", "open"}, default "closed"
         Where a thinking model's response is scored: after its reasoning has been ended, empty, or
-        where the reasoning begins. The server's own generation is not affected.
+        where the reasoning begins. "open" also keeps the reasoning that a server leaves in a
+        reply's text, as in <think> tags.
     quiet : bool, default False
         Do not state the planned calls on standard error.
 
@@ -101,11 +102,9 @@ class ServedModel:
         fields = _as_options(options)
         chosen = frozenset([*(options or ()), *["limit_field"] * bool(limit_field)])
         dialect = Dialect(limit_field or usual_field, chosen=chosen)
-        chat = Chat(endpoint, name, fields, dialect, reasoning_tokens)
+        chat = Chat(endpoint, name, fields, dialect, reasoning_tokens, closes_reasoning(reasoning))
         self.name, self.url = name, endpoint.url
-        self._backend = ServedBackend(
-            chat, closes_reasoning(reasoning), concurrency, repeats, quiet
-        )
+        self._backend = ServedBackend(chat, concurrency, repeats, quiet)
 
     def __repr__(self) -> str:
         return f"ServedModel({self.name!r}, url={self.url!r})"

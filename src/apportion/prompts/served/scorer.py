@@ -21,8 +21,8 @@ UNLIKELY_RESPONSE = "Quartz"
 class ServerScorer(ABC):
     server: ClassVar[str]
 
-    def __init__(self, chat: Chat, closes: bool) -> None:
-        self.chat, self._closes = chat, closes
+    def __init__(self, chat: Chat) -> None:
+        self.chat = chat
 
     @cached_property
     def reasoning_end(self) -> str:
@@ -36,7 +36,7 @@ class ServerScorer(ABC):
     @property
     def closing(self) -> str:
         """What is put between the generation prompt and the response."""
-        return self.reasoning_end if self._closes else ""
+        return self.reasoning_end if self.chat.closes else ""
 
     @abstractmethod
     def encode(self, text: str) -> Answer:

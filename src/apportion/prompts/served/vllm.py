@@ -70,8 +70,8 @@ class _ForcedCompletion(Reply):
 class Vllm(ServerScorer):
     server = "vLLM"
 
-    def __init__(self, chat: Chat, closes: bool) -> None:
-        super().__init__(chat, closes)
+    def __init__(self, chat: Chat) -> None:
+        super().__init__(chat)
         self._endings: dict[int, tuple[list[int], list[int]]] = {}
 
     def encode(self, text: str) -> Answer:
