@@ -17,6 +17,7 @@ from sklearn.ensemble import (
     GradientBoostingClassifier,
     HistGradientBoostingRegressor,
     RandomForestClassifier,
+    RandomForestRegressor,
 )
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression, Ridge
@@ -95,6 +96,7 @@ def prediction(model):
 
 CHANCE, LABEL, ODDS = ({"scale": scale} for scale in ("probability", "prediction", "log-odds"))
 FROZEN = FrozenEstimator(xgb().fit(X, Y))
+FIVE_TREES = RandomForestRegressor(5, random_state=0)
 LOGARITHM = {"func": np.log, "inverse_func": np.exp}
 LINKED = {
     "sigmoid": (xgb(), Y, CHANCE, chance),
@@ -131,6 +133,12 @@ LINKED = {
     "clipped target": (
         TransformedTargetRegressor(tree(), func=np.abs, inverse_func=lambda y: y.clip(0, 1e4)),
         SIZE,
+        {},
+        prediction,
+    ),
+    "floored target": (
+        TransformedTargetRegressor(FIVE_TREES, func=np.floor, inverse_func=np.floor),
+        np.round(SCORE),
         {},
         prediction,
     ),
@@ -197,6 +205,22 @@ def test_an_affine_scale_has_a_closed_form(name):
     result = ap.explain(model, ROWS, background=BACKGROUND, **options)
     assert result.manifest.estimator in ("tree", "linear")
     np.testing.assert_allclose(result.values.reshape(truth.shape), truth, atol=5e-6)
+
+
+@pytest.mark.skipif("temperature" not in CalibratedClassifierCV.__doc__, reason="is too old")
+def test_a_temperature_reads_a_forests_votes_as_probabilities():
+    model = calibrated(RandomForestClassifier(5, random_state=0), "temperature").fit(X, THREE)
+    result = ap.explain(model, ROWS, background=BACKGROUND)
+    np.testing.assert_allclose(result.values, truth_of(model.predict_proba), atol=1e-5)
+
+
+@pytest.mark.parametrize("background", [BACKGROUND, X[np.argsort(SCORE)[-2:]]])
+def test_rounding_never_leaves_the_domain_of_an_inverse(background):
+    model = TransformedTargetRegressor(FIVE_TREES, func=np.square, inverse_func=np.sqrt)
+    rows = X[np.argsort(SCORE)[-40:-20]]
+    result = ap.explain(model.fit(X, SCORE.clip(0)), rows, background=background)
+    truth = truth_of(model.predict, rows, background)[..., 0]
+    np.testing.assert_allclose(result.values, truth, atol=1e-7)
 
 
 def test_a_wrapper_that_does_something_else_is_called():

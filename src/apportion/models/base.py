@@ -26,7 +26,8 @@ _LINKS: dict[str, tuple[str, Callable[[Floats], Floats]]] = {
     "log-odds": ("probability", expit),
     "logit": ("probability", lambda raw: softmax(raw, axis=1)),
     "log-prediction": ("prediction", np.exp),
-    "probability": ("probability", np.asarray),
+    # Rounding may leave 0 to 1, and a temperature then takes the whole batch for logits.
+    "probability": ("probability", lambda raw: raw.clip(0, 1)),
     "prediction": ("prediction", np.asarray),
 }
 

@@ -81,7 +81,7 @@ class LinkedGame(ReferenceGame):
             # A calibration is steepest at the rows that it was fitted on, so the ends are its own.
             self._own = ReferenceGame(rows, references, through_model(rows, references))
             self.scores = rows.scores
-        self._has_steps = bool(link and link.has_steps)
+        self._has_steps = bool(link and (link.has_steps or _is_mostly_flat(route, link)))
         is_trees = isinstance(route.terms, TreeModel)
         self.offers_walks = is_trees and self.shares_draws and not self._has_steps
         self.is_thread_safe = not (link and (link.has_steps or link.calls_user))
@@ -251,7 +251,25 @@ class LinkedGame(ReferenceGame):
 
 def _linked(route: ExactRoute, scorer: Scorer, raw: Floats) -> Floats:
     """A route without a link has picked its outputs."""
-    return raw if route.link is None else scorer.outputs.pick(route.link.apply(raw))
+    if route.link is None:
+        return raw
+    if not route.link.calls_user:
+        return scorer.outputs.pick(route.link.apply(raw))
+    with np.errstate(invalid="ignore"):  # rounding may leave the domain, as that of a root at 0
+        scores = scorer.outputs.pick(route.link.apply(raw))
+    if not np.isfinite(scores).all():
+        raise Unreadable("its inverse transform is not finite at or near one of its scores")
+    return scores
+
+
+def _is_mostly_flat(route: ExactRoute, link: Link) -> bool:
+    """Whether a user's function moves in steps, as one that rounds does."""
+    if not link.calls_user:
+        return False
+    raw = route.reference_scores
+    step = 1e-9 * (np.abs(raw).max(0) + 1e-100)
+    with np.errstate(invalid="ignore"):
+        return bool((link.apply(raw + step) == link.apply(raw + 2 * step)).mean(0).max() > 0.5)
 
 
 def _shifts(rounding: Floats) -> Floats:
@@ -262,9 +280,8 @@ def _shifts(rounding: Floats) -> Floats:
 def _confirm_link(
     route: ExactRoute, scorer: Scorer, raw: Floats, rounding: Floats, own: Floats
 ) -> None:
-    with np.errstate(invalid="ignore"):  # a shift may leave the domain of a user's function
-        scores, *moved = (_linked(route, scorer, raw + s * _shifts(rounding)) for s in (0, -1, 1))
-    slack = np.nansum(np.abs(np.array(moved) - scores), axis=0) + 1e-4 * np.abs(own) + 1e-7
+    scores, *moved = (_linked(route, scorer, raw + s * _shifts(rounding)) for s in (0, -1, 1))
+    slack = np.abs(np.array(moved) - scores).sum(0) + 1e-4 * np.abs(own) + 1e-7
     if not (np.abs(scores - own) <= slack).all():
         method = scorer.model.raw_name if scorer.scale.method == "raw" else scorer.scale.method
         raise Unreadable(f"its {method} is not the usual function of its raw score")
