@@ -65,6 +65,20 @@ def test_samples_centre_on_the_whole_background(function, weights, estimand, def
         np.testing.assert_allclose(result.values[:, :N].sum(1), table[-1] - table[0], atol=1e-12)
 
 
+def test_bars_allow_for_a_rare_flag_that_the_sample_missed():
+    table, rows = X.copy(), ROWS.copy()
+    table[:, 5], rows[:, 5] = np.arange(len(X)) % 300 == 0, 0
+
+    def score(rows):
+        return np.tanh(rows[:, 0] + 4 * rows[:, 5])
+
+    game = {"background": table, "tolerance": 0.1}
+    truth = ap.explain(score, rows, background=table, budget="all").values[:, 5]
+    results = [ap.explain(score, rows, **game, seed=seed) for seed in range(5)]
+    distances = np.array([abs(r.values[:, 5] - truth) / r.stderr[:, 5] for r in results])
+    assert (distances < 1.96).mean() > 0.9
+
+
 def test_each_row_of_a_loss_has_its_own_base_value():
     y = np.array([0.0, 2.0, 0.0])
     result = ap.explain(curved, ROWS[:3], scale="loss", y=y, **LOOSE)

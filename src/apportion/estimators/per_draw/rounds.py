@@ -39,6 +39,8 @@ class Rounds:
         self._weight, self._squared_weight, self.spread, self.used = np.zeros((4, len(ids)))
         self.lines = np.zeros(len(ids), dtype=np.intp)
         self._stepped = np.zeros(len(ids), dtype=bool)
+        self._live_lines = np.zeros((len(ids), self._n))
+        self._takes_all_draws, self._draws = interleaved, 1
 
     def begin(self, shard: Shard) -> Floats:
         """Enter a round of some rows, and return the weight of each of its lines."""
@@ -52,6 +54,8 @@ class Rounds:
         self._weight[rows] += runs.total(weight)
         self._squared_weight[rows] += runs.total(weight**2)
         self.lines[rows] += runs.sizes
+        self._live_lines[rows] += np.add.reduceat(shard.live, runs.first, dtype=np.intp)
+        self._draws = int(shard.draws[0])
         return weight
 
     def add(self, row: Ints, weight: Floats, values: Floats, spread: Floats, used: Ints) -> Floats:
@@ -72,7 +76,7 @@ class Rounds:
         step = np.where(self.spread > 0, self.spread * self._stepped, guess) / 2
         unseen = (step**2 * self._squared_weight)[:, None, None]
         jump = np.maximum(self._jumps * variances.max(1, keepdims=True), unseen)
-        jump /= self.lines[:, None, None]
+        jump = (jump + self._rarely_live()) / self.lines[:, None, None]
         values, stderr = values / total, np.sqrt(variances + jump * self._possible) / total
         if self._estimand.efficient:
             # The sample's base value misses the true one by a gap whose mean is zero. Any shares of
@@ -81,6 +85,17 @@ class Rounds:
             noise, gap = stderr[:, summed] ** 2, self._empty / total[:, 0] - self._base
             values[:, summed] += gap[:, None] * ratio(noise, noise.sum(1, keepdims=True))
         return values, stderr
+
+    def _rarely_live(self) -> Floats:
+        """(rows, terms, 1) the squared jump of a player on which few sampled draws differ.
+
+        Such as a rare flag, it may move the payoff by half its range in a draw that was left out.
+        """
+        jumps, lines = np.zeros((*self._sums.shape[1:3], 1)), self.lines[:, None]
+        if not self._takes_all_draws:
+            shares = (1 / (1 + self._live_lines) - 1 / (1 + lines)) * np.exp(-lines / self._draws)
+            jumps[:, : self._n, 0] = shares * (self.spread**2 / 4 * self._squared_weight)[:, None]
+        return jumps
 
     def solution(self, draws: int, converged: bool = True) -> Solution:
         used, notes = 2 + int(np.ceil(self.used.max() / draws)), (FLAT_NOTE,) * (0 in self.spread)
