@@ -11,7 +11,7 @@ from apportion.game import Floats
 if TYPE_CHECKING:
     import pandas as pd
 
-    from apportion.prompts.result import PromptExplanation
+    from apportion.prompts.base_result import BasePromptExplanation
 
 
 def bounds(layout: np.ndarray) -> dict[int, tuple[slice, ...]]:
@@ -19,7 +19,7 @@ def bounds(layout: np.ndarray) -> dict[int, tuple[slice, ...]]:
     return {player: box for player, box in enumerate(find_objects(layout + 1)) if box}
 
 
-def extents(result: "PromptExplanation") -> "pd.DataFrame":
+def extents(result: "BasePromptExplanation") -> "pd.DataFrame":
     """By player: its modality and medium, and its box in pixels or its times in seconds."""
     import pandas as pd
 
@@ -36,7 +36,7 @@ def extents(result: "PromptExplanation") -> "pd.DataFrame":
     return pd.DataFrame(rows, index=list(result.players))
 
 
-def shares(result: "PromptExplanation") -> "pd.DataFrame":
+def shares(result: "BasePromptExplanation") -> "pd.DataFrame":
     import pandas as pd
 
     rows = [
@@ -49,7 +49,7 @@ def shares(result: "PromptExplanation") -> "pd.DataFrame":
     return frame if result.outputs else frame.drop(columns="output")
 
 
-def share_lines(result: "PromptExplanation") -> list[str]:
+def share_lines(result: "BasePromptExplanation") -> list[str]:
     """A line for a printed result that has one output and several modalities."""
     if len(set(result.modalities)) < 2 or len(result.outputs) > 1:
         return []
@@ -61,7 +61,7 @@ def share_lines(result: "PromptExplanation") -> list[str]:
     return [f"Share of absolute value: {', '.join(parts)}"]
 
 
-def _totals(result: "PromptExplanation") -> dict[str, Floats]:
+def _totals(result: "BasePromptExplanation") -> dict[str, Floats]:
     """By modality, (3, outputs): the sums of values and of errors, and the share."""
     kinds = np.array(result.modalities)
     values, stderr = (result.as_cube(x)[0, : len(kinds)] for x in (result.values, result.stderr))
