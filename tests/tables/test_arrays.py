@@ -278,7 +278,8 @@ def test_arrays_are_archived_resumed_selected_and_sent_to_workers(tmp_path):
     resumed = ap.explain(two_inputs, rows, archive=tmp_path / "run", **options)
     for other in (loaded, loaded.reanalyze(), sent, resumed, ap.concat([loaded[0], result[1]])):
         np.testing.assert_allclose(other.to_array()["series"], result.to_array()["series"])
-    assert not result.exact and loaded.cell_players.axis_names == ({1: ["a", "b"]}, {})
+    names = {0: ["t-3", "t-2", "t-1", "t"], 1: ["a", "b"]}
+    assert not result.exact and loaded.cell_players.axis_names == (names, {})
     moved = options | {"groups": {"series": ap.Lags(growth=1.4) * ap.Along(2, "ab")}}
     with pytest.raises(ap.ArchiveError):
         ap.explain(two_inputs, rows, archive=tmp_path / "run", **moved)
