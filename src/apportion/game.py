@@ -123,6 +123,8 @@ class Game(ABC):
     may_be_noisy = False
     # About how many payoffs take as long as one line of `guide`; 0 for a game that has none.
     guide_cost = 0.0
+    # Whether its calls run elsewhere, so that `expect` can begin them while the caller computes.
+    prefetches = False
     _last_pairs: Pairs | None = None
 
     @abstractmethod
@@ -133,7 +135,7 @@ class Game(ABC):
         """
 
     def expect(self, batch: Batch) -> None:  # noqa: B027
-        """These lines follow the next batch. A game whose calls run elsewhere may begin them."""
+        """These lines follow the next batch. A game that prefetches begins them with it."""
 
     def guide(self, batch: Batch) -> Iterable[Outcome]:
         """As `evaluate`, with (1 + n) x outputs numbers in each line.

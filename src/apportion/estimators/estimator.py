@@ -14,9 +14,9 @@ from apportion.estimands import Estimand
 from apportion.estimators.base import Estimate, Evaluations, Solution, Stopping, joined
 from apportion.estimators.entries import MEAN, row_batch, rows_with_means, stored_evaluations
 from apportion.estimators.noise import (
+    due_repeats,
     fit_with_noise,
     measure_noise,
-    next_repeats,
     survey_weights,
     table_weights,
 )
@@ -31,6 +31,8 @@ LEAST_PILOT = 64
 LEAST_SETTLED = 24
 # An estimator has finished if this many batches in a row hold no new coalition.
 MOST_IDLE_BATCHES = 1000
+# The most coalitions that a server begins beside the two ends.
+MOST_BESIDE_ENDS = 30
 
 
 class Estimator(ABC):
@@ -84,6 +86,8 @@ class Estimator(ABC):
     # How many of a batch's last coalitions need not be in `seen` when the next batch is proposed.
     # A server works on them meanwhile.
     _ahead = 0
+    # Whether the first batch ignores the payoffs of the ends, so that a server may begin it too.
+    _opens_blind = False
 
     def supports(self, estimand: Estimand, n: int) -> bool:
         """Whether it can estimate this. By default it always can.
@@ -204,14 +208,18 @@ class Estimator(ABC):
 
     def _run_row(self, store: Store, payoffs: "RowPayoffs", stopping: Stopping) -> Solution:
         seen, ends = Evaluations(self.n), np.repeat([[False], [True]], self.n, axis=1)
-        seen.add(ends, payoffs(ends))
         pilot = LEAST_SETTLED if stopping.settles else LEAST_PILOT
         next_test, idle = max(pilot, 2 * self.least_budget), 0
         most, pending = min(stopping.budget, 2**self.n), ends[:0]
+        if self._opens_blind and store.game.prefetches:
+            blank = Evaluations.with_repeats(ends, np.zeros((2, 1)), [])
+            first = next(self.propose(blank), pending)
+            payoffs.expect(first[blank.unseen(first)[: min(most - 2, MOST_BESIDE_ENDS)]])
+        seen.add(ends, payoffs(ends))
 
-        def evaluate(coalitions: Flags, following: Flags) -> None:
+        def evaluate(coalitions: Flags) -> None:
             if len(coalitions):
-                seen.add(coalitions, payoffs(coalitions, following))
+                seen.add(coalitions, payoffs(coalitions))
 
         def is_enough(solution: Solution) -> bool:
             return is_settled(solution) if stopping.settles else solution.converged
@@ -220,34 +228,50 @@ class Estimator(ABC):
             new = np.vstack([pending, batch]) if len(pending) else batch
             new = np.asarray(new)[seen.unseen(new)[: most - len(seen)]]
             idle, is_last = 0 if len(new) else idle + 1, len(seen) + len(new) >= most
-            awaited, pending = np.split(new, [max(0, len(new) - self._ahead * (not is_last))])
-            evaluate(awaited, pending)
+            ahead = 0 if is_last else min(self._ahead, len(new) - len(pending))
+            awaited, pending = np.split(new, [len(new) - ahead])
+            payoffs.expect(pending)
+            if is_last and stopping.repeats and store.game.prefetches:
+                # The repeats run during a fit, which stands unless they change a payoff.
+                coalitions, history = np.vstack([seen.coalitions, new]), _history(store)
+                weights = survey_weights(len(coalitions), self.seed)
+                store.game.expect(due_repeats(history, coalitions, weights, stopping.repeats))
+                evaluate(new)
+                return self._conclude(store, seen, stopping, self._solution(seen))
+            evaluate(awaited)
             if is_last or idle == MOST_IDLE_BATCHES:
                 break
             if (stopping.tolerance or stopping.settles) and len(seen) >= next_test:
                 solution = self._conclude(store, seen, stopping)
                 if is_enough(solution) and len(pending):  # they are paid for
-                    evaluate(pending, pending[:0])
+                    evaluate(pending)
+                    pending = pending[:0]
                     solution = self._conclude(store, seen, stopping)
                 if is_enough(solution):
                     return solution
                 next_test = int(1.25 * len(seen))
+        evaluate(pending)
         return self._conclude(store, seen, stopping)
 
-    def _conclude(self, store: Store, seen: Evaluations, stopping: Stopping) -> Solution:
+    def _conclude(
+        self, store: Store, seen: Evaluations, stopping: Stopping, fitted: Solution | None = None
+    ) -> Solution:
         """The solution from `seen` and the planned repeats. A noisy table also takes spare ones."""
         if not stopping.repeats:
             return _tested(self._solution(seen), seen, stopping)
         weights, goal = survey_weights(len(seen), self.seed), stopping.repeats
         most = stopping.repeats + stopping.spare * (len(seen) == 2**self.n)
-        noise = measure_noise(seen, stored_evaluations(store.journal, self.n))
+
+        def fit(means: Evaluations) -> Solution:
+            if fitted and np.array_equal(means.payoffs, seen.payoffs):
+                return fitted
+            return self._solution(means)
+
         while True:
-            again = seen.coalitions[next_repeats(weights, noise.counts, goal - noise.repeats)]
-            _repeat(store, again, 1 / stopping.most)
-            noise = measure_noise(seen, stored_evaluations(store.journal, self.n))
-            solution = fit_with_noise(
-                self._solution, seen, noise, self.estimand, self.seed, self._fits_noise(seen)
-            )
+            if len((again := due_repeats(_history(store), seen.coalitions, weights, goal)).row):
+                store.evaluate(again, share=1 / stopping.most)
+            noise, has_noise = measure_noise(seen, _history(store)), self._fits_noise(seen)
+            solution = fit_with_noise(fit, seen, noise, self.estimand, self.seed, has_noise)
             solution = _tested(solution, seen, stopping)
             precise = stopping.tolerance and solution.converged
             if precise or not noise.differing or noise.repeats >= most:
@@ -279,13 +303,15 @@ class RowPayoffs:
 
     def __init__(self, store: Store, row: int, share: float = 0.0) -> None:
         self._cache = Cache(store, np.array([row]), np.array([MEAN]))
-        self._row, self._share = row, share
+        self._row, self._share, self._prefetches = row, share, store.game.prefetches
 
-    def __call__(self, coalitions: Flags, following: Flags | None = None) -> Floats:
-        """The next call will ask for `following`."""
-        if following is not None and len(following):
-            self._cache.expect(row_batch(self._row, following))
+    def __call__(self, coalitions: Flags) -> Floats:
         return self._cache.payoffs(row_batch(self._row, coalitions), share=self._share)
+
+    def expect(self, coalitions: Flags) -> None:
+        """These follow the next call's."""
+        if self._prefetches and len(coalitions):
+            self._cache.expect(row_batch(self._row, coalitions))
 
 
 def from_all_coalitions(seen: Evaluations, estimand: Estimand) -> Solution:
@@ -297,15 +323,8 @@ def from_table(table: Floats, estimand: Estimand) -> Solution:
     return Solution("enumeration", values[None], None, table[[0]], table[[-1]], len(table))
 
 
-def _repeat(store: Store, coalitions: Flags, share: float) -> None:
-    """Evaluate known coalitions of a noisy game again, each as often as it is listed."""
-    history = stored_evaluations(store.journal, store.game.n)
-    counts, draws = np.bincount(history.find(history.coalitions)), history.find(coalitions)
-    for turn, place in enumerate(draws.tolist()):
-        draws[turn] = counts[place]
-        counts[place] += 1
-    if len(draws):
-        store.evaluate(row_batch(0, coalitions, draws), share=share)
+def _history(store: Store) -> Evaluations:
+    return stored_evaluations(store.journal, store.game.n)
 
 
 def _tested(solution: Solution, seen: Evaluations, stopping: Stopping) -> Solution:

@@ -13,8 +13,9 @@ import numpy as np
 
 from apportion.estimands import Estimand
 from apportion.estimators.base import Evaluations, Solution
+from apportion.estimators.entries import row_batch
 from apportion.estimators.variance import widening
-from apportion.game import BATCH_CELLS, Floats, Ints
+from apportion.game import BATCH_CELLS, Batch, Flags, Floats, Ints
 
 # How many repeats of its own the pooled variance is worth to a coalition.
 POOLED_WEIGHT = 3
@@ -60,6 +61,18 @@ def measure_noise(seen: Evaluations, history: Evaluations) -> Repeats:
     variances = (squares + POOLED_WEIGHT * pooled) / (counts[:, None] - 1 + POOLED_WEIGHT)
     means = history.payoffs[firsts] + sums / counts[:, None]
     return Repeats(means, variances, counts, int(differs.sum()))
+
+
+def due_repeats(history: Evaluations, coalitions: Flags, weights: Floats, goal: int) -> Batch:
+    """The repeats that bring those of `coalitions` up to `goal`. Some may be new to `history`."""
+    tally = np.bincount(history.find(history.coalitions))
+    counts = np.append(tally, 1)[history.find(coalitions)]
+    chosen = next_repeats(weights, counts, goal + len(counts) - int(counts.sum()))
+    draws = np.empty_like(chosen)
+    for turn, place in enumerate(chosen.tolist()):
+        draws[turn] = counts[place]
+        counts[place] += 1
+    return row_batch(0, coalitions[chosen], draws)
 
 
 def next_repeats(weights: Floats, counts: Ints, total: int) -> Ints:

@@ -176,9 +176,9 @@ class Cache:
         return payoffs
 
     def expect(self, batch: Batch) -> None:
-        """Say which lines will be asked for after the next ones."""
+        """Say which of a plain game's payoffs will be asked for after the next ones."""
         missing = np.flatnonzero(self._hashes.find(_hashed(*batch[:3])) < 0)
-        self._store.game.expect(batch.take(missing))
+        self._store.game.expect(batch.take(missing)._replace(draw=np.zeros_like(missing)))
 
     def keep(self, batch: Batch, payoffs: Floats | None = None) -> Ints:
         """Each line's position in `values`. New lines are evaluated once, or given `payoffs`."""

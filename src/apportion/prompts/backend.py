@@ -31,11 +31,13 @@ Observer: TypeAlias = Callable[[Sequence[Variant]], Observations]
 class Prefetcher(Protocol):
     """An observer that works on more variants while its caller handles the last ones."""
 
-    def expect(self, variants: dict[str, Variant]) -> None:
-        """Begin these named variants as soon as those of the next batch have begun."""
+    def observe(
+        self, variants: dict[str, Variant], following: dict[str, Variant]
+    ) -> Iterator[dict[str, Record]]:
+        """The records of these named variants. Once all have begun, it begins the following."""
 
-    def stop(self) -> Iterator[tuple[int | str, Record]]:
-        """Begin nothing more, and give the unhandled records, by place in the batch or by name."""
+    def stop(self) -> Iterator[tuple[str, Record]]:
+        """Begin nothing more, and give the records that were not handed over, by name."""
 
 
 class Answer(NamedTuple):
@@ -115,7 +117,7 @@ class Backend(ABC):
         """`response` prepared for scoring or, if it is None, the model's own in `limit` tokens."""
 
     @abstractmethod
-    def observer(self, request: Request, task: Task) -> Observer:
+    def observer(self, request: Request, task: Task) -> Observer | Prefetcher:
         """Serves one game, and may keep what it computed from one batch to the next."""
 
     def for_prompt(self, conversation: Conversation) -> "Backend":

@@ -58,6 +58,7 @@ class PromptGame(Game):
         self._observer = setting.backend.observer(setting.value.request, self.task)
         is_scored = setting.value.request.ability == "score"
         self.guide_cost = float(is_scored and isinstance(self._observer, GuidingObserver))
+        self.prefetches = isinstance(self._observer, Prefetcher)
         self._reading_order = np.array(sorted(range(self.n), key=lambda i: spans[i][:3]))
         self._parts = in_reading_order(spans)
         self._stored = stored_evaluations(journal, self.n)
@@ -68,7 +69,7 @@ class PromptGame(Game):
         self._records: dict[str, Record] = {
             key: record for entry in journal.at(UNSCORED) for key, record in entry.header.items()
         }
-        self._asked: list[str] = []  # the keys of the observer's latest batch
+        self._following: dict[str, Variant] = {}
         self._unstored: dict[str, Record] = {}  # observed, but not yet in the journal
 
     def evaluate(self, batch: Batch) -> Iterator[Outcome]:
@@ -95,9 +96,7 @@ class PromptGame(Game):
                     self._unstored.pop(key, None)
 
     def expect(self, batch: Batch) -> None:
-        if isinstance(self._observer, Prefetcher):
-            variants = dict(self._keyed(coalition, 0) for coalition in batch.coalitions)
-            self._observer.expect({k: v for k, v in variants.items() if k not in self._records})
+        self._following = dict(map(self._keyed, batch.coalitions, batch.draw))
 
     def guide(self, batch: Batch) -> Iterator[Outcome]:
         """The guesses are made at the full prompt, and are the same for every coalition."""
@@ -119,8 +118,7 @@ class PromptGame(Game):
         """Store the records that had no payoff yet when a judge, a server or Ctrl-C ended a run."""
         try:
             if isinstance(self._observer, Prefetcher):
-                for place, record in self._observer.stop():
-                    self._unstored[place if isinstance(place, str) else self._asked[place]] = record
+                self._unstored.update(self._observer.stop())
         finally:
             if self._unstored:
                 self._journal.add(Entry(UNSCORED, 0, {}, [self._unstored]))
@@ -148,14 +146,20 @@ class PromptGame(Game):
 
     def _observe(self, variants: dict[str, Variant]) -> Iterator[list[str]]:
         """The keys of the variants, in groups, as their records come in."""
-        self._asked = new = [key for key in variants if key not in self._records]
-        if known := [key for key in variants if key in self._records]:
+        new = {key: variant for key, variant in variants.items() if key not in self._records}
+        if known := [key for key in variants if key not in new]:
             yield known
-        for group in self._observer([variants[key] for key in new]) if new else ():
-            observed = {new[place]: record for place, record in group}
+        for observed in self._observations(new) if new else ():
             self._unstored |= observed
             self._records |= observed
             yield list(observed)
+
+    def _observations(self, variants: dict[str, Variant]) -> Iterator[dict[str, Record]]:
+        if isinstance(self._observer, Prefetcher):
+            following = {k: v for k, v in self._following.items() if k not in self._records}
+            return self._observer.observe(variants, following)
+        keys, groups = list(variants), self._observer(list(variants.values()))
+        return ({keys[place]: record for place, record in group} for group in groups)
 
     def _recall_text(self, key: str, coalition: Flags) -> None:
         """Reuse an archive's generation if half precision might not write it again."""

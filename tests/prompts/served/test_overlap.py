@@ -1,5 +1,6 @@
 """The surrogate plans its next batch while the server works, and no call is made twice or lost."""
 
+import threading
 import time
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 
 import apportion as ap
 from apportion.estimators.surrogate import planning
+from apportion.estimators.surrogate.sampler import Surrogate
 
 PROMPT = " ".join(f"w{number}" for number in range(10, 22))
 
@@ -37,6 +39,45 @@ def test_calls_are_in_flight_during_planning(serve, monkeypatch):
     assert len(set(server.prompts)) == 200 and len(server.prompts) == 202
     in_turn = explain(lambda texts: texts, budget=208)  # 8 calls check a function
     np.testing.assert_allclose(result.values, in_turn.values, atol=1e-9)
+
+
+@pytest.mark.parametrize("estimator", ["surrogate", "regression"])
+def test_the_first_batch_is_begun_beside_the_ends(serve, estimator):
+    server, model = serve(concurrency=4)
+    other, waits = threading.Event(), []
+
+    def write(prompt):
+        if prompt == "":
+            waits.append(other.wait(5))
+        elif prompt != PROMPT:
+            other.set()
+        return f"{prompt}."
+
+    server.write = write
+    explain(model, estimator=estimator, budget=64)
+    assert waits[0]
+
+
+@pytest.mark.parametrize("noisy", [False, True])
+def test_repeats_run_during_the_last_fit_which_stands_only_if_they_agree(serve, monkeypatch, noisy):
+    server, model = serve(repeats=4)
+    fit, means = Surrogate.fit, []
+
+    def watched(self, seen):
+        deadline = time.monotonic() + 5
+        while len(server.prompts) < 64 and time.monotonic() < deadline:
+            time.sleep(0.005)
+        assert len(server.prompts) == 64
+        means.append(seen.payoffs.mean())
+        return fit(self, seen)
+
+    def drifting(text, response):
+        return score(text, response) + 0.1 * text.count("!")
+
+    server.write = lambda prompt: prompt + "." + "!" * noisy * (server.prompts.count(prompt) - 1)
+    monkeypatch.setattr(Surrogate, "fit", watched)
+    explain(model, value=drifting, budget=64)
+    assert means[1] > means[0] if noisy else len(means) == 1
 
 
 def test_calls_begun_ahead_survive_an_interrupt(serve, monkeypatch, tmp_path):

@@ -19,6 +19,7 @@ from apportion.game import Flags, Floats
 class Regression(Estimator):
     name = "regression"
     requirement = "Shapley values, or Banzhaf values with p=0.5"
+    _ahead, _opens_blind = 16, True
 
     def supports(self, estimand: Estimand, n: int) -> bool:
         return estimand in (Shapley(), Banzhaf())

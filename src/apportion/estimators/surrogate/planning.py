@@ -35,6 +35,8 @@ def planned_pairs(
     while True:
         pairs = len(seen) // 2 + len(pending)
         count = UNIT * max(1, pairs // (3 if pairs < 64 else 2) // UNIT)
+        ahead = min(UNIT * max(1, count // 2 // UNIT), 2 * UNIT)
+        count = max(count, ahead + UNIT - len(pending))  # the next plan has new payoffs
         is_planned = pairs < MOST_PLANNED and reader.terms <= MOST_PLANNED_TERMS
         draw = design.candidates if is_planned else design.random_coalitions
         pool = design.new_pairs(seen, np.vstack([pending, draw(reader, rng, count)]))
@@ -47,5 +49,5 @@ def planned_pairs(
                 priors, point = model.tuned(SETTINGS, rng, point)
                 by_part = [posteriors(priors, part) for part in model.needed(reader)]
                 picks = design.most_informative(by_part, pool, taken, count)
-        pending = pool[picks[count - min(count // 2, 2 * UNIT) // UNIT * UNIT :]]
+        pending = pool[picks[count - ahead :]]
         yield pool[picks], len(pending)

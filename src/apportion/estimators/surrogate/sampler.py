@@ -24,8 +24,10 @@ from apportion.parallel.threads import blas_threads
 MOST_PLAYERS = 4096
 # Without the reader's fast sums, a fit takes about a millisecond for each term.
 MOST_GENERAL_TERMS = 1 << 15
-# These show whether the payoffs take two values, as a vote's do.
-FIRST_PAIRS = 8
+# These show whether the payoffs take two values, as a vote's do. With the ends they make 16 calls.
+FIRST_PAIRS = 7
+# With fewer pairs, too many other games pass for a vote.
+LEAST_VOTE_PAIRS = 9
 ADDITIVE = (
     "Every payoff seen fits an additive game, so the error bars are at rounding level. An "
     "interaction that shows only in coalitions not evaluated would be missed."
@@ -39,6 +41,7 @@ class Surrogate(Estimator):
         f"at most {MOST_PLAYERS:,} players, 406 for Shapley or Banzhaf pairs, or "
         f"{MOST_GENERAL_TERMS:,} terms for other interactions"
     )
+    _opens_blind = True
     _guide: Floats | None = None  # (n, outputs) what a game guesses that each player adds
     _ends_soon = False  # whether the budget leaves little beyond the opening
 
@@ -76,7 +79,7 @@ class Surrogate(Estimator):
                 continue
             if (count := min(goal, self.n) + 1 - len(seen) // 2) > 0:
                 yield design.with_complements(self._opening(seen, rng, count))
-            while goal > FIRST_PAIRS and (vote := votes.fit_vote(self._reader, seen)):
+            while goal >= LEAST_VOTE_PAIRS and (vote := votes.fit_vote(self._reader, seen)):
                 yield votes.most_uncertain(self._reader, vote, seen, rng, len(seen) // 6 + 2)
             yield ~seen.coalitions
         for pairs, ahead in planned_pairs(self._reader, seen, rng):

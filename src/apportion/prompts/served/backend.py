@@ -14,7 +14,6 @@ from apportion.prompts.backend import (
     Answer,
     Backend,
     Identity,
-    Observer,
     Record,
     Request,
     Task,
@@ -97,7 +96,7 @@ class ServedBackend(Backend):
             answer if answer.tokens else self._scorer.encode(answer.text)._replace(cut=answer.cut)
         )
 
-    def observer(self, request: Request, task: Task) -> Observer:
+    def observer(self, request: Request, task: Task) -> RequestPool:
         check = partial(check_reads_all, self.chat)
         check(task.conversation)
         if request.ability != "score":

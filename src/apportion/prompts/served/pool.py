@@ -1,11 +1,11 @@
 """Observing several variants at once, in the order given, which suits a server's prefix cache."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextvars import copy_context
 
-from apportion.prompts.backend import Observations, Record
+from apportion.prompts.backend import Record
 from apportion.prompts.conversation import Conversation, Variant
 
 
@@ -22,60 +22,48 @@ class RequestPool:
         self._observe, self._concurrency = observe, concurrency
         self._check, self._longest = check, len(checked.as_json)
         self._threads = ThreadPoolExecutor(concurrency)
-        # The threads put records here themselves, where Ctrl-C cannot come between. A record is
-        # known by its place in the batch, or by its name if it was begun ahead of its batch.
-        self._unhandled: dict[int | str, Record] = {}
-        self._expected: dict[str, Variant] = {}
-        self._ahead: dict[str, Future[int | str]] = {}  # by the prompt
+        # The threads put records here themselves, where Ctrl-C cannot come between.
+        self._unhandled: dict[str, Record] = {}
+        self._ahead: dict[str, Future[str]] = {}
 
-    def expect(self, variants: dict[str, Variant]) -> None:
-        self._expected = variants
-
-    def __call__(self, variants: Sequence[Variant]) -> Observations:
-        asked = {variant.conversation.as_json for variant in variants}
-        expected = {k: v for k, v in self._expected.items() if v.conversation.as_json not in asked}
-        self._expected = {}
+    def observe(
+        self, variants: dict[str, Variant], following: dict[str, Variant]
+    ) -> Iterator[dict[str, Record]]:
         # A placeholder can make a coalition's prompt longer than the full one.
-        prompts = (variant.conversation for variant in [*variants, *expected.values()])
+        prompts = (variant.conversation for variant in (variants | following).values())
         longest = max(prompts, key=lambda prompt: len(prompt.as_json))
         if len(longest.as_json) > self._longest:
             self._check(longest)
             self._longest = len(longest.as_json)
-        begun: dict[Future[int | str], int] = {}
-        waiting: deque[int] = deque()
-        for place, variant in enumerate(variants):
-            if future := self._ahead.pop(variant.conversation.as_json, None):
-                begun[future] = place
-            else:
-                waiting.append(place)
+        waiting = deque(name for name in variants if name not in self._ahead)
+        early = deque(n for n in following if n not in variants and n not in self._ahead)
+        begun = {self._ahead.pop(name) for name in variants if name in self._ahead}
         try:
             while begun or waiting:
                 # A second round stands ready, so no thread idles while the first is archived.
                 while waiting and len(begun) < 2 * self._concurrency:
-                    place = waiting.popleft()
-                    begun[self._begin(place, variants[place])] = place
-                while expected and not waiting:
-                    name, variant = expected.popitem()
-                    if variant.conversation.as_json not in self._ahead:
-                        self._ahead[variant.conversation.as_json] = self._begin(name, variant)
-                done, _ = wait(begun, return_when=FIRST_COMPLETED)
-                names = {future.result(): begun.pop(future) for future in done}
-                yield [(place, self._unhandled[name]) for name, place in names.items()]
-                for known_as in names:
-                    del self._unhandled[known_as]
+                    begun.add(self._begin(name := waiting.popleft(), variants[name]))
+                while early and not waiting:
+                    name = early.popleft()
+                    self._ahead[name] = self._begin(name, following[name])
+                done, begun = wait(begun, return_when=FIRST_COMPLETED)
+                names = [future.result() for future in done]
+                yield {name: self._unhandled[name] for name in names}
+                for name in names:
+                    del self._unhandled[name]
         finally:
             for future in begun:
                 future.cancel()
 
-    def stop(self) -> Iterator[tuple[int | str, Record]]:
+    def stop(self) -> Iterator[tuple[str, Record]]:
         # What has arrived goes first, in case a second Ctrl-C ends the wait for the rest.
         for patient in (False, True):
             self._threads.shutdown(patient, cancel_futures=True)
             while self._unhandled:
                 yield self._unhandled.popitem()
 
-    def _begin(self, name: int | str, variant: Variant) -> Future[int | str]:
-        def work() -> int | str:
+    def _begin(self, name: str, variant: Variant) -> Future[str]:
+        def work() -> str:
             self._unhandled[name] = self._observe(variant.conversation)
             return name
 
