@@ -63,9 +63,10 @@ def prompt(
     value: Annotated[
         str | None,
         Option(
-            help="logprob (default), divergence, tfidf, embedding, bertscore, entailment, "
+            help="logprob, divergence, tfidf, embedding, bertscore, entailment, "
             "same-call or confidence; for a classifier probability, log-odds or logit; or your own "
-            "function of (answer, response), as module:object."
+            "function of (answer, response), as module:object. Default: logprob if the model can "
+            "score a response, else tfidf."
         ),
     ] = None,
     foil: Annotated[str | None, Option(help="Explain the response against this other one.")] = None,

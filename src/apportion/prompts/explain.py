@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor
+from dataclasses import replace
 from numbers import Integral
 from typing import Any, NamedTuple, TypeAlias
 
@@ -96,10 +97,11 @@ def explain_prompt(
         The number that is explained. Of the fixed response: "logprob", "divergence" or a
         `Contrast`. Of a classifier: also "probability", "log-odds", "logit" or "output". Of the
         text generated for each coalition: "tfidf", "embedding", "bertscore", "entailment",
-        "same-call", "confidence", or a function of (text, response). By default "logprob"; for a
-        function, "output" if it returns numbers and "tfidf" if it returns text; and "same-call"
-        for a tool call that the model cannot score. An embedding model gives "similarity". Other
-        libraries' models have defaults of their own, which the result names.
+        "same-call", "confidence", or a function of (text, response). By default "logprob"; "tfidf"
+        for a server that cannot score, or a function that returns text; "output" for one that
+        returns numbers; and "same-call" for a tool call that the model cannot score. An embedding
+        model gives "similarity". Other libraries' models have defaults of their own. The result
+        names the value.
     max_new_tokens : int, optional
         The longest answer that the model may write. By default 64.
     truncate : bool, default False
@@ -215,10 +217,11 @@ class PromptOptions(NamedTuple):
             plan_prompt(found.labels, method)  # refuses what cannot finish, before any call
         if calls and not value and backend.why_unsupported(Request("score")) is not None:
             value = SameCall()
-        value = value or as_value(backend.default_value)
+        value, notes = (value, ()) if value else _default_value(backend)
         setting = prompt_setting(
             backend, conversation, found, text, self.absence, value, self.max_new_tokens
         )
+        setting = replace(setting, notes=setting.notes + notes)
         if calls:
             text = backend.reply_text(setting.conversation, calls, value.request)
         if truncates:
@@ -226,6 +229,14 @@ class PromptOptions(NamedTuple):
             plan_prompt(setting.players.labels, method)
         backend.check_prompt(setting.conversation, text, setting.max_new_tokens)
         return setting, text
+
+
+def _default_value(backend: Backend) -> tuple[Value, tuple[str, ...]]:
+    """The value, and a note if it is not the usual one. Every server can generate."""
+    usual = as_value(backend.default_value)
+    if reason := backend.why_unsupported(usual.request):
+        return as_value("tfidf"), (f"The value is 'tfidf', not {usual.name!r}: {reason}.",)
+    return usual, ()
 
 
 def check_response(response: object) -> str | None:

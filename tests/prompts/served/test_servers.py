@@ -74,12 +74,24 @@ def test_confidence_is_the_mean_logprob_of_the_answer(serve):
 def test_a_server_that_cannot_score_names_the_values_that_work(serve, kind):
     server, model = serve(kind)
     with pytest.raises(ap.InputError, match=r"cannot score.*'tfidf', 'embedding'") as caught:
-        ap.explain_prompt(model, PROMPT)
+        ap.explain_prompt(model, PROMPT, value="logprob")
     assert ("confidence" in str(caught.value)) == (kind != "lm studio")
     probes = len(server.calls)
     with pytest.raises(ap.InputError, match="cannot score"):
-        ap.explain_prompt(model, PROMPT, response="Yes")
+        ap.explain_prompt(model, PROMPT, response="Yes", value="logprob")
     assert len(server.calls) == probes
+
+
+@pytest.mark.parametrize("response", [None, "red"])
+@pytest.mark.parametrize("kind", WRITERS)
+def test_a_server_that_cannot_score_compares_answers_by_default(serve, kind, response):
+    server, model = serve(kind)
+    server.write = lambda prompt: "red" if "red" in prompt and "fox" in prompt else "no"
+    result = ap.explain_prompt(model, PROMPT, players="words", response=response)
+    assert result.values == pytest.approx([0.5, 0.5, 0]) and result.manifest.scale == "tfidf"
+    assert "'tfidf', not 'logprob': the server cannot score" in str(result)
+    both = ap.explain_prompts(model, [PROMPT, "fox red"], players="words")
+    assert both[1].values == pytest.approx([0.5, 0.5]) and str(both).count("cannot score") == 1
 
 
 @pytest.mark.parametrize("kind", SCORERS)
@@ -88,7 +100,7 @@ def test_scores_that_cannot_be_true_fail_the_probe(serve, kind, score):
     server, model = serve(kind)
     server.logprob = lambda before, token: score
     with pytest.raises(ap.InputError, match=r"does not score.*'tfidf'"):
-        ap.explain_prompt(model, PROMPT, response="Yes")
+        ap.explain_prompt(model, PROMPT, response="Yes", value="logprob")
 
 
 def test_what_no_server_gives_is_refused(serve):
