@@ -1,5 +1,7 @@
 """Attention gates as a guide, and the default that stops once the leading players are settled."""
 
+from zlib import crc32
+
 import numpy as np
 import pytest
 import torch
@@ -104,6 +106,19 @@ def test_the_default_stops_once_the_leading_players_are_settled():
     assert result.manifest.evaluations < 60 and result.values == pytest.approx(truth, abs=0.5)
     [note] = (note for note in result.manifest.notes if "were settled" in note)
     assert "settled: 'Fact 50 is dull.' (-), " in note and note.count("(+)") == 2
+    assert result.converged
+
+
+def test_a_default_run_that_ends_unsettled_has_not_converged():
+    def model(prompts):  # a hash has no leading players
+        return [crc32(prompt.encode()) % 100 - 50 for prompt in prompts]
+
+    result = ap.explain_prompt(model, WORDS, players="words")
+    assert result.manifest.evaluations == 256 and (abs(result.values) < 3 * result.stderr).any()
+    assert not result.converged and "leading players NOT settled" in result.statement()
+    results = ap.explain_prompts(model, [WORDS, "a b"], players="words")
+    assert not results.converged and "leading players NOT settled in 1" in results.statement()
+    assert ap.explain_prompt(model, WORDS, players="words", budget=30).converged
 
 
 def test_one_run_settles_every_sentence_of_an_answer():

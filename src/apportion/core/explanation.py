@@ -57,7 +57,8 @@ class Explanation:
     exact : bool
         Whether the values have no sampling error.
     converged : bool
-        False where the budget ended before the tolerance was reached.
+        False where the budget ended before the tolerance was reached or, by a prompt's default,
+        before the leading players were settled.
     manifest : Manifest
         The game, the estimand and how the values were found.
     plot : Plots

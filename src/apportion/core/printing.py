@@ -59,7 +59,8 @@ def precision(result: "Explanation") -> str:
         sampled = f"sampled, up to {draws:,} draws from the background for a row"
     if result.manifest.tolerance:
         sampled += f", tolerance {result.manifest.tolerance:g}"
-    return sampled + ("" if result.converged else " NOT reached")
+        return sampled + ("" if result.converged else " NOT reached")
+    return sampled + ("" if result.converged else ", leading players NOT settled")
 
 
 def _table(result: "Explanation", stands_for: int | None) -> list[str]:

@@ -46,7 +46,7 @@ class Solution:
     base_value: Floats  # (rows, outputs)
     prediction: Floats  # (rows, outputs)
     evaluations: int = 0  # the most budget that a row used
-    converged: bool = True  # false where a tolerance was not met
+    converged: bool = True  # false where a tolerance was not met, or the leaders not settled
     notes: tuple[str, ...] = ()
     kept: TermIndex | None = None  # the terms of `values`, where they are not all the estimand's
     draws: int = 0  # the most that a row took, where its listed draws were sampled

@@ -309,7 +309,9 @@ def _repeat(store: Store, coalitions: Flags, share: float) -> None:
 
 
 def _tested(solution: Solution, seen: Evaluations, stopping: Stopping) -> Solution:
-    """The solution, marked as converged only if it meets the tolerance."""
+    """The solution, marked as converged only if it meets the tolerance or is settled."""
+    if stopping.settles:
+        return replace(solution, converged=is_settled(solution))
     if solution.stderr is None or not stopping.tolerance:
         return solution
     spread = np.ptp(seen.payoffs, axis=0).max()

@@ -172,7 +172,9 @@ class PromptSetExplanation:
         """
         precision = f"sampled, up to {self.manifest.evaluations:,} evaluations each"
         if missed := sum(not result.converged for result in self):
-            precision += f", tolerance NOT reached in {missed:,}"
+            goal = "tolerance NOT reached"
+            goal = goal if self.manifest.tolerance else "leading players NOT settled"
+            precision += f", {goal} in {missed:,}"
         count = f"{len(self):,} prompt{'s' * (len(self) > 1)}"
         first, *others = dict.fromkeys(self.responses)
         if first or others:
