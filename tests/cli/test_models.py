@@ -244,3 +244,18 @@ def test_a_wrapper_gives_its_members_categories(command, people):
     table[:4].to_csv("t.csv", index=False)
     expected = ap.explain(model, table[:4], background=table[:4]).values.ravel()
     assert command(f"explain m.pkl {ON_NUMBERS}").values == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize("names", [["Zürich", "Genève", "Bern"], ["東京", "大阪", "京都"]])
+def test_names_that_xgboost_garbles_need_parquet(command, people, names):
+    table, y = people
+    table = table.assign(zone=table.zone.cat.rename_categories(names))
+    model, file = xgboost_file(table, y)
+    rows = table[table.zone != names[0]][:6]
+    rows.to_csv("t.csv", index=False)
+    refused = command(f"explain {file} t.csv --background t.csv")
+    assert refused.code == 2 and re.search("'zone'.*not ASCII.*Parquet", refused.err)
+    rows.to_parquet("t.parquet", index=False)
+    done, predictions = command(f"explain {file} t.parquet --background t.parquet --json"), model.predict(rows)
+    sums = done.values.reshape(len(rows), -1).sum(1)
+    assert sums == pytest.approx(predictions - predictions.mean(), abs=1e-4) and not done.err

@@ -108,6 +108,7 @@ class KnownCategories(NamedTuple):
 
     levels: list[Any] | None  # None where the model does not list them
     declared: bool  # whether the model needs pandas' category dtype, with these levels in order
+    garbled: bool = False  # whether it has stored names that cannot be read back
 
 
 class Adapter:

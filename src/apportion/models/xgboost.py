@@ -70,13 +70,13 @@ class XGBoostAdapter(Adapter):
         return {i for i, kind in enumerate(self.booster.feature_types or ()) if kind == "c"}
 
     def categories(self) -> dict[int, KnownCategories]:
-        positions, lists = self.category_inputs(), {}
+        found = dict.fromkeys(self.category_inputs(), KnownCategories(None, True))
         # Before 3.1, XGBoost keeps the codes of categories and not their names.
-        if positions and hasattr(self.booster, "get_categories"):
+        if found and hasattr(self.booster, "get_categories"):
             stored = self.booster.get_categories(export_to_arrow=True)
             entries = [] if stored.empty() else stored.to_arrow() or []
-            lists = {i: entry.to_pylist() for i, (_, entry) in enumerate(entries) if entry}
-        return {i: KnownCategories(lists.get(i), True) for i in positions}
+            found |= {i: _named(entry) for i, (_, entry) in enumerate(entries) if entry}
+        return found
 
     def gives(self, method: str) -> bool:
         return method != "probability" or self.raw_name in ("log-odds", "logit")
@@ -182,6 +182,13 @@ class XGBoostAdapter(Adapter):
         return read_features(
             table, used, single=True, absent=absent, codes=codes, convert=gaps_filled
         )
+
+
+def _named(names: Any) -> KnownCategories:
+    """XGBoost cuts the names' bytes at their lengths in characters, which only ASCII survives."""
+    if b"".join(names.cast("string").cast("binary").to_pylist()).isascii():
+        return KnownCategories(names.to_pylist(), True)
+    return KnownCategories(None, True, garbled=True)
 
 
 def _trees_in_rounds(model: dict[str, Any], rounds: int, outputs: int) -> int:

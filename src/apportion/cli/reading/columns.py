@@ -65,6 +65,12 @@ class FileColumn:
             self.distinct.setdefault(value, line)
 
     def _unknown_codes(self) -> InputError:
+        if self.known and self.known.garbled:
+            return InputError(
+                f"column {self.name!r} holds text, and XGBoost has garbled the names of its "
+                "categories, since some are not ASCII. Use a Parquet file with the training "
+                "categories in their order, or train with ASCII names."
+            )
         return InputError(
             f"column {self.name!r} holds text, and the model keeps only the codes of its "
             "categories. Write the codes, or use a Parquet file with the training categories."
