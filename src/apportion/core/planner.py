@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from itertools import count
 from math import inf
 from typing import NamedTuple, Self
 
@@ -118,11 +119,10 @@ def plan_game(
     n, name, kind = len(players), method.estimator, size.draw_kind
     check_result_size(method.estimand, n)
     estimand, limit = method.estimand.bind(players), method.coalition_limit(n)
-    repeats = size.repeats
+    repeats = wanted = size.repeats
     by_row = _takes_one_row_at_a_time(kind, name)
     if limit is not None and method.budget != "all":
-        spare = limit - 2**n
-        repeats = min(repeats, spare if spare >= LEAST_REPEATS else max(LEAST_REPEATS, limit // 4))
+        repeats = _repeats_within(limit, wanted, n)
         limit -= repeats
     size = size._replace(repeats=repeats)
     # Enumerating listed draws skips the players that never matter, if the estimand allows that.
@@ -144,10 +144,11 @@ def plan_game(
         size, n, estimand, k if enumerates else None, limit, method
     )
     if stopping.budget < least and not is_guess:
+        enough = next(b for b in count(least) if b - _repeats_within(b, wanted, n) >= least)
         raise BudgetError(
             f"A budget of {_in_words(stopping.budget, repeats)} is too small for {k} players: the "
-            f"{route} estimator needs at least {least:,} for {estimand.name}. Raise the budget, or "
-            "merge players into groups."
+            f"{route} estimator needs at least {least:,} for {estimand.name}. Raise the budget to "
+            f"{enough:,} or more, or merge players into groups."
         )
     # Leaving each player out takes no sampling, so it ends at its least budget.
     is_direct = isinstance(estimand, LeaveOneOut) and route in ("direct", "per-draw")
@@ -170,6 +171,12 @@ def plan_game(
         least_budget=least,
         seed=int(method.seed),
     )
+
+
+def _repeats_within(budget: int, wanted: int, n: int) -> int:
+    """How much of a budget looks for noise."""
+    spare = budget - 2**n
+    return min(wanted, spare if spare >= LEAST_REPEATS else max(LEAST_REPEATS, budget // 4))
 
 
 def _takes_one_row_at_a_time(kind: DrawKind, name: str | Estimator) -> bool:

@@ -116,7 +116,7 @@ def explain_prompt(
         The most coalitions to evaluate. With neither this nor `tolerance`, up to 8 players are
         enumerated. More are sampled until the leading players and their signs are settled, with at
         most 256 coalitions or 4 per player, whichever is more. Interactions, and the pieces of an
-        image or a sound, take all of those. The least budget is 8.
+        image or a sound, take all of those. The least budget is 8, or 10 for a noisy model.
     tolerance : float, optional
         Sampling stops once norm(stderr) is at most this share of norm(values).
     seed : int, default 0
@@ -214,7 +214,8 @@ class PromptOptions(NamedTuple):
             roles = conversation.messages[1]["role"]
         found = find_players(conversation, players, roles, backend)
         if not truncates:
-            plan_prompt(found.labels, method)  # refuses what cannot finish, before any call
+            # Refuses what cannot finish, before any call.
+            plan_prompt(found.labels, method, backend.repeats())
         if calls and not value and backend.why_unsupported(Request("score")) is not None:
             value = SameCall()
         value, notes = (value, ()) if value else _default_value(backend)
@@ -226,7 +227,7 @@ class PromptOptions(NamedTuple):
             text = backend.reply_text(setting.conversation, calls, value.request)
         if truncates:
             setting = truncated(setting, text)
-            plan_prompt(setting.players.labels, method)
+            plan_prompt(setting.players.labels, method, backend.repeats())
         backend.check_prompt(setting.conversation, text, setting.max_new_tokens)
         return setting, text
 

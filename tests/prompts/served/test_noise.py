@@ -69,6 +69,16 @@ def test_a_budget_without_room_for_repeats_is_refused(noisy):
     assert not noisy[0].calls
 
 
+@pytest.mark.parametrize(("estimator", "least"), [("auto", 10), ("permutation", 26)])
+def test_a_refusal_names_the_least_budget_that_works(noisy, estimator, least):
+    prompt = " ".join("abcdefghij")
+    for budget in (2, 5, 8, least - 1):
+        with pytest.raises(ap.BudgetError, match=f"Raise the budget to {least} "):
+            explain(noisy[1], prompt, budget=budget, estimator=estimator)
+    explain(noisy[1], prompt, budget=least, estimator=estimator)
+    assert len(noisy[0].calls) == least
+
+
 def test_a_steady_server_leaves_the_spare_budget(serve):
     server, model = serve()
     assert explain(model, value="tfidf", budget=500).exact

@@ -114,7 +114,7 @@ def cite(
     backend = as_backend(model, conversation, executor)
     with backend.exclusive():
         found = split_into_players(conversation, players, regions, backend, whole="sources")
-        plan_prompt(found.labels, method)
+        plan_prompt(found.labels, method, backend.repeats())
         if "generate" not in backend.abilities:
             raise InputError(
                 "cite needs a model that writes text. For a class or a number, use explain_prompt."
