@@ -208,3 +208,12 @@ def test_an_interaction_that_no_sample_met_is_not_ruled_out():
         for method in ({"tolerance": 0.02}, {"budget": "all"})
     )
     assert (np.abs(sampled.values - exact.values) <= 8 * sampled.stderr + 1e-9).all()
+
+
+def test_a_refused_reanalysis_asks_for_a_background_only_where_there_was_none():
+    owen = ap.Owen([["x0", "x3"]])
+    with pytest.raises(ap.BudgetError, match=r"explain again with that estimand\.$"):
+        ap.explain(TREE, X[:2], background=X[:9]).reanalyze(estimand=owen)
+    with pytest.raises(ap.BudgetError, match="that estimand, and a background"):
+        ap.explain(TREE, X[:2], absence="path").reanalyze(estimand=owen)
+    assert ap.explain(TREE, X[:2], background=X[:9], estimand=owen).exact

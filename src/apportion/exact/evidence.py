@@ -148,9 +148,12 @@ def _check_request(
     manifest: Manifest,
 ) -> None:
     if estimator not in (None, "auto", route) or not is_supported:
+        # Only trees play the path game, so no other route can.
+        game = ", and a background in place of the path game" * (manifest.absence == "path")
         raise BudgetError(
             f"This result of the {route} route keeps the parsed model, and no evaluations. For "
-            f"{estimand.name} by {estimator or 'another route'}, explain again with a background."
+            f"{estimand.name} by {estimator or 'another route'}, explain again with that "
+            f"{'estimator' if is_supported else 'estimand'}{game}."
         )
     with reading_stored("terms"):
         require(n == len(manifest.players), "they are for other players")
