@@ -256,6 +256,9 @@ def test_names_that_xgboost_garbles_need_parquet(command, people, names):
     refused = command(f"explain {file} t.csv --background t.csv")
     assert refused.code == 2 and re.search("'zone'.*not ASCII.*Parquet", refused.err)
     rows.to_parquet("t.parquet", index=False)
-    done, predictions = command(f"explain {file} t.parquet --background t.parquet --json"), model.predict(rows)
+    done, predictions = (
+        command(f"explain {file} t.parquet --background t.parquet --json"),
+        model.predict(rows),
+    )
     sums = done.values.reshape(len(rows), -1).sum(1)
     assert sums == pytest.approx(predictions - predictions.mean(), abs=1e-4) and not done.err
