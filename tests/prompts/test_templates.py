@@ -1,8 +1,12 @@
 """Chat templates that hold reasoning, tools or the date."""
 
+import re
 from datetime import datetime
+from functools import partial
+from unittest.mock import patch
 
 import pytest
+import torch
 from prompts.templates import PLAIN, THINKING
 
 import apportion as ap
@@ -105,3 +109,55 @@ def test_a_control_token_that_the_tokenizer_escapes_is_refused(tiny):
     assert ap.explain_prompt(local, "Hi.", response="a").exact
     with pytest.raises(ap.InputError, match="control token '</s>'"):
         ap.explain_prompt(local, "Hi</s>.", response="a")
+
+
+def thinking_aloud(tiny, opening, closing, special=False, **options):
+    """A model that reasons about its prompt, at a log-probability near -1, and then repeats it."""
+    local = tiny(local={"chat_template": PLAIN} | options, vocab_size=260)
+    tokenizer = local.tokenizer
+    tokenizer.add_tokens([opening, closing] * special, special_tokens=True)
+
+    def write(input_ids, max_new_tokens, logits_processor, **_):
+        scripts = []
+        for ids in input_ids:
+            words = " ".join(re.findall("one|two", tokenizer.decode(ids)))
+            thought = tokenizer.encode(f"{opening}one two{'.' * 20 * (not words)}{closing}\n\n")
+            answer = tokenizer.encode(f"{words or '-'}</s>")
+            scripts.append([(token, 5) for token in thought] + [(token, 50) for token in answer])
+        for step in range(min(max_new_tokens, max(map(len, scripts)))):
+            logits = torch.zeros(len(scripts), 260)
+            for row, script in enumerate(scripts):
+                token, logits[row, token] = script[min(step, len(script) - 1)]
+            chosen = logits_processor[0](input_ids, logits).argmax(1, keepdim=True)
+            input_ids = torch.cat([input_ids, chosen], 1)
+        return input_ids
+
+    return local, patch.object(type(local.model), "generate", staticmethod(write))
+
+
+def words_in(text, response):
+    return ("one" in text) + 2 * ("two" in text)
+
+
+@pytest.mark.parametrize("markers", [("<think>", "</think>"), ("[THINK]", "[/THINK]", True)])
+def test_reasoning_that_the_model_writes_is_no_part_of_its_answer(tiny, markers):
+    local, scripted = thinking_aloud(tiny, *markers)
+    explain = partial(ap.explain_prompt, local, "one two", players="words")
+    with scripted:
+        result = explain(value=words_in)
+        assert result.response == "one two" and result.values == pytest.approx([1, 2])
+        assert explain(value="confidence").prediction == pytest.approx(0, abs=1e-6)
+        assert explain().values == pytest.approx(explain(response="one two").values)
+
+
+def test_unfinished_reasoning_is_no_answer_and_open_reasoning_is_kept(tiny):
+    local, scripted = thinking_aloud(tiny, "<think>", "</think>")
+    explain = partial(ap.explain_prompt, prompt="one two", players="words", value=words_in)
+    with scripted:
+        with pytest.raises(ap.ModelError, match=r"reasoning.*max_new_tokens from 12"):
+            explain(local, max_new_tokens=12)
+        result = explain(local, max_new_tokens=33)  # only the empty prompt takes longer
+    assert result.values == pytest.approx([1, 2]) and "1 ended in" in str(result)
+    local, scripted = thinking_aloud(tiny, "<think>", "</think>", reasoning="open")
+    with scripted:
+        assert explain(local).response == "<think>one two</think>\n\none two"

@@ -3,6 +3,7 @@
 Its chat template ends where the reasoning belongs. An answer that is scored there gets the chance
 that the model would think it, not say it. So the reasoning is first closed, empty.
 A server closes nothing when it generates, and may leave the reasoning in the reply's text.
+A local model may also open one that its template never shows.
 """
 
 import re

@@ -144,7 +144,12 @@ class LocalBackend(Backend):
         return _LocalObserver(self, request, task)
 
     def run_notes(self, records: Sequence[Record], spent: Counter[str]) -> tuple[str, ...]:
-        return (UNBATCHED,) * self._unbatched
+        empty = sum(record.get("flag") == "empty" for record in records)
+        note = (
+            f"Of {len(records):,} replies, {empty:,} ended in their reasoning, and count as empty "
+            "answers. Raise max_new_tokens."
+        )
+        return (UNBATCHED,) * self._unbatched + (note,) * bool(empty)
 
     def _model(self, fast: bool) -> Any:
         return views.fast_view(self.model) if fast else views.own_model(self.model)

@@ -3,6 +3,7 @@
 A coalition is always made by editing the original text. Nothing is decoded and encoded again.
 """
 
+from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from apportion.game import Flags, Ints
 from apportion.prompts.backend import Answer
 from apportion.prompts.conversation import Conversation, Place, Span, Variant, in_reading_order
 from apportion.prompts.local.template import ChatTemplate
+from apportion.prompts.reasoning import answer_start
 from apportion.prompts.segments import token_bounds
 
 
@@ -130,9 +132,18 @@ class Encoder:
         beginnings = (self.decode(ids[: last + 1]) for last in range(len(ids)))
         return Answer(text, ids, token_bounds(text, beginnings), cut=cut)
 
-    def decode(self, ids: Sequence[int]) -> str:
+    def reasoning_length(self, ids: list[int]) -> int:
+        """How many generated tokens precede the answer. Their markers may be special tokens."""
+        start = self.template.closes_reasoning and answer_start(self.decode(ids, special=True))
+        if not start:
+            return 0
+        return bisect_right(
+            range(len(ids)), start, key=lambda last: len(self.decode(ids[: last + 1], special=True))
+        )
+
+    def decode(self, ids: Sequence[int], special: bool = False) -> str:
         return self.tokenizer.decode(
-            ids, skip_special_tokens=True, clean_up_tokenization_spaces=False
+            ids, skip_special_tokens=not special, clean_up_tokenization_spaces=False
         )
 
     def _call(self, *texts: str | list[str], add_special_tokens: bool) -> Any:

@@ -8,7 +8,7 @@ import torch
 from transformers import DynamicCache, GenerationConfig, TopKLogitsWarper, TopPLogitsWarper
 
 from apportion.game import Ints
-from apportion.prompts.backend import Observations
+from apportion.prompts.backend import Observations, Record
 from apportion.prompts.conversation import Variant
 from apportion.prompts.local.batching import BatchSizer
 from apportion.prompts.local.encoding import Encoder, Tokens
@@ -57,10 +57,15 @@ class Generation:
 
     def __call__(self, variants: Sequence[Variant]) -> Observations:
         for batch, answers in self.write(variants):
-            yield [
-                (place, {"text": self._encoder.decode(ids), "text_logprobs": logprobs})
-                for place, (ids, logprobs) in zip(batch, answers, strict=True)
-            ]
+            yield list(zip(batch, map(self._record, answers), strict=True))
+
+    def _record(self, written: Generated) -> Record:
+        ids, logprobs = written
+        start = self._encoder.reasoning_length(ids)
+        # A confidence needs a token, even where the limit came before any answer.
+        scores = logprobs[start:] or logprobs[-1:]
+        record: Record = {"text": self._encoder.decode(ids[start:]), "text_logprobs": scores}
+        return record | ({"flag": "empty"} if start == self._limit else {})
 
     def write(self, variants: Sequence[Variant]) -> Iterator[tuple[Sequence[int], list[Generated]]]:
         route = self._route

@@ -57,9 +57,14 @@ class LanguageBackend(LocalBackend):
             return answer
         generation = Generation(self._route(conversation, fast=False), self.encoder, limit)
         [(_, [(ids, _)])] = generation.write([Variant(conversation)])
-        if not ids:
+        if (start := self.encoder.reasoning_length(ids)) == limit:
+            raise ModelError(
+                "The model spends all its new tokens on reasoning. Pass a response, or raise "
+                f"max_new_tokens from {limit}."
+            )
+        if not ids[start:]:
             raise ModelError("The model answers this prompt with nothing. Pass a response.")
-        return self.encoder.generated_answer(ids, len(ids) == limit)
+        return self.encoder.generated_answer(ids[start:], len(ids) == limit)
 
     def _observer(self, route: Route, request: Request, task: Task) -> Observer:
         observe: Observer = (

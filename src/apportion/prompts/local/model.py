@@ -54,7 +54,8 @@ class LocalModel:
         More arguments of the template, such as `tools`.
     reasoning : {"closed", "open"}, default "closed"
         For a thinking model. "closed" ends its reasoning, empty, before any answer is scored or
-        generated. With "open", the response begins where the reasoning does, and includes it.
+        generated, and drops any that the model still writes. With "open", the response begins
+        where the reasoning does, and includes it.
     context_window : int, optional
         The most tokens allowed. By default what the model states.
     image_options : dict, optional
