@@ -248,7 +248,7 @@ def test_the_path_game_of_trees_that_are_not_symmetric(policy, tmp_path):
 def test_the_path_game_has_pairs_only_where_groups_hold_the_combinations():
     with pytest.raises(ap.InputError, match="cannot compute shapley-interactions"):
         ap.explain(fitted(), ROWS, absence="path", estimand="shapley-interactions")
-    with pytest.raises(ap.BudgetError, match="with a background"):
+    with pytest.raises(ap.BudgetError, match="and a background"):
         ap.explain(fitted(), ROWS, absence="path").reanalyze(estimand="shapley-interactions")
 
     table = X[["shop", "city", "x"]]
