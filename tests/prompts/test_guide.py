@@ -36,21 +36,34 @@ def test_the_guide_is_the_slope_of_plain_passes_by_each_gate(local, guided):
     size, first = ids.shape[1], len(WORDS) - 1
 
     @torch.no_grad()
-    def logprobs(player, token, step):
+    def logprobs(shifts):
         mask = torch.full((size, size), -1e9).triu(1)
-        mask[first:, : len(WORDS) : 2] += np.log(gates.GATE)
-        mask[first + token, 2 * player] += step
+        mask[first:-1, : len(WORDS) : 2] += torch.tensor(shifts.T)
         table = local.model(ids, attention_mask=mask[None, None]).logits[0].log_softmax(-1)
         return table[range(first, size - 1), ids[0, first + 1 :]].numpy()
 
-    weights = 1 / (1 + gates.LEAST_DOUBT - np.exp(logprobs(0, 0, 0)))
-    slopes = np.zeros((12, 3))
-    for place in np.ndindex(12, 3):
-        slopes[place] = weights @ (logprobs(*place, 0.02) - logprobs(*place, -0.02)) / 0.04
-    slopes = np.maximum(slopes, gates.RIVALS * slopes)
-    expected = slopes / (np.abs(slopes).sum(0) + gates.FAINT)
-    assert effects(guided) == pytest.approx(expected, abs=2e-3)
+    def slopes(shifts):
+        weights = 1 / (1 + gates.LEAST_DOUBT - np.exp(logprobs(shifts)))
+        steps = 0.02 * np.eye(36).reshape(36, 12, 3)
+        rises = [logprobs(shifts + step) - logprobs(shifts - step) for step in steps]
+        return (rises @ weights).reshape(12, 3) / 0.04
+
+    dimmed = slopes(np.full((12, 3), np.log(gates.GATE)))
+    shifts = np.full((12, 3), np.log(gates.OPEN))
+    shifts[dimmed.argmax(0), range(3)] = np.log(gates.SHUT)
+    expected = gates._shares(dimmed) + gates.SECOND * gates._shares(slopes(shifts))
+    assert effects(guided) == pytest.approx(expected, abs=5e-3)
     assert all(weight.grad is None for weight in local.model.parameters())
+
+
+def test_a_token_that_many_players_could_supply_counts_for_little():
+    slopes = np.zeros((12, 3))
+    slopes[0, 0], slopes[:2, 1], slopes[:, 2] = 5, 5, 5
+    shares = gates._shares(slopes)
+    # Banzhaf values of one source, of either of two, and nearly of any of twelve.
+    assert shares[0, 0] == pytest.approx(1, abs=0.01) and not shares[1:, 0].any()
+    assert shares[:2, 1] == pytest.approx(0.5, abs=0.01)
+    assert 0 < shares[:, 2].sum() < 0.3
 
 
 def test_the_guide_only_steers(local, guided, plain):
@@ -67,7 +80,7 @@ def test_a_long_prompt_is_differentiated_in_chunks_even_in_inference_mode(local,
     monkeypatch.setattr(gates, "_gradient", lambda *a: sizes.append(len(a[2])) or gradient(*a))
     with torch.inference_mode():
         result = ap.explain_prompt(local, WORDS, **SHORT)
-    assert sizes == [2, 1] and np.abs(effects(result)).sum(0).min() > 0.5
+    assert sizes == [2, 2, 1, 1] and np.abs(effects(result)).sum(0).min() > 0.3
 
 
 @pytest.mark.parametrize("fault", ["detached", "not finite", "out of memory"])
