@@ -192,7 +192,8 @@ def test_a_stored_run_gives_its_values_again_and_is_unchanged(name, tmp_path):
         if isinstance(found, list):  # of a set's prompts
             found, expected = np.hstack(found), np.hstack(expected)
         # A surrogate is fitted anew to the stored payoffs, and its model may have improved.
-        is_refitted = member == "values" and name in ("sampled game", "table by a sampler")
+        refitted = "sampled game", "table by a sampler", "guided prompt"
+        is_refitted = member == "values" and name in refitted
         slack = 3 * np.max(loaded.stderr) if is_refitted else 0
         np.testing.assert_allclose(found, expected, atol=1e-6 + slack)
     assert again.exact == loaded.exact

@@ -24,6 +24,8 @@ CASES = [
     (20, "regression", 1024),
     (20, "surrogate", 256),
     (20, "surrogate", 1024),
+    (50, "surrogate", 500),
+    (100, "surrogate", 128),
 ]
 
 

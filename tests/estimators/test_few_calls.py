@@ -126,3 +126,19 @@ def test_a_copy_that_the_guide_misses_gets_a_wide_bar_and_is_then_found(seed):
     assert values[[3, 50], 0] == pytest.approx([5, 5], abs=1)
     # Most coalitions are short, which is what saves a language model's time.
     assert np.median(seen.coalitions.mean(1)) < 0.25
+
+
+@pytest.mark.parametrize(("calls", "share"), [(8, 2 / 3), (16, 1 / 3), (24, 0)])
+def test_a_guide_yields_to_the_payoffs_as_they_come_in(calls, share, monkeypatch):
+    n, rng = 30, np.random.default_rng(0)
+    seen = Evaluations(n)
+    coalitions = np.vstack([[False] * n, [True] * n, rng.random((calls - 2, n)) < 0.5])
+    seen.add(coalitions, 6.0 * coalitions[:, [4]])
+    estimator = SparseSurrogate().bind(n, ap.Shapley(), 0)
+    estimator._guide = 6 * np.eye(n, 1, -9)  # the wrong player
+    values, stderr, _ = estimator.fit(seen)
+    monkeypatch.setattr("apportion.estimators.surrogate.few.values.THIN", 1)
+    alone = estimator.fit(seen)
+    expected = share * estimator._guide + (1 - share) * alone.values
+    assert values == pytest.approx(expected, abs=0.05) and values.sum() == pytest.approx(6)
+    assert calls == 8 or abs(values[4, 0] - 6) < 2 * stderr[4, 0] + 0.01

@@ -24,6 +24,9 @@ DRIFT = 0.5
 USUAL = 0.75
 # Draws of the coefficients of each model.
 DRAWS = 4
+# A guide's first coalitions are thin, and say less about larger ones than the models suppose. So
+# the guide alone has a share in the values, which falls to zero at this many evaluations.
+THIN = 24
 
 
 def values_of(
@@ -39,16 +42,17 @@ def values_of(
     coefficients, slopes, unnamed = _coefficients(observed, models, rng)
     # What a model misses at an end is known, and is all that keeps its values from adding up.
     ends = observed.coalitions[:2]
+    of_ends = reader.estimand.coefficients(ends)
     missed = observed.payoffs[:2] - coefficients @ observed.columns(models, ends)
-    values = missed @ reader.estimand.coefficients(ends)
+    values = missed @ of_ends
 
     own, guide, sizes, shared = np.split(
         coefficients, np.cumsum([models.terms.shape[1], 1, FIRST_PLAYER]), axis=2
     )
     slopes += (TRUST + guide) * observed.slopes + shared / reader.n - slopes.mean(2, keepdims=True)
-    sizes[..., 0] += observed.level / observed.scale
     values += slopes @ of_signs / 2
-    values += sizes @ values_of_terms(reader, np.arange(FIRST_PLAYER)[:, None])
+    of_sizes = values_of_terms(reader, np.arange(FIRST_PLAYER)[:, None])
+    values += sizes @ of_sizes
     used = np.sort(models.terms * (models.variances > 0)[..., None], axis=2)
     distinct, places = np.unique(used.reshape(-1, used.shape[2]), axis=0, return_inverse=True)
     of_terms = values_of_terms(reader, distinct)
@@ -56,9 +60,12 @@ def values_of(
         line += weights @ of_terms[chosen]
 
     mean = values[:, 0].mean(0)
+    if observed.slopes.any():
+        guessed = TRUST * observed.slopes @ of_signs / 2 + observed.payoffs[:2] @ of_ends
+        mean += max(0, 1 - len(observed.payoffs) / THIN) * (guessed - mean)
     by_chain = ((values[:, 1:] - mean) ** 2).reshape(-1, chains, DRAWS, len(mean)).mean((0, 2))
     variances = _smoothed(mean, by_chain + FELT * unnamed * _per_term(reader))
-    return mean * observed.scale, variances * observed.scale**2
+    return mean * observed.scale + observed.level * of_sizes[0], variances * observed.scale**2
 
 
 def _smoothed(mean: Floats, by_chain: Floats) -> Floats:
