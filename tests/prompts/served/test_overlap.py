@@ -96,3 +96,9 @@ def test_calls_begun_ahead_survive_an_interrupt(serve, monkeypatch, tmp_path):
     explain(model, archive=tmp_path / "run")
     assert len(set(server.prompts)) == 200
     assert len(server.prompts) <= 204  # two repeats, and two checks of the resumed run
+
+
+def test_a_steady_server_is_exact_in_whatever_groups_its_scores_arrive(serve):
+    _, model = serve("vllm")
+    result = ap.explain_prompt(model, "Ann has a cat. Bo has a dog. Cy has a long, slow fish.")
+    assert result.exact and len({record["payoff"] for record in result.records}) <= 8

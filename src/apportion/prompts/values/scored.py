@@ -36,7 +36,9 @@ class TokenWise(Value):
             raise InputError("mean averages over tokens, and per_token keeps them apart. Drop one.")
 
     def payoffs(self, records: Sequence[Record], task: Task) -> Floats:
-        scores = _finite(_table(records, self.fields[0])[:, self._tokens(task.answer)], self.name)
+        # `take` keeps rows contiguous, so a sum rounds alike in any batch and never looks noisy.
+        scores = _table(records, self.fields[0]).take(self._tokens(task.answer), 1)
+        scores = _finite(scores, self.name)
         return scores if self.per_token else scores.mean(1) if self.mean else scores.sum(1)
 
     def outputs(self, answer: Answer) -> Sequence[Label]:
