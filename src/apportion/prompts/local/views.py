@@ -72,7 +72,7 @@ def fast_view(model: Any) -> Any:
 
 
 class _OneDnnLinear(torch.nn.Linear):
-    """The same float32 product by oneDNN. torch's default, MKL, skips AVX-512 on AMD processors."""
+    """The same float32 product by oneDNN. torch's default, MKL, is slower on AMD processors."""
 
     def forward(self, inputs: Any) -> Any:
         return torch.ops.mkldnn._linear_pointwise(inputs, self.weight, self.bias, "none", [], "")
@@ -100,7 +100,7 @@ def _suits_onednn(weight: Any) -> bool:
         type(weight) is torch.nn.Parameter
         and weight.is_cpu
         and weight.dtype == torch.float32
-        and torch.backends.cpu.get_cpu_capability() == "AVX512"
+        and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
         and torch.backends.mkldnn.enabled
         and _onednn_works()
     )
