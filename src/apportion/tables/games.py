@@ -128,7 +128,9 @@ class ReferenceGame(TableGame):
         truth = self.scorer.truth
         kinds = np.zeros(len(rows)) if truth is None else truth[rows]
         _, firsts, kind = np.unique(kinds, axis=0, return_index=True, return_inverse=True)
-        means = [self.references.weights @ self._background_payoffs(row) for row in rows[firsts]]
+        # A product by BLAS would leave its threads spinning on the cores that the model needs next.
+        weights = self.references.weights
+        means = [np.einsum("d,do", weights, self._background_payoffs(row)) for row in rows[firsts]]
         return np.array(means)[kind.ravel()]
 
     def _background_payoffs(self, row: int) -> Floats:
