@@ -52,7 +52,7 @@ def test_the_guide_is_the_slope_of_plain_passes_by_each_gate(local, guided):
     shifts = np.full((12, 3), np.log(gates.OPEN))
     shifts[dimmed.argmax(0), range(3)] = np.log(gates.SHUT)
     expected = gates._shares(dimmed) + gates.SECOND * gates._shares(slopes(shifts))
-    assert effects(guided) == pytest.approx(expected, abs=5e-3)
+    assert effects(guided) == pytest.approx(expected, abs=2e-3)
     assert all(weight.grad is None for weight in local.model.parameters())
 
 
@@ -80,7 +80,7 @@ def test_a_long_prompt_is_differentiated_in_chunks_even_in_inference_mode(local,
     monkeypatch.setattr(gates, "_gradient", lambda *a: sizes.append(len(a[2])) or gradient(*a))
     with torch.inference_mode():
         result = ap.explain_prompt(local, WORDS, **SHORT)
-    assert sizes == [2, 2, 1, 1] and np.abs(effects(result)).sum(0).min() > 0.3
+    assert sizes == [2, 2, 1, 1] and np.abs(effects(result)).sum(0).min() > 0.5
 
 
 @pytest.mark.parametrize("fault", ["detached", "not finite", "out of memory"])

@@ -221,9 +221,6 @@ class Estimator(ABC):
             if len(coalitions):
                 seen.add(coalitions, payoffs(coalitions))
 
-        def is_enough(solution: Solution) -> bool:
-            return is_settled(solution) if stopping.settles else solution.converged
-
         for batch in self.propose(seen):
             new = np.vstack([pending, batch]) if len(pending) else batch
             new = np.asarray(new)[seen.unseen(new)[: most - len(seen)]]
@@ -243,11 +240,11 @@ class Estimator(ABC):
                 break
             if (stopping.tolerance or stopping.settles) and len(seen) >= next_test:
                 solution = self._conclude(store, seen, stopping)
-                if is_enough(solution) and len(pending):  # they are paid for
+                if solution.converged and len(pending):  # they are paid for
                     evaluate(pending)
                     pending = pending[:0]
                     solution = self._conclude(store, seen, stopping)
-                if is_enough(solution):
+                if solution.converged:
                     return solution
                 next_test = int(1.25 * len(seen))
         evaluate(pending)
